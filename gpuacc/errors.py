@@ -1,0 +1,25 @@
+"""The errors that bad input, a missing device or a driver can cause."""
+
+
+class GpuAccError(Exception):
+    """The base of every error that is not a bug in gpuacc."""
+
+
+class ModelError(GpuAccError):
+    """A model cannot be read, or does not describe a valid network."""
+
+
+class UnsupportedError(GpuAccError):
+    """A valid model holds something that no listed backend runs."""
+
+
+class InputError(GpuAccError):
+    """An input or an option does not fit."""
+
+
+class DeviceError(GpuAccError):
+    """A device is missing, or its driver failed."""
+
+
+class GpuAccWarning(UserWarning):
+    """The model runs, but not where it was asked to."""

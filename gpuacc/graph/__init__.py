@@ -1,0 +1,7 @@
+"""Tensors, the layer protocol and the network that joins them."""
+
+from gpuacc.graph.layer import Layer
+from gpuacc.graph.network import Network, Node, Tensor
+from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
+
+__all__ = ["Array", "Layer", "Network", "Node", "Quantization", "Shape", "Tensor", "TensorInfo"]

@@ -1,0 +1,50 @@
+"""Evaluates nodes in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuacc.graph.network import Node, Tensor
+from gpuacc.graph.types import Array
+
+
+def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
+    """The node's results, each in its output's type."""
+    if not any(tensor.info.size for tensor in node.outputs):
+        return [np.empty(tensor.shape, tensor.info.dtype) for tensor in node.outputs]
+    # Overflow and NaN are results like any other, as they are on a device.
+    with np.errstate(all="ignore"):
+        computed = node.layer.compute(arrays, node.infos)
+        results = [
+            np.asarray(result).astype(tensor.info.dtype, copy=False)
+            for result, tensor in zip(
+                computed if isinstance(computed, tuple) else (computed,), node.outputs, strict=True
+            )
+        ]
+    assert [r.shape for r in results] == [t.shape for t in node.outputs], node
+    return results
+
+
+def static_value(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
+    """The value of a static tensor. `known` remembers results between calls."""
+    known = {} if known is None else known
+    pending = [tensor]
+    while pending:
+        top = pending[-1]
+        if top in known:
+            pending.pop()
+        elif top.data is not None:
+            known[top] = top.data
+        elif top.info.size == 0:
+            known[top] = np.empty(top.shape, top.info.dtype)
+        else:
+            node = top.producer
+            assert node is not None, "the tensor depends on an input"
+            if missing := [source for source in node.inputs if source not in known]:
+                pending += missing
+            else:
+                results = evaluate(node, [known[source] for source in node.inputs])
+                known.update(zip(node.outputs, results, strict=True))
+    return known[tensor]

@@ -1,0 +1,90 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from gpuacc.graph import Array, Quantization, TensorInfo, rules
+from gpuacc.layers.elementwise import Elementwise
+from gpuacc.quant import tables
+from gpuacc.quant.affine import Clamp
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _rounded(function: Callable[[Array], Array], x: Array) -> Array:
+    """Correctly rounded in the type of `x`, as NumPy's float32 functions are not."""
+    return function(x.astype(np.float64)).astype(x.dtype)
+
+
+FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
+    "abs": lambda x, a, b: np.abs(x),
+    "clamp": lambda x, a, b: np.minimum(np.maximum(x, a), b),
+    "elu": lambda x, a, b: np.where(x < 0, a * _rounded(np.expm1, x), x),
+    "gelu": lambda x, a, b: x / 2 * _rounded(_erfc, x * -math.sqrt(0.5)),
+    "gelu_tanh": lambda x, a, b: (
+        x / 2 * (1 + _rounded(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    ),
+    "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
+    "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
+    "linear": lambda x, a, b: a * x + b,
+    "relu": lambda x, a, b: np.maximum(x, 0),
+    "sigmoid": lambda x, a, b: 1 / (1 + _rounded(np.exp, -x)),
+    "softplus": lambda x, a, b: np.logaddexp(x, 0),
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "square": lambda x, a, b: x * x,
+    "tanh": lambda x, a, b: _rounded(np.tanh, x),
+}
+
+
+@dataclass(frozen=True)
+class Activation(Elementwise):
+    """One of `FUNCTIONS`, where `a` is `alpha` and `b` is `beta`.
+
+    ReLU6 is `Activation("clamp", 0, 6)`.
+    """
+
+    function: str
+    alpha: float = 1.0
+    beta: float = 0.0
+    _: KW_ONLY
+    output: Quantization | None = None
+    """For a quantized input. The default is the input's."""
+
+    @property
+    def bounds(self) -> Clamp | None:
+        """The range of a function that only clamps."""
+        return {"relu": (0.0, math.inf), "clamp": (self.alpha, self.beta)}.get(self.function)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        (x,) = inputs
+        return (
+            rules.option_in(FUNCTIONS, function=self.function)
+            + rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
+            + rules.not_per_axis(input=x)
+            + rules.output_quantization_fits(x, self.output)
+        )
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        return TensorInfo(x.shape, x.dtype, self.output or x.quantization)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        (values,), (x,), y = arrays, inputs, self.infer(inputs)
+        if not x.quantization:
+            return self._real(values.astype(np.float64))
+        if self.bounds:
+            return tables.clamped(values, x, y, self.bounds)
+        if self.function == "leaky_relu":
+            return tables.leaky_relu(values, x, y, self.alpha)
+        if self.function == "hard_swish":
+            return tables.hard_swish(values, x, y)
+        return tables.through_float(self._real, values, x, y)
+
+    def _real(self, values: Array) -> Array:
+        return FUNCTIONS[self.function](values, self.alpha, self.beta)

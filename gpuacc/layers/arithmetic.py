@@ -1,0 +1,81 @@
+"""Arithmetic on two tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from gpuacc.graph import Array, Quantization, TensorInfo, rules
+from gpuacc.layers.elementwise import Elementwise
+from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
+from gpuacc.quant.fixed_point import Multiplier
+from gpuacc.quant.ratios import SumScaling, product_ratio
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@dataclass(frozen=True)
+class ElementwiseBinary(Elementwise):
+    """One of `OPERATIONS`. Integers wrap around, divide toward zero, and give 0 for x / 0."""
+
+    arity = (2, 2)
+
+    operation: str
+    _: KW_ONLY
+    clamp: Clamp = UNBOUNDED
+    output: Quantization | None = None
+    """For quantized inputs. The default is the first input's."""
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        a, b = inputs
+        quantized = () if self.operation == "div" else (*rules.QUANTIZED_8, "QSymmS16")
+        reasons = (
+            rules.option_in(OPERATIONS, operation=self.operation)
+            + rules.type_any_of((*rules.FLOATS, *rules.INTEGERS, *quantized), first=a)
+            + rules.types_equal(first=a, second=b)
+            + rules.not_per_axis(first=a, second=b)
+            + rules.output_quantization_fits(a, self.output)
+            + rules.broadcast_compatible(first=a, second=b)
+        )
+        if self.operation in ("max", "min") and not reasons:
+            return rules.quantizations_equal(first=a, second=b, output=self.infer(inputs))
+        return reasons
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(
+            self.output_shape(inputs), inputs[0].dtype, self.output or inputs[0].quantization
+        )
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        operation, y = OPERATIONS[self.operation], self.infer(inputs)
+        if not y.quantization:
+            result = operation(*arrays)
+            return result if self.clamp == UNBOUNDED else np.clip(result, *self.clamp)
+        a, b = inputs
+        first, second = centred(arrays[0], a), centred(arrays[1], b)
+        if self.operation in ("add", "sub"):
+            scaling = SumScaling.of(a, b, y)
+            first = scaling.first.apply(first << scaling.headroom)
+            second = scaling.second.apply(second << scaling.headroom)
+            steps = scaling.result.apply(operation(first, second))
+        elif self.operation == "mul":
+            steps = Multiplier.of(product_ratio(a, b, y)).apply(first * second)
+        else:
+            steps = operation(first, second)
+        return to_codes(steps, y, self.clamp)

@@ -1,0 +1,141 @@
+"""Resizing images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpuacc.graph import Array, TensorInfo, rules
+from gpuacc.layers.spatial import Layout, Pair, Spatial
+from gpuacc.quant.fixed_point import rounding_shift
+
+ResizeMethod: TypeAlias = Literal["nearest", "bilinear"]
+Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "half_pixel_forward", "align_corners"]
+
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+}
+FRACTION_BITS = 10
+"""Of the positions and weights of signed quantized images."""
+
+
+class Taps(NamedTuple):
+    """For each output along an axis, the two inputs that it lies between."""
+
+    low: Array
+    high: Array
+    weight: Array
+    """The share of `high`."""
+
+
+@dataclass(frozen=True)
+class Resize(Spatial):
+    """Resizes to `size`, which is (height, width).
+
+    With `step` input cells for each output cell, output `i` reads from:
+
+    - asymmetric: i * step
+    - half_pixel: (i + 0.5) * step - 0.5
+    - half_pixel_forward: (i + 0.5) * step
+    - align_corners: i * (input size - 1) / (output size - 1)
+    """
+
+    method: ResizeMethod
+    size: Pair
+    _: KW_ONLY
+    coordinates: Coordinates = "asymmetric"
+    rounding: str = "floor"
+    """One of `ROUNDINGS`: how "nearest" picks a cell."""
+    scales: tuple[float, float] | None = None
+    """ONNX divides by these instead of multiplying by `step`, which can pick another cell."""
+
+    def taps(self, axis: int, x: TensorInfo) -> Taps:
+        """Along axis 0 (height) or 1 (width)."""
+        length = self.nhwc_shape(x.shape)[1 + axis]
+        if self.method == "bilinear" and x.dtype.kind == "i":
+            one = 1 << FRACTION_BITS
+            position = self._fixed_positions(axis, length)
+            low = np.clip(position // one, 0, length - 1)
+            return Taps(low, np.clip(-(-position // one), 0, length - 1), position - low * one)
+        position = self._positions(axis, length)
+        if self.method == "nearest":
+            position = ROUNDINGS[self.rounding](position.astype(np.float64))
+        low, high = (np.clip(whole(position), 0, length - 1) for whole in (np.floor, np.ceil))
+        return Taps(low.astype(np.int64), high.astype(np.int64), position - low)
+
+    def _spans(self, axis: int, length: int) -> Pair:
+        aligned = self.coordinates == "align_corners" and self.size[axis] > 1
+        return length - aligned, self.size[axis] - aligned
+
+    def _positions(self, axis: int, length: int) -> Array:
+        """In float32, as both LiteRT and ONNX Runtime compute them."""
+        source, target = (np.float32(span) for span in self._spans(axis, length))
+        cells = np.arange(self.size[axis], dtype=np.float32)
+        if self.coordinates.startswith("half_pixel"):
+            cells += 0.5
+        if self.scales is None:
+            position = cells * (source / target)
+        elif self.coordinates == "align_corners":
+            position = cells * source / target
+        else:
+            position = cells / np.float32(self.scales[axis])
+        return np.asarray(position - (0.5 if self.coordinates == "half_pixel" else 0))
+
+    def _fixed_positions(self, axis: int, length: int) -> Array:
+        source, target = self._spans(axis, length)
+        step = ((source << FRACTION_BITS) + target // 2) // target
+        half = 1 << (FRACTION_BITS - 1)
+        offsets = {"half_pixel": step // 2 - half, "half_pixel_forward": step // 2}
+        return np.arange(self.size[axis]) * step + offsets.get(self.coordinates, 0)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        (x,) = inputs
+        blendable = (*rules.FLOATS, *rules.QUANTIZED_8, "QSymmS16")
+        reasons = (
+            rules.option_in(ResizeMethod, method=self.method)
+            + rules.option_in(Coordinates, coordinates=self.coordinates)
+            + rules.option_in(ROUNDINGS, rounding=self.rounding)
+            + rules.not_per_axis(input=x)
+            + (rules.type_any_of(blendable, input=x) if self.method == "bilinear" else [])
+            + rules.holds(
+                len(self.size) == 2 and min(self.size) > 0,
+                f"size {self.size} is not two positive numbers",
+            )
+        )
+        shape = rules.rank_is(4, input=x) + rules.option_in(Layout, layout=self.layout)
+        return reasons + (
+            shape or rules.holds(all(self.nhwc_shape(x.shape)[1:3]), "the image has no pixels")
+        )
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        batch, _, _, channels = self.nhwc_shape(inputs[0].shape)
+        return inputs[0].with_shape(self.own_shape((batch, *self.size, channels)))
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        (x,), images = inputs, self.to_nhwc(arrays[0])
+        rows, columns = self.taps(0, x), self.taps(1, x)
+        if self.method == "nearest":
+            return self.from_nhwc(images[:, rows.low][:, :, columns.low])
+        # LiteRT blends uint8 in float32 and signed types in fixed point; the order of terms counts.
+        images = images.astype({"f": np.float64, "u": np.float32, "i": np.int64}[x.dtype.kind])
+        one = 1 << FRACTION_BITS if x.dtype.kind == "i" else 1
+        blend = np.asarray(
+            sum(
+                images[:, row][:, :, column] * down[:, None, None] * across[:, None]
+                for column, across in _shares(columns, one)
+                for row, down in _shares(rows, one)
+            )
+        )
+        if x.quantization:
+            blend = blend + 0.5 if one == 1 else rounding_shift(blend, 2 * FRACTION_BITS)
+        return self.from_nhwc(blend)
+
+
+def _shares(taps: Taps, one: int) -> list[tuple[Array, Array]]:
+    return [(taps.low, one - taps.weight), (taps.high, taps.weight)]

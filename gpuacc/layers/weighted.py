@@ -1,0 +1,87 @@
+"""What convolutions and fully connected layers share: weights, a bias and a clamp."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
+from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
+from gpuacc.quant.fixed_point import Multiplier
+from gpuacc.quant.ratios import product_ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(Layer):
+    """Sums of products of an input and weights, plus an optional bias per output channel."""
+
+    arity = (2, 3)
+    filter_axis: ClassVar[int] = 0
+    """The axis of the weights that counts output channels."""
+
+    clamp: Clamp = UNBOUNDED
+    output: Quantization | None = None
+    """Required for a quantized input. The bias is then int32, at input scale * weight scale."""
+
+    @abstractmethod
+    def check_shapes(self, x: TensorInfo, weights: TensorInfo) -> list[str]: ...
+
+    @abstractmethod
+    def output_shape(self, x: Shape, weights: Shape) -> Shape: ...
+
+    @abstractmethod
+    def sums(self, x: Array, weights: Array) -> Array:
+        """The sums of products, with channels last."""
+
+    def arranged(self, channels_last: Array) -> Array:
+        """A result in the layer's own layout."""
+        return channels_last
+
+    def rescale(self, sums: Array, ratio: Array) -> Array:
+        return Multiplier.of(ratio).apply(sums)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        x, weights, *biases = inputs
+        shapes = self.check_shapes(x, weights)
+        reasons = (
+            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
+            + rules.types_equal(input=x, weights=weights)
+            + rules.not_per_axis(input=x)
+            + rules.output_quantization_fits(x, self.output)
+            + rules.holds(self.output or not x.quantization, "the output needs a quantization")
+            + rules.holds(
+                not weights.quantization or weights.codes.axis in (None, self.filter_axis),
+                f"weights have {weights.quantization}, not along axis {self.filter_axis}",
+            )
+            + shapes
+        )
+        for bias in biases:
+            reasons += rules.bias_matches_weights(bias, weights)
+            if not shapes:
+                reasons += rules.shape_is((weights.shape[self.filter_axis],), bias=bias)
+        return reasons
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        x, weights = inputs[:2]
+        return TensorInfo(self.output_shape(x.shape, weights.shape), x.dtype, self.output)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        # Integer sums stay far below 2^53, so float64 holds them exactly and BLAS can do the work.
+        x, weights = (
+            (centred(array, info) if info.quantization else array).astype(np.float64)
+            for array, info in zip(arrays[:2], inputs, strict=False)
+        )
+        sums = self.sums(x, weights) + (arrays[2] if len(arrays) > 2 else 0)
+        if not self.output:
+            return self.arranged(np.clip(sums, *self.clamp))
+        y = self.infer(inputs)
+        steps = self.rescale(sums, product_ratio(inputs[0], inputs[1], y))
+        return self.arranged(to_codes(steps, y, self.clamp))
+
+    def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
+        weights = inputs[1]
+        return self.infer(inputs).size * weights.size // max(weights.shape[self.filter_axis], 1)

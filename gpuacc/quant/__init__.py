@@ -1,0 +1,1 @@
+"""The arithmetic of quantized models, equal bit for bit to LiteRT's reference kernels."""

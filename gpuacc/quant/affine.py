@@ -1,0 +1,49 @@
+"""Between real values and integer codes."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from gpuacc.graph import Array, TensorInfo
+from gpuacc.quant.fixed_point import round_away
+
+Clamp: TypeAlias = tuple[float, float]
+"""The lowest and highest real value of a result: a fused ReLU, ReLU6 or the like."""
+UNBOUNDED: Clamp = (-math.inf, math.inf)
+
+Ties: TypeAlias = Literal["away", "even"]
+"""Where a tie rounds: away from zero in TFLite and NNAPI, to even in ONNX."""
+
+
+def code_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, int]:
+    """The lowest and highest code of the type that lie within `clamp`."""
+    limits = np.iinfo(info.dtype)
+    if clamp == UNBOUNDED:
+        return int(limits.min), int(limits.max)
+    low, high = quantize(np.array(clamp, np.float32), info)
+    return int(low), int(high)
+
+
+def centred(codes: Array, info: TensorInfo) -> Array:
+    """Codes less their zero point, as int64."""
+    return np.asarray(codes.astype(np.int64) - info.codes.arrays(info.rank)[1])
+
+
+def to_codes(steps: Array, info: TensorInfo, clamp: Clamp = UNBOUNDED) -> Array:
+    """Adds the zero point to whole steps, and clamps."""
+    codes = np.clip(steps + info.codes.arrays(info.rank)[1], *code_range(info, clamp))
+    return np.asarray(codes, info.dtype)
+
+
+def quantize(values: Array, info: TensorInfo, ties: Ties = "away") -> Array:
+    """Divides in float32, then rounds. NaN becomes the zero point."""
+    with np.errstate(over="ignore"):
+        steps = np.nan_to_num(values.astype(np.float32) / info.codes.arrays(info.rank)[0])
+    return to_codes(round_away(steps) if ties == "away" else np.rint(steps), info)
+
+
+def dequantize(codes: Array, info: TensorInfo) -> Array:
+    return np.asarray(centred(codes, info).astype(np.float32) * info.codes.arrays(info.rank)[0])

@@ -1,0 +1,69 @@
+"""Real multipliers as integers, and the roundings that apply them. Arrays are int64."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuacc.graph import Array
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+
+def round_away(values: ArrayLike) -> Array:
+    """Rounds to nearest, ties away from zero. Adding 0.5 first would spoil 0.49999997."""
+    whole = np.trunc(values)
+    return np.asarray(np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole))
+
+
+def high_multiply(a: ArrayLike, b: ArrayLike) -> Array:
+    """a * b / 2^31, ties up."""
+    return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
+
+
+def rounding_shift(a: Array, bits: ArrayLike) -> Array:
+    """a / 2^bits, ties away from zero."""
+    half = np.left_shift(1, bits, dtype=np.int64) >> 1
+    return np.asarray(np.sign(a) * np.right_shift(np.abs(a) + half, bits))
+
+
+def rounding_divide(a: Array, divisor: ArrayLike) -> Array:
+    """a / divisor for a positive divisor, ties away from zero."""
+    return np.asarray(np.sign(a) * ((np.abs(a) + np.right_shift(divisor, 1)) // divisor))
+
+
+class Multiplier(NamedTuple):
+    """mantissa * 2^(exponent - 31), for one ratio or for an array of them."""
+
+    mantissa: Array
+    exponent: Array
+
+    @staticmethod
+    def of(ratio: ArrayLike) -> Multiplier:
+        fraction, exponent = np.frexp(np.asarray(ratio, np.float64))
+        mantissa = round_away(fraction * 2**31).astype(np.int64)
+        carried = mantissa == 2**31
+        mantissa, exponent = np.where(carried, 2**30, mantissa), exponent + carried
+        vanishes = exponent < -31
+        return Multiplier(np.where(vanishes, 0, mantissa), np.where(vanishes, 0, exponent))
+
+    @property
+    def left_shift(self) -> Array:
+        return np.asarray(np.clip(self.exponent, 0, 31), np.int64)
+
+    @property
+    def right_shift(self) -> Array:
+        return np.asarray(np.maximum(-self.exponent, 0), np.int64)
+
+    def apply(self, a: Array) -> Array:
+        """Multiplies with two roundings. The left shift saturates, where LiteRT's overflows."""
+        raised = np.clip(a.astype(np.int64) << self.left_shift, INT32_MIN, INT32_MAX)
+        return rounding_shift(high_multiply(raised, self.mantissa), self.right_shift)
+
+    def divided_by(self, count: int) -> Multiplier:
+        """The multiplier of a mean. LiteRT does not renormalize it, and that shows in results."""
+        shift = min(max(count, 1).bit_length() - 1, 32, 31 + int(self.exponent))
+        mantissa = (int(self.mantissa) << shift) // max(count, 1)
+        return Multiplier(np.array(mantissa), np.asarray(self.exponent - shift))

@@ -1,0 +1,56 @@
+"""The protocol that every backend follows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gpuacc.devices import Device
+from gpuacc.graph import Array, Layer, Network, TensorInfo
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Called with the kernels that are ready, and their total."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """True if there is no reason against it."""
+
+    reasons: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return not self.reasons
+
+
+class Executable(ABC):
+    """A network that is ready to run."""
+
+    launches: int = 0
+    """The kernels in one run."""
+    device_bytes: int = 0
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Takes contiguous arrays of the inputs' exact types. Safe to call from several threads."""
+
+
+class Backend(ABC):
+    name: str
+    device: Device | None = None
+
+    def is_supported(self, layer: Layer, input_infos: Sequence[TensorInfo]) -> Support:
+        """Whether the layer compiles and runs with these inputs, and every reason if not."""
+        return Support(tuple(layer.problems(input_infos) + self.refusals(layer, input_infos)))
+
+    def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
+        """The reasons that are this backend's own. The layer may be invalid as well."""
+        return []
+
+    def memory_refusals(self, needed: int) -> list[str]:
+        """The reasons against holding this many bytes at once."""
+        return []
+
+    @abstractmethod
+    def prepare(self, network: Network, progress: Progress | None = None) -> Executable: ...

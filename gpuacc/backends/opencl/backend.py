@@ -1,0 +1,52 @@
+"""The backend that runs layers in OpenCL kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuacc.backends.base import Backend, Executable, Progress
+from gpuacc.backends.opencl.compiler import driver_errors
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.replay import Replay, Weights, WorkGroupTooLarge
+from gpuacc.backends.opencl.support import device_refusals
+from gpuacc.backends.opencl.target import Target
+from gpuacc.devices import Device, DeviceProfile
+from gpuacc.errors import DeviceError
+from gpuacc.graph import Layer, Network, TensorInfo
+
+
+class OpenClBackend(Backend):
+    """With a profile alone it checks support and plans; with a device it also runs."""
+
+    def __init__(
+        self,
+        name: str,
+        profile: DeviceProfile,
+        device: Device | None = None,
+        precision: str = "fp32",
+    ) -> None:
+        self.name, self.device = name, device
+        self.target = Target(profile, for_cpu=name == "CpuAcc", half_storage=precision == "fp16")
+        self._weights = device and Weights(device)
+
+    def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
+        return device_refusals(layer, inputs, self.target)
+
+    def memory_refusals(self, needed: int) -> list[str]:
+        memory = self.target.profile.global_memory
+        if needed <= memory:
+            return []
+        return [f"the model would need {needed:,} bytes, over the device's memory of {memory:,}"]
+
+    def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
+        if not (self.device and self._weights):
+            raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
+        target = self.target
+        while True:
+            try:
+                with driver_errors(self.device, "to prepare the model"):
+                    return Replay(Plan.of(network, target), self.device, self._weights, progress)
+            except WorkGroupTooLarge as error:
+                smaller = replace(target.profile, max_work_group_size=error.limit)
+                target = replace(target, profile=smaller)

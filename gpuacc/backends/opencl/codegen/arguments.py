@@ -1,0 +1,59 @@
+"""A kernel's parameters, which accumulate while its body is written."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.graph import Array, Tensor
+
+Argument: TypeAlias = Tensor | np.generic
+Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
+"""The type in which a tensor lies in device memory."""
+
+
+class Arguments:
+    """Names come from fixed labels, so nothing from a model file reaches the source."""
+
+    def __init__(self, output: Tensor, storage: Storage) -> None:
+        self.storage = storage
+        self.values: list[Argument] = [output]
+        self.declarations = [f"__global {c.stored(storage(output))} *restrict output"]
+        self._names: dict[Hashable, str] = {}
+        self._labels: Counter[str] = Counter()
+        self._tables: dict[Hashable, Tensor] = {}
+
+    def buffer(self, tensor: Tensor, label: str = "operand") -> str:
+        declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
+        return self._declare(tensor, label, declaration, tensor)
+
+    def scalar(self, key: Hashable, value: Array, label: str) -> str:
+        """Passing numbers as arguments lets layers that differ only in them share a kernel."""
+        number = value.astype(c.register_dtype(value.dtype)).ravel()[0]
+        return self._declare(key, label, f"const {c.stored(number.dtype)}", number)
+
+    def table(self, key: Hashable, values: Array, label: str) -> Tensor:
+        """A constant that the writer makes. It is declared only if it has several elements."""
+        table = self._tables.setdefault(key, Tensor.of(values))
+        if values.size > 1:
+            self.buffer(table, label)
+        else:
+            self.scalar(table, values, label)
+        return table
+
+    def size(self, value: int) -> str:
+        """Every size and stride reaches the source through here."""
+        return str(value)
+
+    def _declare(self, key: Hashable, label: str, declaration: str, value: Argument) -> str:
+        if key not in self._names:
+            self._labels[label] += 1
+            count = self._labels[label]
+            self._names[key] = name = label if count == 1 else f"{label}_{count}"
+            self.declarations.append(f"{declaration} {name}")
+            self.values.append(value)
+        return self._names[key]

@@ -1,0 +1,187 @@
+"""Index arithmetic that simplifies itself.
+
+Layout layers are maps on flat indices. Because divisions cancel here, the writer can tell
+whether the lanes of a vector are still neighbours in memory after any chain of such maps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gpuacc.graph import Shape
+
+LANE = "lane"
+"""The variable that counts a vector's lanes. It never reaches the source."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A C variable that lies in [0, bound) wherever it is used."""
+
+    name: str
+    bound: int
+
+
+@dataclass(frozen=True)
+class Division:
+    function: str
+    """Either "quotient" or "modulo": a function of the kernel library."""
+    dividend: Index
+    divisor: int
+
+    @property
+    def bound(self) -> int:
+        return self.divisor if self.function == "modulo" else self.dividend.high // self.divisor + 1
+
+
+Atom: TypeAlias = Variable | Division
+Term: TypeAlias = tuple[Atom, int]
+
+
+@dataclass(frozen=True)
+class Index:
+    """offset + the sum of atom * factor."""
+
+    terms: tuple[Term, ...] = ()
+    offset: int = 0
+
+    @staticmethod
+    def of(terms: Iterable[Term], offset: int = 0) -> Index:
+        factors: dict[Atom, int] = {}
+        for atom, factor in terms:
+            factors[atom] = factors.get(atom, 0) + factor
+        return Index(tuple((a, f) for a, f in factors.items() if f and a.bound > 1), offset)
+
+    @property
+    def low(self) -> int:
+        return self.offset + sum(min(factor * (atom.bound - 1), 0) for atom, factor in self.terms)
+
+    @property
+    def high(self) -> int:
+        return self.offset + sum(max(factor * (atom.bound - 1), 0) for atom, factor in self.terms)
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.offset + other)
+        return Index.of(self.terms + other.terms, self.offset + other.offset)
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, scale: int) -> Index:
+        return Index.of(((atom, f * scale) for atom, f in self.terms), self.offset * scale)
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[0]
+
+    def __mod__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[1]
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        whole, rest = self._split(divisor)
+        if rest.high < divisor:
+            return whole, rest
+        # Small terms, such as the lane, stay out of the division if they can never carry into it.
+        for unit in sorted({math.gcd(f, divisor) for _, f in rest.terms} - {1}, reverse=True):
+            coarse, fine = rest._split(unit)
+            if fine.high < unit:
+                quotient, modulo = divmod(coarse, divisor // unit)
+                return whole + quotient, modulo * unit + fine
+        quotient, modulo = (
+            Index.of([(Division(function, rest, divisor), 1)])
+            for function in ("quotient", "modulo")
+        )
+        return whole + quotient, modulo
+
+    def _split(self, divisor: int) -> tuple[Index, Index]:
+        """(whole, rest) with self = whole * divisor + rest, and nothing negative in rest."""
+        parts = [
+            (atom, *(divmod(f, divisor) if f < 0 or f % divisor == 0 else (0, f)))
+            for atom, f in self.terms
+        ]
+        whole = Index.of(((atom, f) for atom, f, _ in parts), self.offset // divisor)
+        return whole, Index.of(((atom, f) for atom, _, f in parts), self.offset % divisor)
+
+    def is_multiple_of(self, unit: int) -> bool:
+        return self.offset % unit == 0 and all(factor % unit == 0 for _, factor in self.terms)
+
+    @property
+    def lane_stride(self) -> int | None:
+        """The distance between neighbouring lanes, or `None` if it is not constant."""
+        stride = 0
+        for atom, factor in self.terms:
+            if isinstance(atom, Division):
+                if atom.dividend.lane_stride != 0:
+                    return None
+            elif atom.name == LANE:
+                stride = factor
+        return stride
+
+    def at_lane(self, lane: int) -> Index:
+        result = Index(offset=self.offset)
+        for atom, factor in self.terms:
+            if isinstance(atom, Division):
+                pair = divmod(atom.dividend.at_lane(lane), atom.divisor)
+                result += pair[atom.function == "modulo"] * factor
+            else:
+                result += lane * factor if atom.name == LANE else Index(((atom, factor),))
+        return result
+
+    def render(self, size: Callable[[int], str]) -> str:
+        def text(atom: Atom) -> str:
+            if isinstance(atom, Variable):
+                assert atom.name != LANE
+                return atom.name
+            return f"{atom.function}({atom.dividend.render(size)}, {size(atom.divisor)})"
+
+        parts = [text(atom) if f == 1 else f"{text(atom)} * {size(f)}" for atom, f in self.terms]
+        if self.offset or not parts:
+            parts.append(size(self.offset))
+        return " + ".join(parts).replace("+ -", "- ")
+
+
+def variable(name: str, bound: int) -> Index:
+    return Index.of([(Variable(name, bound), 1)])
+
+
+def lanes(width: int) -> Index:
+    return variable(LANE, width)
+
+
+def unravel(flat: Index, shape: Shape) -> list[Index]:
+    """The coordinates of a flat index."""
+    coordinates = []
+    for size in reversed(shape[1:]):
+        flat, coordinate = divmod(flat, size)
+        coordinates.append(coordinate)
+    return [flat if shape[0] > 1 else Index(), *reversed(coordinates)] if shape else []
+
+
+def ravel(coordinates: Sequence[Index], shape: Shape) -> Index:
+    return sum((c * s for c, s in zip(coordinates, strides_of(shape), strict=True)), Index())
+
+
+def strides_of(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
+    """Where element `flat` of a view with this shape and these strides lies."""
+    merged: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if merged and merged[-1][1] == size * stride:
+            merged[-1] = (merged[-1][0] * size, stride)
+        elif size != 1:
+            merged.append((size, stride))
+    coordinates = unravel(flat, tuple(size for size, _ in merged))
+    return sum((c * stride for c, (_, stride) in zip(coordinates, merged, strict=True)), Index())
+
+
+def broadcast(flat: Index, shape: Shape, operand: Shape) -> Index:
+    """The element of `operand` that is broadcast to element `flat` of `shape`."""
+    padded = (1,) * (len(shape) - len(operand)) + operand
+    strides = [0 if n == 1 else s for n, s in zip(padded, strides_of(padded), strict=True)]
+    return strided(flat, shape, strides)

@@ -1,0 +1,59 @@
+"""The templates, and the library of OpenCL C functions that kernels call."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from mako.lookup import TemplateLookup
+
+_CALL = re.compile(r"\b([a-z_]+?)(16|8|4|2|)\(")
+_DEFINITION = re.compile(r"^static \w+ ([a-z_]+?)N?\(", re.MULTILINE)
+_WIDTH_MARK = re.compile(r"(?<=[a-z])N(?=\b|_)")
+
+
+def render_template(name: str, **names: Any) -> str:
+    return _indented(_templates().get_template(f"/{name}.cl.mako").render(**names))
+
+
+def program_source(kernels: Iterable[str]) -> str:
+    """The kernels, after the library functions that they call."""
+    text = "\n".join(kernels)
+    functions: dict[tuple[str, str], str] = {}
+
+    def include(source: str) -> None:
+        for name, width in _CALL.findall(source):
+            if name in _library() and (name, width) not in functions:
+                definition = _WIDTH_MARK.sub(width, _library()[name])
+                include(definition[definition.index("{") :])
+                functions[name, width] = definition
+
+    include(text)
+    pragmas = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if "double" in text else []
+    return "\n\n".join([*pragmas, *functions.values(), text])
+
+
+@cache
+def _templates() -> TemplateLookup:
+    return TemplateLookup([str(files("gpuacc.templates"))], strict_undefined=True)
+
+
+@cache
+def _library() -> dict[str, str]:
+    """Each function with its comment, by name. Blank lines part them, and N marks a width."""
+    sources = [p for p in files("gpuacc.kernels_cl").iterdir() if p.name.endswith(".cl")]
+    blocks = (block for path in sources for block in path.read_text("utf-8").split("\n\n"))
+    return {found[1]: block.strip() for block in blocks if (found := _DEFINITION.search(block))}
+
+
+def _indented(source: str) -> str:
+    """Hooks and loops in templates cannot know their depth, so indentation follows the braces."""
+    lines, depth = [], 0
+    for line in re.sub(r"\n\s*\n", "\n", source).strip().splitlines():
+        line = line.strip()
+        lines.append("    " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,131 @@
+"""Renders a template around the layers that are fused with it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c, index
+from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Storage
+from gpuacc.backends.opencl.codegen.block import Block
+from gpuacc.backends.opencl.codegen.index import Index
+from gpuacc.backends.opencl.codegen.sources import render_template
+from gpuacc.backends.opencl.target import Schedule, ceil_div, round_up
+from gpuacc.graph import Node, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one kernel from a template."""
+
+    template: str
+    label: str
+    """Starts the kernel's name."""
+    schedule: Schedule
+    items: Shape
+    """The work-items that have work. The launch rounds them up to whole work-groups."""
+    names: Mapping[str, Any]
+    """For the template."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A rendered kernel with all that its launch needs."""
+
+    name: str
+    source: str
+    arguments: tuple[Argument, ...]
+    """The first is the tensor that the kernel writes."""
+    global_size: Shape
+    schedule: Schedule
+    origins: tuple[str, ...]
+    """The model's own layers whose work it does."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+
+
+class KernelWriter:
+    """The `k` of templates: their sizes, and their load and store hooks."""
+
+    signature = "@SIGNATURE@"
+    """Replaced once the body has asked for all its arguments."""
+
+    def __init__(
+        self, nodes: Collection[Node], core: Node | None, output: Tensor, storage: Storage
+    ):
+        self.inputs = core.inputs if core else ()
+        self._nodes, self._core, self._output = nodes, core, output
+        self._arguments = Arguments(output, storage)
+        self.storage, self.buffer = storage, self._arguments.buffer
+        self.size, self.table = self._arguments.size, self._arguments.table
+
+    def sizes(self, **sizes: int) -> str:
+        """Declares named sizes."""
+        return f"const int {', '.join(f'{n} = {self.size(v)}' for n, v in sizes.items())};"
+
+    def divides(self, unit: int, size: int) -> bool:
+        """Whether the template may count on `size` being a multiple of `unit`."""
+        return size % unit == 0
+
+    def scalar(self, label: str, value: Any) -> str:
+        return self._arguments.scalar(label, value, label)
+
+    def load(self, tensor: Tensor, at: Index, width: int = 1) -> str:
+        """An expression for lanes of a tensor that lies in memory."""
+        return self._block().load(tensor, at, width)
+
+    def read(self, name: str, tensor: Tensor, at: Index, width: int) -> str:
+        """Statements that declare `name` as lanes of a tensor, fused or in memory."""
+        block = self._block()
+        vector = c.register(tensor.info.dtype, width)
+        if tensor.producer not in self._nodes:
+            return f"const {vector} {name} = {block.load(tensor, at, width)};"
+        block.lines.append(f"{name} = {block.value(tensor, at, width)};")
+        return f"{vector} {name};\n{_braced(block)}"
+
+    def store(self, value: str | None, at: Index, width: int) -> str:
+        """Statements that take the template's result through the fused layers to memory."""
+        block = self._block()
+        if self._core and value:
+            block.given[self._core.output] = block.let(self._core.output.info.dtype, width, value)
+        result, first = block.value(self._output, at, width), at.at_lane(0)
+        dtype, aligned = self.storage(self._output), first.is_multiple_of(width)
+        block.lines.append(c.store(dtype, result, "output", block.text(first), width, aligned))
+        return _braced(block)
+
+    def render(self, recipe: Recipe, declare_work_group: bool) -> Kernel:
+        work_group = recipe.schedule.work_group
+        helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
+        body = render_template(
+            recipe.template, k=self, s=recipe.schedule, **helpers, **recipe.names
+        )
+        shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
+        attribute = (
+            f"__attribute__((reqd_work_group_size({shape})))\n" if declare_work_group else ""
+        )
+        parameters = ",\n    ".join(self._arguments.declarations)
+        # Named by content, so that identical kernels are compiled once.
+        digest = hashlib.sha256((shape + parameters + body).encode()).hexdigest()
+        name = f"{recipe.label}_{digest[:12]}"
+        return Kernel(
+            name,
+            body.replace(self.signature, f"{attribute}__kernel void {name}(\n    {parameters})"),
+            tuple(self._arguments.values),
+            tuple(map(round_up, recipe.items, work_group)),
+            recipe.schedule,
+            tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
+        )
+
+    def _block(self) -> Block:
+        return Block(self._arguments, self._nodes)
+
+
+def _braced(block: Block) -> str:
+    pragma = [] if block.allows_contraction else ["#pragma OPENCL FP_CONTRACT OFF"]
+    return "\n".join(["{", *pragma, *block.lines, "}"])

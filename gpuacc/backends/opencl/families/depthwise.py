@@ -1,0 +1,66 @@
+"""Depthwise convolution, on runs of neighbouring pixels that share their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.families.weighted import finish, plain_weights, sum_dtype, zero_point
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers import DepthwiseConvolution2d
+from gpuacc.layers.spatial import Window
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+
+@dataclass(frozen=True)
+class DepthwiseSums(Routine):
+    window: Window
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        x, weights = inputs
+        size = self.window.output_size(x.shape[1:3])
+        return TensorInfo((x.shape[0], *size, weights.shape[3]), sum_dtype(x))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        y = self.infer(inputs)
+        batch, height, width, channels = y.shape
+        run = _run_length(y, self.window, target)
+        rows = batch * height * ceil_div(width, run)
+        schedule = choose_sweep(rows, channels, target, effort=run * self.window.size[0])
+        label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
+        names = {
+            "window": self.window,
+            "y": y,
+            "run": run,
+            "rows": rows,
+            "zero": zero_point(inputs[0]),
+        }
+        return Recipe(
+            "convolution/depthwise", label, schedule, schedule.items(rows, channels), names
+        )
+
+
+def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
+    """Longer runs load less for each output, but waste more at the edge and fill a GPU less."""
+    width, overlap = y.shape[2], max(window.span[1] - window.stride[1], 0)
+    longest = 8 if target.for_cpu else max(min(y.size // (4 * target.busy_items), 4), 1)
+    return min(
+        range(1, min(longest, max(64 // window.size[1], 1)) + 1),
+        key=lambda run: ceil_div(width, run) * (run * window.stride[1] + overlap + window.size[1]),
+    )
+
+
+@lower.register
+def _(
+    layer: DepthwiseConvolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    x, weights = inputs[:2]
+    routine = DepthwiseSums(layer.window(weights.shape))
+    return finish(
+        layer, graph, inputs, graph.add(routine, x, plain_weights(graph, weights, target))
+    )

@@ -1,0 +1,104 @@
+"""Layout layers, as maps from an output's index to an input's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.codegen.index import Index, ravel, strided, strides_of, unravel
+from gpuacc.backends.opencl.families.quantized import lookup
+from gpuacc.backends.opencl.lowering import lower
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor
+from gpuacc.layers import Concat, Pad, Reshape, Transpose
+from gpuacc.passes.layout import moves_nothing
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant import tables
+
+
+@emit.register
+def _(layer: Reshape, site: Site) -> str:
+    return site.read(0, site.index)
+
+
+@lower.register
+def _(layer: Transpose, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    output = layer.infer([inputs[0].info])
+    if not moves_nothing(layer, output.shape) or output.is_per_axis:
+        return None
+    return graph.add(Reshape(output.shape), *inputs)
+
+
+@emit.register
+def _(layer: Transpose, site: Site) -> str:
+    strides = strides_of(site.node.inputs[0].shape)
+    moved = [strides[axis] for axis in layer.order]
+    return site.read(0, strided(site.index, site.node.output.shape, moved))
+
+
+@emit.register
+def _(layer: Pad, site: Site) -> str:
+    (x,), y = site.node.infos, site.node.output.info
+    coordinates, inside = unravel(site.index, y.shape), []
+    for axis, (before, after) in enumerate(layer.widths):
+        at, length = coordinates[axis], x.shape[axis]
+        if not (before or after):
+            continue
+        if layer.mode == "constant":
+            inside += [f"!({_below(site, at, before)})"] if before else []
+            inside += [_below(site, at, before + length)] if after else []
+            coordinates[axis] = at - before
+        else:
+            sources = np.pad(np.arange(length), (before, after), layer.mode)
+            coordinates[axis] = site.looked_up(f"sources_{axis}", sources, at, length)
+    if not inside:
+        return site.read(0, ravel(coordinates, x.shape))
+    result, fill = site.block.new_name(), site.parameter("fill", layer.fill(x), x.dtype)
+    site.block.lines.append(f"{c.register(x.dtype, site.width)} {result} = {fill};")
+    with site.block.scope(f"if ({' && '.join(inside)})"):
+        value = site.read(0, ravel(coordinates, x.shape))
+        site.block.lines.append(f"{result} = {value};")
+    return result
+
+
+@lower.register
+def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    y = layer.infer([tensor.info for tensor in inputs])
+    if all(x.info.quantization == y.quantization for x in inputs):
+        return inputs[0] if len(inputs) == 1 else None
+
+    def rescaled(x: Tensor) -> Tensor:
+        if x.info.quantization == y.quantization:
+            return x
+        return lookup(graph, x, tables.concatenated(tables.every_code(x.info), x.info, y), y)
+
+    return graph.add(layer, *map(rescaled, inputs))
+
+
+@emit.register
+def _(layer: Concat, site: Site) -> str:
+    y = site.node.output.info
+    axis = layer.axis % y.rank
+    row, column = divmod(site.index, math.prod(y.shape[axis:]))
+    result, start = site.block.new_name(), 0
+    site.block.lines.append(f"{c.register(y.dtype, site.width)} {result};")
+    for position, x in enumerate(site.node.infos):
+        length, is_last = math.prod(x.shape[axis:]), position == len(site.node.inputs) - 1
+        heading = "else" if is_last else f"if ({_below(site, column, start + length)})"
+        with site.block.scope(heading if is_last or not position else f"else {heading}"):
+            value = site.read(position, row * length + column - start)
+            site.block.lines.append(f"{result} = {value};")
+        start += length
+    return result
+
+
+def _below(site: Site, index: Index, limit: int) -> str:
+    """The condition index < limit. All lanes agree on it if no vector straddles the limit."""
+    first = index.at_lane(0)
+    if index.lane_stride == 1 and limit % site.width == 0 and first.is_multiple_of(site.width):
+        index = first
+    return f"{site.uniform(index)} < {site.block.arguments.size(limit)}"

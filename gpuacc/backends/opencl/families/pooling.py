@@ -1,0 +1,98 @@
+"""Pooling: a sum or a maximum over each window, finished by elementwise layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.elementwise import combine
+from gpuacc.backends.opencl.families.quantized import ToCodes, to_codes
+from gpuacc.backends.opencl.families.reduction import Fold
+from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshape
+from gpuacc.layers.reduction import identity
+from gpuacc.layers.spatial import Window
+from gpuacc.passes.decompose import cast
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.affine import UNBOUNDED, Clamp
+
+
+@dataclass(frozen=True)
+class WindowFold(Routine):
+    """Folds the cells of each window that lie inside the image. Sums are of centred codes."""
+
+    operation: str
+    window: Window
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        batch, height, width, channels = inputs[0].shape
+        shape = (batch, *self.window.output_size((height, width)), channels)
+        return TensorInfo(shape, c.register_dtype(inputs[0].dtype))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        (x,), y = inputs, self.infer(inputs)
+        rows, channels = math.prod(y.shape[:3]), y.shape[3]
+        schedule = choose_sweep(rows, channels, target, effort=math.prod(self.window.size))
+        names = {
+            "window": self.window,
+            "y": y,
+            "rows": rows,
+            "start": c.literal(identity(self.operation, x.dtype), y.dtype),
+            "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
+            "fold": lambda width, a, b: combine(self.operation, y.dtype, width, a, b),
+        }
+        label = f"pool_{self.operation}_{c.stored(x.dtype)}"
+        return Recipe("pooling/window", label, schedule, schedule.items(rows, channels), names)
+
+
+@dataclass(frozen=True)
+class MeanOfCodes(ToCodes):
+    """Inputs: sums of centred codes, and counts. It is the mean of raw codes that is rounded."""
+
+    clamp: Clamp
+
+
+@emit.register
+def _(layer: MeanOfCodes, site: Site) -> str:
+    sums, counts = site.operands()
+    zero = site.parameter("output_zero", layer.output.zero_point)
+    mean = f"rounding_divide{site.n}({sums} + {zero} * {counts}, {counts})"
+    return to_codes(site, f"{mean} - {zero}", layer.clamp)
+
+
+@lower.register
+def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,), y = inputs, layer.infer([inputs[0].info])
+    image = x.shape[1:3]
+    if layer.method == "l2":
+        x = graph.add(Activation("square"), cast(graph, x, c.register_dtype(y.dtype)))
+    operation, window = "max" if layer.method == "max" else "add", layer.window(image)
+    if y.shape[1:3] == (1, 1) and window == Window(image, window.stride):
+        result = graph.add(Reshape(y.shape), graph.add(Fold(operation, (1, 2)), x))
+    else:
+        result = graph.add(WindowFold(operation, window), x)
+
+    counts = layer.counts(image) if operation == "add" else np.ones(1)
+    counts = (counts.flat[:1] if np.ptp(counts) == 0 else counts).astype(result.info.dtype)
+    if y.quantization:
+        if operation == "max":
+            zero = Tensor.of(np.int32(y.codes.zero_point))
+            result = graph.add(ElementwiseBinary("sub"), result, zero)
+        return graph.add(MeanOfCodes(y.dtype, y.codes, layer.clamp), result, Tensor.of(counts))
+    if operation == "add":
+        result = graph.add(ElementwiseBinary("div"), result, Tensor.of(counts))
+    if layer.method == "l2":
+        result = graph.add(Activation("sqrt"), result)
+    if layer.clamp != UNBOUNDED:
+        result = graph.add(ElementwiseBinary("max", clamp=layer.clamp), result, result)
+    return result if result.info.dtype == y.dtype else graph.add(Cast(y.dtype), result)

@@ -1,0 +1,173 @@
+"""Reductions and softmax: a team of work-items folds each row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.index import Index, strided, strides_of
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.elementwise import combine
+from gpuacc.backends.opencl.families.quantized import Requantize
+from gpuacc.backends.opencl.families.sweep import vector_width
+from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.layers import Cast, ElementwiseBinary, Reduce, Reshape, Softmax, Transpose
+from gpuacc.layers.reduction import identity
+from gpuacc.passes.decompose import cast
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.softmax import SUM_HEADROOM, exponentials
+
+_CPU_ITEM_LOADS = 1024
+_SCRATCH_BYTES_PER_ITEM = 32
+"""One vector of four 64-bit numbers, or several scalars."""
+
+
+@dataclass(frozen=True)
+class Teams:
+    width: int
+    members: int
+    """The work-items that share one row."""
+    teams: int
+    """In a work-group. 0 for a CPU, where one work-item takes `block` rows."""
+    block: int = 1
+
+    @property
+    def work_group(self) -> Shape:
+        return self.members, max(self.teams, 1)
+
+    @property
+    def local_bytes(self) -> int:
+        return (self.members > 1) * self.members * self.teams * _SCRATCH_BYTES_PER_ITEM
+
+    def items(self, rows: int) -> Shape:
+        return self.members, ceil_div(rows, self.block)
+
+
+def choose_teams(rows: int, steps: int, width: int, target: Target) -> Teams:
+    """For `rows` folds of `steps` vectors each."""
+    if target.for_cpu:
+        candidates = [Teams(width, 1, 0, max(_CPU_ITEM_LOADS // max(steps, 1), 1))]
+    else:
+        wanted = min(steps / 4, 4 * target.busy_items / rows)
+        sizes = sorted((1, 4, 16, 64), key=lambda n: abs(math.log(n / max(wanted, 1))))
+        candidates = [
+            Teams(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
+        ]
+    return target.choose(("teams", rows, steps, width), candidates)
+
+
+@dataclass(frozen=True)
+class Fold(Routine):
+    """Folds `axes` away with a binary operation. Sums are of centred codes."""
+
+    inlines_inputs = True
+
+    operation: str
+    axes: Shape
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        kept = [n for axis, n in enumerate(x.shape) if axis not in self.axes]
+        return TensorInfo(kept, c.register_dtype(x.dtype))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        (x,), y = inputs, self.infer(inputs)
+        strides, length = strides_of(x.shape), x.size // y.size
+        kept = [axis for axis in range(x.rank) if axis not in self.axes]
+        innermost = max((axis for axis in range(x.rank) if x.shape[axis] > 1), default=-1)
+        # Vectors lie along whichever is contiguous: the outputs, or the elements of one fold.
+        across = innermost in kept
+        if across:
+            width = math.gcd(x.shape[innermost], target.vector_width)
+            rows, steps = y.size // width, length
+        else:
+            width = vector_width(length, target)
+            rows, steps = y.size, length // width
+
+        def source(output: Index, element: Index) -> Index:
+            outer, inner = (
+                strided(at, [x.shape[a] for a in axes], [strides[a] for a in axes])
+                for at, axes in ((output, kept), (element, self.axes))
+            )
+            return outer + inner
+
+        schedule = choose_teams(rows, steps, width, target)
+        names = {
+            "rows": rows,
+            "length": length,
+            "across": across,
+            "source": source,
+            "dtype": y.dtype,
+            "operation": self.operation,
+            "start": identity(self.operation, x.dtype),
+            "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
+            "combine": combine,
+        }
+        label = f"fold_{self.operation}_{c.stored(x.dtype)}"
+        return Recipe("reduction/fold", label, schedule, schedule.items(rows), names)
+
+
+@lower.register
+def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,), y = inputs, layer.infer([inputs[0].info])
+    operation = "add" if layer.operation in ("mean", "sum") else layer.operation
+    folded = graph.add(Fold(operation, layer.reduced_axes(x.info.rank)), x)
+    result = graph.add(Reshape(y.shape), folded)
+    count = layer.count(x.info) if layer.operation == "mean" else 1
+    if y.quantization:
+        if operation != "add":
+            return graph.add(Cast(y.dtype, y.codes), result)
+        ratio = x.info.codes.scale / y.codes.scale
+        return graph.add(Requantize(y.dtype, y.codes, ratio, count=count), result)
+    if count != 1:
+        divisor = Tensor.of(np.array(count, result.info.dtype))
+        result = graph.add(ElementwiseBinary("div"), result, divisor)
+    return cast(graph, result, y.dtype)
+
+
+@dataclass(frozen=True)
+class RowSoftmax(Routine):
+    """Softmax along the last axis."""
+
+    inlines_inputs = True
+
+    softmax: Softmax
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return self.softmax.infer(inputs)
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        (x,), beta = inputs, self.softmax.beta
+        length, dtype = x.shape[-1], c.register_dtype(x.dtype)
+        rows, width = x.size // length, 1 if x.quantization else vector_width(length, target)
+        schedule = choose_teams(rows, length // width, width, target)
+        names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
+        if x.quantization:
+            template = "reduction/softmax_codes"
+            names |= {
+                "exponentials": exponentials(beta * x.codes.scale).astype(np.int32),
+                "headroom": SUM_HEADROOM,
+                "lowest": np.iinfo(x.dtype).min,
+            }
+        else:
+            template = "reduction/softmax"
+            names |= {"beta": c.literal(beta, dtype)}
+        return Recipe(
+            template, f"softmax_{c.stored(x.dtype)}", schedule, schedule.items(rows), names
+        )
+
+
+@lower.register
+def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,) = inputs
+    order = list(range(x.info.rank))
+    order[layer.axis], order[-1] = order[-1], order[layer.axis]
+    swap = Transpose(tuple(order))
+    return graph.add(swap, graph.add(RowSoftmax(replace(layer, axis=-1)), graph.add(swap, x)))

@@ -1,0 +1,147 @@
+"""Schedules of matrix products and convolutions, and the cost models that rank them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.graph import Shape
+
+
+@dataclass(frozen=True)
+class Product:
+    """`groups` products of [rows, taps * depth] and [taps * depth, columns]."""
+
+    rows: int
+    columns: int
+    depth: int
+    taps: int
+    groups: int
+    sum_bytes: int
+
+
+@dataclass(frozen=True)
+class CpuTiles:
+    """A work-item computes a block of tiles, each `rows` by `vectors` registers."""
+
+    rows: int
+    vectors: int
+    width: int
+    block: tuple[int, int]
+    """Tiles down, and tiles across."""
+    work_group = (1, 1, 1)
+    local_bytes = 0
+
+    @property
+    def panel(self) -> int:
+        """The columns that lie together in the packed weights."""
+        return self.vectors * self.width
+
+    def items(self, p: Product) -> Shape:
+        down, across = self.block
+        return (
+            ceil_div(p.rows, self.rows * down),
+            ceil_div(p.columns, self.panel * across),
+            p.groups,
+        )
+
+
+@dataclass(frozen=True)
+class GpuTiles:
+    """A work-item computes one tile of `rows` by `vectors` registers."""
+
+    rows: int
+    vectors: int
+    work_group: tuple[int, int, int]
+    """Work-items across the columns, down the rows, and along the sum."""
+    local_bytes: int
+    width = 4
+
+    @property
+    def panel(self) -> int:
+        return self.work_group[0] * self.vectors * self.width
+
+    def items(self, p: Product) -> Shape:
+        across, _, splits = self.work_group
+        return (
+            ceil_div(p.columns, self.panel) * across,
+            ceil_div(p.rows, self.rows),
+            p.groups * splits,
+        )
+
+
+def choose_tiles(p: Product, target: Target) -> CpuTiles | GpuTiles:
+    if target.for_cpu:
+        return target.choose(p, _cpu_candidates(p, target))
+    return target.choose(p, _gpu_candidates(p, target))
+
+
+_CPU_CACHE_BYTES = 256 * 1024
+"""What may be counted on to stay in one core's own cache."""
+
+
+def _cpu_candidates(p: Product, target: Target) -> list[CpuTiles]:
+    native = target.vector_width
+    registers = (16 if native == 8 else 32) * 4 // p.sum_bytes
+    # Each row of a window needs a pointer, and those share 16 general registers.
+    most_rows = min(12 if p.taps == 1 else 8, p.rows)
+
+    def cycles(tile: tuple[int, int, int]) -> float:
+        rows, vectors, width = tile
+        tiles = ceil_div(p.rows, rows) * ceil_div(p.columns, vectors * width)
+        # Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to.
+        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.15 * (rows + 2 * vectors)
+        tail = p.rows * (p.columns % width) * 2
+        return tiles * (p.taps * p.depth * step + 2 * rows * vectors) + tail
+
+    tiles = [
+        (rows, vectors, width)
+        for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
+        if width <= native and (rows + 1) * vectors < registers
+    ]
+    return [
+        CpuTiles(rows, vectors, width, _cpu_block(p, rows, vectors * width, target))
+        for rows, vectors, width in sorted(tiles, key=cycles)[:8]
+    ]
+
+
+def _cpu_block(p: Product, rows: int, panel: int, target: Target) -> tuple[int, int]:
+    """Keeps in cache whichever is read again: all the weights, or else one panel of them."""
+    tiles, panels = ceil_div(p.rows, rows), ceil_div(p.columns, panel)
+    length = p.taps * p.depth
+    if length * panel * panels * p.sum_bytes <= _CPU_CACHE_BYTES and tiles >= target.busy_items:
+        return max(min(tiles // target.busy_items, 4), 1), panels
+    return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1
+
+
+def _gpu_candidates(p: Product, target: Target) -> list[GpuTiles]:
+    steps = p.taps * ceil_div(p.depth, 4)
+
+    def time(s: GpuTiles) -> float:
+        across, down, splits = s.work_group
+        items = math.prod(map(round_up, s.items(p), s.work_group))
+        # A vector load costs about eight multiply-adds, and less the more neighbours share it.
+        loads = s.rows * (1 + 2 / across) + 4 * s.vectors * (1 + 2 / down)
+        per_item = ceil_div(steps, splits) * (16 * s.rows * s.vectors + 8 * loads)
+        per_item += 40 * s.rows * s.vectors * splits + 100
+        idle_lanes = max(64 / math.prod(s.work_group), 1)
+        return per_item * max(items * idle_lanes, target.busy_items)
+
+    groups = [
+        (across, size // (across * splits), splits)
+        for size, across, splits in product((64, 16, 1), (1, 2, 4, 8, 16), (1, 2, 4, 8, 16))
+        if across * splits <= size and splits <= ceil_div(p.depth, 4)
+    ]
+    candidates = [
+        GpuTiles(
+            rows,
+            vectors,
+            group,
+            (group[2] > 1) * math.prod(group) * rows * vectors * 4 * p.sum_bytes,
+        )
+        for (rows, vectors), group in product(((4, 2), (4, 1), (2, 2), (2, 1), (1, 1)), groups)
+    ]
+    fitting = [s for s in candidates if target.profile.fits(s.work_group, s.local_bytes)]
+    return sorted(fitting, key=time)[:12]

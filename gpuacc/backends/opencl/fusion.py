@@ -1,0 +1,121 @@
+"""Groups the layers of a lowered network into kernels."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gpuacc.backends.opencl.lowering import Routine
+from gpuacc.graph import Network, Node, Tensor
+from gpuacc.layers import Concat, Pad, Reshape, Transpose
+from gpuacc.layers.elementwise import Elementwise
+
+Use: TypeAlias = tuple[Node, int]
+"""A node, and the position of one of its inputs."""
+
+_MOST_NODES = 32
+_RESERVED_ARGUMENT_BYTES = 64
+_ARGUMENT_BYTES_PER_NODE = 48
+
+
+@dataclass
+class Group:
+    """Layers that become one kernel, which writes only the output of the last."""
+
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
+
+    @property
+    def core(self) -> Node | None:
+        return next((node for node in self.nodes if isinstance(node.layer, Routine)), None)
+
+    @property
+    def view_of(self) -> Tensor | None:
+        """The tensor whose memory is the output, if the group only reshapes."""
+        only_reshapes = all(isinstance(node.layer, Reshape) for node in self.nodes)
+        return self.nodes[0].inputs[0] if only_reshapes else None
+
+
+def fuse(network: Network, argument_bytes: int) -> list[Group]:
+    """The groups in order of execution. Walking backwards, a layer joins its readers' group."""
+    nodes, outputs = network.live_nodes(), set(network.outputs.values())
+    uses: defaultdict[Tensor, list[Use]] = defaultdict(list)
+    for node in nodes:
+        for position, tensor in enumerate(node.inputs):
+            uses[tensor].append((node, position))
+    leaders = _leaders(nodes, uses, outputs)
+
+    groups: dict[Node, Group] = {}
+    last_of: dict[Node, Node] = {}
+    # The nearest use on the way to the store that changes the index; None where none does.
+    detours: dict[Node, Use | None] = {}
+
+    def joinable(node: Node) -> tuple[Node, Use | None] | None:
+        places = {
+            (last_of[use[0]], detours[use[0]] if _keeps_index(use) else use)
+            for use in uses[node.output]
+        }
+        if len(places) != 1 or node.output in outputs:
+            return None
+        last, detour = places.pop()
+        if not _has_room([node, *groups[last].nodes], argument_bytes):
+            return None
+        if node in leaders:
+            allowed = detour is None and leaders[node] is leaders.get(last)
+        else:
+            allowed = _may_inline(node, detour, detours)
+        return (last, detour) if allowed else None
+
+    for node in reversed(nodes):
+        last_of[node], detours[node] = joinable(node) or (node, None)
+        groups.setdefault(last_of[node], Group()).nodes.insert(0, node)
+    return list(groups.values())[::-1]
+
+
+def _leaders(
+    nodes: list[Node], uses: dict[Tensor, list[Use]], outputs: set[Tensor]
+) -> dict[Node, Node]:
+    """For each layer that could run in the store of a routine, the latest such routine."""
+    order = {node: position for position, node in enumerate(nodes)}
+    leaders: dict[Node, Node] = {}
+    for node in nodes:
+        routines = [
+            leaders[tensor.producer]
+            for tensor in node.inputs
+            if tensor.producer in leaders
+            and tensor not in outputs
+            and all(map(_keeps_index, uses[tensor]))
+        ]
+        if isinstance(node.layer, Routine):
+            leaders[node] = node
+        elif routines:
+            leaders[node] = max(routines, key=order.__getitem__)
+    return leaders
+
+
+def _keeps_index(use: Use) -> bool:
+    node, position = use
+    same_size = node.inputs[position].info.size == node.output.info.size
+    return same_size and isinstance(node.layer, Elementwise | Reshape)
+
+
+def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None]) -> bool:
+    """Arithmetic is inlined only where each element is computed about once."""
+    is_free = isinstance(node.layer, Reshape | Transpose)
+    while detour is not None:
+        reader = detour[0].layer
+        if isinstance(reader, Routine):
+            return reader.inlines_inputs
+        if not (is_free or isinstance(reader, Transpose | Pad | Concat)):
+            return False
+        detour = detours[detour[0]]
+    return True
+
+
+def _has_room(nodes: list[Node], argument_bytes: int) -> bool:
+    needed = sum(_ARGUMENT_BYTES_PER_NODE + 8 * len(node.inputs) for node in nodes)
+    return len(nodes) <= _MOST_NODES and needed + _RESERVED_ARGUMENT_BYTES <= argument_bytes

@@ -1,0 +1,57 @@
+"""Replaces each layer with those that kernels can compute: expressions, and routines."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import ClassVar
+
+from gpuacc.backends.opencl.codegen.block import has_expression
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.target import Target
+from gpuacc.errors import UnsupportedError
+from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
+from gpuacc.passes.folding import fold_constants
+from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
+
+
+@dataclass(frozen=True)
+class Primitive(Layer):
+    """A layer that only lowering makes, from layers that were already checked."""
+
+    arity = (1, None)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return []
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        raise TypeError(f"{self.kind} runs only in a kernel")
+
+
+@dataclass(frozen=True)
+class Routine(Primitive):
+    """A layer with loops of its own, and so with a template. A kernel holds at most one."""
+
+    inlines_inputs: ClassVar[bool] = False
+    """Whether the template reads through `k.read`, and seldom enough to compute on the spot."""
+
+    @abstractmethod
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe: ...
+
+
+@singledispatch
+def lower(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """Families register here the layers that are not expressions as they stand."""
+    return None
+
+
+def lowered(network: Network, target: Target) -> Network:
+    def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+        results = lower(layer, graph, inputs, target)
+        if results is None and not (isinstance(layer, Routine) or has_expression(layer)):
+            raise UnsupportedError(f"{layer.kind} has no OpenCL kernel")
+        return results
+
+    return rewrite(network, fold_constants, rule)

@@ -1,0 +1,80 @@
+"""From a network to rendered kernels and a layout of memory. No device is needed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen.writer import Kernel, KernelWriter, Recipe
+from gpuacc.backends.opencl.families import map_recipe
+from gpuacc.backends.opencl.fusion import Group, fuse
+from gpuacc.backends.opencl.lowering import Routine, lowered
+from gpuacc.backends.opencl.memory import Pool, share_buffers
+from gpuacc.backends.opencl.target import Target
+from gpuacc.devices.vendors import quirks_of
+from gpuacc.graph import Network, Tensor
+from gpuacc.passes import optimize
+
+
+class Outline:
+    """A network lowered, fused and scheduled: enough to tell whether it fits a device."""
+
+    def __init__(self, network: Network, target: Target) -> None:
+        self.target = target
+        self.network = lowered(optimize(network), target)
+        self.groups: list[Group] = []
+        self._owners: dict[Tensor, Tensor] = {}
+        for group in fuse(self.network, target.profile.max_parameter_size):
+            if source := group.view_of:
+                self._owners[group.output] = self.owner(source)
+            else:
+                self.groups.append(group)
+        self.recipes = [self._recipe(group) for group in self.groups]
+        ends = (*self.network.inputs.values(), *self.network.outputs.values())
+        self._host_facing = {self.owner(tensor) for tensor in ends}
+
+    def owner(self, tensor: Tensor) -> Tensor:
+        """The tensor whose memory `tensor` is a view of, or itself."""
+        return self._owners.get(tensor, tensor)
+
+    def storage(self, tensor: Tensor) -> np.dtype[Any]:
+        owner = self.owner(tensor)
+        is_internal = owner.data is None and owner not in self._host_facing
+        if self.target.half_storage and is_internal and owner.info.dtype == np.float32:
+            return np.dtype(np.float16)
+        return owner.info.dtype
+
+    def nbytes(self, tensor: Tensor) -> int:
+        return tensor.info.size * self.storage(tensor).itemsize
+
+    def _recipe(self, group: Group) -> Recipe:
+        core = group.core
+        if core and isinstance(core.layer, Routine):
+            return core.layer.recipe(core.infos, self.target)
+        return map_recipe(group.nodes, self.target)
+
+
+@dataclass(frozen=True)
+class Plan:
+    outline: Outline
+    kernels: tuple[Kernel, ...]
+    pool: Pool
+
+    @staticmethod
+    def of(network: Network, target: Target) -> Plan:
+        outline = Outline(network, target)
+        declare_work_group = quirks_of(target.profile).declare_work_group
+        kernels = tuple(
+            KernelWriter(group.nodes, group.core, group.output, outline.storage).render(
+                recipe, declare_work_group
+            )
+            for group, recipe in zip(outline.groups, outline.recipes, strict=True)
+        )
+        inputs, outputs = outline.network.inputs.values(), outline.network.outputs.values()
+        steps = [
+            [outline.owner(tensor) for tensor in tensors if not tensor.is_static]
+            for tensors in (inputs, *(kernel.tensors for kernel in kernels), outputs)
+        ]
+        return Plan(outline, kernels, share_buffers(steps, outline.nbytes))

@@ -1,0 +1,119 @@
+"""A plan bound to a device: buffers allocated, weights uploaded and arguments set, once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from gpuacc.backends.base import Executable, Progress
+from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.devices import Device
+from gpuacc.devices.discovery import opencl
+from gpuacc.devices.vendors import quirks_of
+from gpuacc.graph import Array, Tensor
+from gpuacc.graph.evaluate import static_value
+
+
+class WorkGroupTooLarge(Exception):
+    """A built kernel's own limit, which falls under register pressure, is below its schedule."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+
+@dataclass(eq=False)
+class Upload:
+    buffer: Any
+
+
+class Weights:
+    """Constants on the device by content, so that plans for other input shapes share them."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._uploads: WeakValueDictionary[bytes, Upload] = WeakValueDictionary()
+
+    def upload(self, values: Array) -> Upload:
+        values = np.ascontiguousarray(values) if values.size else np.zeros(1, values.dtype)
+        digest = hashlib.sha256(values.data).digest()
+        upload = self._uploads.get(digest)
+        if upload is None:
+            cl = opencl()
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            upload = Upload(cl.Buffer(self._device.context, flags, hostbuf=values))
+            self._uploads[digest] = upload
+        return upload
+
+
+class Replay(Executable):
+    """Holds no host copy of the weights: the plan is let go once it is bound."""
+
+    def __init__(self, plan: Plan, device: Device, weights: Weights, progress: Progress | None):
+        cl, network = opencl(), plan.outline.network
+        self._device, self._lock = device, threading.Lock()
+        self._flush_every = quirks_of(device.profile).flush_every
+        self._queue = cl.CommandQueue(device.context)
+        self._pool = [
+            cl.Buffer(device.context, cl.mem_flags.READ_WRITE, n) for n in plan.pool.sizes
+        ]
+        self._uploads: set[Upload] = set()
+
+        def buffer(tensor: Tensor) -> Any:
+            if not tensor.is_static:
+                return self._pool[plan.pool.slots[plan.outline.owner(tensor)]]
+            self._uploads.add(upload := weights.upload(static_value(tensor)))
+            return upload.buffer
+
+        self._inputs = [buffer(tensor) for tensor in network.inputs.values()]
+        self._outputs = [(buffer(tensor), tensor.info) for tensor in network.outputs.values()]
+        self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
+        instances = compiler_for(device).instances(plan.kernels)
+        for done, kernel in enumerate(plan.kernels):
+            if progress:
+                progress(done, len(plan.kernels))
+            instance = next(instances)
+            for position, value in enumerate(kernel.arguments):
+                instance.set_arg(position, buffer(value) if isinstance(value, Tensor) else value)
+            self._first_launch(instance, kernel.global_size, kernel.schedule.work_group)
+        if progress:
+            progress(len(plan.kernels), len(plan.kernels))
+        self.launches = len(self._launches)
+        self.device_bytes = sum(plan.pool.sizes) + sum(u.buffer.size for u in self._uploads)
+
+    def _first_launch(self, instance: Any, items: tuple[int, ...], group: tuple[int, ...]) -> None:
+        """Drivers leave work for a kernel's first launch, and no run should pay for it."""
+        cl = opencl()
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        if (limit := instance.get_work_group_info(query, self._device.handle)) < math.prod(group):
+            raise WorkGroupTooLarge(limit)
+        cl.enqueue_nd_range_kernel(self._queue, instance, items, group).wait()
+        self._launches.append((instance, items, group))
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        cl, queue = opencl(), self._queue
+        enqueue, flush_every = cl.enqueue_nd_range_kernel, self._flush_every
+        outputs = [np.empty(info.shape, info.dtype) for _, info in self._outputs]
+        # pyopencl waits for a transfer when its event is dropped, so these are kept to the end.
+        transfers = []
+        with self._lock, driver_errors(self._device, "to run the model"):
+            for buffer, array in zip(self._inputs, inputs, strict=True):
+                if array.size:
+                    transfers.append(cl.enqueue_copy(queue, buffer, array, is_blocking=False))
+            for count, launch in enumerate(self._launches, 1):
+                enqueue(queue, *launch)
+                if flush_every and count % flush_every == 0:
+                    queue.flush()
+            for (buffer, _), array in zip(self._outputs, outputs, strict=True):
+                if array.size:
+                    transfers.append(cl.enqueue_copy(queue, array, buffer, is_blocking=False))
+            # Unlike finish(), this reports a command that failed on the device.
+            cl.wait_for_events(transfers[-1:]) if any(a.size for a in outputs) else queue.finish()
+        return outputs

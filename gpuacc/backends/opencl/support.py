@@ -1,0 +1,60 @@
+"""The support rules that depend on the device.
+
+A layer is planned on its own, so that the checker cannot accept what the planner would refuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.plan import Outline
+from gpuacc.backends.opencl.target import Target
+from gpuacc.devices import DeviceProfile
+from gpuacc.errors import UnsupportedError
+from gpuacc.graph import Layer, Network, TensorInfo
+
+MOST_ELEMENTS = 2**31 - 2**16
+"""Kernels index with 32-bit integers, and a last tile reaches a little past the end."""
+
+
+def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> list[str]:
+    named = [(f"input {i}", info) for i, info in enumerate(inputs) if not info.is_dynamic]
+    if layer.problems(inputs):
+        return _tensor_refusals(named, target.profile)
+    named += [("the output", info) for info in layer.outputs(inputs)]
+    if reasons := _tensor_refusals(named, target.profile):
+        return reasons
+    try:
+        outline = Outline(_alone(layer, inputs), target)
+    except UnsupportedError as error:
+        return [str(error)]
+    working = [("a working copy", group.output.info) for group in outline.groups]
+    return _tensor_refusals(working, target.profile)
+
+
+def _alone(layer: Layer, inputs: Sequence[TensorInfo]) -> Network:
+    network = Network()
+    node = network.add_node(layer, [network.input(str(i), info) for i, info in enumerate(inputs)])
+    for position, tensor in enumerate(node.outputs):
+        network.output(str(position), tensor)
+    return network
+
+
+def _tensor_refusals(named: Iterable[tuple[str, TensorInfo]], profile: DeviceProfile) -> list[str]:
+    reasons = []
+    for name, info in named:
+        needs_int64 = info.quantization or (info.dtype.kind in "iu" and info.dtype.itemsize == 8)
+        broken = {
+            "has a type that kernels do not compute": info.dtype.name not in c.SUPPORTED,
+            "needs float64, which the device lacks": info.dtype == "float64"
+            and not profile.float64,
+            "needs 64-bit integers, which the device lacks": needs_int64 and not profile.int64,
+            f"takes {info.nbytes:,} bytes, over the device's largest allocation of "
+            f"{profile.max_allocation:,}": info.nbytes > profile.max_allocation,
+            f"has {info.size:,} elements, over the {MOST_ELEMENTS:,} that a kernel addresses": (
+                info.size > MOST_ELEMENTS
+            ),
+        }
+        reasons += [f"{name}, {info}, {reason}" for reason, applies in broken.items() if applies]
+    return reasons

@@ -1,0 +1,70 @@
+"""What kernels are made for, and how their schedules are chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
+
+from gpuacc.devices import DeviceProfile
+from gpuacc.errors import UnsupportedError
+
+
+class Schedule(Protocol):
+    """A frozen dataclass of choices that change a kernel's speed and never its answer."""
+
+    @property
+    def work_group(self) -> tuple[int, ...]: ...
+
+    @property
+    def local_bytes(self) -> int: ...
+
+
+S = TypeVar("S", bound=Schedule)
+Chooser: TypeAlias = Callable[[Any, Sequence[Schedule]], Schedule]
+"""Picks a schedule for a problem. The candidates all fit the device; the best guess is first."""
+
+
+def best_guess(problem: object, candidates: Sequence[Schedule]) -> Schedule:
+    return candidates[0]
+
+
+@dataclass(frozen=True)
+class Target:
+    profile: DeviceProfile
+    for_cpu: bool
+    """Whether kernels are shaped for a CPU: few work-items, each with long loops."""
+    half_storage: bool = False
+    """Whether float32 tensors between kernels are kept as float16."""
+    chooser: Chooser = best_guess
+
+    @property
+    def vector_width(self) -> int:
+        if not self.for_cpu:
+            return 4
+        return next(width for width in (16, 8, 4) if width <= max(self.profile.vector_width, 4))
+
+    @property
+    def busy_items(self) -> int:
+        """About how many work-items keep the whole device busy."""
+        return self.profile.compute_units * (8 if self.for_cpu else 512)
+
+    def choose(self, problem: object, candidates: Sequence[S]) -> S:
+        profile = self.profile
+        fitting = [
+            s for s in dict.fromkeys(candidates) if profile.fits(s.work_group, s.local_bytes)
+        ]
+        if not fitting:
+            raise UnsupportedError(
+                f"no schedule fits a work-group of {profile.max_work_group_size} "
+                f"and {profile.local_memory} bytes of local memory"
+            )
+        return cast(S, self.chooser(problem, fitting))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

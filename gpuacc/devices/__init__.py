@@ -1,0 +1,15 @@
+"""Finding OpenCL devices, describing them as plain data, and choosing among them."""
+
+from gpuacc.devices.discovery import Device, devices
+from gpuacc.devices.profile import DeviceProfile, DeviceType
+from gpuacc.devices.selection import DeviceChoice, device_type_from_backends, select_device
+
+__all__ = [
+    "Device",
+    "DeviceChoice",
+    "DeviceProfile",
+    "DeviceType",
+    "device_type_from_backends",
+    "devices",
+    "select_device",
+]

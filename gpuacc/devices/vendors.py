@@ -1,0 +1,29 @@
+"""All that is known about drivers beyond what they report. Nothing else looks at a name."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gpuacc.devices.profile import DeviceProfile
+
+
+@dataclass(frozen=True)
+class Quirks:
+    flush_every: int = 0
+    """Kernels between flushes, for drivers that submit nothing until then. 0 is never."""
+    declare_work_group: bool = True
+    """Whether `reqd_work_group_size` helps the compiler."""
+
+
+_KNOWN = {
+    r"Mali": Quirks(flush_every=24),
+    r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False),
+    r"Adreno": Quirks(declare_work_group=False),
+}
+
+
+def quirks_of(profile: DeviceProfile) -> Quirks:
+    # Adreno's model number is in the version string, not in the name.
+    identity = f"{profile.opencl_version}\n{profile.name}\n{profile.platform}"
+    return next((q for pattern, q in _KNOWN.items() if re.search(pattern, identity)), Quirks())

@@ -1,0 +1,77 @@
+"""Breaks composite layers into simpler ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import singledispatch
+
+import numpy as np
+
+from gpuacc.graph import Layer, Tensor
+from gpuacc.layers import (
+    Activation,
+    BatchNormalization,
+    Cast,
+    Concat,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    ElementwiseBinary,
+    Reshape,
+    Transpose,
+)
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_WIDEST_CONCAT = 8
+"""Each input is a kernel argument, and devices limit those."""
+
+
+def decompose(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    return parts(layer, graph, inputs)
+
+
+@singledispatch
+def parts(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    """Register a function here to give a layer kernels by way of other layers."""
+    return None
+
+
+def cast(graph: Rewriter, x: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
+    """The stored values of `x` as plain numbers of `dtype`."""
+    unchanged = x.info.dtype == dtype and not x.info.quantization
+    return x if unchanged else graph.add(Cast(dtype), x)
+
+
+@parts.register
+def _(layer: BatchNormalization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    dtype = inputs[0].info.dtype
+    x, *statistics = (cast(graph, t, np.promote_types(dtype, np.float32)) for t in inputs)
+    per_channel = Reshape(layer.channel_shape(x.info))
+    mean, variance, scale, offset = (graph.add(per_channel, tensor) for tensor in statistics)
+    add, sub, mul, div = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
+    deviation = graph.add(
+        Activation("sqrt"), graph.add(Activation("linear", 1, layer.epsilon), variance)
+    )
+    factor = graph.add(div, scale, deviation)
+    shift = graph.add(sub, offset, graph.add(mul, mean, factor))
+    return cast(graph, graph.add(add, graph.add(mul, x, factor), shift), dtype)
+
+
+@parts.register
+def _(layer: Convolution2d, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    x, weights, *bias = inputs
+    if layer.groups == 1 or weights.shape[3] != 1:
+        return None
+    options = {name: value for name, value in vars(layer).items() if name != "groups"}
+    weights = graph.add(Transpose((3, 1, 2, 0)), weights)
+    return graph.add(DepthwiseConvolution2d(**options), x, weights, *bias)
+
+
+@parts.register
+def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    layer = replace(layer, output=layer.output or inputs[0].info.quantization)
+    filled = [tensor for tensor in inputs if tensor.info.size]
+    if len(filled) > _WIDEST_CONCAT:
+        starts = range(0, len(filled), _WIDEST_CONCAT)
+        filled = [graph.add(layer, *filled[i : i + _WIDEST_CONCAT]) for i in starts]
+    return graph.add(layer, *filled) if len(filled) < len(inputs) else None

@@ -1,0 +1,92 @@
+"""Rules that move work from every run to the load."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpuacc.graph import Array, Layer, Node, Tensor
+from gpuacc.graph.evaluate import evaluate, static_value
+from gpuacc.layers import ElementwiseBinary, FullyConnected, Pad, Reshape, Transpose
+from gpuacc.layers.convolution import Convolution
+from gpuacc.layers.weighted import Weighted
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.affine import UNBOUNDED
+
+
+def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
+    if all(tensor.is_static for tensor in inputs):
+        node = Node(layer, tuple(inputs), layer.kind, ())
+        values = evaluate(node, [static_value(tensor) for tensor in inputs])
+        return [Tensor(t.info, value) for t, value in zip(node.outputs, values, strict=True)]
+    outputs = layer.outputs([tensor.info for tensor in inputs])
+    if any(info.size for info in outputs):
+        return None
+    return [Tensor(info, np.empty(info.shape, info.dtype)) for info in outputs]
+
+
+def fold_padding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Zeros around an NHWC image become the padding of the convolution that reads it."""
+    source = inputs[0].producer
+    if not (isinstance(layer, Convolution) and source and isinstance(source.layer, Pad)):
+        return None
+    batch, rows, columns, channels = source.layer.widths
+    if source.layer.mode != "constant" or source.layer.value != 0 or any(batch + channels):
+        return None
+    graph.absorb(source)
+    padding = np.add(layer.padding, (rows, columns)).tolist()
+    return graph.add(replace(layer, padding=padding), source.inputs[0], *inputs[1:])
+
+
+def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """A factor or an addend per channel goes into the weights and bias before it."""
+    if not (isinstance(layer, ElementwiseBinary) and layer.operation in ("add", "mul")):
+        return None
+    x, operand = inputs if inputs[0].data is None else inputs[::-1]
+    source = graph.sole_producer(x)
+    if not (source and isinstance(source.layer, Weighted) and source.layer.clamp == UNBOUNDED):
+        return None
+    values = _per_channel(operand, x)
+    weights, *biases = (tensor.data for tensor in source.inputs[1:])
+    if values is None or weights is None or any(bias is None for bias in biases):
+        return None
+    bias = biases[0] if biases else np.zeros_like(values)
+    if layer.operation == "mul":
+        factors = values.reshape((-1,) + (1,) * (weights.ndim - 1 - source.layer.filter_axis))
+        weights, bias = weights * factors, bias * values
+    else:
+        bias = bias + values
+    graph.absorb(source)
+    folded = replace(source.layer, clamp=layer.clamp)
+    return graph.add(folded, source.inputs[0], Tensor.of(weights), Tensor.of(bias))
+
+
+def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """A fully connected layer reads a flattened image in any order, if its weights follow."""
+    flatten = inputs[0].producer
+    if not (isinstance(layer, FullyConnected) and flatten and isinstance(flatten.layer, Reshape)):
+        return None
+    (flat, weights, *bias), (image,) = inputs, flatten.inputs
+    source = image.producer
+    if not (source and isinstance(source.layer, Transpose) and weights.data is not None):
+        return None
+    if source.layer.order[0] != 0 or image.shape[0] * flat.shape[-1] != image.info.size:
+        return None
+    unflattened = weights.data.reshape(-1, *image.shape[1:])
+    reordered = unflattened.transpose(np.argsort(source.layer.order)).reshape(weights.shape)
+    graph.absorb(flatten)
+    flat = graph.add(Reshape(flat.shape), source.inputs[0])
+    return graph.add(layer, flat, Tensor(weights.info, reordered), *bias)
+
+
+def _per_channel(operand: Tensor, x: Tensor) -> Array | None:
+    """One finite float32 for each index along the last axis of `x`, if that is what it holds."""
+    values = operand.data
+    if values is None or values.dtype != np.float32 or values.ndim > x.info.rank:
+        return None
+    if any(n != 1 for n in values.shape[:-1]) or values.size not in (1, x.shape[-1]):
+        return None
+    return np.broadcast_to(values.ravel(), x.shape[-1]) if np.isfinite(values).all() else None

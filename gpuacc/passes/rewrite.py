@@ -1,0 +1,61 @@
+"""Rebuilds a network node by node, letting rules replace each layer as it is added."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from gpuacc.graph import Layer, Network, Node, Tensor
+
+Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
+Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]
+"""Returns what stands for a layer's results, or `None` to leave the layer to other rules."""
+
+
+class Rewriter:
+    """The network under construction. Rules also see the layers that rules add."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.network = Network()
+        self.origins: tuple[str, ...] = ()
+        self.uses: Counter[Tensor] = Counter()
+        self._rules = rules
+        self._added: dict[tuple[Layer, tuple[Tensor, ...]], Node] = {}
+
+    def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
+        (output,) = self.add_all(layer, inputs)
+        return output
+
+    def add_all(self, layer: Layer, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        for rule in self._rules:
+            if (results := rule(self, layer, inputs)) is not None:
+                return [results] if isinstance(results, Tensor) else results
+        key = (layer, tuple(inputs))
+        if key not in self._added:
+            name = f"{self.origins[-1]}/{len(self._added)}"
+            self._added[key] = self.network.add_node(layer, inputs, name, self.origins)
+        return self._added[key].outputs
+
+    def sole_producer(self, tensor: Tensor) -> Node | None:
+        """The node that makes `tensor`, if nothing but the current layer reads it."""
+        return tensor.producer if self.uses[tensor] == 1 else None
+
+    def absorb(self, node: Node) -> None:
+        """Notes that the layers added from here on also do the work of `node`."""
+        self.origins = tuple(dict.fromkeys(node.origins + self.origins))
+
+
+def rewrite(network: Network, *rules: Rule) -> Network:
+    graph, uses = Rewriter(rules), network.use_counts()
+    new = {old: graph.network.input(name, old.info) for name, old in network.inputs.items()}
+    for node in network.live_nodes():
+        graph.origins = node.origins
+        results = graph.add_all(node.layer, [new.get(tensor, tensor) for tensor in node.inputs])
+        for old, result in zip(node.outputs, results, strict=True):
+            assert (old.shape, old.info.dtype) == (result.shape, result.info.dtype), node
+            new[old] = result
+            graph.uses[result] += uses[old]
+    for name, old in network.outputs.items():
+        graph.network.output(name, new.get(old, old))
+    return graph.network

@@ -1,0 +1,58 @@
+static intN boundN(intN a, intN low, intN high) {
+    const intN raised = a < low ? low : a;
+    return raised > high ? high : raised;
+}
+
+// a * b / 2^31, ties up. One operand must be above INT_MIN.
+static intN high_multiplyN(intN a, intN b) {
+    return convert_intN((convert_longN(a) * convert_longN(b) + (1L << 30)) >> 31);
+}
+
+// a / 2^bits, ties away from zero.
+static intN rounding_shiftN(intN a, intN bits) {
+    const intN mask = as_intN(((uintN)(1) << as_uintN(bits)) - 1);
+    const intN threshold = (mask >> 1) - (a >> 31);
+    return (a >> bits) - ((threshold - (a & mask)) >> 31);
+}
+
+// a / 2^bits, ties away from zero, for bits > 0.
+static intN narrowing_shiftN(longN a, int bits) {
+    return convert_intN((a + (1L << (bits - 1)) + (a >> 63)) >> bits);
+}
+
+// a / b for b > 0, ties away from zero.
+static intN rounding_divideN(intN a, intN b) {
+    return (a < 0 ? a - (b >> 1) : a + (b >> 1)) / b;
+}
+
+static intN saturating_shiftN(intN a, intN bits) {
+    const intN shifted = a << bits;
+    return (shifted >> bits) == a ? shifted : (a >> 31) ^ INT_MAX;
+}
+
+// a * mantissa / 2^(31 + bits), with the two roundings of LiteRT's convolutions.
+static intN rescaleN(intN a, intN mantissa, intN bits) {
+    return rounding_shiftN(high_multiplyN(a, mantissa), bits);
+}
+
+// round(a * r) with the product first rounded to float64, for r = mantissa / 2^(32 + bits).
+// The 53-bit mantissa makes a product of up to 84 bits, held as high * 2^32 + low. Adding half a
+// unit in float64's last place moves exactly those products that float64 would put on a tie.
+static intN rescale_as_float_wouldN(intN a, longN mantissa, longN bits) {
+    const longN size = convert_longN(abs(a));
+    const longN part = size * (mantissa & 0xffffffffL);
+    const longN high = size * (mantissa >> 32) + (part >> 32);
+    const longN half_unit = ((longN)(1) << max(43 - clz(high), (longN)(0))) >> 1;
+    const longN carry = ((part & 0xffffffffL) + half_unit) >> 32;
+    const intN steps = convert_intN_sat((high + carry + ((longN)(1) << (bits - 1))) >> bits);
+    return a < 0 ? -steps : steps;
+}
+
+// 1 / (2 * h) by three Newton steps, for h in [1/2, 1). Both have 31 fraction bits.
+static int half_reciprocal(int h) {
+    int q = 1515870810 + high_multiply(h, -1010580540);  // 48/17 - 32/17 h, with 29 fraction bits
+    for (int i = 0; i < 3; ++i) {
+        q += saturating_shift(high_multiply(q, (1 << 29) - high_multiply(h, q)), 2);
+    }
+    return saturating_shift(q, 1);
+}

@@ -1,0 +1,78 @@
+## Loops for a `Teams` schedule, in which `s.members` work-items share each row.
+
+## Runs the caller's body for `row`. Spare teams repeat the last row, so that they reach every
+## barrier, and `is_live` tells them not to store.
+<%def name="each_row(rows)">
+${k.sizes(ROWS=rows)}
+const int member = get_local_id(0);
+% if s.teams:
+const bool is_live = get_global_id(1) < ROWS;
+const int row = min((int)get_global_id(1), ROWS - 1);
+${caller.body(row=ix.variable("row", rows))}
+% else:
+const bool is_live = true;
+const int first_row = get_global_id(1) * ${k.size(s.block)};
+for (int row = first_row; row < min(first_row + ${k.size(s.block)}, ROWS); ++row) {
+    ${caller.body(row=ix.variable("row", rows))}
+}
+% endif
+</%def>
+
+## Runs the caller's body for this member's share of a row: in vectors, then in single elements.
+<%def name="each_element(length, width)">
+<% vectors, tail = divmod(length, width); body = caller.body %>
+for (int i = member; i < ${k.size(vectors)}; i += ${s.members}) {
+    ${body(at=ix.variable("i", vectors) * width + ix.lanes(width), width=width)}
+}
+% if tail:
+for (int i = member; i < ${k.size(tail)}; i += ${s.members}) {
+    ${body(at=ix.variable("i", tail) + vectors * width, width=1)}
+}
+% endif
+</%def>
+
+## Declares `name` as the fold of the `term` that the caller's body declares, known to every member.
+## With `across`, lanes are separate folds; otherwise they are neighbouring elements of one.
+<%def name="fold(name, operation, start, dtype, length, across=False)">
+<%
+    body, width = caller.body, s.width
+    step = 1 if across else width
+    vectors, tail = divmod(length, step)
+    result_width = width if across else 1
+    vector, result = c.register(dtype, width), c.register(dtype, result_width)
+    first = c.literal(start, dtype)
+%>
+${vector} ${name}_lanes = (${vector})(${first});
+// Short chunks keep the rounding error of a long sum small.
+for (int chunk = member; chunk < ${k.size(vectors)}; chunk += ${256 * s.members}) {
+    ${vector} partial = (${vector})(${first});
+    for (int i = chunk; i < min(chunk + ${256 * s.members}, ${k.size(vectors)}); i += ${s.members}) {
+        ${body(at=ix.variable("i", vectors) * step + ix.lanes(step), width=width)}
+        partial = ${combine(operation, dtype, width, "partial", "term")};
+    }
+    ${name}_lanes = ${combine(operation, dtype, width, f"{name}_lanes", "partial")};
+}
+<% lanes = f"{name}_lanes" %>
+% while width > result_width:
+<% width //= 2 %>
+const ${c.register(dtype, width)} ${name}_by_${width} = ${combine(operation, dtype, width, f"{lanes}.lo", f"{lanes}.hi")};
+<% lanes = f"{name}_by_{width}" %>
+% endwhile
+${result} ${name} = ${lanes};
+% if tail:
+for (int i = member; i < ${k.size(tail)}; i += ${s.members}) {
+    ${body(at=ix.variable("i", tail) + vectors * step, width=1)}
+    ${name} = ${combine(operation, dtype, 1, name, "term")};
+}
+% endif
+% if s.members > 1:
+__local ${result} ${name}_shares[${s.teams}][${s.members}];
+${name}_shares[get_local_id(1)][member] = ${name};
+barrier(CLK_LOCAL_MEM_FENCE);
+${name} = ${name}_shares[get_local_id(1)][0];
+for (int i = 1; i < ${s.members}; ++i) {
+    const ${result} share = ${name}_shares[get_local_id(1)][i];
+    ${name} = ${combine(operation, dtype, result_width, name, "share")};
+}
+% endif
+</%def>

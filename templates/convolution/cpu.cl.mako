@@ -1,0 +1,44 @@
+<%namespace name="tile" file="/convolution/tile.cl.mako"/>
+<%
+    x, weights = k.inputs
+    k.buffer(x, "input"), k.buffer(weights, "weights")
+    vector = c.register(sum_dtype, s.width)
+    centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
+    down, across = s.block
+%>
+// A work-item computes ${down} x ${across} tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
+// Images are NHWC. Weights are [group][panel][tap][channel][${s.panel} filters], read front to back.
+${k.signature}
+{
+    ${tile.sizes()}
+    const int group = get_global_id(2);
+    const int first_panel = get_global_id(1) * ${k.size(across)}, block_row = get_global_id(0) * ${k.size(down * s.rows)};
+    for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, ROWS); first_row += ${s.rows}) {
+        for (int panel = first_panel; panel < min(first_panel + ${k.size(across)}, PANELS); ++panel) {
+            ${tile.start()}
+            __global const ${c.stored(k.storage(weights))} *w = weights + (group * PANELS + panel) * ${p.taps * s.panel} * DEPTH;
+            <%tile:each_tap args="inside">
+            % for i in range(s.rows):
+            __global const ${c.stored(k.storage(x))} *pixel${i} = \
+            % if inside:
+                ## Padding reads a row of zeros, which keeps branches out of the inner loop.
+                ${inside[i]} ? input + (start${i} + shift) : ${k.buffer(k.table("zeros", zeros.astype(k.storage(x)), "zeros"))};
+            % else:
+                input + (start${i} + shift);
+            % endif
+            % endfor
+            for (int channel = 0; channel < DEPTH; ++channel, w += ${s.panel}) {
+                % for j in range(s.vectors):
+                const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};
+                % endfor
+                % for i in range(s.rows):
+                const ${vector} x${i} = (${vector})(${c.load(k.storage(x), f"pixel{i}", "channel")}${centre});
+                ${" ".join(f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
+                % endfor
+            }
+            </%tile:each_tap>
+            const int first_vector = panel * ${s.vectors};
+            ${tile.store(1, unroll=True)}
+        }
+    }
+}

@@ -1,0 +1,57 @@
+<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%
+    x, weights = k.inputs
+    batch, height, breadth, channels = x.shape
+    _, out_height, out_width, filters = y.shape
+    (top, _), (left, _) = window.padding
+    runs, taps_across = ceil_div(out_width, run), window.size[1]
+    step = run * window.stride[1]
+    # For each input column of a run: the (pixel, tap) pairs that read it.
+    readers = {}
+    for pixel in range(run):
+        for tap in range(taps_across):
+            readers.setdefault(pixel * window.stride[1] + tap * window.dilation[1], []).append((pixel, tap))
+    k.buffer(x, "input"), k.buffer(weights, "weights")
+    centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
+%>
+// Computes a run of ${run} pixel(s) for a vector of channels, loading each input under it once.
+// Images are NHWC, and weights are [height][width][channel].
+${k.signature}
+{
+    ${k.sizes(HEIGHT=height, WIDTH=breadth, OUT_HEIGHT=out_height, OUT_WIDTH=out_width, RUNS=runs)}
+    <%grid:sweep rows="${rows}" columns="${filters}" args="row, column, width">
+    <%
+        vector = c.register(y.dtype, width)
+        start = [ix.variable("image", batch), ix.variable("y", height), ix.variable("run", runs) * step - left]
+        first = ix.ravel([*start, column // (filters // channels)], x.shape)
+        tap_row = ix.variable("i", window.size[0]) * taps_across * filters + column
+    %>
+    const int run = modulo(row, RUNS), line = quotient(row, RUNS), image = quotient(line, OUT_HEIGHT);
+    const int top = modulo(line, OUT_HEIGHT) * ${window.stride[0]} - ${k.size(top)}, left = run * ${step} - ${k.size(left)};
+    ${vector} ${", ".join(f"sum{pixel} = 0" for pixel in range(run))};
+    for (int i = 0; i < ${window.size[0]}; ++i) {
+        const int y = top + i * ${window.dilation[0]};
+        if (within(y, HEIGHT)) {
+            % for tap in range(taps_across):
+            const ${vector} w${tap} = ${k.load(weights, tap_row + tap * filters, width)};
+            % endfor
+            % for offset, pairs in sorted(readers.items()):
+            <% is_inside = offset >= left and (runs - 1) * step + offset - left < breadth %>
+            ${"" if is_inside else f"if (within(left + {offset}, WIDTH)) "}{
+                const ${vector} cell = ${k.load(x, first + offset * channels, width)}${centre};
+                % for pixel, tap in pairs:
+                sum${pixel} += cell * w${tap};
+                % endfor
+            }
+            % endfor
+        }
+    }
+    const ${vector} sums[] = {${", ".join(f"sum{pixel}" for pixel in range(run))}};
+    #pragma unroll
+    for (int pixel = 0; pixel < ${run}; ++pixel) {
+        const int x = run * ${run} + pixel;
+        <% at = (ix.variable("line", batch * out_height) * out_width + ix.variable("x", out_width)) * filters + column %>
+        ${"if (x < OUT_WIDTH) " if out_width % run else ""}${k.store("sums[pixel]", at, width)}
+    }
+    </%grid:sweep>
+}

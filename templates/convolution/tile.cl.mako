@@ -1,0 +1,75 @@
+## What the tiled products share. A tile is `s.rows` output pixels, from `first_row`, by
+## `s.vectors` vectors of filters. Rows past the end repeat the last, and are not stored.
+
+<%def name="sizes()">
+<% _, height, width, channels = k.inputs[0].shape %>
+${k.sizes(ROWS=p.rows, COLUMNS=p.columns, DEPTH=p.depth, CHANNELS=channels, PANELS=ceil_div(p.columns, s.panel))}
+% if not is_pointwise:
+<% out_height, out_width = window.output_size((height, width)) %>
+${k.sizes(HEIGHT=height, WIDTH=width, OUT_HEIGHT=out_height, OUT_WIDTH=out_width)}
+% endif
+</%def>
+
+## Declares the sums, and where each row's window starts in the input.
+<%def name="start(may_overshoot=False)">
+% for i in range(s.rows):
+${c.register(sum_dtype, s.width)} ${", ".join(f"sum{i}_{j} = 0" for j in range(s.vectors))};
+% endfor
+% for i in range(s.rows):
+const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.rows) and not may_overshoot else f"min(first_row + {i}, ROWS - 1)"};
+% if is_pointwise:
+const int start${i} = row${i} * CHANNELS + group * DEPTH;
+% else:
+const int top${i} = modulo(quotient(row${i}, OUT_WIDTH), OUT_HEIGHT) * ${window.stride[0]} - ${k.size(window.padding[0][0])};
+const int left${i} = modulo(row${i}, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
+const int start${i} = ((quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + group * DEPTH;
+% endif
+% endfor
+</%def>
+
+## Runs the caller's body for each tap, which lies `shift` after a window's start. The body gets,
+## for each row, the condition under which the tap is inside the image; None if it always is.
+<%def name="each_tap()">
+% if is_pointwise:
+const int tap = 0, shift = 0;
+${caller.body(inside=None)}
+% else:
+for (int tap = 0; tap < ${p.taps}; ++tap) {
+    const int dy = quotient(tap, ${window.size[1]}) * ${window.dilation[0]}, dx = modulo(tap, ${window.size[1]}) * ${window.dilation[1]};
+    const int shift = (dy * WIDTH + dx) * CHANNELS;
+    <% inside = [f"within(top{i} + dy, HEIGHT) & within(left{i} + dx, WIDTH)" for i in range(s.rows)] %>
+    ${caller.body(inside=inside if any(map(any, window.padding)) else None)}
+}
+% endif
+</%def>
+
+## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
+<%def name="store(spacing, unroll)">
+<%
+    vectors, tail = divmod(p.columns, s.width)
+    line = (ix.variable("row", p.rows) * p.groups + ix.variable("group", p.groups)) * p.columns
+    vector = c.register(sum_dtype, s.width)
+%>
+const ${vector} sums[${s.rows}][${s.vectors}] = {
+    % for i in range(s.rows):
+    {${", ".join(f"sum{i}_{j}" for j in range(s.vectors))}},
+    % endfor
+};
+${"#pragma unroll" if unroll else "#pragma unroll 1"}
+for (int i = 0; i < ${s.rows}; ++i) {
+    #pragma unroll
+    for (int j = 0; j < ${s.vectors}; ++j) {
+        const int row = first_row + i, vector = first_vector + j * ${spacing};
+        % if vectors:
+        if (row < ROWS && vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
+        % endif
+        % if tail:
+        if (row < ROWS && vector == ${k.size(vectors)}) {
+            ${c.register(sum_dtype)} lanes[${s.width}];
+            vstore${s.width}(sums[i][j], 0, lanes);
+            for (int extra = 0; extra < ${k.size(tail)}; ++extra) ${k.store("lanes[extra]", line + ix.variable("extra", tail) + vectors * s.width, 1)}
+        }
+        % endif
+    }
+}
+</%def>

@@ -1,0 +1,3 @@
+from gpuacc.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""The `gpuacc` command."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+import typer
+
+from gpuacc.cli.bench import bench
+from gpuacc.cli.devices import devices
+from gpuacc.cli.run import run
+from gpuacc.cli.terminal import complain
+from gpuacc.errors import GpuAccError, UnsupportedError
+
+app = typer.Typer(
+    help="Runs TFLite and ONNX models on any OpenCL device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (devices, run, bench):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 0 when done, 1 when the answer is no, and 2 for bad input or no device."""
+    warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+    try:
+        app(prog_name="gpuacc")
+    except GpuAccError as error:
+        complain("error", str(error))
+        sys.exit(1 if isinstance(error, UnsupportedError) else 2)

@@ -1,0 +1,79 @@
+"""`gpuacc devices`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuacc.backends.policy import backend_for, best_device
+from gpuacc.cli import options
+from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
+from gpuacc.devices import Device, select_device
+from gpuacc.devices.discovery import discover
+from gpuacc.devices.selection import explain_absence
+from gpuacc.errors import DeviceError
+from gpuacc.files import write_whole
+
+
+def devices(
+    device: options.DeviceName = None,
+    save: Annotated[
+        Path | None, typer.Option(help="Writes the chosen device's profile, as JSON.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Lists OpenCL devices and what they can do.
+
+    \b
+    Example: gpuacc devices --device gpu --save my-gpu.json
+    """
+    found = discover()
+    listed = found.devices if device is None else (select_device(device),)
+    if json:
+        print_json(
+            [
+                {"index": d.index, "backend": backend_for(d.type), "problem": d.problem}
+                | asdict(d.profile)
+                for d in listed
+            ]
+        )
+    else:
+        for each in listed:
+            _describe(each)
+    if all(each.problem for each in listed):
+        raise DeviceError(explain_absence("of any type", listed))
+    for failure in found.failures:
+        complain("warning", failure)
+    if save:
+        write_whole(save, best_device(device).profile.to_json().encode())
+
+
+def _describe(device: Device) -> None:
+    p = device.profile
+    features = {
+        "float16": p.float16,
+        "float64": p.float64,
+        "int64": p.int64,
+        "images": p.images,
+        "integer dot product": p.integer_dot_product,
+        "sub-groups": p.sub_groups,
+    }
+    shared = ", shared with the host" if p.shares_host_memory else ""
+    axes = " x ".join(map(str, p.max_work_item_sizes))
+    say(f"{device.index}: {p.name}")
+    rows = [
+        ("Type", f"{p.type}, used by {backend_for(p.type)}"),
+        ("Driver", f"{p.platform} {p.driver_version}, {' '.join(p.opencl_version.split()[:2])}"),
+        ("Compute units", f"{p.compute_units} at {p.clock_mhz} MHz"),
+        ("Memory", f"{in_units(p.global_memory)}{shared}; {in_units(p.max_allocation)} at once"),
+        (
+            "Work-group",
+            f"{p.max_work_group_size} ({axes}), {in_units(p.local_memory)} local memory",
+        ),
+        ("Has", ", ".join(name for name, has in features.items() if has) or "-"),
+        ("Lacks", ", ".join(name for name, has in features.items() if not has) or "-"),
+    ]
+    print_table(rows + ([("Unusable", device.problem)] if device.problem else []), indent=3)

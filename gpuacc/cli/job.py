@@ -1,0 +1,74 @@
+"""The start of every command that runs a model: read it, gather its inputs, compile it."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuacc.cli import options
+from gpuacc.cli.feeds import Feeds, gather
+from gpuacc.cli.pictures import PixelScaling
+from gpuacc.cli.terminal import progress_bar, say
+from gpuacc.frontends import open_model
+from gpuacc.frontends.source import Source
+from gpuacc.runtime import Model, load
+from gpuacc.runtime.inputs import with_shapes
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model and what to feed it."""
+
+    source: Source
+    feeds: Feeds
+    started: float
+
+    @staticmethod
+    def read(
+        path: Path,
+        files: list[str] | None,
+        shapes: list[str] | None,
+        mean: str | None = None,
+        std: str | None = None,
+        bgr: bool = False,
+    ) -> Job:
+        started, given = time.perf_counter(), options.parse_shapes(shapes)
+        source = open_model(path)
+        numbers = options.parse_numbers("--mean", mean), options.parse_numbers("--std", std)
+        inputs, usual = with_shapes(source.inputs, given), source.usual_shapes | given
+        return Job(source, gather(files or (), inputs, usual, PixelScaling(*numbers, bgr)), started)
+
+    def load(self, backends: str | None, device: str | None, precision: str) -> Model:
+        with progress_bar("Compiling kernels") as progress:
+            return load(
+                self.source,
+                backends=options.parse_backends(backends),
+                device=device,
+                precision=precision,
+                shapes={name: array.shape for name, array in self.feeds.arrays.items()},
+                progress=progress,
+            )
+
+    def summary(self, model: Model) -> dict[str, Any]:
+        layers = Counter(row.backend for row in model.placement)
+        return {
+            "backends": [
+                {"name": b.name, "device": b.device and b.device.name, "layers": layers[b.name]}
+                for b in model.backends
+                if layers[b.name]
+            ],
+            "inputs": {
+                name: {"type": str(model.inputs[name]), "from": note}
+                for name, note in self.feeds.notes.items()
+            },
+        }
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    for backend in summary["backends"]:
+        say(f"{backend['name']} on {backend['device'] or 'NumPy'}: {backend['layers']} layers")
+    for name, given in summary["inputs"].items():
+        say(f"Input {name} {given['type']}: {given['from']}")

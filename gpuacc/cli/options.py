@@ -1,0 +1,67 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuacc.errors import InputError
+from gpuacc.graph import Shape
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help=".npy, .npz or picture files, in order or as NAME=FILE. Default: random values.",
+    ),
+]
+Backends = Annotated[
+    str | None,
+    typer.Option(
+        "--backends",
+        metavar="A,B",
+        help="GpuAcc, CpuAcc, NpuAcc or CpuRef, in order of preference. Default: the best.",
+    ),
+]
+DeviceName = Annotated[
+    str | None,
+    typer.Option("--device", help="An index, gpu, cpu, accelerator, or part of a device's name."),
+]
+Precision = Annotated[str, typer.Option("--precision", help="fp32 or fp16.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME=1,128", help="The shape of an input. May be repeated."),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="R,G,B", help="Subtracted from a picture's pixels, 0 to 255."),
+]
+Std = Annotated[
+    str | None, typer.Option("--std", metavar="R,G,B", help="Divides the pixels, after --mean.")
+]
+Bgr = Annotated[bool, typer.Option("--bgr", help="Feed a picture as blue, green, red.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+
+
+def parse_backends(text: str | None) -> list[str] | None:
+    return None if text is None else text.split(",")
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
+    shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        if not (name and all(size.strip().isdecimal() for size in sizes.split(","))):
+            raise InputError(f"--shape {text!r} is not of the form NAME=1,128")
+        shapes[name] = tuple(map(int, sizes.split(",")))
+    return shapes
+
+
+def parse_numbers(option: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"{option} {text!r} is not a number, or numbers with commas") from None

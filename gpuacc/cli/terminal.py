@@ -1,0 +1,71 @@
+"""Output for people and for programs. Names from a model or a label file stay plain text."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gpuacc.backends.base import Progress
+
+
+def plain(text: object) -> str:
+    """Spells out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def complain(severity: str, message: str) -> None:
+    print(f"gpuacc: {severity}:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(" " * indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(_finite(document), indent=2))
+
+
+def in_units(count: float) -> str:
+    """A number of bytes."""
+    power = min(int(math.log2(max(count, 1)) // 10), 4)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Progress | None]:
+    """On standard error, and only where that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        description,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become strings."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,63 @@
+"""Readers of model formats. They only translate: each operator becomes a few layers."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from gpuacc.errors import InputError, ModelError
+from gpuacc.frontends.source import NetworkSource, Source
+from gpuacc.graph import Network
+
+ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Network | Source
+
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"<!doctype html": "a web page; download the raw file instead",
+    b"<html": "a web page; download the raw file instead",
+    b"pk\x03\x04": "a ZIP archive; unpack it, or export the model as .tflite or .onnx",
+    b"\x1f\x8b": "a gzip archive; unpack it first",
+}
+
+
+def open_model(model: ModelLike, signature: str | None = None) -> Source:
+    """Tells the formats apart by content, not by the file's name."""
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, Network):
+        _refuse_signature(signature)
+        return NetworkSource(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _read(bytes(model), "the data", None, signature)
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"a model is a path, bytes or a Network, not {type(model).__name__}")
+    path = Path(model)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    return _read(content, str(path), path.parent, signature)
+
+
+def _read(content: bytes, name: str, folder: Path | None, signature: str | None) -> Source:
+    # Each reader is imported on first use: `onnx` is slow to import, and hard to build on phones.
+    if content[4:8] == b"TFL3":
+        from gpuacc.frontends.tflite import TfliteSource
+
+        return TfliteSource(content, signature)
+    start = content[:256].lstrip().lower()
+    what = next((what for mark, what in _IMPOSTORS.items() if start.startswith(mark)), None)
+    if content and not what:
+        from gpuacc.frontends.onnx import OnnxSource, parse
+
+        if proto := parse(content):
+            _refuse_signature(signature)
+            return OnnxSource(proto, folder)
+    what = what or ("another kind of file, or cut short" if content else "empty")
+    raise ModelError(f"{name} is not a TFLite or ONNX model: it is {what}")
+
+
+def _refuse_signature(signature: str | None) -> None:
+    if signature is not None:
+        raise InputError(f"signature {signature!r} was asked for, but only TFLite has signatures")

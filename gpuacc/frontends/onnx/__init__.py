@@ -1,0 +1,5 @@
+"""The ONNX front end."""
+
+from gpuacc.frontends.onnx.source import OnnxSource, parse
+
+__all__ = ["OnnxSource", "parse"]

@@ -1,0 +1,73 @@
+"""A TFLite operator while it is translated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import tflite
+
+from gpuacc.errors import UnsupportedError
+from gpuacc.frontends.source import Operation
+from gpuacc.frontends.tflite.options import Options, enum_names
+from gpuacc.graph import Network, Quantization, Shape, Tensor, TensorInfo
+from gpuacc.layers import Cast
+from gpuacc.layers.spatial import NO_PADDING, Padding, Pair, Window, same_padding
+from gpuacc.quant.affine import UNBOUNDED, Clamp
+
+CLAMPS: dict[str, Clamp] = {
+    "NONE": UNBOUNDED,
+    "RELU": (0, math.inf),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
+_ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
+
+
+class TfliteOperation(Operation):
+    def __init__(
+        self,
+        network: Network,
+        name: str,
+        inputs: list[Tensor | None],
+        outputs: list[TensorInfo],
+        options: Options,
+    ) -> None:
+        super().__init__(network, name, inputs)
+        self.outputs, self.options = outputs, options
+
+    @property
+    def output(self) -> TensorInfo:
+        """As the file declares it. Its shape is stale once an input is resized."""
+        return self.outputs[0]
+
+    @property
+    def clamp(self) -> Clamp:
+        code = self.options.get("FusedActivationFunction")
+        name = _ACTIVATION_NAMES.get(code, code)
+        if name not in CLAMPS:
+            raise UnsupportedError(f"unsupported fused activation {name}")
+        return CLAMPS[name]
+
+    @property
+    def stride(self) -> Pair:
+        return self.options.get("StrideH"), self.options.get("StrideW")
+
+    def padding(self, size: Shape, dilation: Pair = (1, 1)) -> Padding:
+        mode = self.options.get("Padding")
+        if mode not in (tflite.Padding.SAME, tflite.Padding.VALID):
+            raise UnsupportedError(f"unsupported padding {mode}")
+        if mode == tflite.Padding.VALID:
+            return NO_PADDING
+        return same_padding(self[0].shape[1:3], Window(size, self.stride, dilation))
+
+    def relabelled(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
+        """LiteRT copies codes through many operators, whatever scale the output declares."""
+        if tensor.info.quantization == quantization:
+            return tensor
+        return self.add(Cast(tensor.info.dtype, quantization), tensor)
+
+
+Converter: TypeAlias = Callable[[TfliteOperation], Tensor | Sequence[Tensor]]

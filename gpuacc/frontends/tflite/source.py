@@ -1,0 +1,64 @@
+"""Builds a network from a TFLite file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.source import Source, reading, refuse_operators
+from gpuacc.frontends.tflite.file import StoredOperator, Subgraph
+from gpuacc.frontends.tflite.operation import TfliteOperation
+from gpuacc.frontends.tflite.operators import CONVERTERS
+from gpuacc.frontends.tflite.options import Options
+from gpuacc.graph import Network, Shape, Tensor
+
+
+class TfliteSource(Source):
+    def __init__(self, content: bytes, signature: str | None = None) -> None:
+        with reading("the TFLite file"):
+            self._graph = graph = Subgraph(content, signature)
+        refuse_operators("TFLite", (op.kind for op in graph.operators if op.kind not in CONVERTERS))
+        self.inputs = {name: graph.tensor(i).declared for name, i in graph.inputs.items()}
+        self.outputs = {name: graph.tensor(i).declared for name, i in graph.outputs.items()}
+
+    @property
+    def usual_shapes(self) -> dict[str, Shape]:
+        return {name: self._graph.tensor(i).info.shape for name, i in self._graph.inputs.items()}
+
+    def build(self, shapes: Mapping[str, Shape]) -> Network:
+        network = Network()
+        tensors = {
+            index: network.input(name, self.inputs[name].with_shape(shapes[name]))
+            for name, index in self._graph.inputs.items()
+        }
+        for position, operator in enumerate(self._graph.operators):
+            with reading(f"operator {position} ({operator.kind})"):
+                self._convert(operator, network, tensors)
+        for name, index in self._graph.outputs.items():
+            network.output(name, self._tensor(index, tensors))
+        return network
+
+    def _convert(
+        self, operator: StoredOperator, network: Network, tensors: dict[int, Tensor]
+    ) -> None:
+        inputs = [
+            None if index == -1 else self._tensor(index, tensors) for index in operator.inputs
+        ]
+        declared = [self._graph.tensor(index) for index in operator.outputs]
+        infos = [stored.info for stored in declared]
+        op = TfliteOperation(network, declared[0].name, inputs, infos, Options(operator.table))
+        converted = CONVERTERS[operator.kind](op)
+        op.options.refuse_unread()
+        results = [converted] if isinstance(converted, Tensor) else converted
+        for index, info, result in zip(operator.outputs, infos, results, strict=True):
+            if result.info.dtype != info.dtype:
+                raise UnsupportedError(f"{result.info.dtype} to {info.dtype} is unsupported")
+            tensors[index] = op.relabelled(result, info.quantization)
+
+    def _tensor(self, index: int, tensors: dict[int, Tensor]) -> Tensor:
+        if index not in tensors:
+            stored = self._graph.tensor(index)
+            if stored.data is None:
+                raise ModelError(f"tensor {stored.name!r} is read before anything writes it")
+            tensors[index] = Tensor(stored.info, stored.data)
+        return tensors[index]

@@ -1,0 +1,6 @@
+"""Loading a model, placing its layers on backends, and running it."""
+
+from gpuacc.runtime.model import Model, load
+from gpuacc.runtime.placement import Placed
+
+__all__ = ["Model", "Placed", "load"]

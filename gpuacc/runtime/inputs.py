@@ -1,0 +1,93 @@
+"""Checks what the caller feeds a model, and brings it into the model's exact types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuacc.errors import InputError
+from gpuacc.graph import Array, Shape, TensorInfo
+
+Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
+
+
+def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> list[Array]:
+    """Contiguous arrays in the model's order."""
+    if isinstance(inputs, Mapping):
+        require_known(inputs, declared)
+        if missing := [name for name in declared if name not in inputs]:
+            raise InputError(f"no value was given for input {', '.join(map(repr, missing))}")
+        given: list[object] = [inputs[name] for name in declared]
+    else:
+        given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        if len(given) != len(declared):
+            raise InputError(
+                f"{len(given)} inputs were given, but the model has {_listed(declared)}"
+            )
+    return [
+        _typed(name, value, info)
+        for (name, info), value in zip(declared.items(), given, strict=True)
+    ]
+
+
+def with_shapes(
+    declared: Mapping[str, TensorInfo], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, TensorInfo]:
+    """The inputs, with the shapes that the caller asked for in place of the file's."""
+    require_known(shapes, declared)
+    inputs = dict(declared)
+    for name, shape in shapes.items():
+        if len(shape) != declared[name].rank or any(size < 0 for size in shape):
+            raise InputError(
+                f"shape {list(shape)} cannot stand for input {name!r}, {declared[name]}"
+            )
+        inputs[name] = declared[name].with_shape(shape)
+    return inputs
+
+
+def random_input(info: TensorInfo, seed: int = 0) -> Array:
+    """Floats in -1..1, codes over their whole range, and 0 or 1 for what may be an index."""
+    generator = np.random.default_rng(seed)
+    if info.dtype.kind == "f":
+        return generator.uniform(-1, 1, info.shape).astype(info.dtype)
+    if info.quantization or (info.dtype.kind in "iu" and info.dtype.itemsize == 1):
+        limits = np.iinfo(info.dtype)
+        return generator.integers(limits.min, limits.max + 1, info.shape).astype(info.dtype)
+    return generator.integers(0, 2, info.shape).astype(info.dtype)
+
+
+def require_known(given: Mapping[str, object], declared: Mapping[str, TensorInfo]) -> None:
+    if unknown := [name for name in given if name not in declared]:
+        raise InputError(f"no input is named {unknown[0]!r}; the model has {_listed(declared)}")
+
+
+def require_shape(name: str, shape: Shape, info: TensorInfo) -> None:
+    pairs = zip(info.shape, shape, strict=False)
+    if len(shape) != info.rank or any(wanted not in (None, size) for wanted, size in pairs):
+        raise InputError(f"input {name!r} has shape {list(shape)}, but the model takes {info}")
+
+
+def _listed(declared: Mapping[str, TensorInfo]) -> str:
+    return ", ".join(f"{name!r} ({info})" for name, info in declared.items()) or "none"
+
+
+def _typed(name: str, value: object, info: TensorInfo) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"input {name!r} is not an array: {error}") from None
+    given, wanted = array.dtype.newbyteorder("="), info.dtype
+    if given != wanted:
+        if given.kind in "iu" and wanted.kind in "iu":
+            limits = np.iinfo(wanted)
+            if array.size and not limits.min <= array.min() <= array.max() <= limits.max:
+                raise InputError(
+                    f"input {name!r} has values from {array.min()} to {array.max()}, "
+                    f"which do not fit its type, {wanted}"
+                )
+        elif not (given == np.float64 and wanted.kind == "f"):
+            raise InputError(f"input {name!r} has type {given}, but the model takes {wanted}")
+    return np.asarray(array, wanted, order="C")

@@ -1,0 +1,88 @@
+"""Cuts a placed network into networks that each run on one backend."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuacc.graph import Network, Node, Tensor
+from gpuacc.runtime.placement import Placed
+
+
+@dataclass(frozen=True)
+class Partition:
+    backend: str
+    network: Network
+    inputs: list[Tensor]
+    """The tensors of the whole network that it reads, in the order of its own inputs."""
+    outputs: list[Tensor]
+
+
+def partition(network: Network, placed: Mapping[Node, Placed]) -> list[Partition]:
+    """In an order of execution. A backend keeps going while it can, to save copies."""
+    nodes = [node for node in placed if not node.is_static]
+    runs = _runs(nodes, {node: str(placed[node].backend) for node in nodes})
+    run_of = {node: position for position, (_, run) in enumerate(runs) for node in run}
+    exported = set(network.outputs.values()) | {
+        tensor
+        for node in nodes
+        for tensor in node.inputs
+        if tensor.producer in run_of and run_of[tensor.producer] != run_of[node]
+    }
+    order = {node: position for position, node in enumerate(placed)}
+    return [
+        _extract(backend, sorted(_with_constants(run), key=order.__getitem__), exported)
+        for backend, run in runs
+    ]
+
+
+def _runs(nodes: list[Node], backends: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
+    waits_for = {n: {t.producer for t in n.inputs if t.producer in backends} for n in nodes}
+    readers = defaultdict(list)
+    ready: defaultdict[str, deque[Node]] = defaultdict(deque)
+    for node in nodes:
+        for source in waits_for[node]:
+            readers[source].append(node)
+        if not waits_for[node]:
+            ready[backends[node]].append(node)
+    runs = []
+    while backend := next((name for name, queue in ready.items() if queue), None):
+        run = []
+        while ready[backend]:
+            run.append(node := ready[backend].popleft())
+            for reader in readers[node]:
+                waits_for[reader].remove(node)
+                if not waits_for[reader]:
+                    ready[backends[reader]].append(reader)
+        runs.append((backend, run))
+    return runs
+
+
+def _with_constants(run: list[Node]) -> set[Node]:
+    """The nodes, and the layers on constants that they need: those are not copied at run time."""
+    nodes, pending = set(run), list(run)
+    while pending:
+        for tensor in pending.pop().inputs:
+            if (source := tensor.producer) and source.is_static and source not in nodes:
+                nodes.add(source)
+                pending.append(source)
+    return nodes
+
+
+def _extract(backend: str, nodes: list[Node], exported: set[Tensor]) -> Partition:
+    part = Partition(backend, Network(), [], [])
+    copies: dict[Tensor, Tensor] = {}
+    for node in nodes:
+        for tensor in node.inputs:
+            if tensor.data is None and tensor not in copies:
+                copies[tensor] = part.network.input(str(len(part.inputs)), tensor.info)
+                part.inputs.append(tensor)
+        inputs = [copies.get(tensor, tensor) for tensor in node.inputs]
+        copy = part.network.add_node(node.layer, inputs, node.name, node.origins)
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+        for tensor in node.outputs:
+            if tensor in exported and not node.is_static:
+                part.network.output(str(len(part.outputs)), copies[tensor])
+                part.outputs.append(tensor)
+    return part

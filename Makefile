@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
+
+test: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.has-peers
+	$(BIN)/python -m tools.benchmark $(ARGS)
+
+# Installs one extra of pyproject.toml, and a CPU driver where pip has one.
+$(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[pocl,$*]"
+	$(BIN)/python -m tools.ensure_driver
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,151 @@
+"""Times gpuacc beside every peer that is installed, host array to host array, in one run."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpuacc
+from gpuacc.backends.policy import backend_for, best_device
+from gpuacc.cli.terminal import print_table, say
+from gpuacc.graph import Array
+from gpuacc.runtime.inputs import random_input
+from tools import zoo
+from tools.peers import PEERS, Runner, Unavailable, cores
+
+_TURN_SECONDS = 0.25
+_SETTLING_SECONDS = 0.1
+"""Engines spin their threads for a while after a run, which would slow whoever is next."""
+_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+_PEER_TOLERANCES = {"f": 1e-3, "i": 0.1, "u": 0.1}
+"""XNNPACK's integer results are several steps from the reference kernels'."""
+
+
+def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """Relative L2, over all outputs."""
+    a, e = (
+        np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (actual, expected)
+    )
+    return float(np.linalg.norm(a - e) / np.linalg.norm(e))
+
+
+def interleaved(
+    runners: Mapping[str, Runner], arrays: list[Array], rounds: int
+) -> dict[str, float]:
+    """Median milliseconds. Engines take turns, so that drift in the machine's speed hits all."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            time.sleep(_SETTLING_SECONDS)
+            run(arrays)
+            end = time.perf_counter() + _TURN_SECONDS
+            while (start := time.perf_counter()) < end:
+                run(arrays)
+                times[name].append((time.perf_counter() - start) * 1e3)
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> dict[str, Any]:
+    reference = gpuacc.load(path, backends=["CpuRef"])
+    arrays = [
+        random_input(i.with_shape(n or 1 for n in i.shape)) for i in reference.inputs.values()
+    ]
+    expected = list(reference.run(arrays).values())
+    kind, backend = expected[0].dtype.kind, options.backend or backend_for(device.type)
+    ours, first_result = f"gpuacc ({backend})", {}
+
+    started = time.perf_counter()
+    model = gpuacc.load(path, backends=[backend], device=device, precision=options.precision)
+    runners: dict[str, Runner] = {ours: lambda given: list(model.run(given).values())}
+    runners[ours](arrays)
+    first_result[ours] = time.perf_counter() - started
+    for peer in PEERS:
+        if peer.takes(path) and peer.module not in options.without:
+            started = time.perf_counter()
+            try:
+                runners[peer.name] = peer.start(path, device)
+            except Unavailable as reason:
+                print(f"{peer.name} is left out: {reason}", file=sys.stderr)
+                continue
+            runners[peer.name](arrays)
+            first_result[peer.name] = time.perf_counter() - started
+
+    distances = {}
+    for name, run in runners.items():
+        # tinygrad captures its kernels on the second run and replays them from the third.
+        distances[name] = max(distance(run(arrays), expected) for _ in range(3))
+        own_limit = _TOLERANCES[options.precision] if kind == "f" else 0
+        if not distances[name] <= (own_limit if name == ours else _PEER_TOLERANCES[kind]):
+            sys.exit(
+                f"{name} is {distances[name]:.2g} from CpuRef on {path.name}; nothing was timed"
+            )
+    times = interleaved(runners, arrays, options.rounds)
+    engines = {
+        name: {
+            "milliseconds": times[name],
+            "ratio": times[ours] / times[name],
+            "first_result_seconds": first_result[name],
+            "distance": distances[name],
+        }
+        for name in runners
+    }
+    return {"model": path.name, "launches": model.launches, "engines": engines}
+
+
+def print_result(result: Mapping[str, Any]) -> None:
+    say()
+    say(f"{result['model']} ({result['launches']} kernel launches)")
+    rows = [
+        (
+            name,
+            f"{e['milliseconds']:.2f}",
+            f"{e['ratio']:.2f}",
+            f"{e['first_result_seconds']:.1f}",
+            f"{e['distance']:.1e}",
+        )
+        for name, e in result["engines"].items()
+    ]
+    print_table(
+        [("Engine", "ms", "gpuacc / engine", "First result, s", "From CpuRef"), *rows], indent=2
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="default: MobileNetV2 and ResNet-50")
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--batch", type=int, default=1, help="for the default models")
+    parser.add_argument("--backend", help="default: the one for the device's type")
+    parser.add_argument("--device")
+    parser.add_argument("--precision", default="fp32", choices=_TOLERANCES)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--without", action="append", default=[], choices=[p.module for p in PEERS])
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+
+    device = best_device(options.device)
+    paths = options.models or [
+        zoo.onnx_file(name, not options.random_weights, options.batch) for name in zoo.NETWORKS
+    ]
+    hardware = (
+        f"{device.name} ({device.type}), driver {device.profile.driver_version}, {cores()} cores"
+    )
+    if options.json:
+        results = [measure(path, device, options) for path in paths]
+        print(json.dumps({"hardware": hardware, "results": results}, indent=2))
+        return
+    say(hardware)
+    for path in paths:
+        print_result(measure(path, device, options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Other engines, each behind one call from host arrays to host arrays."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from gpuacc import Device
+from gpuacc.graph import Array
+
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    module: str
+    suffix: str
+    start: Callable[[Path, Device], Runner]
+
+    def takes(self, path: Path) -> bool:
+        return path.suffix == self.suffix and find_spec(self.module) is not None
+
+
+class Unavailable(Exception):
+    """A peer is installed, but cannot run this model here."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def onnx_runtime(path: Path, device: Device | None = None) -> Runner:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = cores(), 3
+    session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    names = [given.name for given in session.get_inputs()]
+    return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
+
+
+def litert(path: Path, device: Device | None = None, reference: bool = False) -> Runner:
+    """With XNNPACK, or with the reference kernels that define the integer results."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    interpreter = Interpreter(
+        str(path), num_threads=cores(), experimental_op_resolver_type=resolver
+    )
+    interpreter.allocate_tensors()
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        for details, array in zip(inputs, arrays, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(details["index"]) for details in outputs]
+
+    return run
+
+
+def tinygrad_opencl(path: Path, device: Device) -> Runner:
+    os.environ["DEV"] = "CL"
+    # The loader that pyopencl has loaded sees the same drivers; the system may have none.
+    maps = Path("/proc/self/maps")
+    if maps.exists() and (loader := re.search(r"/\S*libOpenCL\S*", maps.read_text())):
+        os.environ.setdefault("OPENCL_PATH", loader[0])
+    import tinygrad
+    from tinygrad.nn.onnx import OnnxRunner
+
+    if (theirs := tinygrad.Device["CL"].device_name.strip()) != device.name:
+        raise Unavailable(f"it chose another device, {theirs}")
+    runner = OnnxRunner(path)
+
+    def forward(*tensors: Any) -> list[Any]:
+        results = runner(dict(zip(runner.graph_inputs, tensors, strict=True)))
+        return [result.realize() for result in results.values()]
+
+    jitted = tinygrad.TinyJit(forward, prune=True)
+    return lambda arrays: [
+        y.numpy() for y in jitted(*(tinygrad.Tensor(x).realize() for x in arrays))
+    ]
+
+
+def pytorch_cuda(path: Path, device: Device) -> Runner:
+    import torch
+
+    from tools.eager import eager_runner
+
+    if not torch.cuda.is_available():
+        raise Unavailable("there is no CUDA device")
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    try:
+        return eager_runner(path, "cuda")
+    except NotImplementedError as error:
+        raise Unavailable(str(error)) from None
+
+
+PEERS = (
+    Peer("ONNX Runtime", "onnxruntime", ".onnx", onnx_runtime),
+    Peer("LiteRT (XNNPACK)", "ai_edge_litert", ".tflite", litert),
+    Peer("tinygrad (OpenCL)", "tinygrad", ".onnx", tinygrad_opencl),
+    Peer("PyTorch (CUDA)", "torch", ".onnx", pytorch_cuda),
+)

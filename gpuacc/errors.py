@@ -17,6 +17,10 @@ class InputError(GpuAccError):
     """An input or an option does not fit."""
 
 
+class NeedsData(InputError):
+    """A model's graph depends on the values of its inputs, and none were given."""
+
+
 class DeviceError(GpuAccError):
     """A device is missing, or its driver failed."""
 

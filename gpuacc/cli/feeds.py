@@ -12,7 +12,7 @@ import numpy as np
 from gpuacc.cli.pictures import PixelScaling, read_picture
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, Shape, TensorInfo
-from gpuacc.runtime.inputs import conform, random_input, require_known, require_shape
+from gpuacc.runtime.inputs import conform, random_input, require_known
 
 _ARRAY_MARKS = (b"\x93NUM", b"PK\x03\x04")
 
@@ -58,9 +58,7 @@ def gather(
         for name, info in inputs.items():
             shape = usual_shapes.get(name) or [1 if n is None else n for n in info.shape]
             feeds.add(name, random_input(info.with_shape(shape)), "seeded random values")
-    feeds.arrays = dict(zip(inputs, conform(feeds.arrays, inputs), strict=True))
-    for name, array in feeds.arrays.items():
-        require_shape(name, array.shape, inputs[name])
+    feeds.arrays = conform(feeds.arrays, inputs)
     return feeds
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gpuacc.errors import InputError, ModelError
-from gpuacc.frontends.source import NetworkSource, Source
+from gpuacc.frontends.network import NetworkSource
+from gpuacc.frontends.source import Source
 from gpuacc.graph import Network
 
 ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Network | Source

@@ -5,17 +5,20 @@ from __future__ import annotations
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 
-from gpuacc.errors import InputError, ModelError, UnsupportedError
+from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.graph import Array, Layer, Network, Shape, Tensor, TensorInfo
-from gpuacc.graph.evaluate import static_value
+from gpuacc.graph.evaluate import static_value, value_of
 
 
 class Source(ABC):
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
+    variables: Mapping[str, Array] = MappingProxyType({})
+    """First values of tensors that carry over between runs. No input or output has their names."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
@@ -23,21 +26,32 @@ class Source(ABC):
         return {name: info.shape for name, info in self.inputs.items() if not info.is_dynamic}
 
     @abstractmethod
-    def build(self, shapes: Mapping[str, Shape]) -> Network: ...
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Adds the model's layers. Variables, as plain numbers, are among inputs and results."""
 
+    def trace_into(self, network: Network, shapes: Mapping[str, Shape]) -> None:
+        infos = {name: info.with_shape(shapes[name]) for name, info in self.inputs.items()}
+        infos |= {name: TensorInfo(v.shape, v.dtype) for name, v in self.variables.items()}
+        results = self.trace(network, {name: network.input(name, i) for name, i in infos.items()})
+        for name in (*self.outputs, *self.variables):
+            network.output(name, results[name])
 
-class NetworkSource(Source):
-    def __init__(self, network: Network) -> None:
-        if not network.outputs:
-            raise ModelError("the network has no output")
-        self._network = network
-        self.inputs = {name: tensor.info for name, tensor in network.inputs.items()}
-        self.outputs = {name: tensor.info for name, tensor in network.outputs.items()}
+    def build(
+        self, shapes: Mapping[str, Shape], values: Mapping[str, Array] | None = None
+    ) -> Network:
+        """The model as one network. A graph that depends on its data needs the inputs' `values`."""
+        network = Network()
+        known: dict[Tensor, Array] = {}
 
-    def build(self, shapes: Mapping[str, Shape]) -> Network:
-        if shapes != self.usual_shapes:
-            raise InputError("the input shapes of a Network are fixed when it is built")
-        return self._network
+        def resolve(tensor: Tensor, keep: Sequence[Tensor]) -> Array:
+            given = {**self.variables, **(values or {})}
+            known.update({network.inputs[name]: value for name, value in given.items()})
+            return static_value(tensor, known)
+
+        network.resolver = None if values is None else resolve
+        self.trace_into(network, shapes)
+        network.resolver = None
+        return network
 
 
 class Operation:
@@ -63,10 +77,8 @@ class Operation:
         return [tensor for tensor in self.operands[start:] if tensor is not None]
 
     def value(self, position: int) -> Array:
-        """An input that decides a shape or an option, and so must be known before the run."""
-        if not self[position].is_static:
-            raise UnsupportedError(f"input {position} must be a constant")
-        return static_value(self[position])
+        """An input that decides a shape or an option. Each new value of it makes a new plan."""
+        return value_of(self.network, self[position])
 
     def integers(self, position: int) -> Shape:
         return tuple(map(int, self.value(position).ravel()))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuacc.graph.network import Node, Tensor
+from gpuacc.errors import NeedsData
+from gpuacc.graph.network import Network, Node, Tensor
 from gpuacc.graph.types import Array
 
 
@@ -27,8 +28,21 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
     return results
 
 
+def value_of(network: Network, tensor: Tensor, keep: Sequence[Tensor] = ()) -> Array:
+    """A value that decides how the network goes on: a shape, an axis, a condition.
+
+    If it depends on the inputs, the network is good only for runs that give the same value. A loop
+    names in `keep` the tensors that it carries, so that they are not computed again.
+    """
+    if tensor.is_static:
+        return static_value(tensor)
+    if network.resolver is None:
+        raise NeedsData("the model's graph depends on the values of its inputs")
+    return network.resolver(tensor, keep)
+
+
 def static_value(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
-    """The value of a static tensor. `known` remembers results between calls."""
+    """The value of a static tensor, or of any if `known` has the inputs. It gains the results."""
     known = {} if known is None else known
     pending = [tensor]
     while pending:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,6 +69,9 @@ class Node:
         return output
 
 
+Resolver: TypeAlias = Callable[[Tensor, Sequence[Tensor]], Array]
+
+
 class Network:
     """A model as a graph of layers with known shapes.
 
@@ -76,7 +80,9 @@ class Network:
     >>> net.output("y", net.add(FullyConnected(), x, net.constant(weights)))
     """
 
-    def __init__(self) -> None:
+    def __init__(self, resolver: Resolver | None = None) -> None:
+        self.resolver = resolver
+        """For front ends: gives the value, in the current run, of a tensor that is not static."""
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.nodes: list[Node] = []

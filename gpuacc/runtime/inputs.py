@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import InputError
-from gpuacc.graph import Array, Shape, TensorInfo
+from gpuacc.graph import Array, TensorInfo
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 
 
-def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> list[Array]:
-    """Contiguous arrays in the model's order."""
+def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Array]:
+    """Contiguous arrays by name, in the model's order."""
     if isinstance(inputs, Mapping):
         require_known(inputs, declared)
         if missing := [name for name in declared if name not in inputs]:
@@ -27,10 +27,8 @@ def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> list[Array]:
             raise InputError(
                 f"{len(given)} inputs were given, but the model has {_listed(declared)}"
             )
-    return [
-        _typed(name, value, info)
-        for (name, info), value in zip(declared.items(), given, strict=True)
-    ]
+    pairs = zip(declared.items(), given, strict=True)
+    return {name: _fitted(name, value, info) for (name, info), value in pairs}
 
 
 def with_shapes(
@@ -64,21 +62,20 @@ def require_known(given: Mapping[str, object], declared: Mapping[str, TensorInfo
         raise InputError(f"no input is named {unknown[0]!r}; the model has {_listed(declared)}")
 
 
-def require_shape(name: str, shape: Shape, info: TensorInfo) -> None:
-    pairs = zip(info.shape, shape, strict=False)
-    if len(shape) != info.rank or any(wanted not in (None, size) for wanted, size in pairs):
-        raise InputError(f"input {name!r} has shape {list(shape)}, but the model takes {info}")
-
-
 def _listed(declared: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name!r} ({info})" for name, info in declared.items()) or "none"
 
 
-def _typed(name: str, value: object, info: TensorInfo) -> Array:
+def _fitted(name: str, value: object, info: TensorInfo) -> Array:
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"input {name!r} is not an array: {error}") from None
+    sizes = zip(info.shape, array.shape, strict=False)
+    if array.ndim != info.rank or any(wanted not in (None, size) for wanted, size in sizes):
+        raise InputError(
+            f"input {name!r} has shape {list(array.shape)}, but the model takes {info}"
+        )
     given, wanted = array.dtype.newbyteorder("="), info.dtype
     if given != wanted:
         if given.kind in "iu" and wanted.kind in "iu":

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from gpuacc.backends.base import Backend, Progress
+from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice
 from gpuacc.errors import GpuAccWarning, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.frontends.source import Source
-from gpuacc.graph import Array, Shape
-from gpuacc.runtime.inputs import Inputs, conform, require_shape, with_shapes
+from gpuacc.graph import Array, Network
+from gpuacc.runtime.inputs import Inputs, conform, with_shapes
 from gpuacc.runtime.placement import Placed
 from gpuacc.runtime.program import Program
-
-_PROGRAMS_KEPT = 8
-"""For a model with dynamic shapes: the least recently used beyond these are freed."""
+from gpuacc.runtime.stages import Stages
 
 
 def load(
@@ -62,59 +59,71 @@ class Model:
             name: info if info.is_dynamic else self.inputs[name]
             for name, info in source.inputs.items()
         }
-        self._source: Source | None = source
-        self._progress, self._warn_of_fallback = progress, warn_of_fallback
-        self._programs: OrderedDict[tuple[Shape, ...], Program] = OrderedDict()
-        self._lock, self._worker, self._closed = threading.Lock(), ThreadPoolExecutor(1), False
+        self._initial_state = self._state = dict(source.variables)
+        self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)
+        stages = Stages(source, _Compiler(self.backends, progress, warn_of_fallback))
+        self._stages: Stages | None = stages
 
         known = source.usual_shapes | {name: self.inputs[name].shape for name in shapes}
-        if len(known) == len(self.inputs):
-            program = self._program(tuple(known[name] for name in self.inputs))
-            if not any(info.is_dynamic for info in self.inputs.values()):
-                self.outputs = program.outputs
-        if not any(info.is_dynamic for info in self._accepted.values()):
-            self._source = None  # It holds the weights, and no other shape will need them.
-
-    @property
-    def program(self) -> Program | None:
-        """What the last run ran, or what was compiled at load."""
-        with self._lock:
-            return next(reversed(self._programs.values()), None)
+        if len(known) < len(self.inputs):
+            return
+        state = {name: value.shape for name, value in self._state.items()}
+        first = stages.prepare({name: known[name] for name in self.inputs} | state)
+        if first.asks is None and not any(info.is_dynamic for info in self.inputs.values()):
+            self.outputs = {name: first.infos[name] for name in self.outputs}
+            if not any(info.is_dynamic for info in self._accepted.values()):
+                stages.source = None  # It holds the weights, and nothing will need them again.
 
     @property
     def placement(self) -> list[Placed]:
         """One row for each layer. With dynamic shapes it is that of the last run."""
-        return list(program.placement) if (program := self.program) else []
+        rows = {row.name: row for program in self._programs for row in program.placement}
+        return list(rows.values())
+
+    @property
+    def executables(self) -> list[Executable]:
+        """What the last run ran, in order, or what was compiled at load."""
+        return [executable for program in self._programs for executable in program.executables]
 
     @property
     def launches(self) -> int:
         """The kernels that one run launches."""
-        return sum(e.launches for e in program.executables) if (program := self.program) else 0
+        return sum(executable.launches for executable in self.executables)
 
     @property
     def device_bytes(self) -> int:
         """The device memory that one run uses, weights included."""
-        return sum(e.device_bytes for e in program.executables) if (program := self.program) else 0
+        return sum(executable.device_bytes for executable in self.executables)
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """Takes a dict by name, a list in the order of `inputs`, or one bare array."""
-        arrays = conform(inputs, self._accepted)
-        return self._program(tuple(array.shape for array in arrays)).run(arrays)
+        arrays, stages = conform(inputs, self._accepted), self._stages
+        if stages is None:
+            raise InputError("the model is closed")
+        if not self._state:
+            return stages.run(arrays)
+        with self._state_lock:
+            results = stages.run(arrays | self._state)
+            self._state = {name: results.pop(name) for name in self._state}
+            return results
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
         """Runs in the background. The inputs are copied, so their arrays may be filled again."""
-        arrays = [array.copy() for array in conform(inputs, self._accepted)]
+        arrays = {name: array.copy() for name, array in conform(inputs, self._accepted).items()}
         try:
             return self._worker.submit(self.run, arrays)
         except RuntimeError:
             raise InputError("the model is closed") from None
 
+    def reset_state(self) -> None:
+        """Clears variable tensors, which otherwise carry over from one run to the next."""
+        with self._state_lock:
+            self._state = self._initial_state
+
     def close(self) -> None:
         """Waits for submitted runs, then frees device memory."""
         self._worker.shutdown()
-        with self._lock:
-            self._closed, self._source = True, None
-            self._programs.clear()
+        self._stages = None
 
     def __enter__(self) -> Self:
         return self
@@ -122,24 +131,19 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _program(self, shapes: tuple[Shape, ...]) -> Program:
-        with self._lock:
-            if self._closed:
-                raise InputError("the model is closed")
-            if shapes not in self._programs:
-                self._programs[shapes] = self._compile(dict(zip(self.inputs, shapes, strict=True)))
-                if len(self._programs) > _PROGRAMS_KEPT:
-                    self._programs.popitem(last=False)
-            self._programs.move_to_end(shapes)
-            return self._programs[shapes]
+    @property
+    def _programs(self) -> list[Program]:
+        return [stage.program for stage in stages.last] if (stages := self._stages) else []
 
-    def _compile(self, shapes: dict[str, Shape]) -> Program:
-        for name, shape in shapes.items():
-            require_shape(name, shape, self._accepted[name])
-        assert self._source is not None
-        program = Program(self._source.build(shapes), self.backends, self._progress)
-        if self._warn_of_fallback and program.heavy_fallbacks:
-            self._warn_of_fallback = False
+
+class _Compiler:
+    def __init__(self, backends: list[Backend], progress: Progress | None, warn: bool) -> None:
+        self._backends, self._progress, self._warn = backends, progress, warn
+
+    def __call__(self, network: Network) -> Program:
+        program = Program(network, self._backends, self._progress)
+        if self._warn and program.heavy_fallbacks:
+            self._warn = False
             first, count = program.heavy_fallbacks[0], len(program.heavy_fallbacks)
             reason = next(iter(first.refusals.values()))[0]
             message = f"{count} heavy layers run slowly on CpuRef; {first.name!r} because {reason}"

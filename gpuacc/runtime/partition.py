@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuacc.graph import Network, Node, Tensor
@@ -31,10 +31,32 @@ def partition(network: Network, placed: Mapping[Node, Placed]) -> list[Partition
         if tensor.producer in run_of and run_of[tensor.producer] != run_of[node]
     }
     order = {node: position for position, node in enumerate(placed)}
-    return [
-        _extract(backend, sorted(_with_constants(run), key=order.__getitem__), exported)
-        for backend, run in runs
-    ]
+    partitions = []
+    for backend, run in runs:
+        outputs = [tensor for node in run for tensor in node.outputs if tensor in exported]
+        part, inputs = extract(sorted(_with_constants(run), key=order.__getitem__), outputs)
+        partitions.append(Partition(backend, part, inputs, outputs))
+    return partitions
+
+
+def extract(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Network, list[Tensor]]:
+    """A network of copies of `nodes`, and the tensors that its inputs stand for."""
+    network = Network()
+    inputs: list[Tensor] = []
+    copies: dict[Tensor, Tensor] = {}
+
+    def copy_of(tensor: Tensor) -> Tensor:
+        if tensor.data is None and tensor not in copies:
+            copies[tensor] = network.input(str(len(inputs)), tensor.info)
+            inputs.append(tensor)
+        return copies.get(tensor, tensor)
+
+    for node in nodes:
+        copy = network.add_node(node.layer, [*map(copy_of, node.inputs)], node.name, node.origins)
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+    for position, tensor in enumerate(outputs):
+        network.output(str(position), copy_of(tensor))
+    return network, inputs
 
 
 def _runs(nodes: list[Node], backends: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
@@ -68,21 +90,3 @@ def _with_constants(run: list[Node]) -> set[Node]:
                 nodes.add(source)
                 pending.append(source)
     return nodes
-
-
-def _extract(backend: str, nodes: list[Node], exported: set[Tensor]) -> Partition:
-    part = Partition(backend, Network(), [], [])
-    copies: dict[Tensor, Tensor] = {}
-    for node in nodes:
-        for tensor in node.inputs:
-            if tensor.data is None and tensor not in copies:
-                copies[tensor] = part.network.input(str(len(part.inputs)), tensor.info)
-                part.inputs.append(tensor)
-        inputs = [copies.get(tensor, tensor) for tensor in node.inputs]
-        copy = part.network.add_node(node.layer, inputs, node.name, node.origins)
-        copies.update(zip(node.outputs, copy.outputs, strict=True))
-        for tensor in node.outputs:
-            if tensor in exported and not node.is_static:
-                part.network.output(str(len(part.outputs)), copies[tensor])
-                part.outputs.append(tensor)
-    return part

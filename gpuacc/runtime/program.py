@@ -27,8 +27,6 @@ class Program:
             for node, row in placed.items()
             if row.refusals and node.layer.multiply_adds(node.infos) >= _HEAVY_MULTIPLY_ADDS
         ]
-        self.outputs = {name: tensor.info for name, tensor in network.outputs.items()}
-
         numbers: dict[Tensor, int] = {}
 
         def numbered(tensors: Sequence[Tensor]) -> list[int]:
@@ -45,26 +43,15 @@ class Program:
             for p in partition(network, placed)
         ]
         self.executables = [executable for executable, _, _ in self._steps]
-        computed = set(numbers.values()).difference(self._inputs)
         results = list(network.outputs.values())
         self._results = numbered(results)
         self._constants = {numbers[t]: static_value(t) for t in results if t.is_static}
-        # An output that is an input, a constant or a repeat is copied: the caller is to own it.
-        self._needs_copy = [
-            number not in computed
-            or number in self._constants
-            or number in self._results[:position]
-            for position, number in enumerate(self._results)
-        ]
 
-    def run(self, arrays: Sequence[Array]) -> dict[str, Array]:
-        values = self._constants | dict(zip(self._inputs, arrays, strict=True))
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """A constant result is copied, since the caller is to own it."""
+        values = {number: array.copy() for number, array in self._constants.items()}
+        values.update(zip(self._inputs, arrays, strict=True))
         for executable, inputs, outputs in self._steps:
             results = executable.run([values[number] for number in inputs])
             values.update(zip(outputs, results, strict=True))
-        return {
-            name: values[number].copy() if copy else values[number]
-            for name, number, copy in zip(
-                self.outputs, self._results, self._needs_copy, strict=True
-            )
-        }
+        return [values[number] for number in self._results]

@@ -5,6 +5,8 @@
     vector = c.register(sum_dtype, s.width)
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
     down, across = s.block
+    if any(map(any, window.padding)):
+        k.table("zeros", zeros.astype(k.storage(x)), "zeros")
 %>
 // A work-item computes ${down} x ${across} tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
 // Images are NHWC. Weights are [group][panel][tap][channel][${s.panel} filters], read front to back.
@@ -19,13 +21,9 @@ ${k.signature}
             __global const ${c.stored(k.storage(weights))} *w = weights + (group * PANELS + panel) * ${p.taps * s.panel} * DEPTH;
             <%tile:each_tap args="inside">
             % for i in range(s.rows):
-            __global const ${c.stored(k.storage(x))} *pixel${i} = \
-            % if inside:
-                ## Padding reads a row of zeros, which keeps branches out of the inner loop.
-                ${inside[i]} ? input + (start${i} + shift) : ${k.buffer(k.table("zeros", zeros.astype(k.storage(x)), "zeros"))};
-            % else:
-                input + (start${i} + shift);
-            % endif
+            ## Padding reads a row of zeros, which keeps branches out of the inner loop.
+            <% pixel = f"input + (start{i} + shift)" %>
+            __global const ${c.stored(k.storage(x))} *pixel${i} = ${f"({inside[i]}) ? {pixel} : zeros" if inside else pixel};
             % endfor
             for (int channel = 0; channel < DEPTH; ++channel, w += ${s.panel}) {
                 % for j in range(s.vectors):
@@ -38,7 +36,7 @@ ${k.signature}
             }
             </%tile:each_tap>
             const int first_vector = panel * ${s.vectors};
-            ${tile.store(1, unroll=True)}
+            ${tile.store(1, unroll=False)}
         }
     }
 }

@@ -12,7 +12,7 @@ from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import OnnxOperation, array_of, dtype_of
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.source import Source, reading, refuse_operators
-from gpuacc.graph import Network, Shape, Tensor, TensorInfo
+from gpuacc.graph import Network, Tensor, TensorInfo
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 7
@@ -46,23 +46,19 @@ class OnnxSource(Source):
         self.inputs = {v.name: _declared(v) for v in graph.input if v.name not in self._constants}
         self.outputs = {value.name: _declared(value) for value in graph.output}
 
-    def build(self, shapes: Mapping[str, Shape]) -> Network:
-        network, tensors = Network(), dict(self._constants)
-        for name, info in self.inputs.items():
-            tensors[name] = network.input(name, info.with_shape(shapes[name]))
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        tensors = {**self._constants, **inputs}
         for position, node in enumerate(self._graph.node):
             with reading(f"node {node.name or position!r} ({node.op_type})"):
-                inputs = [_written(tensors, name) if name else None for name in node.input]
-                op = OnnxOperation(network, node, inputs, self._opset)
+                operands = [_written(tensors, name) if name else None for name in node.input]
+                op = OnnxOperation(network, node, operands, self._opset)
                 converted = CONVERTERS[_kind(node)](op)
                 op.refuse_unread()
                 results = [converted] if isinstance(converted, Tensor) else converted
                 if extra := [name for name in node.output[len(results) :] if name]:
                     raise UnsupportedError(f"unsupported optional output {extra[0]!r}")
                 tensors.update(zip(node.output, results, strict=False))
-        for name in self.outputs:
-            network.output(name, _written(tensors, name))
-        return network
+        return {name: _written(tensors, name) for name in self.outputs}
 
 
 def _written(tensors: Mapping[str, Tensor], name: str) -> Tensor:

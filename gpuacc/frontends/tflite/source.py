@@ -25,18 +25,12 @@ class TfliteSource(Source):
     def usual_shapes(self) -> dict[str, Shape]:
         return {name: self._graph.tensor(i).info.shape for name, i in self._graph.inputs.items()}
 
-    def build(self, shapes: Mapping[str, Shape]) -> Network:
-        network = Network()
-        tensors = {
-            index: network.input(name, self.inputs[name].with_shape(shapes[name]))
-            for name, index in self._graph.inputs.items()
-        }
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        tensors = {index: inputs[name] for name, index in self._graph.inputs.items()}
         for position, operator in enumerate(self._graph.operators):
             with reading(f"operator {position} ({operator.kind})"):
                 self._convert(operator, network, tensors)
-        for name, index in self._graph.outputs.items():
-            network.output(name, self._tensor(index, tensors))
-        return network
+        return {name: self._tensor(i, tensors) for name, i in self._graph.outputs.items()}
 
     def _convert(
         self, operator: StoredOperator, network: Network, tensors: dict[int, Tensor]

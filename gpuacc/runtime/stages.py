@@ -1,0 +1,201 @@
+"""Runs a model whose graph may depend on its data.
+
+A front end that needs a value to go on, such as a condition or a count of boxes, asks for it. All
+that the value depends on is then compiled as one stage and run. Stages are kept by the input
+shapes and the values that led to them, so a run that takes a known path only replays.
+Most models never ask, and have one stage.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gpuacc.errors import NeedsData
+from gpuacc.frontends.source import Source
+from gpuacc.graph import Array, Network, Node, Shape, Tensor, TensorInfo
+from gpuacc.runtime.partition import extract
+from gpuacc.runtime.program import Program
+
+Path: TypeAlias = tuple[Hashable, ...]
+"""The input shapes, and a digest of the values that were asked for so far."""
+Values: TypeAlias = dict[int, Array]
+"""Tensors are numbered in the order of their making, which is the same along the same path."""
+
+_STAGES_KEPT = 64
+_SHAPES_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Stage:
+    program: Program
+    reads: list[int]
+    writes: list[int]
+    asks: int | None
+    """The tensor whose value picks the next stage; `None` in the last."""
+    results: dict[str, int]
+    infos: dict[str, TensorInfo]
+
+    def run(self, values: Values) -> None:
+        results = self.program.run([values[number] for number in self.reads])
+        values.update(zip(self.writes, results, strict=True))
+
+
+class Stages:
+    def __init__(self, source: Source, compile_network: Callable[[Network], Program]) -> None:
+        self.source: Source | None = source
+        self.compile = compile_network
+        self.last: list[Stage] = []
+        """Those of the last run, or what was compiled ahead."""
+        self.needed_later: set[int] = set()
+        self._known: OrderedDict[Path, Stage] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def prepare(self, shapes: Mapping[str, Shape]) -> Stage:
+        """Compiles as far as is possible without data."""
+        with self._lock:
+            trace = _Trace(self, shapes, None)
+            trace.finish()
+            self.last = trace.stages
+            return trace.stages[0]
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        values, taken = dict(enumerate(arrays.values())), []
+        path: Path = (tuple(shapes.values()), b"")
+        while stage := self.find(path):
+            stage.run(values)
+            taken.append(stage)
+            if stage.asks is None:
+                break
+            path = _extended(path, values[stage.asks])
+        else:
+            with self._lock:
+                trace = _Trace(self, shapes, values, taken)
+                trace.finish()
+                taken = trace.stages
+        self.last = taken
+        results: dict[str, Array] = {}
+        for name, number in taken[-1].results.items():
+            is_shared = number < len(arrays) or any(values[number] is r for r in results.values())
+            results[name] = values[number].copy() if is_shared else values[number]
+        return results
+
+    def find(self, path: Path) -> Stage | None:
+        with self._lock:
+            if path in self._known:
+                self._known.move_to_end(path)
+            return self._known.get(path)
+
+    def keep(self, path: Path, stage: Stage) -> None:
+        self._known[path] = stage
+        while len(self._known) > _STAGES_KEPT or len({p[0] for p in self._known}) > _SHAPES_KEPT:
+            self._known.popitem(last=False)
+
+    def forget(self) -> None:
+        with self._lock:
+            self._known.clear()
+
+
+class _Trace:
+    """One pass of the front end, which compiles and runs each stage as its end is reached."""
+
+    def __init__(
+        self,
+        owner: Stages,
+        shapes: Mapping[str, Shape],
+        values: Values | None,
+        done: Sequence[Stage] = (),
+    ) -> None:
+        self.stages: list[Stage] = []
+        self._owner, self._shapes, self._values, self._done = owner, shapes, values, done
+        self._path: Path = (tuple(shapes.values()), b"")
+        self._network = Network(self._resolve)
+        self._numbers: dict[Tensor, int] = {}
+        self._at_hand: set[int] = set(range(len(shapes)))
+        self._ran: set[Node] = set()
+        self._order: dict[Node, int] = {}
+        self._is_wasteful = False
+
+    def finish(self) -> None:
+        assert self._owner.source is not None
+        try:
+            self._owner.source.trace_into(self._network, self._shapes)
+            self._advance(list(self._network.outputs.values()), None)
+        except NeedsData:
+            return
+        finally:
+            self._network.resolver = None  # A cycle would keep device memory after `close`.
+        if self._is_wasteful:
+            self._owner.forget()
+
+    def _resolve(self, tensor: Tensor, keep: Sequence[Tensor]) -> Array:
+        self._advance([tensor, *(t for t in keep if not t.is_static)], tensor)
+        if self._values is None:
+            raise NeedsData("only a run can go further")
+        value = self._values[self._numbers[tensor]]
+        self._path = _extended(self._path, value)
+        return value
+
+    def _advance(self, wanted: list[Tensor], asked: Tensor | None) -> None:
+        self._number_new_tensors(wanted)
+        nodes = self._missing(wanted)
+        if len(self.stages) < len(self._done):
+            stage = self._done[len(self.stages)]
+        else:
+            stage = self._owner.find(self._path) or self._compile(nodes, wanted, asked)
+            self._owner.keep(self._path, stage)
+            if self._values is not None:
+                stage.run(self._values)
+        self.stages.append(stage)
+        self._at_hand.update(stage.writes)
+        self._ran.update(nodes)
+
+    def _compile(self, nodes: list[Node], wanted: list[Tensor], asked: Tensor | None) -> Stage:
+        numbers, later = self._numbers, self._owner.needed_later
+        # What an earlier stage made but did not hand on is made again, once: next time it is kept.
+        fresh = (node for node in nodes if node not in self._ran)
+        for tensor in (*wanted, *(t for node in fresh for t in node.inputs)):
+            is_lost = tensor.producer in self._ran and not tensor.is_static
+            if is_lost and all(numbers[tensor] not in known for known in (later, self._at_hand)):
+                later.add(numbers[tensor])
+                self._is_wasteful = True
+        made = (t for node in nodes if asked and not node.is_static for t in node.outputs)
+        exported = [*wanted, *(tensor for tensor in made if numbers[tensor] in later)]
+        writes = [t for t in dict.fromkeys(exported) if numbers[t] not in self._at_hand]
+        network, reads = extract(nodes, writes)
+        outputs = self._network.outputs
+        return Stage(
+            self._owner.compile(network),
+            [numbers[tensor] for tensor in reads],
+            [numbers[tensor] for tensor in writes],
+            numbers[asked] if asked else None,
+            {name: numbers[tensor] for name, tensor in outputs.items()},
+            {name: tensor.info for name, tensor in outputs.items()},
+        )
+
+    def _number_new_tensors(self, wanted: Sequence[Tensor]) -> None:
+        new = self._network.nodes[len(self._order) :]
+        self._order.update({node: len(self._order) + i for i, node in enumerate(new)})
+        made = (tensor for node in new for tensor in node.outputs)
+        for tensor in (*self._network.inputs.values(), *made, *wanted):
+            self._numbers.setdefault(tensor, len(self._numbers))
+
+    def _missing(self, wanted: Sequence[Tensor]) -> list[Node]:
+        """The nodes that lie between what is at hand and what is wanted."""
+        nodes, pending = set(), list(wanted)
+        while pending:
+            tensor = pending.pop()
+            source = tensor.producer
+            if source and source not in nodes and self._numbers[tensor] not in self._at_hand:
+                nodes.add(source)
+                pending += source.inputs
+        return sorted(nodes, key=self._order.__getitem__)
+
+
+def _extended(path: Path, value: Array) -> Path:
+    return path[0], hashlib.sha256(repr(path[1]).encode() + value.tobytes()).digest()

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+from gpuacc.layers import (
+    Activation,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    FullyConnected,
+    Transpose,
+)
+from tests.support.cases import I8, U8, Cases, assert_close
+from tests.support.machine import load
+
+SAME = ((1, 1), (1, 1))
+TYPES = pytest.mark.parametrize(
+    ("dtype", "codes"),
+    [("float32", None), ("uint8", U8), ("int8", I8)],
+    ids=("float32", "uint8", "int8"),
+)
+
+
+@TYPES
+def test_convolution_options(backend, dtype, codes):
+    t, each = Cases(), {"per_channel": dtype == "int8"}
+    x = t.input((2, 9, 11, 12), dtype, codes)
+    t.weighted(Convolution2d, x, (21, 3, 3, 12), padding=SAME, clamp=(0, 6), **each)
+    t.weighted(
+        Convolution2d,
+        x,
+        (8, 2, 3, 12),
+        stride=(2, 3),
+        dilation=(3, 2),
+        padding=((0, 2), (3, 1)),
+        **each,
+    )
+    t.weighted(Convolution2d, x, (15, 3, 1, 4), groups=3, **each)
+    t.weighted(
+        Convolution2d, t.input((1, 5, 7, 6), dtype, codes), (3, 5, 3, 3), layout="NCHW", **each
+    )
+    t.check(backend)
+
+
+@TYPES
+def test_depthwise_options(backend, dtype, codes):
+    t, each = Cases(), {"per_channel": dtype == "int8"}
+    x = t.input((2, 9, 13, 19), dtype, codes)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 19), padding=SAME, clamp=(-1, 1), **each)
+    t.weighted(
+        DepthwiseConvolution2d,
+        x,
+        (1, 2, 3, 57),
+        stride=(2, 2),
+        dilation=(1, 2),
+        padding=((0, 1), (4, 3)),
+        **each,
+    )
+    t.weighted(
+        Convolution2d,
+        t.input((1, 4, 6, 6), dtype, codes),
+        (32, 1, 3, 3),
+        groups=4,
+        layout="NCHW",
+        **each,
+    )
+    t.check(backend)
+
+
+@TYPES
+def test_fully_connected(backend, dtype, codes):
+    t = Cases()
+    t.weighted(
+        FullyConnected, t.input((1, 300), dtype, codes), (37, 300), per_channel=dtype == "int8"
+    )
+    t.weighted(FullyConnected, t.input((2, 7, 5), dtype, codes), (1, 5), clamp=(0, np.inf))
+    t.check(backend)
+
+
+@TYPES
+def test_weights_given_at_run_time(backend, dtype, codes):
+    t = Cases()
+    x = t.input((1, 5, 5, 6), dtype, codes)
+    t.weighted(
+        Convolution2d, x, (10, 3, 3, 3), groups=2, as_inputs=True, per_channel=dtype == "int8"
+    )
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 6), as_inputs=True)
+    t.check(backend)
+
+
+def test_float16_needs_no_extension(backend):
+    t = Cases()
+    x = t.input((1, 6, 6, 8), "float16")
+    t.weighted(Convolution2d, x, (9, 3, 3, 8), padding=SAME)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 8))
+    t.check(backend)
+
+
+def test_channel_tails(backend):
+    t = Cases()
+    x = t.input((1, 3, 231, 231))
+    for stride, padding in (((1, 1), ((0, 0), (0, 0))), ((2, 2), SAME)):
+        t.weighted(Convolution2d, x, (45, 3, 3, 3), stride=stride, padding=padding, layout="NCHW")
+    t.check(backend)
+
+
+def test_a_batch_equals_single_runs(backend):
+    def network(images):
+        t = Cases()
+        weights = t.constant((7, 3, 3, 5))
+        x = t.add(Transpose((0, 2, 3, 1)), t.fed(images))
+        t.case(Activation("relu"), t.add(Convolution2d(padding=SAME), x, weights))
+        return t.net
+
+    images = np.random.default_rng(1).standard_normal((5, 5, 6, 7), np.float32)
+    (together,) = load(network(images), backend).run(images).values()
+    single = load(network(images[:1]), "CpuRef")
+    assert_close(
+        together, np.concatenate([y for x in images for y in single.run(x[None]).values()])
+    )

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+from gpuacc import Quantization
+from gpuacc.layers import (
+    Activation,
+    BatchNormalization,
+    Cast,
+    Dequantize,
+    ElementwiseBinary,
+    Quantize,
+)
+from gpuacc.layers.activation import FUNCTIONS
+from gpuacc.layers.arithmetic import OPERATIONS
+from tests.support.cases import I8, U8, Cases
+from tests.support.machine import load
+
+SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e-3, -30, 30], np.float32)
+
+
+def test_activations_pass_nan_and_infinity(backend):
+    t = Cases()
+    x = t.fed(np.concatenate([SPECIAL, np.linspace(-7, 7, 29, dtype=np.float32)]))
+    for function in FUNCTIONS:
+        t.case(Activation(function, 0.3, 0.6), x)
+    t.case(Activation("relu"), t.input((1, 7, 13, 3)))
+    t.check(backend)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int32", "uint64"])
+def test_arithmetic(backend, dtype):
+    t = Cases()
+    a, b = t.input((3, 19), dtype), t.input((3, 19), dtype)
+    if dtype.startswith("float"):
+        t.feeds["x0"][0, :8], t.feeds["x1"][1, :8] = SPECIAL, SPECIAL
+    else:
+        t.feeds["x0"][0, :2], t.feeds["x1"][0, :2] = (
+            np.iinfo(dtype).min,
+            np.array([0, -1]).astype(dtype),
+        )
+    for operation in OPERATIONS:
+        t.case(ElementwiseBinary(operation), a, b)
+    t.check(backend)
+
+
+def test_broadcasting(backend):
+    t = Cases()
+    shapes = [
+        ((), (5,)),
+        ((2, 1, 3, 1, 2, 17), (4, 1, 5, 1, 1)),
+        ((2, 3, 20), (20,)),
+        ((1, 6), (6, 1)),
+    ]
+    for first, second in shapes:
+        t.case(ElementwiseBinary("sub"), t.input(first), t.input(second))
+    t.case(ElementwiseBinary("div"), t.constant(()), t.input((9,)))
+    t.check(backend)
+
+
+@pytest.mark.parametrize("width", [3, 5, 16])
+def test_a_column_broadcasts_along_its_rows(backend, width):
+    t = Cases()
+    column = t.fed(np.arange(1, 9, dtype=np.float32)[:, None])
+    ones = t.fed(np.ones((8, width), np.float32))
+    t.case(ElementwiseBinary("mul"), column, ones)
+    t.case(ElementwiseBinary("mul"), ones, column)
+    for result in load(t.net, backend).run(t.feeds).values():
+        assert result.tolist() == [[row] * width for row in range(1, 9)]
+
+
+def test_casts(backend):
+    t = Cases()
+    floats = t.fed(
+        np.concatenate([SPECIAL, np.float32([-1.9, 1.9, 300.5, -3e9, 3e9, 1e19, 0.1, 7, 65520])])
+    )
+    for dtype in ("bool", "uint8", "int16", "int32", "uint32", "int64", "float16"):
+        t.case(Cast(dtype), floats)
+    for source, dtype in (
+        ("int32", "int8"),
+        ("int8", "uint16"),
+        ("int64", "bool"),
+        ("bool", "float32"),
+    ):
+        t.case(Cast(dtype), t.input((18,), source))
+    t.case(Cast("float32"), t.add(Cast("float16"), t.input((18,))))
+    t.check(backend)
+
+
+@pytest.mark.parametrize("ties", ["away", "even"])
+def test_quantize_on_and_around_ties(backend, ties):
+    t = Cases()
+    for scale in (0.1, 1 / 3):
+        halves = (np.arange(-300, 300, dtype=np.float32) + 0.5) * np.float32(scale)
+        near = [np.nextafter(halves, np.float32(toward)) for toward in (-1e9, 1e9)]
+        x = t.fed(np.concatenate([halves, *near, SPECIAL]))
+        t.case(Quantize("int16", Quantization(scale), ties=ties), x)
+        t.case(Quantize("uint8", Quantization(scale, 100), ties=ties), x)
+    t.check(backend)
+
+
+def test_conversions_per_axis(backend):
+    t, codes = Cases(), Quantization([0.01, 0.02, 0.5], [1, -2, 3], axis=1)
+    t.case(Quantize("int8", codes), t.input((2, 3, 17)))
+    t.case(Dequantize(), t.input((2, 3, 17), "int8", codes))
+    t.case(Quantize("int8", I8), t.input((40,), "uint8", U8))
+    t.case(Quantize("int8", Quantization(1e-12)), t.input((40,), "uint8", U8))
+    t.check(backend)
+
+
+def test_batch_normalization_with_statistics_at_run_time(backend):
+    t = Cases()
+    variance = t.fed(np.float32([0.5, 1, 2]))
+    mean, scale, offset = (t.input((3,)) for _ in range(3))
+    t.case(BatchNormalization(axis=1), t.input((2, 3, 4, 5)), mean, variance, scale, offset)
+    t.check(backend)

@@ -1,0 +1,74 @@
+"""Every template on Oclgrind, a simulator that reports races and out-of-bounds access."""
+
+from pathlib import Path
+
+import pytest
+
+from gpuacc.backends.opencl.codegen import sources, writer
+from gpuacc.layers import (
+    Concat,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    FullyConnected,
+    Pad,
+    Pooling2d,
+    Reduce,
+    Resize,
+    Softmax,
+)
+from tests.support.cases import U8, Cases
+from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
+
+SAME = ((1, 1), (1, 1))
+
+
+def every_template():
+    """Small and awkward: the simulator is slow, and tails are where kernels overrun."""
+    t = Cases()
+    for dtype, codes in (("float32", None), ("uint8", U8)):
+        x = t.input((1, 5, 3, 6), dtype, codes)
+        t.weighted(Convolution2d, x, (10, 3, 3, 3), groups=2, padding=SAME)
+        t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 6), padding=SAME, stride=(2, 1))
+        t.weighted(FullyConnected, t.input((1, 72), dtype, codes), (5, 72))
+        t.case(Pooling2d("average", (3, 3), padding=SAME), x)
+        t.case(Reduce("mean", (1, 2)), x)
+        t.case(Softmax(), t.input((3, 70), dtype, codes))
+        t.case(Resize("bilinear", (3, 4), coordinates="half_pixel"), x)
+        t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
+    return t
+
+
+def check_every_template():
+    rendered = set()
+
+    def spy(name, **names):
+        rendered.add(name)
+        return sources.render_template(name, **names)
+
+    writer.render_template = spy
+    for backend in OPENCL_BACKENDS:
+        every_template().check(backend)
+    print(*rendered)
+
+
+@pytest.fixture
+def oclgrind(tmp_path):
+    library = next(Path("/usr/lib").glob("**/liboclgrind-rt-icd.so"), None)
+    if library is None:
+        missing("Oclgrind is not installed")
+    (tmp_path / "oclgrind.icd").write_text(f"{library}\n")
+    return {
+        "OCL_ICD_VENDORS": str(tmp_path),
+        "GPUACC_DEVICE": "oclgrind",
+        "GPUACC_CACHE_DIR": str(tmp_path),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_MAX_WGSIZE": "64",
+    }
+
+
+def test_oclgrind_reports_nothing(oclgrind):
+    done = python("-c", f"import {__name__} as test; test.check_every_template()", **oclgrind)
+    assert (done.returncode, done.stderr) == (0, "")
+    kernels = (p for p in (ROOT / "templates").rglob("*.mako") if "k.signature" in p.read_text())
+    names = {f"{path.parent.name}/{path.name.removesuffix('.cl.mako')}" for path in kernels}
+    assert set(done.stdout.split()) == names

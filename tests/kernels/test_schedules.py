@@ -1,0 +1,75 @@
+"""Every schedule gives the right answer."""
+
+import math
+from dataclasses import replace
+
+import pyopencl
+import pytest
+
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.target import Target
+from gpuacc.layers import Convolution2d, DepthwiseConvolution2d, Softmax
+from tests.support.cases import Cases, assert_close
+from tests.support.machine import device_for, gpu_profile
+
+SAME = ((1, 1), (1, 1))
+
+
+def awkward_layers():
+    t = Cases()
+    x = t.input((1, 24, 24, 20))
+    t.weighted(Convolution2d, x, (24, 3, 3, 20), padding=SAME)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 20), padding=SAME)
+    t.case(Softmax(), t.input((3, 70)))
+    return t
+
+
+def run_with(t, name, **target):
+    device = device_for(name)
+    backend = OpenClBackend(name, device.profile, device)
+    backend.target = replace(backend.target, **target)
+    results = backend.prepare(t.net).run(list(t.feeds.values()))
+    for (label, expected), result in zip(t.expected().items(), results, strict=True):
+        assert_close(result, expected, label)
+
+
+def test_every_candidate_schedule(backend):
+    t, rank, most = awkward_layers(), 0, [1]
+
+    def chooser(problem, candidates):
+        most.append(len(candidates))
+        return candidates[min(rank, len(candidates) - 1)]
+
+    while rank < max(most):
+        run_with(t, backend, chooser=chooser)
+        rank += 1
+    assert rank > 4
+
+
+@pytest.mark.parametrize("vector_width", [4, 8])
+def test_processors_with_narrower_vectors(vector_width):
+    profile = replace(device_for("CpuAcc").profile, vector_width=vector_width)
+    run_with(awkward_layers(), "CpuAcc", profile=profile)
+
+
+@pytest.mark.parametrize("limit", [1, 24])
+def test_small_work_group_limits_are_kept(limit):
+    t = awkward_layers()
+    profile = gpu_profile(max_work_group_size=limit, local_memory=1024)
+    for kernel in Plan.of(t.net, Target(profile, for_cpu=False)).kernels:
+        assert profile.fits(kernel.schedule.work_group, kernel.schedule.local_bytes)
+    run_with(t, "GpuAcc", profile=profile)
+
+
+def test_a_built_kernel_with_a_lower_limit_gets_a_smaller_schedule(monkeypatch):
+    sizes, enqueue = [], pyopencl.enqueue_nd_range_kernel
+
+    def spy(queue, kernel, items, group):
+        sizes.append(math.prod(group))
+        return enqueue(queue, kernel, items, group)
+
+    monkeypatch.setattr(pyopencl.Kernel, "get_work_group_info", lambda *_: 24)
+    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", spy)
+    awkward_layers().check("GpuAcc")
+    assert 1 < max(sizes) <= 24

@@ -9,16 +9,18 @@ from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
 
 
-def litert_outputs(content, arrays):
+def litert_outputs(content, arrays, runs=1):
+    """The results of the last of `runs` runs, between which variables carry over."""
     interpreter = Interpreter(
         model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
     for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
         interpreter.resize_tensor_input(details["index"], array.shape)
     interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
+    for _ in range(runs):
+        for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
     return [
         interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()
     ]
@@ -70,6 +72,11 @@ class TfliteModel:
         self.model.buffers.append(table("Buffer", data=np.frombuffer(values.tobytes(), np.uint8)))
         return index
 
+    def variable(self, shape, dtype, codes=None):
+        index = self.tensor(shape, dtype, codes)
+        self.graph.tensors[index].isVariable = True
+        return index
+
     def ints(self, values):
         return self.constant(values, dtype=np.int32)
 
@@ -98,10 +105,11 @@ class TfliteModel:
         builder.Finish(self.model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
 
-    def check(self, backend):
+    def check(self, backend, runs=1):
         content = self.content()
-        actual = load(content, backend).run(self.feeds)
+        model = load(content, backend)
+        actual = [model.run(self.feeds) for _ in range(runs)][-1]
         for (name, result), expected in zip(
-            actual.items(), litert_outputs(content, self.feeds), strict=True
+            actual.items(), litert_outputs(content, self.feeds, runs), strict=True
         ):
             assert_close(result, expected, name)

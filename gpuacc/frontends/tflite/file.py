@@ -29,6 +29,7 @@ class StoredTensor:
     declared: TensorInfo
     """With `None` for the dimensions that may change."""
     data: Array | None
+    is_variable: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class Subgraph:
                 self._stored[index] = self._read_tensor(index)
         return self._stored[index]
 
+    def variables(self) -> list[int]:
+        return [index for index, table in enumerate(self._tensors) if table.IsVariable()]
+
     def _name(self, index: int) -> str:
         if not 0 <= index < len(self._tensors):
             raise ModelError(f"there is no tensor {index}")
@@ -105,10 +109,8 @@ class Subgraph:
 
     def _read_tensor(self, index: int) -> StoredTensor:
         table = self._tensors[index]
-        if table.Sparsity() or table.IsVariable():
-            raise UnsupportedError(
-                f"{'sparse' if table.Sparsity() else 'variable'} tensors are unsupported"
-            )
+        if table.Sparsity():
+            raise UnsupportedError("sparse tensors are unsupported")
         if unknown_slots(table):
             raise UnsupportedError("it uses a field of a newer schema, such as an external buffer")
         dtype, shape = dtype_of(table.Type()), items(table, "Shape")
@@ -119,7 +121,8 @@ class Subgraph:
             declared = info.with_shape(
                 None if s < 0 else n for s, n in zip(signature, shape, strict=True)
             )
-        return StoredTensor(self._name(index), info, declared, self._data(table.Buffer(), info))
+        data = self._data(table.Buffer(), info)
+        return StoredTensor(self._name(index), info, declared, data, bool(table.IsVariable()))
 
     def _data(self, index: int, info: TensorInfo) -> Array | None:
         buffer = self._buffers[index]

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import tflite
 
-from gpuacc.errors import UnsupportedError
+from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import Operation
 from gpuacc.frontends.tflite.options import Options, enum_names
 from gpuacc.graph import Network, Quantization, Shape, Tensor, TensorInfo
-from gpuacc.layers import Cast
+from gpuacc.layers import Cast, Reshape
 from gpuacc.layers.spatial import NO_PADDING, Padding, Pair, Window, same_padding
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
@@ -34,9 +34,22 @@ class TfliteOperation(Operation):
         inputs: list[Tensor | None],
         outputs: list[TensorInfo],
         options: Options,
+        intermediates: list[TensorInfo],
     ) -> None:
         super().__init__(network, name, inputs)
         self.outputs, self.options = outputs, options
+        self.intermediates = intermediates
+        """They hold no data, only the quantization of an integer LSTM's inner results."""
+        self.written: dict[int, Tensor] = {}
+
+    def write(self, position: int, tensor: Tensor) -> None:
+        """Gives a variable operand its value for later operators, and for the next run."""
+        held = self[position].info
+        if (tensor.info.dtype, tensor.info.size) != (held.dtype, held.size):
+            raise ModelError(f"input {position} is {held}, and cannot hold {tensor.info}")
+        if tensor.shape != held.shape:
+            tensor = self.add(Reshape(held.shape), tensor)
+        self.written[position] = self.relabelled(tensor, held.quantization)
 
     @property
     def output(self) -> TensorInfo:

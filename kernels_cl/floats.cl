@@ -5,6 +5,18 @@ static floatN round_to_halfN(floatN x) {
     return vload_halfN(0, (__private const half *)&bits);
 }
 
+// A bfloat16 is the upper half of a float.
+static floatN from_bfloatN(ushortN bits) {
+    return as_floatN(convert_uintN(bits) << 16);
+}
+
+// Rounds to nearest, ties to even. A NaN is made quiet, so that it does not round to infinity.
+static ushortN to_bfloatN(floatN x) {
+    const uintN bits = as_uintN(x);
+    const uintN rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
+    return convert_ushortN((isnan(x) ? bits | 0x400000U : rounded) >> 16);
+}
+
 // x / scale, correctly rounded even where the device's division is not, by two corrections with
 // the correctly rounded reciprocal. Quotients too large for any code are left as they come.
 static floatN exact_stepsN(floatN x, floatN scale, floatN reciprocal) {

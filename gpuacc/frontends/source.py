@@ -63,6 +63,10 @@ class Operation:
     def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
         return self.network.add(layer, *inputs, name=self.name)
 
+    def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Applies a layer that has any number of outputs."""
+        return self.network.add_node(layer, inputs, self.name).outputs
+
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)
         if tensor is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuacc.errors import NeedsData
 from gpuacc.graph.network import Network, Node, Tensor
-from gpuacc.graph.types import Array
+from gpuacc.graph.types import Array, TensorInfo
 
 
 def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
@@ -17,7 +17,7 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
         return [np.empty(tensor.shape, tensor.info.dtype) for tensor in node.outputs]
     # Overflow and NaN are results like any other, as they are on a device.
     with np.errstate(all="ignore"):
-        computed = node.layer.compute(arrays, node.infos)
+        computed = node.layer.compute(*_without_bfloat16(arrays, node.infos))
         results = [
             np.asarray(result).astype(tensor.info.dtype, copy=False)
             for result, tensor in zip(
@@ -26,6 +26,14 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
         ]
     assert [r.shape for r in results] == [t.shape for t in node.outputs], node
     return results
+
+
+def _without_bfloat16(
+    arrays: Sequence[Array], infos: Sequence[TensorInfo]
+) -> tuple[list[Array], list[TensorInfo]]:
+    """Layers compute on it as on float32, and their results are then rounded."""
+    wide = [TensorInfo(info.shape) if info.is_bfloat16 else info for info in infos]
+    return [a.astype(info.dtype, copy=False) for a, info in zip(arrays, wide, strict=True)], wide
 
 
 def value_of(network: Network, tensor: Tensor, keep: Sequence[Tensor] = ()) -> Array:

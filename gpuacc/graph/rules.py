@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 from gpuacc.graph.types import Quantization, Shape, TensorInfo
 
-FLOATS = ("float32", "float16", "float64")
+FLOATS = ("float32", "float16", "bfloat16", "float64")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 QUANTIZED_8 = ("QAsymmU8", "QAsymmS8", "QSymmS8")
 QUANTIZED = (*QUANTIZED_8, "QSymmS16", "QAsymmU16")

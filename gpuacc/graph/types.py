@@ -130,6 +130,15 @@ class TensorInfo:
         return None in self.shape
 
     @property
+    def is_bfloat16(self) -> bool:
+        return self.dtype.kind == "V" and self.dtype.name == "bfloat16"
+
+    @property
+    def is_float(self) -> bool:
+        """NumPy does not count bfloat16, which comes from `ml_dtypes`, among its floats."""
+        return self.dtype.kind == "f" or self.is_bfloat16
+
+    @property
     def is_per_axis(self) -> bool:
         return self.quantization is not None and self.quantization.axis is not None
 
@@ -147,8 +156,24 @@ class TensorInfo:
         assert self.quantization is not None
         return self.quantization
 
+    def has_rank(self, rank: int) -> bool:
+        return rank == self.rank
+
     def with_shape(self, shape: Iterable[int | None]) -> TensorInfo:
         return TensorInfo(shape, self.dtype, self.quantization)
 
     def __str__(self) -> str:
         return f"{self.type_name}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
+
+
+class Unranked(TensorInfo):
+    """An input or output of which a model declares only the type. Its `shape` is `(None,)`."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        super().__init__((None,), dtype)
+
+    def has_rank(self, rank: int) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"{self.type_name}[...]"

@@ -26,6 +26,11 @@ class Weighted(Layer):
     clamp: Clamp = UNBOUNDED
     output: Quantization | None = None
     """Required for a quantized input. The bias is then int32, at input scale * weight scale."""
+    integer_sums: bool = False
+    """Gives the int32 sums themselves, for ONNX, which rescales them in float32.
+
+    The input is plain integers or codes; the weights are plain integers of any signedness.
+    """
 
     @abstractmethod
     def check_shapes(self, x: TensorInfo, weights: TensorInfo) -> list[str]: ...
@@ -47,6 +52,8 @@ class Weighted(Layer):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         x, weights, *biases = inputs
         shapes = self.check_shapes(x, weights)
+        if self.integer_sums:
+            return self._check_integers(inputs) + shapes
         reasons = (
             rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
             + rules.types_equal(input=x, weights=weights)
@@ -65,8 +72,22 @@ class Weighted(Layer):
                 reasons += rules.shape_is((weights.shape[self.filter_axis],), bias=bias)
         return reasons
 
+    def _check_integers(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        narrow = ("int8", "uint8", "int16")
+        return (
+            rules.type_any_of((*narrow, *rules.QUANTIZED_8), input=inputs[0])
+            + rules.not_per_axis(input=inputs[0])
+            + rules.type_any_of(narrow, weights=inputs[1])
+            + rules.holds(
+                len(inputs) == 2 and self.output is None and self.clamp == UNBOUNDED,
+                "integer sums take no bias, output quantization or clamp",
+            )
+        )
+
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         x, weights = inputs[:2]
+        if self.integer_sums:
+            return TensorInfo(self.output_shape(x.shape, weights.shape), np.int32)
         return TensorInfo(self.output_shape(x.shape, weights.shape), x.dtype, self.output)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
@@ -76,6 +97,8 @@ class Weighted(Layer):
             for array, info in zip(arrays[:2], inputs, strict=False)
         )
         sums = self.sums(x, weights) + (arrays[2] if len(arrays) > 2 else 0)
+        if self.integer_sums:
+            return self.arranged(sums.astype(np.int64))
         if not self.output:
             return self.arranged(np.clip(sums, *self.clamp))
         y = self.infer(inputs)

@@ -1,6 +1,7 @@
 """Graph to graph: the rewrites that help any OpenCL device."""
 
 from gpuacc.graph import Network
+from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
 from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
@@ -10,6 +11,12 @@ from gpuacc.passes.rewrite import rewrite
 def optimize(network: Network) -> Network:
     """An equivalent network of simple layers, whose images are NHWC."""
     network = rewrite(
-        network, fold_constants, channels_last, decompose, merge_views, sink_transposes
+        network,
+        fold_constants,
+        widen_bfloat16,
+        channels_last,
+        decompose,
+        merge_views,
+        sink_transposes,
     )
     return rewrite(network, fold_constants, fold_padding, fold_scaling, fold_flatten)

@@ -38,7 +38,7 @@ def with_shapes(
     require_known(shapes, declared)
     inputs = dict(declared)
     for name, shape in shapes.items():
-        if len(shape) != declared[name].rank or any(size < 0 for size in shape):
+        if not declared[name].has_rank(len(shape)) or any(size < 0 for size in shape):
             raise InputError(
                 f"shape {list(shape)} cannot stand for input {name!r}, {declared[name]}"
             )
@@ -49,7 +49,7 @@ def with_shapes(
 def random_input(info: TensorInfo, seed: int = 0) -> Array:
     """Floats in -1..1, codes over their whole range, and 0 or 1 for what may be an index."""
     generator = np.random.default_rng(seed)
-    if info.dtype.kind == "f":
+    if info.is_float:
         return generator.uniform(-1, 1, info.shape).astype(info.dtype)
     if info.quantization or (info.dtype.kind in "iu" and info.dtype.itemsize == 1):
         limits = np.iinfo(info.dtype)
@@ -72,7 +72,7 @@ def _fitted(name: str, value: object, info: TensorInfo) -> Array:
     except ValueError as error:
         raise InputError(f"input {name!r} is not an array: {error}") from None
     sizes = zip(info.shape, array.shape, strict=False)
-    if array.ndim != info.rank or any(wanted not in (None, size) for wanted, size in sizes):
+    if not info.has_rank(array.ndim) or any(wanted not in (None, size) for wanted, size in sizes):
         raise InputError(
             f"input {name!r} has shape {list(array.shape)}, but the model takes {info}"
         )
@@ -85,6 +85,6 @@ def _fitted(name: str, value: object, info: TensorInfo) -> Array:
                     f"input {name!r} has values from {array.min()} to {array.max()}, "
                     f"which do not fit its type, {wanted}"
                 )
-        elif not (given == np.float64 and wanted.kind == "f"):
+        elif not (given == np.float64 and info.is_float):
             raise InputError(f"input {name!r} has type {given}, but the model takes {wanted}")
     return np.asarray(array, wanted, order="C")

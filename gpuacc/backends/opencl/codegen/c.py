@@ -19,6 +19,7 @@ _STORED = {
     "int64": "long",
     "uint64": "ulong",
     "float16": "half",
+    "bfloat16": "ushort",
     "float32": "float",
     "float64": "double",
 }
@@ -30,7 +31,7 @@ def register_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     if dtype.itemsize >= 4:
         return dtype
-    return np.dtype(np.float32 if dtype.kind == "f" else np.int32)
+    return np.dtype(np.int32 if dtype.kind in "biu" else np.float32)
 
 
 def suffix(width: int) -> str:
@@ -78,6 +79,8 @@ def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bo
         raw = f"*(__global const {stored(dtype, width)} *)({pointer} + ({index}))"
     else:
         raw = f"vload{width}(0, {pointer} + ({index}))"
+    if np.dtype(dtype).name == "bfloat16":
+        return f"from_bfloat{suffix(width)}({raw})"
     wide = register_dtype(dtype)
     return raw if wide == dtype else convert(raw, wide, width)
 
@@ -85,7 +88,9 @@ def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bo
 def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, aligned: bool) -> str:
     if np.dtype(dtype) == np.float16:
         return f"vstore_half{suffix(width)}({value}, 0, {pointer} + ({index}));"
-    if register_dtype(dtype) != dtype:
+    if np.dtype(dtype).name == "bfloat16":
+        value = f"to_bfloat{suffix(width)}({value})"
+    elif register_dtype(dtype) != dtype:
         value = convert(value, dtype, width)
     if width == 1:
         return f"{pointer}[{index}] = {value};"

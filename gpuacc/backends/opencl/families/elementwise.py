@@ -116,10 +116,12 @@ def _(layer: Cast, site: Site) -> str:
     register = c.register_dtype(wanted)
     if wanted.kind == "b":
         return f"{c.convert(f'{x} != 0', register, site.width)} & 1"
-    if source.kind == "f" and wanted.kind != "f":
+    if source.kind == "f" and wanted.kind in "iu":
         return c.convert(f"convert_{c.stored(wanted, site.width)}_sat({x})", register, site.width)
     if c.register_dtype(source) != register:
         x = c.convert(x, register, site.width)
+    if wanted.name == "bfloat16":
+        return f"from_bfloat{site.n}(to_bfloat{site.n}({x}))"
     if wanted == np.float16:
         return f"round_to_half{site.n}({x})"
     return x if np.can_cast(source, wanted) else wrapped(x, wanted, site.width)

@@ -1,0 +1,26 @@
+"""bfloat16 is a way to store floats: layers compute on it in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuacc.graph import Layer, Tensor
+from gpuacc.layers import Cast, Reshape
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+
+def widen_bfloat16(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Leaves casts from and to float32 as the only layers that see bfloat16 values."""
+    if isinstance(layer, Reshape) or not any(tensor.info.is_bfloat16 for tensor in inputs):
+        return None
+    widen = Cast(np.float32)
+    if layer == widen:
+        return None
+    wide = [graph.add(widen, tensor) if tensor.info.is_bfloat16 else tensor for tensor in inputs]
+    outputs = layer.outputs([tensor.info for tensor in inputs])
+    return [
+        result if result.info.dtype == info.dtype else graph.add(Cast(info.dtype), result)
+        for result, info in zip(graph.add_all(layer, wide), outputs, strict=True)
+    ]

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark conformance
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -18,6 +18,9 @@ lint: $(VENV)/.has-dev
 
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
+
+conformance: $(VENV)/.has-dev
+	$(BIN)/python -m tools.conformance
 
 # Installs one extra of pyproject.toml, and a CPU driver where pip has one.
 $(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip

@@ -1,6 +1,6 @@
-"""Runs TFLite and ONNX models on any OpenCL device."""
+"""Runs TFLite, ONNX and NNAPI models on any OpenCL device."""
 
-from gpuacc import layers
+from gpuacc import layers, nnapi
 from gpuacc.backends.policy import layer_support
 
 # The function `devices` hides the package of that name: reach the package with `from ... import`.
@@ -35,4 +35,5 @@ __all__ = [
     "layer_support",
     "layers",
     "load",
+    "nnapi",
 ]

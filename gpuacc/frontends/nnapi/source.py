@@ -1,0 +1,77 @@
+"""Builds a network from an NNAPI model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping
+
+from gpuacc.errors import ModelError
+from gpuacc.frontends.nnapi.model import Model
+from gpuacc.frontends.nnapi.operation import NnapiOperation
+from gpuacc.frontends.nnapi.operators import CONVERTERS
+from gpuacc.frontends.source import Source, refuse_operators
+from gpuacc.graph import Network, Tensor, TensorInfo
+
+
+class NnapiSource(Source):
+    """Inputs and outputs are named by their operands, as in "operand 3".
+
+    `ranks` has the rank of each input that is fed, by its operand. The others are omitted.
+    """
+
+    def __init__(self, model: Model, ranks: Mapping[int, int]) -> None:
+        self._model, self._fed = model.finish(), list(ranks)
+        refuse_operators("NNAPI", (op.type for op in model.operations if op.type not in CONVERTERS))
+        self.inputs = {_name(index): self._declared(index, rank) for index, rank in ranks.items()}
+        self.outputs = {_name(index): model.operands[index].info for index in model.outputs}
+
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        tensors = constants(self._model) | {index: inputs[_name(index)] for index in self._fed}
+        for position in self._model.order:
+            convert(self._model, position, network, tensors)
+        return {_name(index): tensors[index] for index in self._model.outputs}
+
+    def _declared(self, index: int, rank: int) -> TensorInfo:
+        operand = self._model.operands[index]
+        return operand.info if operand.has_rank else operand.info.with_shape([None] * rank)
+
+
+def constants(model: Model) -> dict[int, Tensor]:
+    return {
+        index: Tensor.of(operand.data, operand.info.quantization)
+        for index, operand in enumerate(model.operands)
+        if operand.data is not None
+    }
+
+
+def convert(
+    model: Model, position: int, network: Network, tensors: MutableMapping[int, Tensor]
+) -> None:
+    """Adds the layers of one operation, and its results to `tensors`, which is by operand."""
+    operation = model.operations[position]
+    outputs = [model.operands[index] for index in operation.outputs]
+    op = NnapiOperation(
+        network,
+        f"{position} {operation.type}",
+        [tensors.get(index) for index in operation.inputs],
+        [model.operands[index] for index in operation.inputs],
+        [operand.info for operand in outputs],
+    )
+    with model.about(position):
+        converted = CONVERTERS[operation.type](op)
+        results = [converted] if isinstance(converted, Tensor) else converted
+        if len(results) != len(outputs):
+            raise ModelError(f"gives {len(results)} outputs, not operands {operation.outputs}")
+        for index, operand, result in zip(operation.outputs, outputs, results, strict=True):
+            declared, made = operand.info, result.info
+            if made.dtype != declared.dtype or not operand.allows(made.shape):
+                raise ModelError(f"operand {index} is {operand}, but the result is {made}")
+            if made.quantization != declared.quantization:
+                raise ModelError(
+                    f"operand {index} has {declared.quantization}, "
+                    f"but the result has {made.quantization}"
+                )
+            tensors[index] = result
+
+
+def _name(index: int) -> str:
+    return f"operand {index}"

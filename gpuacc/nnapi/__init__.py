@@ -1,0 +1,6 @@
+"""Android's Neural Networks API: a model builder, and a driver that runs its models."""
+
+from gpuacc.frontends.nnapi import Model, Operand, OperandType, Operation
+from gpuacc.nnapi.driver import Driver, PreparedModel
+
+__all__ = ["Driver", "Model", "Operand", "OperandType", "Operation", "PreparedModel"]

@@ -1,0 +1,1 @@
+"""Runs the formats' own conformance suites: one module for each."""

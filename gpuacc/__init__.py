@@ -4,7 +4,14 @@ from gpuacc import layers, nnapi
 from gpuacc.backends.policy import layer_support
 
 # The function `devices` hides the package of that name: reach the package with `from ... import`.
-from gpuacc.devices import Device, DeviceProfile, DeviceType, device_type_from_backends, devices
+from gpuacc.devices import (
+    Device,
+    DeviceProfile,
+    DeviceType,
+    device_profile,
+    device_type_from_backends,
+    devices,
+)
 from gpuacc.errors import (
     DeviceError,
     GpuAccError,
@@ -30,6 +37,7 @@ __all__ = [
     "Quantization",
     "TensorInfo",
     "UnsupportedError",
+    "device_profile",
     "device_type_from_backends",
     "devices",
     "layer_support",

@@ -1,5 +1,6 @@
 """Finding OpenCL devices, describing them as plain data, and choosing among them."""
 
+from gpuacc.devices.builtin import ProfileChoice, device_profile
 from gpuacc.devices.discovery import Device, devices
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.selection import DeviceChoice, device_type_from_backends, select_device
@@ -9,6 +10,8 @@ __all__ = [
     "DeviceChoice",
     "DeviceProfile",
     "DeviceType",
+    "ProfileChoice",
+    "device_profile",
     "device_type_from_backends",
     "devices",
     "select_device",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -11,6 +13,10 @@ from gpuacc.errors import InputError
 
 FORMAT_VERSION = 1
 _DOT_PRODUCTS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product", "cl_qcom_dot_product8")
+_LIMITS = (
+    *("max_work_group_size", "max_parameter_size", "local_memory", "global_memory"),
+    *("max_allocation", "float16", "float64", "int64", "exact_division", "images"),
+)
 
 
 class DeviceType(StrEnum):
@@ -50,6 +56,10 @@ class DeviceProfile:
     """Whether float32 division and square root can be rounded correctly."""
     images: bool
     extensions: tuple[str, ...]
+    source: str = "the driver"
+    """Where the values come from."""
+    assumed: tuple[str, ...] = ()
+    """The fields that the source did not show."""
 
     @property
     def integer_dot_product(self) -> bool:
@@ -65,17 +75,33 @@ class DeviceProfile:
     @staticmethod
     def from_json(text: str | bytes) -> DeviceProfile:
         try:
-            stored: dict[str, Any] = dict(json.loads(text))
-            if (version := stored.pop("format_version")) != FORMAT_VERSION:
-                raise InputError(f"a profile of format version {version!r} needs a newer gpuacc")
-            fields: dict[str, Any] = {
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in stored.items()
-            }
-            fields["type"] = DeviceType(fields["type"])
-            return DeviceProfile(**fields)
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"not a device profile: {error!r}") from None
+            stored = json.loads(text, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"not a device profile, since it is not JSON: {error}") from None
+        if not isinstance(stored, dict) or "format_version" not in stored:
+            raise InputError("not a device profile: `gpuacc devices --save FILE` writes one")
+        if (version := stored.pop("format_version")) != FORMAT_VERSION:
+            raise InputError(f"a profile of format version {version!r} needs a newer gpuacc")
+        known = {field.name: field for field in fields(DeviceProfile)}
+        faults = [f"{name!r} is not a field" for name in stored if name not in known]
+        for name, field in known.items():
+            wanted, accepts = _FIELD_TYPES[str(field.type)]
+            if name not in stored and field.default is MISSING:
+                faults.append(f"{name} is missing")
+            elif name in stored and not accepts(stored[name]):
+                faults.append(f"{name} is {json.dumps(stored[name])}, not {wanted}")
+        if faults:
+            raise InputError(f"not a valid device profile: {'; '.join(faults)}")
+        values: dict[str, Any] = {n: tuple(v) if type(v) is list else v for n, v in stored.items()}
+        values["type"] = DeviceType(values["type"])
+        return DeviceProfile(**values)
+
+    def within(self, device: DeviceProfile) -> DeviceProfile:
+        """This profile, less whatever the device that stands in for it cannot do."""
+        common: dict[str, Any] = {n: min(getattr(self, n), getattr(device, n)) for n in _LIMITS}
+        axes = tuple(map(min, self.max_work_item_sizes, device.max_work_item_sizes))
+        extensions = tuple(name for name in self.extensions if name in device.extensions)
+        return replace(self, max_work_item_sizes=axes, extensions=extensions, **common)
 
     def fits(self, work_group: tuple[int, ...], local_bytes: int = 0) -> bool:
         """Whether a work-group of this shape, using this much local memory, can launch."""
@@ -85,3 +111,29 @@ class DeviceProfile:
                 return False
             items *= size
         return items <= self.max_work_group_size and local_bytes <= self.local_memory
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [name for name, n in Counter(name for name, _ in pairs).items() if n > 1]:
+        raise InputError(f"not a valid device profile: {repeated[0]!r} is given twice")
+    return dict(pairs)
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**64
+
+
+_FIELD_TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "str": ("text", lambda value: isinstance(value, str)),
+    "int": ("a whole number", _is_count),
+    "bool": ("true or false", lambda value: isinstance(value, bool)),
+    "DeviceType": (" or ".join(DeviceType), lambda value: value in list(DeviceType)),
+    "tuple[int, ...]": (
+        "a list of three whole numbers",
+        lambda value: isinstance(value, list) and len(value) >= 3 and all(map(_is_count, value)),
+    ),
+    "tuple[str, ...]": (
+        "a list of names",
+        lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
+    ),
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.cpuref import CpuRef
@@ -14,6 +14,8 @@ from gpuacc.devices import (
     DeviceChoice,
     DeviceProfile,
     DeviceType,
+    ProfileChoice,
+    device_profile,
     device_type_from_backends,
     select_device,
 )
@@ -32,19 +34,47 @@ def layer_support(backend: str, device: DeviceChoice | DeviceProfile | None = No
 
     With a `DeviceProfile`, it answers for a device that need not be present.
     """
-    name = _canonical(backend)
     if isinstance(device, DeviceProfile):
-        return CpuRef() if name == "CpuRef" else OpenClBackend(name, device)
-    return open_backends([name], device)[0]
+        return planning_backends([backend], device)[0]
+    return open_backends([backend], device)[0]
+
+
+def planning_backends(
+    backends: Sequence[str] | None,
+    profile: DeviceProfile,
+    precision: str = "fp32",
+    keep_float32: Collection[str] = (),
+) -> list[Backend]:
+    """Backends that answer for an absent device, and touch no driver."""
+    _require_precision(precision)
+    listed = [backend_for(profile.type), "CpuRef"] if backends is None else backends
+    return [
+        CpuRef()
+        if name == "CpuRef"
+        else OpenClBackend(name, profile, None, precision, keep_float32)
+        for name in dict.fromkeys(backend_names(listed))
+    ]
 
 
 def open_backends(
-    backends: Sequence[str] | None, device: DeviceChoice | None = None, precision: str = "fp32"
+    backends: Sequence[str] | None,
+    device: DeviceChoice | DeviceProfile | None = None,
+    precision: str = "fp32",
+    keep_float32: Collection[str] = (),
+    profile: ProfileChoice | None = None,
 ) -> list[Backend]:
-    """The backends in order of preference, less those that have no device."""
-    if precision not in PRECISIONS:
-        raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
+    """The backends in order of preference, less those that have no device.
+
+    With a profile, a device that is present stands in for it, held to the limits of both.
+    """
+    _require_precision(precision)
+    if isinstance(device, DeviceProfile):
+        device, profile = None, device
     device = _or_default(device)
+    limits = None if profile is None else device_profile(profile)
+    if limits:
+        backends = [backend_for(limits.type), "CpuRef"] if backends is None else backends
+        device = device if backend_names(backends) == ["CpuRef"] else best_device(device)
     if backends is None:
         try:
             best = best_device(device)
@@ -54,10 +84,9 @@ def open_backends(
             warnings.warn(f"running in NumPy, on CpuRef: {error}", GpuAccWarning, stacklevel=3)
             return [CpuRef()]
         backends, device = [backend_for(best.type), "CpuRef"], best
-    listed = backends.split(",") if isinstance(backends, str) else backends
     opened: list[Backend] = []
     absent = []
-    for name in dict.fromkeys(map(_canonical, listed)):
+    for name in dict.fromkeys(backend_names(backends)):
         if name == "CpuRef":
             opened.append(CpuRef())
             continue
@@ -68,9 +97,10 @@ def open_backends(
                 raise
             absent.append(f"{name} has {error}")
         else:
-            opened.append(OpenClBackend(name, chosen.profile, chosen, precision))
+            planned = limits.within(chosen.profile) if limits else chosen.profile
+            opened.append(OpenClBackend(name, planned, chosen, precision, keep_float32))
     if not opened:
-        raise DeviceError("\n".join(absent)) if absent else InputError("no backend is listed")
+        raise DeviceError("\n".join(absent))
     for reason in absent:
         warnings.warn(f"{reason} It is left out.", GpuAccWarning, stacklevel=3)
     return opened
@@ -84,6 +114,17 @@ def best_device(choice: DeviceChoice | None = None) -> Device:
         return select_device(DeviceType.GPU)
     except DeviceError:
         return select_device(DeviceType.CPU)
+
+
+def backend_names(backends: Sequence[str]) -> list[str]:
+    if not backends:
+        raise InputError("no backend is listed")
+    return list(map(_canonical, backends.split(",") if isinstance(backends, str) else backends))
+
+
+def _require_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
 
 
 def _or_default(choice: DeviceChoice | None) -> DeviceChoice | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from gpuacc.graph import Layer, Network, Node, Tensor
+from gpuacc.passes.holdings import Rewritten
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]
@@ -17,7 +18,7 @@ class Rewriter:
     """The network under construction. Rules also see the layers that rules add."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self.network = Network()
+        self.network = Rewritten()
         self.origins: tuple[str, ...] = ()
         self.uses: Counter[Tensor] = Counter()
         self._rules = rules
@@ -52,9 +53,10 @@ def rewrite(network: Network, *rules: Rule) -> Network:
     for node in network.live_nodes():
         graph.origins = node.origins
         results = graph.add_all(node.layer, [new.get(tensor, tensor) for tensor in node.inputs])
-        for old, result in zip(node.outputs, results, strict=True):
+        for position, (old, result) in enumerate(zip(node.outputs, results, strict=True)):
             assert (old.shape, old.info.dtype) == (result.shape, result.info.dtype), node
             new[old] = result
+            graph.network.inherit(result, network, node, position)
             graph.uses[result] += uses[old]
     for name, old in network.outputs.items():
         graph.network.output(name, new.get(old, old))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.policy import open_backends
-from gpuacc.devices import DeviceChoice
+from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network
 from gpuacc.runtime.inputs import Inputs, conform, with_shapes
-from gpuacc.runtime.placement import Placed
+from gpuacc.runtime.placement import Placed, layer_names, require_layers
 from gpuacc.runtime.program import Program
 from gpuacc.runtime.stages import Stages
 
@@ -25,21 +25,25 @@ def load(
     source: ModelLike,
     *,
     backends: Sequence[str] | None = None,
-    device: DeviceChoice | None = None,
+    device: DeviceChoice | DeviceProfile | None = None,
     precision: str = "fp32",
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
+    keep_float32: Collection[str] = (),
+    profile: ProfileChoice | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Reads a model and places its layers. Where its shapes are known, also compiles it.
 
     `source` is a path, the bytes of a .tflite or .onnx file, or a `Network`. `backends` is an
-    order of preference, and by default the best there is. `progress` is called with the kernels
-    that are ready, and their total.
+    order of preference, and by default the best there is. `keep_float32` names layers that
+    `precision="fp16"` leaves alone. `profile` holds the device to another's limits. `progress` is
+    called with the kernels that are ready, and their total.
     """
     opened = open_model(source, signature)
-    chosen = open_backends(backends, device, precision)
-    return Model(opened, chosen, shapes or {}, progress, warn_of_fallback=backends is None)
+    kept = layer_names(keep_float32)
+    chosen = open_backends(backends, device, precision, kept, profile)
+    return Model(opened, chosen, shapes or {}, progress, backends is None, kept)
 
 
 class Model:
@@ -52,6 +56,7 @@ class Model:
         shapes: Mapping[str, Sequence[int]],
         progress: Progress | None = None,
         warn_of_fallback: bool = False,
+        named_layers: Collection[str] = (),
     ) -> None:
         self.backends = list(backends)
         self.inputs, self.outputs = with_shapes(source.inputs, shapes), dict(source.outputs)
@@ -69,6 +74,8 @@ class Model:
             return
         state = {name: value.shape for name, value in self._state.items()}
         first = stages.prepare({name: known[name] for name in self.inputs} | state)
+        if first.asks is None:
+            require_layers(named_layers, [row.name for row in self.placement])
         if first.asks is None and not any(info.is_dynamic for info in self.inputs.values()):
             self.outputs = {name: first.infos[name] for name in self.outputs}
             if not any(info.is_dynamic for info in self._accepted.values()):

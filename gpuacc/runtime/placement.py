@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from gpuacc.backends.base import Backend
-from gpuacc.errors import UnsupportedError
+from gpuacc.errors import InputError, UnsupportedError
 from gpuacc.graph import Layer, Network, Node, Tensor, TensorInfo
 
 
@@ -70,6 +71,18 @@ def require_placed(rows: Sequence[Placed]) -> None:
     ]
     if lines:
         raise UnsupportedError("\n  ".join(["some layers fit none of the backends:", *lines]))
+
+
+def layer_names(names: Collection[str]) -> tuple[str, ...]:
+    """One bare name is not its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def require_layers(names: Collection[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = "".join(f"; is it {n!r}?" for n in difflib.get_close_matches(name, known, 1))
+            raise InputError(f"the model has no layer named {name!r}{hint}")
 
 
 def _reasons_against(backend: Backend, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpuacc.backends.base import Backend, Executable, Progress
@@ -25,9 +25,15 @@ class OpenClBackend(Backend):
         profile: DeviceProfile,
         device: Device | None = None,
         precision: str = "fp32",
+        keep_float32: Collection[str] = (),
     ) -> None:
         self.name, self.device = name, device
-        self.target = Target(profile, for_cpu=name == "CpuAcc", half_storage=precision == "fp16")
+        self.target = Target(
+            profile,
+            for_cpu=name == "CpuAcc",
+            half_storage=precision == "fp16",
+            keep_float32=frozenset(keep_float32),
+        )
         self._weights = device and Weights(device)
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -40,13 +46,18 @@ class OpenClBackend(Backend):
         return [f"the model would need {needed:,} bytes, over the device's memory of {memory:,}"]
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
+        return self.bind(network, progress)[1]
+
+    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Replay]:
+        """What `prepare` gives, and the plan that it follows."""
         if not (self.device and self._weights):
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
         target = self.target
         while True:
             try:
                 with driver_errors(self.device, "to prepare the model"):
-                    return Replay(Plan.of(network, target), self.device, self._weights, progress)
+                    plan = Plan.of(network, target)
+                    return plan, Replay(plan, self.device, self._weights, progress)
             except WorkGroupTooLarge as error:
                 smaller = replace(target.profile, max_work_group_size=error.limit)
                 target = replace(target, profile=smaller)

@@ -12,6 +12,7 @@ from gpuacc.backends.opencl.families import map_recipe
 from gpuacc.backends.opencl.fusion import Group, fuse
 from gpuacc.backends.opencl.lowering import Routine, lowered
 from gpuacc.backends.opencl.memory import Pool, share_buffers
+from gpuacc.backends.opencl.precision import halved_tensors
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Tensor
@@ -32,8 +33,10 @@ class Outline:
             else:
                 self.groups.append(group)
         self.recipes = [self._recipe(group) for group in self.groups]
-        ends = (*self.network.inputs.values(), *self.network.outputs.values())
-        self._host_facing = {self.owner(tensor) for tensor in ends}
+        self._halved: set[Tensor] = set()
+        if target.half_storage:
+            kept = target.keep_float32
+            self._halved = halved_tensors(network, self.network, self.groups, self.owner, kept)
 
     def owner(self, tensor: Tensor) -> Tensor:
         """The tensor whose memory `tensor` is a view of, or itself."""
@@ -41,10 +44,7 @@ class Outline:
 
     def storage(self, tensor: Tensor) -> np.dtype[Any]:
         owner = self.owner(tensor)
-        is_internal = owner.data is None and owner not in self._host_facing
-        if self.target.half_storage and is_internal and owner.info.dtype == np.float32:
-            return np.dtype(np.float16)
-        return owner.info.dtype
+        return np.dtype(np.float16) if owner in self._halved else owner.info.dtype
 
     def nbytes(self, tensor: Tensor) -> int:
         return tensor.info.size * self.storage(tensor).itemsize

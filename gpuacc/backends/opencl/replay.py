@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -53,6 +53,22 @@ class Weights:
         return upload
 
 
+@dataclass(frozen=True)
+class Memory:
+    """A buffer on the device, in the middle of a run."""
+
+    queue: Any
+    buffer: Any
+
+    def read(self, count: int, dtype: np.dtype[Any]) -> Array:
+        values = np.empty(count, dtype)
+        opencl().enqueue_copy(self.queue, values, self.buffer)
+        return values
+
+    def write(self, values: Array) -> None:
+        opencl().enqueue_copy(self.queue, self.buffer, np.ascontiguousarray(values))
+
+
 class Replay(Executable):
     """Holds no host copy of the weights: the plan is let go once it is bound."""
 
@@ -74,6 +90,7 @@ class Replay(Executable):
 
         self._inputs = [buffer(tensor) for tensor in network.inputs.values()]
         self._outputs = [(buffer(tensor), tensor.info) for tensor in network.outputs.values()]
+        self._written = [buffer(kernel.tensors[0]) for kernel in plan.kernels]
         self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
         instances = compiler_for(device).instances(plan.kernels)
         for done, kernel in enumerate(plan.kernels):
@@ -98,8 +115,36 @@ class Replay(Executable):
         self._launches.append((instance, items, group))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        cl, queue = opencl(), self._queue
-        enqueue, flush_every = cl.enqueue_nd_range_kernel, self._flush_every
+        return self._run(inputs, self._queue, opencl().enqueue_nd_range_kernel)
+
+    def run_watched(
+        self, inputs: Sequence[Array], watch: Callable[[int, Memory], None]
+    ) -> list[Array]:
+        """Calls `watch` after each kernel, with its position and the memory that it wrote."""
+        written = enumerate(self._written)
+
+        def enqueue(queue: Any, *launch: Any) -> None:
+            opencl().enqueue_nd_range_kernel(queue, *launch)
+            position, buffer = next(written)
+            watch(position, Memory(queue, buffer))
+
+        return self._run(inputs, self._queue, enqueue)
+
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+        """Also gives each kernel's start and end, in nanoseconds on the device's clock."""
+        cl, events = opencl(), []
+
+        def enqueue(*launch: Any) -> None:
+            events.append(cl.enqueue_nd_range_kernel(*launch))
+
+        with driver_errors(self._device, "to time kernels"):
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            queue = cl.CommandQueue(self._device.context, properties=profiling)
+            outputs = self._run(inputs, queue, enqueue)
+            return outputs, [(event.profile.start, event.profile.end) for event in events]
+
+    def _run(self, inputs: Sequence[Array], queue: Any, enqueue: Callable[..., Any]) -> list[Array]:
+        cl, flush_every = opencl(), self._flush_every
         outputs = [np.empty(info.shape, info.dtype) for _, info in self._outputs]
         # pyopencl waits for a transfer when its event is dropped, so these are kept to the end.
         transfers = []

@@ -37,6 +37,8 @@ class Target:
     half_storage: bool = False
     """Whether float32 tensors between kernels are kept as float16."""
     chooser: Chooser = best_guess
+    keep_float32: frozenset[str] = frozenset()
+    """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
 
     @property
     def vector_width(self) -> int:

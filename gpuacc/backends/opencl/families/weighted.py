@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.families.quantized import Requantize
+from gpuacc.backends.opencl.precision import FLOAT16_MAX
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Activation, ElementwiseBinary, FullyConnected, Reshape
@@ -21,8 +22,6 @@ from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant.affine import UNBOUNDED
 from gpuacc.quant.ratios import product_ratio
-
-_FLOAT16_MAX = 65504
 
 
 def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
@@ -39,7 +38,8 @@ def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
     info, values = weights.info, weights.data
     if not info.quantization:
         halve = target.half_storage and info.dtype == np.float32 and values is not None
-        fits = halve and np.abs(np.asarray(values)).max(initial=0) <= _FLOAT16_MAX
+        halve = halve and target.keep_float32.isdisjoint(graph.origins)
+        fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
         return cast(graph, weights, np.float16) if fits else weights
     zeros = info.codes.arrays(info.rank)[1].astype(np.int16)
     if not zeros.any():

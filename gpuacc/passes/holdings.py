@@ -1,0 +1,60 @@
+"""Which of the model's own tensors a rewritten tensor holds, and in what layout."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuacc.graph import Array, Network, Node, Shape, Tensor
+from gpuacc.layers import Reshape, Transpose
+
+
+@dataclass(frozen=True)
+class Holding:
+    """An output of one of the model's layers."""
+
+    layer: str
+    position: int
+    views: tuple[tuple[Shape, Shape], ...] = ()
+    """From the model's layout to the holder's: each is a shape to take, then an order of axes."""
+
+    def as_held(self, values: Array) -> Array:
+        """The elements in the holder's order."""
+        for shape, order in self.views:
+            values = values.reshape(shape).transpose(order)
+        return values.ravel()
+
+    def as_in_model(self, values: Array, shape: Shape) -> Array:
+        for before, order in reversed(self.views):
+            values = values.reshape([before[axis] for axis in order]).transpose(np.argsort(order))
+        return values.reshape(shape)
+
+
+class Rewritten(Network):
+    def __init__(self) -> None:
+        super().__init__()
+        self.holdings: defaultdict[Tensor, list[Holding]] = defaultdict(list)
+        """Empty for what a layer makes on the way to its outputs."""
+
+    def inherit(self, tensor: Tensor, network: Network, node: Node, position: int) -> None:
+        """Notes that `tensor` equals an output of a node of the network before."""
+        held = [Holding(node.name, position)]
+        if isinstance(network, Rewritten):
+            held = network.holdings[node.outputs[position]]
+        # A view may never be computed, so what it views holds the same values.
+        while source := tensor.producer:
+            known = {(h.layer, h.position) for h in self.holdings[tensor]}
+            held = [h for h in held if (h.layer, h.position) not in known]
+            self.holdings[tensor] += held
+            if isinstance(source.layer, Transpose):
+                back = tensor.shape, tuple(np.argsort(source.layer.order).tolist())
+                held = [replace(h, views=(*h.views, back)) for h in held]
+            elif not isinstance(source.layer, Reshape):
+                break
+            tensor = source.inputs[0]
+
+
+def holdings_of(network: Network, tensor: Tensor) -> list[Holding]:
+    return network.holdings[tensor] if isinstance(network, Rewritten) else []

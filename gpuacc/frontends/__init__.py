@@ -46,7 +46,7 @@ def _read(content: bytes, name: str, folder: Path | None, signature: str | None)
     if content[4:8] == b"TFL3":
         from gpuacc.frontends.tflite import TfliteSource
 
-        return TfliteSource(content, signature)
+        return TfliteSource.of(content, signature)
     start = content[:256].lstrip().lower()
     what = next((what for mark, what in _IMPOSTORS.items() if start.startswith(mark)), None)
     if content and not what:

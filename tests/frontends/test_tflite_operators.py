@@ -6,17 +6,11 @@ import numpy as np
 import pytest
 
 from tests.support.cases import random_array
-from tests.support.tflite_models import TfliteModel
+from tests.support.tflite_models import TfliteModel, codes
 
 RELU, RELU6 = 1, 3
 TYPES = pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
 CODES = pytest.mark.parametrize("dtype", ["uint8", "int8"])
-
-
-def codes(dtype, scale, offset=0):
-    if dtype == "float32":
-        return None
-    return scale, offset + (128 if dtype == "uint8" else 0)
 
 
 def weights_and_bias(m, dtype, shape, axis, input_scale):

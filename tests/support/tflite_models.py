@@ -26,6 +26,13 @@ def litert_outputs(content, arrays, runs=1):
     ]
 
 
+def codes(dtype, scale, offset=0):
+    """The same real range in each type."""
+    if dtype == "int16":
+        return scale / 256, 0
+    return None if dtype == "float32" else (scale, offset + (128 if dtype == "uint8" else 0))
+
+
 def table(name, /, **fields):
     made = getattr(schema, f"{name}T")()
     for field, value in fields.items():
@@ -38,14 +45,16 @@ class TfliteModel:
     """Tensors are indices. `codes` is (scale, zero point), or (scales, zero points, axis)."""
 
     def __init__(self, seed=0):
-        self.random, self.feeds = np.random.default_rng(seed), []
+        self.random, self.feeds, self.number = np.random.default_rng(seed), [], 0
         self.graph = table("SubGraph", tensors=[], inputs=[], outputs=[], operators=[])
         self.model = table(
             "Model", version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[table("Buffer")]
         )
 
     def tensor(self, shape, dtype, codes=None, name=None):
-        kind = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        kind = getattr(
+            schema.TensorType, (dtype if isinstance(dtype, str) else np.dtype(dtype).name).upper()
+        )
         name = name or f"t{len(self.graph.tensors)}"
         made = table("Tensor", shape=list(shape), type=kind, name=name)
         if codes:
@@ -82,23 +91,50 @@ class TfliteModel:
 
     def op(self, kind, inputs, dtype, codes=None, options=None, **fields):
         """An operator whose result is an output of the model. LiteRT works out its shape."""
-        code = getattr(schema.BuiltinOperator, kind)
+        return self.ops(kind, inputs, [(dtype, codes)], options, **fields)[0]
+
+    def ops(self, kind, inputs, results, options=None, **fields):
+        """An operator with a result for each (type, codes). Any other `kind` is a custom one."""
+        code = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         self.model.operatorCodes.append(
             table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127))
         )
-        output = self.tensor((), dtype, codes, f"{kind}_{len(self.graph.operators)}")
+        name = f"{kind}_{len(self.graph.operators)}"
+        outputs = [self.tensor((), *result, name + "'" * i) for i, result in enumerate(results)]
         made = table(
             "Operator",
             opcodeIndex=len(self.model.operatorCodes) - 1,
             inputs=inputs,
-            outputs=[output],
+            outputs=outputs,
         )
-        if options:
-            made.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-            made.builtinOptions = table(options, **fields)
+        if code == schema.BuiltinOperator.CUSTOM:
+            self.model.operatorCodes[-1].customCode = kind
+            made.customOptions = list(options or b"")
+        elif options:
+            union = "" if hasattr(schema.BuiltinOptions, options) else "2"
+            kinds = getattr(schema, f"BuiltinOptions{union}")
+            setattr(made, f"builtinOptions{union}Type", getattr(kinds, options))
+            setattr(made, f"builtinOptions{union}", table(options, **fields))
         self.graph.operators.append(made)
-        self.graph.outputs.append(output)
-        return output
+        self.graph.outputs += [
+            index for index, result in zip(outputs, results, strict=True) if result[0] != "resource"
+        ]
+        return outputs
+
+    def subgraph(self):
+        """A writer of one more subgraph of the same model."""
+        inner = TfliteModel()
+        inner.model, inner.number = self.model, len(self.model.subgraphs)
+        self.model.subgraphs.append(inner.graph)
+        return inner
+
+    def signature(self, key, inputs, outputs):
+        ends = {
+            side: [table("TensorMap", name=name, tensorIndex=i) for name, i in named.items()]
+            for side, named in (("inputs", inputs), ("outputs", outputs))
+        }
+        made = table("SignatureDef", signatureKey=key, subgraphIndex=self.number, **ends)
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), made]
 
     def content(self):
         builder = flatbuffers.Builder()

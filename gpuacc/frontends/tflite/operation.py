@@ -77,10 +77,18 @@ class TfliteOperation(Operation):
         return same_padding(self[0].shape[1:3], Window(size, self.stride, dilation))
 
     def relabelled(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
-        """LiteRT copies codes through many operators, whatever scale the output declares."""
-        if tensor.info.quantization == quantization:
-            return tensor
-        return self.add(Cast(tensor.info.dtype, quantization), tensor)
+        return relabelled(self.network, tensor, quantization, self.name)
+
+
+def relabelled(
+    network: Network, tensor: Tensor, quantization: Quantization | None, name: str | None = None
+) -> Tensor:
+    """LiteRT copies codes through many operators, whatever scale the output declares."""
+    if tensor.info.quantization == quantization:
+        return tensor
+    if tensor.data is not None:
+        return Tensor.of(tensor.data, quantization)
+    return network.add(Cast(tensor.info.dtype, quantization), tensor, name=name)
 
 
 Converter: TypeAlias = Callable[[TfliteOperation], Tensor | Sequence[Tensor]]

@@ -151,6 +151,11 @@ def resize(method: ResizeMethod, op: TfliteOperation) -> Tensor:
     return op.add(layer, op[0])
 
 
+def cast(op: TfliteOperation) -> Tensor:
+    op.options.ignore("InDataType", "OutDataType")
+    return op.add(layers.Cast(op.output.dtype), op[0])
+
+
 def dequantize_or_widen(op: TfliteOperation) -> Tensor:
     is_half = op[0].info.dtype == np.float16
     return op.add(layers.Cast(np.float32) if is_half else layers.Dequantize(), op[0])
@@ -159,6 +164,8 @@ def dequantize_or_widen(op: TfliteOperation) -> Tensor:
 CONVERTERS: dict[str, Converter] = {
     "ADD": partial(arithmetic, "add"),
     "AVERAGE_POOL_2D": partial(pooling, "average"),
+    "CAST": cast,
+    "DENSIFY": lambda op: op[0],
     "CONCATENATION": concatenation,
     "CONV_2D": convolution,
     "DEPTHWISE_CONV_2D": depthwise,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,15 @@ import tflite
 from gpuacc.errors import UnsupportedError
 
 _EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)
+
+
+def items(table: Any, field: str) -> list[Any]:
+    element: Callable[[int], Any] = getattr(table, field)
+    return [element(i) for i in range(getattr(table, f"{field}Length")())]
+
+
+def text(raw: bytes | None) -> str:
+    return (raw or b"").decode("utf-8", "replace")
 
 
 def enum_names(enum: type) -> dict[int, str]:
@@ -36,6 +46,8 @@ class Options:
     def __init__(self, operator: Any) -> None:
         self._read: set[str] = set()
         self._table = None
+        self.custom = bytes(items(operator, "CustomOptions"))
+        """The options of a custom operator, in a format of its own."""
         for kind, raw, enum in (
             (operator.BuiltinOptionsType(), operator.BuiltinOptions(), tflite.BuiltinOptions),
             (operator.BuiltinOptions2Type(), operator.BuiltinOptions2(), tflite.BuiltinOptions2),
@@ -72,7 +84,7 @@ def _value(table: Any, field: str) -> Any:
     if field not in fields_of(type(table)).values():
         raise ValueError(f"{type(table).__name__} have no {field}")
     if hasattr(table, f"{field}Length"):
-        return tuple(map(getattr(table, field), range(getattr(table, f"{field}Length")())))
+        return tuple(items(table, field))
     return getattr(table, field)()
 
 

@@ -16,6 +16,7 @@ from gpuacc.layers import (
     Resize,
     Softmax,
 )
+from tests.kernels.test_regions import wild_regions
 from tests.support.cases import U8, Cases
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
 
@@ -35,6 +36,7 @@ def every_template():
         t.case(Softmax(), t.input((3, 70), dtype, codes))
         t.case(Resize("bilinear", (3, 4), coordinates="half_pixel"), x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
+    wild_regions(t)
     return t
 
 

@@ -8,6 +8,7 @@ from gpuacc.backends.opencl.families import (
     pooling,
     quantized,
     reduction,
+    regions,
     resize,
 )
 from gpuacc.backends.opencl.families.sweep import map_recipe
@@ -21,5 +22,6 @@ __all__ = [
     "pooling",
     "quantized",
     "reduction",
+    "regions",
     "resize",
 ]

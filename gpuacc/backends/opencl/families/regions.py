@@ -1,0 +1,61 @@
+"""Pooling over regions of interest, whose loops are as long as the boxes are large."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.elementwise import combine
+from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers.regions import FARTHEST, MOST_SAMPLES, RegionPooling, RoiAlign
+from gpuacc.passes.decompose import cast
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_USUAL_LOADS = 16
+
+
+@dataclass(frozen=True)
+class Bins(Routine):
+    layer: RegionPooling
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(self.layer.infer(inputs).shape, c.register_dtype(inputs[0].dtype))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        layer, y = self.layer, self.infer(inputs)
+        align = layer if isinstance(layer, RoiAlign) else None
+        rows, channels = math.prod(y.shape[:3]), y.shape[3]
+        schedule = choose_sweep(rows, channels, target, effort=_USUAL_LOADS)
+        names = {
+            "y": y,
+            "rows": rows,
+            "align": align,
+            "scale": np.array(layer.scale, np.float32),
+            "reciprocals": ", ".join(c.literal(1 / n, np.float32) for n in layer.size[::-1]),
+            "farthest": c.literal(FARTHEST, np.float32),
+            "most_samples": MOST_SAMPLES,
+            "fold": partial(
+                combine, "add" if align and align.method == "average" else "max", y.dtype
+            ),
+        }
+        label = f"roi_{'align' if align else 'pool'}_{c.stored(inputs[0].dtype)}"
+        return Recipe("regions/bins", label, schedule, schedule.items(rows, channels), names)
+
+
+@lower.register
+def _(
+    layer: RegionPooling, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    x, boxes, indices = inputs
+    if boxes.info.dtype == np.float64:
+        boxes = cast(graph, boxes, np.float32)
+    return cast(graph, graph.add(Bins(layer), x, boxes, indices), x.info.dtype)

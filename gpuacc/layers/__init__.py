@@ -3,41 +3,95 @@
 from gpuacc.layers.activation import Activation
 from gpuacc.layers.arithmetic import ElementwiseBinary
 from gpuacc.layers.conversion import Cast, Dequantize, Quantize
-from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d
-from gpuacc.layers.dense import FullyConnected
+from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
+from gpuacc.layers.dense import BatchMatMul, FullyConnected
 from gpuacc.layers.detection import DetectionPostProcess, SelectDetections, SelectProposals
+from gpuacc.layers.indexing import Gather, GatherElements, GatherNd, ScatterNd
 from gpuacc.layers.layout import Concat, Pad, Reshape, Transpose
-from gpuacc.layers.normalization import BatchNormalization
+from gpuacc.layers.logic import Comparison, LogicalBinary, Prelu, Select
+from gpuacc.layers.normalization import (
+    BatchNormalization,
+    InstanceNormalization,
+    L2Normalization,
+    LayerNormalization,
+    Normalization,
+)
+from gpuacc.layers.ordering import ArgMinMax, CumSum, TopK
 from gpuacc.layers.pooling import Pooling2d
 from gpuacc.layers.reduction import Reduce
 from gpuacc.layers.regions import RoiAlign, RoiPooling
 from gpuacc.layers.resize import Resize
-from gpuacc.layers.softmax import Softmax
+from gpuacc.layers.shuffles import (
+    BatchToSpaceNd,
+    ChannelShuffle,
+    DepthToSpace,
+    Permute,
+    SpaceToBatchNd,
+    SpaceToDepth,
+)
+from gpuacc.layers.slicing import BroadcastTo, Reverse, Slice, Splitter, Stack, StridedSlice, Tile
+from gpuacc.layers.softmax import LogSoftmax, Softmax
 from gpuacc.layers.suppression import BoxWithNmsLimit, NonMaxSuppression
+from gpuacc.layers.unary import ElementwiseUnary
+from gpuacc.layers.volumes import Convolution3d, Pooling3d
 
 __all__ = [
     "Activation",
+    "ArgMinMax",
+    "BatchMatMul",
     "BatchNormalization",
+    "BatchToSpaceNd",
     "BoxWithNmsLimit",
+    "BroadcastTo",
     "Cast",
+    "ChannelShuffle",
+    "Comparison",
     "Concat",
     "Convolution2d",
+    "Convolution3d",
+    "CumSum",
+    "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
     "DetectionPostProcess",
     "ElementwiseBinary",
+    "ElementwiseUnary",
     "FullyConnected",
+    "Gather",
+    "GatherElements",
+    "GatherNd",
+    "InstanceNormalization",
+    "L2Normalization",
+    "LayerNormalization",
+    "LogSoftmax",
+    "LogicalBinary",
     "NonMaxSuppression",
+    "Normalization",
     "Pad",
+    "Permute",
     "Pooling2d",
+    "Pooling3d",
+    "Prelu",
     "Quantize",
     "Reduce",
     "Reshape",
     "Resize",
+    "Reverse",
     "RoiAlign",
     "RoiPooling",
+    "ScatterNd",
+    "Select",
     "SelectDetections",
     "SelectProposals",
+    "Slice",
     "Softmax",
+    "SpaceToBatchNd",
+    "SpaceToDepth",
+    "Splitter",
+    "Stack",
+    "StridedSlice",
+    "Tile",
+    "TopK",
     "Transpose",
+    "TransposeConvolution2d",
 ]

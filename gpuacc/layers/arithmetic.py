@@ -15,9 +15,17 @@ from gpuacc.quant.ratios import SumScaling, product_ratio
 
 
 def _divide(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
-        return np.asarray(a / b)
-    return np.asarray((a - np.fmod(a, b)) // b)
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    return np.asarray(a // b if a.dtype.kind in "iu" else np.floor(a / b))
+
+
+def _power(a: Array, b: Array) -> Array:
+    if a.dtype.kind not in "iu":
+        return np.asarray(a.astype(np.float64) ** b)
+    return np.where(b >= 0, a ** np.maximum(b, 0), (np.abs(a) == 1) * a ** (b & 1))
 
 
 OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
@@ -27,12 +35,28 @@ OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "div": _divide,
     "max": np.maximum,
     "min": np.minimum,
+    "pow": _power,
+    "floor_div": _floor_divide,
+    "floor_mod": np.mod,
+    "fmod": np.fmod,
+    "atan2": lambda a, b: np.arctan2(a.astype(np.float64), b),
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
 }
+_QUANTIZED_OPERATIONS = ("add", "sub", "mul", "max", "min")
+_BITWISE_OPERATIONS = ("and", "or", "xor", "shift_left", "shift_right")
 
 
 @dataclass(frozen=True)
 class ElementwiseBinary(Elementwise):
-    """One of `OPERATIONS`. Integers wrap around, divide toward zero, and give 0 for x / 0."""
+    """One of `OPERATIONS`.
+
+    Integers wrap around, and give 0 when divided by 0. "div" and "fmod" go toward zero, and
+    "floor_div" and "floor_mod" go down.
+    """
 
     arity = (2, 2)
 
@@ -44,10 +68,14 @@ class ElementwiseBinary(Elementwise):
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         a, b = inputs
-        quantized = () if self.operation == "div" else (*rules.QUANTIZED_8, "QSymmS16")
+        types = (
+            rules.FLOATS * (self.operation not in _BITWISE_OPERATIONS)
+            + rules.INTEGERS * (self.operation != "atan2")
+            + (*rules.QUANTIZED_8, "QSymmS16") * (self.operation in _QUANTIZED_OPERATIONS)
+        )
         reasons = (
             rules.option_in(OPERATIONS, operation=self.operation)
-            + rules.type_any_of((*rules.FLOATS, *rules.INTEGERS, *quantized), first=a)
+            + rules.type_any_of(types, first=a)
             + rules.types_equal(first=a, second=b)
             + rules.not_per_axis(first=a, second=b)
             + rules.output_quantization_fits(a, self.output)

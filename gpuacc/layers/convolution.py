@@ -105,3 +105,52 @@ class DepthwiseConvolution2d(Convolution):
         images = images.repeat(weights.shape[3] // images.shape[3], axis=3)
         taps = self.window(weights.shape).taps(images)
         return np.asarray(sum(seen * weights[0, row, column] for row, column, seen in taps))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransposeConvolution2d(Convolution2d):
+    """Each input pixel adds a copy of the filters to the output, `stride` apart.
+
+    The inputs are laid out as for `Convolution2d`. `padding` is cropped from the result, and where
+    it is negative the result is extended.
+    """
+
+    def check_shapes(self, x: TensorInfo, weights: TensorInfo) -> list[str]:
+        plain = Convolution2d(
+            stride=self.stride, dilation=self.dilation, groups=self.groups, layout=self.layout
+        )
+        if reasons := rules.rank_is(4, input=x):
+            return reasons
+        # Any window fits this image, which leaves the other rules of a convolution.
+        batch, _, _, channels = self.nhwc_shape(x.shape)
+        vast = TensorInfo(self.own_shape((batch, 2**62, 2**62, channels)))
+        return plain.check_shapes(vast, weights) or rules.holds(
+            np.shape(self.padding) == (2, 2)
+            and min(self.nhwc_shape(self.output_shape(x.shape, weights.shape))[1:3]) > 0,
+            f"padding {self.padding} leaves no output",
+        )
+
+    def output_shape(self, x: Shape, weights: Shape) -> Shape:
+        batch, *image, _ = self.nhwc_shape(x)
+        axes = zip(image, self.stride, self.window(weights).span, self.padding, strict=True)
+        size = [(n - 1) * stride + span - sum(crop) for n, stride, span, crop in axes]
+        return self.own_shape((batch, *size, weights[0]))
+
+    def sums(self, x: Array, weights: Array) -> Array:
+        images, filters = self.to_nhwc(x), self.to_nhwc(weights)
+        batch, height, width, count = self.nhwc_shape(self.output_shape(x.shape, weights.shape))
+        result, pointwise = (
+            np.zeros((batch, height, width, count)),
+            Convolution2d(groups=self.groups),
+        )
+        for cell in np.ndindex(filters.shape[1:3]):
+            rows, columns = (
+                np.arange(images.shape[1 + a]) * self.stride[a]
+                + cell[a] * self.dilation[a]
+                - self.padding[a][0]
+                for a in (0, 1)
+            )
+            down, across = (rows >= 0) & (rows < height), (columns >= 0) & (columns < width)
+            products = pointwise.sums(images, filters[:, cell[0], cell[1], None, None])
+            result[:, rows[down][:, None], columns[across]] += products[:, down][:, :, across]
+        return result

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Shape, TensorInfo, rules
+from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
+from gpuacc.layers.elementwise import broadcast_shape
 from gpuacc.layers.weighted import Weighted
-from gpuacc.quant.fixed_point import round_away
+from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.fixed_point import Multiplier, round_away
+from gpuacc.quant.ratios import product_ratio
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +35,60 @@ class FullyConnected(Weighted):
     def rescale(self, sums: Array, ratio: Array) -> Array:
         # Unlike its convolutions, LiteRT's fully connected kernel rounds once, in float64.
         return round_away(sums * ratio)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMatMul(Layer):
+    """Multiplies the last two axes of two tensors. The axes before them broadcast."""
+
+    arity = (2, 2)
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+    output: Quantization | None = None
+    """Required for quantized inputs."""
+
+    def matrices(self, inputs: Sequence[TensorInfo]) -> tuple[Shape, Shape]:
+        """(rows, depth) and (depth, columns)."""
+        a, b = (info.shape[-2:] for info in inputs)
+        return a[::-1] if self.transpose_a else a, b[::-1] if self.transpose_b else b
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        a, b = inputs
+        reasons = (
+            rules.type_any_of((*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED_8), first=a)
+            + rules.types_equal(first=a, second=b)
+            + rules.not_per_axis(first=a, second=b)
+            + rules.output_quantization_fits(a, self.output)
+            + rules.holds(self.output or not a.quantization, "the output needs a quantization")
+        )
+        if ranks := rules.rank_at_least(2, first=a, second=b):
+            return reasons + ranks
+        (_, depth), (other_depth, _) = self.matrices(inputs)
+        batches = {"first": TensorInfo(a.shape[:-2]), "second": TensorInfo(b.shape[:-2])}
+        return (
+            reasons
+            + rules.holds(depth == other_depth, f"the depths differ: {depth} and {other_depth}")
+            + rules.broadcast_compatible(**batches)
+        )
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (rows, _), (_, columns) = self.matrices(inputs)
+        batch = broadcast_shape(info.shape[:-2] for info in inputs)
+        return TensorInfo((*batch, rows, columns), inputs[0].dtype, self.output)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        a, b = (
+            values
+            if x.type_name in rules.INTEGERS
+            else (centred(values, x) if x.quantization else values).astype(np.float64)
+            for values, x in zip(arrays, inputs, strict=True)
+        )
+        sums: Array = (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
+        if not self.output:
+            return sums
+        y = self.infer(inputs)
+        return to_codes(Multiplier.of(product_ratio(inputs[0], inputs[1], y)).apply(sums), y)
+
+    def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
+        return self.infer(inputs).size * self.matrices(inputs)[0][1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -14,8 +14,12 @@ class Elementwise(Layer):
     """Inputs broadcast against each other as they do in NumPy."""
 
     def output_shape(self, inputs: Sequence[TensorInfo]) -> Shape:
-        columns = zip_longest(*(reversed(info.shape) for info in inputs), fillvalue=1)
-        return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+        return broadcast_shape(info.shape for info in inputs)
 
     def transposed(self, order: Shape) -> Layer | None:
         return self
+
+
+def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]

@@ -46,6 +46,12 @@ class Transpose(Layer):
 
     order: Shape
 
+    @staticmethod
+    def swapping(first: int, second: int, rank: int) -> Transpose:
+        order = list(range(rank))
+        order[first], order[second] = order[second], order[first]
+        return Transpose(tuple(order))
+
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         rank = inputs[0].rank
         return rules.holds(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Shape, TensorInfo, rules
+from gpuacc.layers.slicing import BroadcastTo
+from gpuacc.layers.spatial import Layout, Pair, Spatial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +44,136 @@ class BatchNormalization(Layer):
         shape = self.channel_shape(inputs[0])
         mean, variance, scale, offset = (a.astype(np.float64).reshape(shape) for a in arrays[1:])
         return np.asarray((arrays[0] - mean) / np.sqrt(variance + self.epsilon) * scale + offset)
+
+
+def _standardized(x: Array, axes: Shape, epsilon: float, affine: Sequence[Array]) -> Array:
+    x = x.astype(np.float64)
+    result = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+    for operation, operand in zip((np.multiply, np.add), affine, strict=False):
+        result = operation(result, operand.astype(np.float64))
+    return np.asarray(result)
+
+
+def _check_affine(inputs: Sequence[TensorInfo], shape: Shape) -> list[str]:
+    named = dict(zip(("input", "scale", "offset"), inputs, strict=False))
+    fits = [reason for info in inputs[1:] for reason in BroadcastTo(shape).check([info])]
+    return rules.type_any_of(rules.FLOATS, **named) + fits
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNormalization(Layer):
+    """Gives mean 0 and variance 1 over the axes from `axis` on.
+
+    Inputs: x, optionally a scale, and then optionally an offset. Both broadcast to x.
+    """
+
+    arity = (1, 3)
+
+    axis: int = -1
+    epsilon: float = 1e-5
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return _check_affine(inputs, inputs[0].shape) + rules.axes_in_range(
+            inputs[0].rank, [self.axis]
+        )
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        rank = inputs[0].rank
+        return _standardized(
+            arrays[0], tuple(range(self.axis % rank, rank)), self.epsilon, arrays[1:]
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstanceNormalization(Spatial):
+    """Gives each channel of each image mean 0 and variance 1.
+
+    Inputs: images, optionally a scale, and then optionally an offset: scalars, or [channels].
+    """
+
+    arity = (1, 3)
+
+    epsilon: float = 1e-5
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        x = inputs[0]
+        shape = rules.rank_is(4, input=x) + rules.option_in(Layout, layout=self.layout)
+        return shape or _check_affine(inputs, self.nhwc_shape(x.shape)[3:])
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return self.from_nhwc(
+            _standardized(self.to_nhwc(arrays[0]), (1, 2), self.epsilon, arrays[1:])
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class L2Normalization(Layer):
+    """x / sqrt(max(the sum of squares along `axis`, epsilon))."""
+
+    axis: int = -1
+    epsilon: float = 1e-12
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        (x,) = inputs
+        return rules.type_any_of(rules.FLOATS, input=x) + rules.axes_in_range(x.rank, [self.axis])
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        x = arrays[0].astype(np.float64)
+        return np.asarray(
+            x / np.sqrt(np.maximum((x * x).sum(self.axis, keepdims=True), self.epsilon))
+        )
+
+    def transposed(self, order: Shape) -> Layer | None:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalization(Layer):
+    """Local response normalization: x / (bias + alpha * the sum of squares nearby) ^ beta.
+
+    Nearby is `size` cells along each of `axes`: the channel axis for normalization across
+    channels, or height and width for normalization within each.
+    """
+
+    size: int
+    axes: Shape = (-1,)
+    alpha: float = 1.0
+    beta: float = 0.5
+    bias: float = 1.0
+
+    @property
+    def reach(self) -> Pair:
+        return (self.size - 1) // 2, self.size // 2
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        (x,) = inputs
+        return (
+            rules.type_any_of(rules.FLOATS, input=x)
+            + rules.axes_in_range(x.rank, self.axes)
+            + rules.holds(self.size > 0, f"size is {self.size}, not positive")
+        )
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        total = arrays[0].astype(np.float64) ** 2
+        for axis in self.axes:
+            widths = [self.reach if a == axis % total.ndim else (0, 0) for a in range(total.ndim)]
+            nearby = np.lib.stride_tricks.sliding_window_view(
+                np.pad(total, widths), self.size, axis
+            )
+            total = nearby.sum(-1)
+        return np.asarray(arrays[0] / (self.bias + self.alpha * total) ** self.beta)
+
+    def transposed(self, order: Shape) -> Layer | None:
+        return replace(self, axes=tuple(order.index(axis % len(order)) for axis in self.axes))

@@ -13,7 +13,7 @@ from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.quant.affine import centred, to_codes
 from gpuacc.quant.fixed_point import Multiplier
 
-Reduction: TypeAlias = Literal["mean", "sum", "max", "min"]
+Reduction: TypeAlias = Literal["mean", "sum", "prod", "max", "min", "any", "all"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,12 @@ class Reduce(Layer):
     keep_dims: bool = False
     output: Quantization | None = None
     """For a quantized mean or sum. The default is the input's."""
+
+    @property
+    def fold(self) -> str:
+        """The `ElementwiseBinary` operation that joins two partial results."""
+        names = {"mean": "add", "sum": "add", "prod": "mul", "any": "max", "all": "min"}
+        return names.get(self.operation, self.operation)
 
     def reduced_axes(self, rank: int) -> Shape:
         return tuple(sorted({axis % rank for axis in self.axes}))
@@ -40,10 +46,17 @@ class Reduce(Layer):
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
-        integers = () if self.operation == "mean" else rules.INTEGERS
+        numbers = (*rules.FLOATS, *rules.INTEGERS)
+        types = {
+            "mean": (*rules.FLOATS, *rules.QUANTIZED),
+            "sum": (*numbers, *rules.QUANTIZED),
+            "prod": numbers,
+            "any": ("bool",),
+            "all": ("bool",),
+        }.get(self.operation, (*numbers, *rules.QUANTIZED, "bool"))
         return (
             rules.option_in(Reduction, operation=self.operation)
-            + rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED, *integers), input=x)
+            + rules.type_any_of(types, input=x)
             + rules.not_per_axis(input=x)
             + rules.axes_in_range(x.rank, self.axes)
             + rules.output_quantization_fits(x, self.output)
@@ -66,13 +79,14 @@ class Reduce(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,), y = arrays, inputs, self.infer(inputs)
         axes = self.reduced_axes(x.rank)
-        if self.operation in ("max", "min"):
-            extreme = np.max if self.operation == "max" else np.min
-            result = extreme(values, axes, initial=identity(self.operation, x.dtype))
+        if self.fold in ("max", "min"):
+            extreme = np.max if self.fold == "max" else np.min
+            result = extreme(values, axes, initial=identity(self.fold, x.dtype))
         elif x.quantization:
             result = to_codes(self.multiplier(x).apply(centred(values, x).sum(axes)), y)
         else:
-            result = values.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
+            total = values.prod if self.fold == "mul" else values.sum
+            result = total(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
             if self.operation == "mean":
                 result = result / np.float64(self.count(x))
         return np.reshape(result, y.shape)
@@ -86,7 +100,9 @@ class Reduce(Layer):
 def identity(operation: str, dtype: np.dtype[np.generic]) -> float:
     """The result of reducing nothing."""
     if operation not in ("max", "min"):
-        return 0
+        return int(operation == "mul")
+    if dtype.kind == "b":
+        return int(operation == "min")
     if dtype.kind == "f":
         return -math.inf if operation == "max" else math.inf
     limits = np.iinfo(dtype.name)

@@ -49,3 +49,16 @@ class Softmax(Layer):
 
     def transposed(self, order: Shape) -> Layer | None:
         return replace(self, axis=order.index(self.axis % len(order)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSoftmax(Softmax):
+    """The logarithm of a softmax, in floats."""
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return super().check(inputs) or rules.type_any_of(rules.FLOATS, input=inputs[0])
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        values = arrays[0].astype(np.float64)
+        shifted = self.beta * (values - values.max(self.axis, keepdims=True))
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))

@@ -13,11 +13,15 @@ from gpuacc.layers import (
     Activation,
     BatchNormalization,
     Cast,
+    Comparison,
     Concat,
     Convolution2d,
     DepthwiseConvolution2d,
     ElementwiseBinary,
+    Prelu,
+    Quantize,
     Reshape,
+    Select,
     Transpose,
 )
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -40,6 +44,20 @@ def cast(graph: Rewriter, x: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
     """The stored values of `x` as plain numbers of `dtype`."""
     unchanged = x.info.dtype == dtype and not x.info.quantization
     return x if unchanged else graph.add(Cast(dtype), x)
+
+
+def widened(graph: Rewriter, x: Tensor) -> Tensor:
+    """Floats in at least float32, in which sums of squares do not overflow."""
+    return cast(graph, x, np.float64 if x.info.dtype == np.float64 else np.float32)
+
+
+@parts.register
+def _(layer: Prelu, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    x, y = inputs[0], layer.infer([tensor.info for tensor in inputs])
+    zero = Tensor.of(np.array(x.info.codes.zero_point if y.quantization else 0, y.dtype))
+    is_negative = graph.add(Comparison("less"), cast(graph, x, y.dtype), zero)
+    kept = graph.add(Quantize(y.dtype, y.codes), x) if y.quantization else x
+    return graph.add(Select(), is_negative, graph.add(layer.product, *inputs), kept)
 
 
 @parts.register

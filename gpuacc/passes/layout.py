@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuacc.graph import Layer, Shape, Tensor
-from gpuacc.layers import Convolution2d, Reduce, Reshape, Transpose
+from gpuacc.layers import BroadcastTo, Convolution2d, Reduce, Reshape, Transpose
+from gpuacc.layers.slicing import Slicing
 from gpuacc.layers.spatial import TO_NCHW, TO_NHWC, Spatial
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -22,8 +24,12 @@ def channels_last(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Re
 
 
 def merge_views(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Joins two transposes or two reshapes, and drops one that does nothing."""
+    """Joins two transposes or two reshapes, and drops a view that does nothing."""
     x, source = inputs[0], inputs[0].producer
+    if isinstance(layer, Slicing) and layer.ranges(x.shape) == [range(n) for n in x.shape]:
+        return x
+    if isinstance(layer, BroadcastTo) and math.prod(layer.shape) == x.info.size:
+        return graph.add(Reshape(layer.shape), x)
     if isinstance(layer, Transpose):
         if layer.order == tuple(range(x.info.rank)):
             return x

@@ -6,12 +6,20 @@ from gpuacc.layers import (
     Activation,
     BatchNormalization,
     Cast,
+    Comparison,
     Dequantize,
     ElementwiseBinary,
+    ElementwiseUnary,
+    LogicalBinary,
+    Prelu,
     Quantize,
+    Select,
+    Stack,
 )
 from gpuacc.layers.activation import FUNCTIONS
 from gpuacc.layers.arithmetic import OPERATIONS
+from gpuacc.layers.logic import COMPARISONS
+from gpuacc.layers.unary import FLOAT_FUNCTIONS, INTEGER_FUNCTIONS
 from tests.support.cases import I8, U8, Cases
 from tests.support.machine import load
 
@@ -38,8 +46,16 @@ def test_arithmetic(backend, dtype):
             np.iinfo(dtype).min,
             np.array([0, -1]).astype(dtype),
         )
-    for operation in OPERATIONS:
-        t.case(ElementwiseBinary(operation), a, b)
+    if not dtype.startswith("float"):
+        t.feeds["x1"][2] = np.arange(-3, 16).astype(dtype)
+    binary, unary = (
+        map(ElementwiseBinary, OPERATIONS),
+        map(ElementwiseUnary, FLOAT_FUNCTIONS | INTEGER_FUNCTIONS),
+    )
+    for layers, inputs in ((binary, (a, b)), (unary, (a,))):
+        valid = [layer for layer in layers if not layer.problems([x.info for x in inputs])]
+        for start in range(0, len(valid), 6):
+            t.case(Stack(), *(t.add(layer, *inputs) for layer in valid[start : start + 6]))
     t.check(backend)
 
 
@@ -112,4 +128,20 @@ def test_batch_normalization_with_statistics_at_run_time(backend):
     variance = t.fed(np.float32([0.5, 1, 2]))
     mean, scale, offset = (t.input((3,)) for _ in range(3))
     t.case(BatchNormalization(axis=1), t.input((2, 3, 4, 5)), mean, variance, scale, offset)
+    t.check(backend)
+
+
+def test_comparisons_and_selection(backend):
+    t = Cases()
+    a, b = t.fed(np.tile(SPECIAL, 3)), t.fed(SPECIAL[:3].repeat(8))
+    t.case(Stack(), *(t.add(Comparison(operation), a, b) for operation in COMPARISONS))
+    codes = t.input((3, 20), "uint8", U8)
+    less = t.case(Comparison("less"), codes, t.input((20,), "uint8", Quantization(0.03, 99)))
+    either = t.add(
+        LogicalBinary("xor"), less, t.add(ElementwiseUnary("not"), t.input((3, 1), "bool"))
+    )
+    t.case(Select(), either, t.input((20,), "int64"), t.input((), "int64"))
+    t.case(Prelu(), t.input((3, 20)), t.constant((20,)))
+    t.case(Prelu(output=Quantization(0.1, 70)), codes, t.constant((20,), "uint8", U8))
+    t.case(ElementwiseUnary("exp"), codes)
     t.check(backend)

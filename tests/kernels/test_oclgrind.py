@@ -2,19 +2,26 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpuacc.backends.opencl.codegen import sources, writer
 from gpuacc.layers import (
+    BatchMatMul,
     Concat,
     Convolution2d,
+    CumSum,
     DepthwiseConvolution2d,
     FullyConnected,
+    Gather,
+    LayerNormalization,
     Pad,
     Pooling2d,
     Reduce,
     Resize,
+    ScatterNd,
     Softmax,
+    TopK,
 )
 from tests.kernels.test_regions import wild_regions
 from tests.support.cases import U8, Cases
@@ -35,8 +42,19 @@ def every_template():
         t.case(Reduce("mean", (1, 2)), x)
         t.case(Softmax(), t.input((3, 70), dtype, codes))
         t.case(Resize("bilinear", (3, 4), coordinates="half_pixel"), x)
+        t.case(TopK(3), x)
+        t.case(
+            ScatterNd(),
+            x,
+            t.fed(np.int32([[0, 9], [0, -1], [-7, 0]])),
+            t.input((3, 3, 6), dtype, codes),
+        )
+        t.case(Gather(1), x, t.fed(np.int32([-6, 5, 2**31 - 1])))
+        t.case(BatchMatMul(transpose_a=True, output=codes), x, x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     wild_regions(t)
+    t.case(CumSum(1), t.input((2, 3, 5)))
+    t.case(LayerNormalization(), t.input((3, 70)))
     return t
 
 

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from gpuacc.backends.opencl.lowering import Routine
 from gpuacc.graph import Network, Node, Tensor
-from gpuacc.layers import Concat, Pad, Reshape, Transpose
+from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
 from gpuacc.layers.elementwise import Elementwise
+from gpuacc.layers.slicing import Slicing
 
 Use: TypeAlias = tuple[Node, int]
 """A node, and the position of one of its inputs."""
@@ -87,6 +88,9 @@ def _leaders(
             leaders[tensor.producer]
             for tensor in node.inputs
             if tensor.producer in leaders
+            and not (
+                isinstance(tensor.producer.layer, Routine) and tensor.producer.layer.owns_output
+            )
             and tensor not in outputs
             and all(map(_keeps_index, uses[tensor]))
         ]
@@ -105,12 +109,12 @@ def _keeps_index(use: Use) -> bool:
 
 def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None]) -> bool:
     """Arithmetic is inlined only where each element is computed about once."""
-    is_free = isinstance(node.layer, Reshape | Transpose)
+    is_free = isinstance(node.layer, Reshape | Transpose | Slicing | BroadcastTo)
     while detour is not None:
         reader = detour[0].layer
         if isinstance(reader, Routine):
             return reader.inlines_inputs
-        if not (is_free or isinstance(reader, Transpose | Pad | Concat)):
+        if not (is_free or isinstance(reader, Transpose | Slicing | Pad | Concat)):
             return False
         detour = detours[detour[0]]
     return True

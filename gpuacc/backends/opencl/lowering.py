@@ -36,6 +36,8 @@ class Routine(Primitive):
 
     inlines_inputs: ClassVar[bool] = False
     """Whether the template reads through `k.read`, and seldom enough to compute on the spot."""
+    owns_output: ClassVar[bool] = False
+    """Whether the template reads its own output back, so that nothing can be fused after it."""
 
     @abstractmethod
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe: ...

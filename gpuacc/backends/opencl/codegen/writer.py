@@ -99,6 +99,11 @@ class KernelWriter:
         block.lines.append(c.store(dtype, result, "output", block.text(first), width, aligned))
         return _braced(block)
 
+    def stored(self, at: Index, width: int) -> str:
+        """An expression that reads the output back."""
+        text = at.at_lane(0).render(self.size)
+        return c.load(self.storage(self._output), "output", text, width)
+
     def render(self, recipe: Recipe, declare_work_group: bool) -> Kernel:
         work_group = recipe.schedule.work_group
         helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}

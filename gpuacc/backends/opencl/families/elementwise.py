@@ -15,9 +15,10 @@ from gpuacc.backends.opencl.families import quantized
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.layers import Activation, Cast, ElementwiseBinary
+from gpuacc.layers import Activation, Cast, ElementwiseBinary, ElementwiseUnary
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
+from gpuacc.quant.tables import every_code
 
 # Comparisons stand in for fmax and clamp, which would swallow NaN.
 _ACTIVATIONS = {
@@ -35,7 +36,21 @@ _ACTIVATIONS = {
     "square": "{x} * {x}",
     "tanh": "tanh({x})",
 }
+_FLOAT_FUNCTIONS = {
+    "abs": "fabs({x})",
+    "neg": "-{x}",
+    "reciprocal": "1.0f / {x}",
+    "round": "rint({x})",
+    "rsqrt": "1.0f / sqrt({x})",
+    "sign": "isnan({x}) ? {x} : sign({x})",
+}
+"""The others have the same name in OpenCL C."""
 FLOAT_OPERATIONS = {
+    "pow": "pow({x}, {y})",
+    "atan2": "atan2({x}, {y})",
+    "fmod": "fmod({x}, {y})",
+    "floor_div": "floor({x} / {y})",
+    "floor_mod": "fmod({x}, {y}) + ((fmod({x}, {y}) * sign({y}) < 0.0f) ? {y} : ({T})(0))",
     "add": "{x} + {y}",
     "sub": "{x} - {y}",
     "mul": "{x} * {y}",
@@ -44,15 +59,37 @@ FLOAT_OPERATIONS = {
     "min": "({x} < {y} || {x} != {x}) ? {x} : {y}",
 }
 # `T` is the vector type, and `U` its unsigned twin, in which overflow is defined.
-# A CPU traps on x / 0 and MIN / -1.
+_PRODUCT = "as_{T}(as_{U}({x}) * as_{U}({y}))"
+# A CPU traps on x / 0 and on MIN / -1. For both divisors, the product is the result that we want.
+_TRAPS = "({y} == 0 || ({y} < 0 && {y} == ({T})(-1)))"
+_DIVISOR = f"({_TRAPS} ? ({{T}})(1) : {{y}})"
+_QUOTIENT = f"({_TRAPS} ? {_PRODUCT} : {{x}} / {_DIVISOR})"
+_REMAINDER = f"({{x}} % {_DIVISOR})"
+_ROUNDED_UP = f"({_REMAINDER} != 0 && ({_REMAINDER} < 0) != ({{y}} < 0))"
+_SHIFTS_OUT = "as_{U}({y}) >= {BITS}"
 INTEGER_OPERATIONS = {
     "add": "as_{T}(as_{U}({x}) + as_{U}({y}))",
     "sub": "as_{T}(as_{U}({x}) - as_{U}({y}))",
-    "mul": "as_{T}(as_{U}({x}) * as_{U}({y}))",
-    "div": "({y} == 0 || ({y} < 0 && {y} == ({T})(-1))) ? as_{T}(as_{U}({x}) * as_{U}({y}))"
-    " : {x} / (({y} == 0 || ({y} < 0 && {y} == ({T})(-1))) ? ({T})(1) : {y})",
+    "mul": _PRODUCT,
+    "div": _QUOTIENT,
+    "fmod": _REMAINDER,
+    "floor_div": f"{_QUOTIENT} - ({_ROUNDED_UP} ? ({{T}})(1) : ({{T}})(0))",
+    "floor_mod": f"{_REMAINDER} + ({_ROUNDED_UP} ? {{y}} : ({{T}})(0))",
+    "pow": "({y} < 0 && {x} != 1 && {x} != ({T})(-1)) ? ({T})(0)"
+    " : convert_{T}(integer_power{N}(convert_ulong{N}({x}), convert_ulong{N}({y})))",
     "max": "max({x}, {y})",
     "min": "min({x}, {y})",
+    "and": "{x} & {y}",
+    "or": "{x} | {y}",
+    "xor": "{x} ^ {y}",
+    "shift_left": f"{_SHIFTS_OUT} ? ({{T}})(0) : {{x}} << {{y}}",
+    "shift_right": f"{_SHIFTS_OUT} ? {{x}} >> ({{BITS}} - 1) >> 1 : {{x}} >> {{y}}",
+}
+_INTEGER_FUNCTIONS = {
+    "abs": "as_{T}(abs({x}))",
+    "neg": "as_{T}(-as_{U}({x}))",
+    "not": "~{x}",
+    "sign": "{x} < 0 ? ({T})(-1) : min({x}, ({T})(1))",
 }
 
 
@@ -61,7 +98,8 @@ def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str
     vector = c.register(dtype, width)
     if dtype == np.float64:
         text = re.sub(r"(?<=\d)f\b", "", text)
-    return text.format(T=vector, U="u" + vector.removeprefix("u"), **operands)
+    unsigned, bits = "u" + vector.removeprefix("u"), 8 * c.register_dtype(dtype).itemsize
+    return text.format(T=vector, U=unsigned, N=c.suffix(width), BITS=bits, **operands)
 
 
 def combine(operation: str, dtype: np.dtype[Any], width: int, x: str, y: str) -> str:
@@ -98,6 +136,29 @@ def _(layer: Activation, site: Site) -> str:
         return clamped(site, x, layer.bounds)
     a, b = c.literal(layer.alpha, dtype), c.literal(layer.beta, dtype)
     return formula(_ACTIVATIONS[layer.function], dtype, site.width, x=x, a=a, b=b)
+
+
+@lower.register
+def _(
+    layer: ElementwiseUnary, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    (x,) = inputs
+    if not x.info.quantization:
+        return None
+    table = layer.compute([every_code(x.info)], [x.info])
+    return quantized.lookup(graph, x, table, layer.infer([x.info]))
+
+
+@emit.register
+def _(layer: ElementwiseUnary, site: Site) -> str:
+    (x,), dtype = site.operands(), site.node.output.info.dtype
+    if dtype.kind == "b":
+        return f"{x} ^ 1"
+    if dtype.kind in "iu":
+        text = _INTEGER_FUNCTIONS[layer.function]
+    else:
+        text = _FLOAT_FUNCTIONS.get(layer.function, layer.function + "({x})")
+    return wrapped(formula(text, dtype, site.width, x=x), dtype, site.width)
 
 
 @emit.register

@@ -10,11 +10,13 @@ import numpy as np
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.index import Index, ravel, strided, strides_of, unravel
+from gpuacc.backends.opencl.families.matmul import stored_transposed
 from gpuacc.backends.opencl.families.quantized import lookup
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.layers import Concat, Pad, Reshape, Transpose
+from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
+from gpuacc.layers.slicing import Slicing
 from gpuacc.passes.layout import moves_nothing
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant import tables
@@ -29,7 +31,7 @@ def _(layer: Reshape, site: Site) -> str:
 def _(layer: Transpose, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     output = layer.infer([inputs[0].info])
     if not moves_nothing(layer, output.shape) or output.is_per_axis:
-        return None
+        return stored_transposed(graph, layer, *inputs)
     return graph.add(Reshape(output.shape), *inputs)
 
 
@@ -38,6 +40,20 @@ def _(layer: Transpose, site: Site) -> str:
     strides = strides_of(site.node.inputs[0].shape)
     moved = [strides[axis] for axis in layer.order]
     return site.read(0, strided(site.index, site.node.output.shape, moved))
+
+
+@emit.register
+def _(layer: Slicing, site: Site) -> str:
+    shape = site.node.inputs[0].shape
+    axes = list(zip(layer.ranges(shape), strides_of(shape), strict=True))
+    start = sum(taken.start * stride for taken, stride in axes)
+    strides = [taken.step * stride for taken, stride in axes]
+    return site.read(0, strided(site.index, site.node.output.shape, strides) + start)
+
+
+@emit.register
+def _(layer: BroadcastTo, site: Site) -> str:
+    return site.operands()[0]
 
 
 @emit.register

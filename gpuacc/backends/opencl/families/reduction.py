@@ -18,10 +18,19 @@ from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
-from gpuacc.layers import Cast, ElementwiseBinary, Reduce, Reshape, Softmax, Transpose
+from gpuacc.layers import (
+    Cast,
+    ElementwiseBinary,
+    LayerNormalization,
+    Reduce,
+    Reshape,
+    Softmax,
+    Transpose,
+)
 from gpuacc.layers.reduction import identity
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.passes.statistics import scaled_and_shifted
 from gpuacc.quant.softmax import SUM_HEADROOM, exponentials
 
 _CPU_ITEM_LOADS = 1024
@@ -117,12 +126,11 @@ class Fold(Routine):
 @lower.register
 def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,), y = inputs, layer.infer([inputs[0].info])
-    operation = "add" if layer.operation in ("mean", "sum") else layer.operation
-    folded = graph.add(Fold(operation, layer.reduced_axes(x.info.rank)), x)
+    folded = graph.add(Fold(layer.fold, layer.reduced_axes(x.info.rank)), x)
     result = graph.add(Reshape(y.shape), folded)
     count = layer.count(x.info) if layer.operation == "mean" else 1
     if y.quantization:
-        if operation != "add":
+        if layer.fold != "add":
             return graph.add(Cast(y.dtype, y.codes), result)
         ratio = x.info.codes.scale / y.codes.scale
         return graph.add(Requantize(y.dtype, y.codes, ratio, count=count), result)
@@ -167,7 +175,37 @@ class RowSoftmax(Routine):
 @lower.register
 def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,) = inputs
-    order = list(range(x.info.rank))
-    order[layer.axis], order[-1] = order[-1], order[layer.axis]
-    swap = Transpose(tuple(order))
+    swap = Transpose.swapping(layer.axis, -1, x.info.rank)
     return graph.add(swap, graph.add(RowSoftmax(replace(layer, axis=-1)), graph.add(swap, x)))
+
+
+@dataclass(frozen=True)
+class RowStandardization(Routine):
+    """Gives each row of a matrix mean 0 and variance 1."""
+
+    inlines_inputs = True
+
+    epsilon: float
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(inputs[0].shape, c.register_dtype(inputs[0].dtype))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        (rows, length), dtype = inputs[0].shape, self.infer(inputs).dtype
+        width = vector_width(length, target)
+        schedule = choose_teams(rows, length // width, width, target)
+        names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
+        names["epsilon"] = c.literal(self.epsilon, dtype)
+        return Recipe("reduction/standardize", "standardize", schedule, schedule.items(rows), names)
+
+
+@lower.register
+def _(
+    layer: LayerNormalization, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    x, *affine = inputs
+    rows = graph.add(
+        Reshape((math.prod(x.shape[: layer.axis]), math.prod(x.shape[layer.axis :]))), x
+    )
+    result = graph.add(Reshape(x.shape), graph.add(RowStandardization(layer.epsilon), rows))
+    return cast(graph, scaled_and_shifted(graph, result, affine), x.info.dtype)

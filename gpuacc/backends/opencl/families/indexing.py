@@ -1,0 +1,113 @@
+"""Gathers, as index maps that read their indices; and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.codegen.index import Index, ravel, unravel
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.elementwise import combine, wrapped
+from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers import Gather, GatherElements, GatherNd, ScatterNd
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_MOST_BANDS = 64
+
+
+def _picked(site: Site, position: Index, length: int) -> Index:
+    """Element `position` of the indices, brought within [0, length)."""
+    site.uniform(position)
+    index, size = (
+        site.block.value(site.node.inputs[1], position, 1),
+        site.block.arguments.size(length),
+    )
+    return site.coordinate(
+        f"{index} < 0 ? ({index} < -{size} ? 0 : {index} + {size})"
+        f" : ({index} < {size} ? {index} : {size} - 1)",
+        length,
+    )
+
+
+@emit.register
+def _(layer: Gather, site: Site) -> str:
+    data, indices = site.node.infos
+    axis, shared = layer.axis % data.rank, layer.batch_dims
+    batches, count = math.prod(data.shape[:shared]), math.prod(indices.shape[shared:])
+    outer, inner = math.prod(data.shape[shared:axis]), math.prod(data.shape[axis + 1 :])
+    batch, before, position, after = unravel(site.index, (batches, outer, count, inner))
+    picked = _picked(site, batch * count + position, data.shape[axis])
+    return site.read(
+        0, ravel([batch, before, picked, after], (batches, outer, data.shape[axis], inner))
+    )
+
+
+@emit.register
+def _(layer: GatherElements, site: Site) -> str:
+    data, indices = site.node.infos
+    coordinates = unravel(site.index, indices.shape)
+    coordinates[layer.axis] = _picked(site, site.index, data.shape[layer.axis])
+    return site.read(0, ravel(coordinates, data.shape))
+
+
+@emit.register
+def _(layer: GatherNd, site: Site) -> str:
+    (data, indices), shared = site.node.infos, layer.batch_dims
+    depth = indices.shape[-1]
+    lengths, inner = data.shape[shared : shared + depth], math.prod(data.shape[shared + depth :])
+    position, after = divmod(site.index, inner)
+    picked = [_picked(site, position * depth + axis, n) for axis, n in enumerate(lengths)]
+    batch = position // math.prod(indices.shape[shared:-1]) if shared else Index()
+    return site.read(
+        0, ravel([batch, *picked, after], (math.prod(data.shape[:shared]), *lengths, inner))
+    )
+
+
+@dataclass(frozen=True)
+class BandedScatter(Routine):
+    """Each work-item owns a band of the output, so updates land in order without atomics."""
+
+    owns_output = True
+
+    operation: str
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        data, indices, _ = inputs
+        depth = indices.shape[-1]
+        slots, columns = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
+        # Every band reads all the indices, so there are many only if the indices are few.
+        affordable = max(8 * slots // max(indices.size, 1), min(target.busy_items, _MOST_BANDS))
+        band = ceil_div(slots, min(affordable, slots))
+        bands = ceil_div(slots, band)
+        schedule = choose_sweep(bands, columns, target, effort=band + indices.size)
+
+        def updated(width: int) -> str:
+            if self.operation == "replace":
+                return "update"
+            return wrapped(
+                combine(self.operation, data.dtype, width, "old", "update"), data.dtype, width
+            )
+
+        names = {
+            "band": band,
+            "bands": bands,
+            "slots": slots,
+            "columns": columns,
+            "updated": updated,
+        }
+        label = f"scatter_{c.stored(data.dtype)}"
+        return Recipe("ordering/scatter", label, schedule, schedule.items(bands, columns), names)
+
+
+@lower.register
+def _(layer: ScatterNd, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    return graph.add(BandedScatter(layer.operation), *inputs) if inputs[2].info.size else inputs[0]

@@ -1,0 +1,52 @@
+"""Comparisons and selection, as expressions. A bool is held as an int that is 0 or 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.lowering import lower
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor
+from gpuacc.layers import Comparison, Dequantize, LogicalBinary, Select
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_SIGNS = {
+    "equal": "==",
+    "not_equal": "!=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "less": "<",
+    "less_equal": "<=",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+}
+
+
+@lower.register
+def _(layer: Comparison, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    if not inputs[0].info.quantization:
+        return None
+    return graph.add(layer, *(graph.add(Dequantize(), x) for x in inputs))
+
+
+@emit.register
+def _(layer: Comparison, site: Site) -> str:
+    a, b = site.operands()
+    # A comparison of vectors gives -1 for true.
+    return f"{c.convert(f'{a} {_SIGNS[layer.operation]} {b}', 'int32', site.width)} & 1"
+
+
+@emit.register
+def _(layer: LogicalBinary, site: Site) -> str:
+    return f" {_SIGNS[layer.operation]} ".join(site.operands())
+
+
+@emit.register
+def _(layer: Select, site: Site) -> str:
+    condition, a, b = site.operands()
+    if site.node.output.info.dtype.itemsize == 8:  # Lanes must be as wide as those they select.
+        condition = c.convert(condition, "int64", site.width)
+    return f"{condition} != 0 ? {a} : {b}"

@@ -1,0 +1,107 @@
+"""Products of two tensors that both arrive at run time. Transposes around them become strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.index import strides_of
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.quantized import Requantize
+from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.layers import BatchMatMul, Transpose
+from gpuacc.passes.decompose import cast
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.ratios import product_ratio
+
+
+@dataclass(frozen=True)
+class StridedProduct(Routine):
+    """[..., rows, depth] times [..., depth, columns]. Strides are 0 along broadcast axes."""
+
+    shape: Shape
+    depth: int
+    first_strides: Shape
+    second_strides: Shape
+    order: Shape
+    """The result is stored transposed by this. The columns stay last."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(
+            (self.shape[axis] for axis in self.order), c.register_dtype(inputs[0].dtype)
+        )
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        *batch, rows, columns = self.shape
+        y = self.infer(inputs)
+        width = next(w for w in (16, 8, 4, 2, 1) if w <= min(columns, target.vector_width))
+        is_roomy = target.for_cpu or y.size >= 32 * target.busy_items
+        vectors = 2 if is_roomy and columns >= 2 * width else 1
+        height = min(rows, (8 if width == 16 else 4) if is_roomy else 2)
+        tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
+        schedule = choose_sweep(tiles, 1, target, effort=self.depth * height)
+        stored = strides_of(y.shape)
+        names = {
+            "p": self,
+            "tile": (height, vectors, width),
+            "tiles": tiles,
+            "dtype": y.dtype,
+            "output_strides": [stored[self.order.index(axis)] for axis in range(y.rank)],
+            "zeros": [zero_point(x) if x.quantization else None for x in inputs],
+        }
+        label = f"matmul_{c.stored(inputs[0].dtype)}_{height}x{vectors * width}"
+        return Recipe("product/strided", label, schedule, schedule.items(tiles, 1), names)
+
+
+@lower.register
+def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    y = layer.infer([tensor.info for tensor in inputs])
+    a, b = (
+        graph.add(Transpose.swapping(-1, -2, x.info.rank), x) if turned else x
+        for x, turned in zip(inputs, (layer.transpose_a, layer.transpose_b), strict=True)
+    )
+    depth = a.shape[-1]
+    if not depth:
+        return Tensor(y, np.full(y.shape, zero_point(y)))
+    a, first = _beneath_transposes(graph, a, y.rank, needs_rows=False)
+    # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
+    b, second = _beneath_transposes(graph, b, y.rank, needs_rows=target.for_cpu)
+    sums = graph.add(StridedProduct(y.shape, depth, first, second, tuple(range(y.rank))), a, b)
+    if not y.quantization:
+        return cast(graph, sums, y.dtype)
+    return graph.add(Requantize(y.dtype, y.codes, product_ratio(a.info, b.info, y).item()), sums)
+
+
+def _beneath_transposes(
+    graph: Rewriter, x: Tensor, rank: int, needs_rows: bool
+) -> tuple[Tensor, Shape]:
+    """The tensor to read for `x`, and the strides of the axes of `x` in it."""
+    shape, order, source = x.shape, tuple(range(x.info.rank)), x
+    found = (x, strides_of(shape))
+    while source.producer and isinstance(layer := source.producer.layer, Transpose):
+        order, (source,) = tuple(layer.order[axis] for axis in order), source.producer.inputs
+        strides = tuple(strides_of(source.shape)[axis] for axis in order)
+        if not needs_rows or strides[-1] == 1:
+            found = (source, strides)
+    own = tuple(0 if n == 1 else stride for n, stride in zip(shape, found[1], strict=True))
+    return found[0], (0,) * (rank - len(own)) + own
+
+
+def stored_transposed(graph: Rewriter, layer: Transpose, x: Tensor) -> Tensor | None:
+    """A product that stores its result already transposed, if `x` is one and that is free."""
+    source = graph.sole_producer(x)
+    if not (source and isinstance(product := source.layer, StridedProduct)):
+        return None
+    if layer.order[-1] != x.info.rank - 1:
+        return None
+    graph.absorb(source)
+    order = tuple(product.order[axis] for axis in layer.order)
+    return graph.add(replace(product, order=order), *source.inputs)

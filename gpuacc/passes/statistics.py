@@ -1,0 +1,99 @@
+"""Normalizations and rankings, as reductions and arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.graph import Shape, Tensor
+from gpuacc.layers import Activation, ElementwiseBinary, ElementwiseUnary, Reduce, Reshape
+from gpuacc.passes.decompose import cast, parts, widened
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_ADD, _SUB, _MUL, _MAX, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "max", "pow"))
+_SQUARE, _RSQRT = Activation("square"), ElementwiseUnary("rsqrt")
+
+
+def _number(value: float, like: Tensor) -> Tensor:
+    return Tensor.of(np.array(value, like.info.dtype))
+
+
+def standardized(graph: Rewriter, x: Tensor, axes: Shape, epsilon: float) -> Tensor:
+    mean = Reduce("mean", axes, keep_dims=True)
+    centred = graph.add(_SUB, x, graph.add(mean, x))
+    variance = graph.add(mean, graph.add(_SQUARE, centred))
+    return graph.add(
+        _MUL, centred, graph.add(_RSQRT, graph.add(_ADD, variance, _number(epsilon, x)))
+    )
+
+
+def scaled_and_shifted(graph: Rewriter, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
+    for operation, operand in zip((_MUL, _ADD), operands, strict=False):
+        x = graph.add(operation, x, cast(graph, operand, x.info.dtype))
+    return x
+
+
+@parts.register
+def _(
+    layer: layers.InstanceNormalization, graph: Rewriter, inputs: Sequence[Tensor]
+) -> Replacement:
+    x, *affine = inputs
+    result = standardized(graph, widened(graph, x), (1, 2), layer.epsilon)
+    return cast(graph, scaled_and_shifted(graph, result, affine), x.info.dtype)
+
+
+@parts.register
+def _(layer: layers.L2Normalization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    x = widened(graph, inputs[0])
+    total = graph.add(Reduce("sum", (layer.axis,), keep_dims=True), graph.add(_SQUARE, x))
+    factor = graph.add(_RSQRT, graph.add(_MAX, total, _number(layer.epsilon, x)))
+    return cast(graph, graph.add(_MUL, x, factor), inputs[0].info.dtype)
+
+
+@parts.register
+def _(layer: layers.Normalization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    x = widened(graph, inputs[0])
+    total = graph.add(_SQUARE, x)
+    mean = layers.Pooling2d(
+        "average", (layer.size, 1), padding=(layer.reach, (0, 0)), count_padding=True
+    )
+    for axis in layer.axes:
+        before = int(np.prod(x.shape[: axis % x.info.rank]))
+        total = graph.add(mean, graph.add(Reshape((before, x.shape[axis], 1, -1)), total))
+    linear = Activation("linear", layer.alpha * layer.size ** len(layer.axes), layer.bias)
+    base = graph.add(linear, graph.add(Reshape(x.shape), total))
+    result = graph.add(_MUL, x, graph.add(_POW, base, _number(-layer.beta, x)))
+    return cast(graph, result, inputs[0].info.dtype)
+
+
+@parts.register
+def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    x, axes = widened(graph, inputs[0]), (layer.axis,)
+    shifted = graph.add(_SUB, x, graph.add(Reduce("max", axes, keep_dims=True), x))
+    shifted = graph.add(_MUL, shifted, _number(layer.beta, x))
+    total = graph.add(
+        Reduce("sum", axes, keep_dims=True), graph.add(ElementwiseUnary("exp"), shifted)
+    )
+    result = graph.add(_SUB, shifted, graph.add(ElementwiseUnary("log"), total))
+    return cast(graph, result, inputs[0].info.dtype)
+
+
+@parts.register
+def _(layer: layers.ArgMinMax, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    """The extreme first, and then the first or the last position that holds it."""
+    x, axis = cast(graph, inputs[0], inputs[0].info.dtype), layer.axis % inputs[0].info.rank
+    extreme = Reduce("max" if layer.operation == "max" else "min", (axis,), keep_dims=True)
+    holds = graph.add(layers.Comparison("equal"), x, graph.add(extreme, x))
+    if x.info.dtype.kind not in "iub":
+        holds = graph.add(
+            layers.LogicalBinary("or"), holds, graph.add(layers.Comparison("not_equal"), x, x)
+        )
+    positions = np.arange(x.shape[axis], dtype=np.int32).reshape(
+        (-1,) + (1,) * (x.info.rank - 1 - axis)
+    )
+    elsewhere = Tensor.of(np.int32(0 if layer.last else x.shape[axis] - 1))
+    candidates = graph.add(layers.Select(), holds, Tensor.of(positions), elsewhere)
+    pick = Reduce("max" if layer.last else "min", (axis,), keep_dims=layer.keep_dims)
+    return cast(graph, graph.add(pick, candidates), layer.index_type)

@@ -14,12 +14,15 @@ class Quirks:
     """Kernels between flushes, for drivers that submit nothing until then. 0 is never."""
     declare_work_group: bool = True
     """Whether `reqd_work_group_size` helps the compiler."""
+    build_options: tuple[str, ...] = ()
 
 
 _KNOWN = {
     r"Mali": Quirks(flush_every=24),
     r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False),
     r"Adreno": Quirks(declare_work_group=False),
+    # Its optimizer makes intrinsics, such as llvm.usub.sat, that its interpreter lacks.
+    r"Oclgrind": Quirks(build_options=("-cl-opt-disable",)),
 }
 
 

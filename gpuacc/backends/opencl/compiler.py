@@ -13,6 +13,7 @@ from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.devices import Device
 from gpuacc.devices.discovery import opencl
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError
 
 _KERNELS_PER_PROGRAM = 16
@@ -50,7 +51,8 @@ class Compiler:
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
         names = list(missing)[:_KERNELS_PER_PROGRAM]
         exact = self._device.profile.exact_division
-        options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
+        options: tuple[str, ...] = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
+        options = (*options, *quirks_of(self._device.profile).build_options)
         with driver_errors(self._device, "to compile kernels"):
             program = self._device.build(program_source(missing[name] for name in names), options)
         self._programs.update(dict.fromkeys(names, program))

@@ -1,5 +1,7 @@
 """Runs TFLite, ONNX and NNAPI models on any OpenCL device."""
 
+from typing import TYPE_CHECKING
+
 from gpuacc import layers, nnapi
 from gpuacc.backends.policy import layer_support
 
@@ -23,6 +25,19 @@ from gpuacc.errors import (
 from gpuacc.graph import Network, Quantization, TensorInfo
 from gpuacc.runtime import Model, load
 
+if TYPE_CHECKING:
+    from gpuacc.diagnose.comparison import compare
+else:
+
+    def __getattr__(name):
+        """`compare` is imported on first use, so that running a model does not wait for it."""
+        if name != "compare":
+            raise AttributeError(f"module 'gpuacc' has no attribute {name!r}")
+        from gpuacc.diagnose.comparison import compare
+
+        return compare
+
+
 __all__ = [
     "Device",
     "DeviceError",
@@ -37,6 +52,7 @@ __all__ = [
     "Quantization",
     "TensorInfo",
     "UnsupportedError",
+    "compare",
     "device_profile",
     "device_type_from_backends",
     "devices",

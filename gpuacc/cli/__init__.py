@@ -8,8 +8,10 @@ import warnings
 import typer
 
 from gpuacc.cli.bench import bench
+from gpuacc.cli.compare import compare
 from gpuacc.cli.devices import devices
 from gpuacc.cli.run import run
+from gpuacc.cli.support import support
 from gpuacc.cli.terminal import complain
 from gpuacc.errors import GpuAccError, UnsupportedError
 
@@ -20,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (devices, run, bench):
+for command in (devices, support, run, compare, bench):
     app.command()(command)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpuacc.cli.pictures import PixelScaling, read_picture
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, Shape, TensorInfo
-from gpuacc.runtime.inputs import conform, random_input, require_known
+from gpuacc.runtime.inputs import conform, given_or_random, require_known
 
 _ARRAY_MARKS = (b"\x93NUM", b"PK\x03\x04")
 
@@ -55,9 +55,8 @@ def gather(
             for key, array in by_name.items():
                 feeds.add(key, array, str(path))
     if not arguments:
-        for name, info in inputs.items():
-            shape = usual_shapes.get(name) or [1 if n is None else n for n in info.shape]
-            feeds.add(name, random_input(info.with_shape(shape)), "seeded random values")
+        for name, array in given_or_random(None, inputs, usual_shapes, {}).items():
+            feeds.add(name, array, "seeded random values")
     feeds.arrays = conform(feeds.arrays, inputs)
     return feeds
 

@@ -14,6 +14,7 @@ from gpuacc.cli.pictures import PixelScaling
 from gpuacc.cli.terminal import progress_bar, say
 from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
+from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
 from gpuacc.runtime.inputs import with_shapes
 
@@ -41,14 +42,21 @@ class Job:
         inputs, usual = with_shapes(source.inputs, given), source.usual_shapes | given
         return Job(source, gather(files or (), inputs, usual, PixelScaling(*numbers, bgr)), started)
 
-    def load(self, backends: str | None, device: str | None, precision: str) -> Model:
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: array.shape for name, array in self.feeds.arrays.items()}
+
+    def load(
+        self, backends: str | None, device: str | None, precision: str, kept: list[str] | None
+    ) -> Model:
         with progress_bar("Compiling kernels") as progress:
             return load(
                 self.source,
                 backends=options.parse_backends(backends),
                 device=device,
                 precision=precision,
-                shapes={name: array.shape for name, array in self.feeds.arrays.items()},
+                shapes=self.shapes,
+                keep_float32=kept or (),
                 progress=progress,
             )
 
@@ -60,15 +68,25 @@ class Job:
                 for b in model.backends
                 if layers[b.name]
             ],
-            "inputs": {
-                name: {"type": str(model.inputs[name]), "from": note}
-                for name, note in self.feeds.notes.items()
-            },
+            "inputs": self.inputs(),
         }
+
+    def inputs(self) -> dict[str, dict[str, str]]:
+        return {
+            name: {
+                "type": str(self.source.inputs[name].with_shape(shape)),
+                "from": self.feeds.notes[name],
+            }
+            for name, shape in self.shapes.items()
+        }
+
+
+def input_lines(inputs: dict[str, dict[str, str]]) -> list[str]:
+    return [f"Input {name} {given['type']}: {given['from']}" for name, given in inputs.items()]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
     for backend in summary["backends"]:
         say(f"{backend['name']} on {backend['device'] or 'NumPy'}: {backend['layers']} layers")
-    for name, given in summary["inputs"].items():
-        say(f"Input {name} {given['type']}: {given['from']}")
+    for line in input_lines(summary["inputs"]):
+        say(line)

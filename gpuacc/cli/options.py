@@ -31,6 +31,12 @@ DeviceName = Annotated[
     typer.Option("--device", help="An index, gpu, cpu, accelerator, or part of a device's name."),
 ]
 Precision = Annotated[str, typer.Option("--precision", help="fp32 or fp16.")]
+KeepFloat32 = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep-float32", metavar="LAYER", help="A layer that fp16 leaves alone. May be repeated."
+    ),
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1,128", help="The shape of an input. May be repeated."),

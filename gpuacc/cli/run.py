@@ -32,6 +32,7 @@ def run(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -45,7 +46,7 @@ def run(
     """
     job = Job.read(model, inputs, shape, mean, std, bgr)
     names = read_labels(labels) if labels else None
-    with job.load(backends, device, precision) as loaded:
+    with job.load(backends, device, precision, keep_float32) as loaded:
         started = time.perf_counter()
         results = loaded.run(job.feeds.arrays)
         report = job.summary(loaded) | {"milliseconds": (time.perf_counter() - started) * 1e3}

@@ -17,6 +17,12 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def shortened(name: str, most: int = 40) -> str:
+    """Both ends of a name, for a table."""
+    half = (most - 3) // 2
+    return name if len(name) <= most else f"{name[:half]}...{name[-half:]}"
+
+
 def say(text: str = "") -> None:
     print(plain(text))
 

@@ -57,4 +57,15 @@ class Rewritten(Network):
 
 
 def holdings_of(network: Network, tensor: Tensor) -> list[Holding]:
-    return network.holdings[tensor] if isinstance(network, Rewritten) else []
+    """Its own, or else those of what it is a view of."""
+    if not isinstance(network, Rewritten):
+        return []
+    source = tensor.producer
+    if network.holdings[tensor] or not (source and isinstance(source.layer, Reshape | Transpose)):
+        return network.holdings[tensor]
+    held = holdings_of(network, source.inputs[0])
+    if isinstance(source.layer, Reshape):
+        return held
+    return [
+        replace(h, views=(*h.views, (source.inputs[0].shape, source.layer.order))) for h in held
+    ]

@@ -57,6 +57,24 @@ def random_input(info: TensorInfo, seed: int = 0) -> Array:
     return generator.integers(0, 2, info.shape).astype(info.dtype)
 
 
+def given_or_random(
+    inputs: Inputs | None,
+    declared: Mapping[str, TensorInfo],
+    usual_shapes: Mapping[str, Sequence[int]],
+    shapes: Mapping[str, Sequence[int]],
+) -> dict[str, Array]:
+    """A random input has the shape that was asked for, or its usual one, or 1 where dynamic."""
+    infos = with_shapes(declared, shapes)
+    if inputs is not None:
+        return conform(inputs, infos)
+    known = {name: [1 if n is None else n for n in info.shape] for name, info in infos.items()}
+    sizes = {**known, **usual_shapes, **shapes}
+    return {
+        name: random_input(info.with_shape(sizes[name]), seed)
+        for seed, (name, info) in enumerate(infos.items())
+    }
+
+
 def require_known(given: Mapping[str, object], declared: Mapping[str, TensorInfo]) -> None:
     if unknown := [name for name in given if name not in declared]:
         raise InputError(f"no input is named {unknown[0]!r}; the model has {_listed(declared)}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.codegen.writer import Kernel
-from gpuacc.devices import Device
+from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError
@@ -27,6 +27,11 @@ def driver_errors(device: Device, doing: str) -> Iterator[None]:
         yield
     except opencl().Error as error:
         raise DeviceError(f"{device.name} failed {doing}: {error}") from error
+
+
+def build_options(profile: DeviceProfile) -> tuple[str, ...]:
+    exact = ("-cl-fp32-correctly-rounded-divide-sqrt",) if profile.exact_division else ()
+    return (*exact, *quirks_of(profile).build_options)
 
 
 class Compiler:
@@ -50,9 +55,7 @@ class Compiler:
     def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
         names = list(missing)[:_KERNELS_PER_PROGRAM]
-        exact = self._device.profile.exact_division
-        options: tuple[str, ...] = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
-        options = (*options, *quirks_of(self._device.profile).build_options)
+        options = build_options(self._device.profile)
         with driver_errors(self._device, "to compile kernels"):
             program = self._device.build(program_source(missing[name] for name in names), options)
         self._programs.update(dict.fromkeys(names, program))

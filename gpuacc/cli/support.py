@@ -1,0 +1,115 @@
+"""`gpuacc support`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuacc.backends.policy import open_backends, planning_backends
+from gpuacc.cli import options
+from gpuacc.cli.job import Job
+from gpuacc.cli.terminal import in_units, print_json, print_table, say, shortened
+from gpuacc.devices import DeviceProfile, device_profile
+from gpuacc.devices.builtin import BUILT_IN
+from gpuacc.errors import InputError, UnsupportedError
+from gpuacc.runtime.placement import require_layers
+
+if TYPE_CHECKING:
+    from gpuacc.diagnose.support import SupportReport
+
+
+def support(
+    model: options.ModelPath,
+    inputs: options.InputFiles = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE_OR_NAME",
+            help=f"Asks about an absent device: a saved profile, or {', '.join(BUILT_IN)}.",
+        ),
+    ] = None,
+    backends: options.Backends = None,
+    device: options.DeviceName = None,
+    precision: options.Precision = "fp32",
+    keep_float32: options.KeepFloat32 = None,
+    shape: options.Shapes = None,
+    json: options.Json = False,
+) -> None:
+    """Says where each layer would run, and why not elsewhere. Exits with 1 if one fits nowhere.
+
+    \b
+    Example: gpuacc support mobilenet.tflite --profile mali-g610
+    """
+    from gpuacc.diagnose.dissection import Traced
+    from gpuacc.diagnose.support import support_report
+
+    if profile is not None and device is not None:
+        raise InputError("--profile stands for a device: give it or --device, not both")
+    absent = None if profile is None else device_profile(profile)
+    names, kept = options.parse_backends(backends), keep_float32 or ()
+    try:
+        job = Job.read(model, inputs, shape)
+        traced = Traced.of(job.source, job.feeds.arrays)
+    except UnsupportedError as error:
+        if json:
+            print_json({"supported": False, "error": str(error)})
+        raise
+    require_layers(kept, list(traced.layers))
+    if absent:
+        chosen = planning_backends(names, absent, precision, kept)
+    else:
+        chosen = open_backends(names, device, precision, kept)
+    report = support_report(traced.network, chosen)
+    if json:
+        print_json(asdict(report) | {"shapes": job.shapes, "profile": absent and asdict(absent)})
+    else:
+        if absent:
+            _print_profile(absent)
+        for name, given in job.inputs().items():
+            say(f"Input {name} {given['type']}")
+        _print(report)
+    raise typer.Exit(0 if report.supported else 1)
+
+
+def _print_profile(profile: DeviceProfile) -> None:
+    say(f"Profile of {profile.name}, from {profile.source}")
+    limits = {
+        "max_allocation": ("largest allocation", in_units(profile.max_allocation)),
+        "global_memory": ("memory", in_units(profile.global_memory)),
+        "max_work_group_size": ("work-group", profile.max_work_group_size),
+        "local_memory": ("local memory", in_units(profile.local_memory)),
+    }
+    for field, (label, value) in limits.items():
+        say(f"  {label} {value}" + " (assumed)" * (field in profile.assumed))
+    if others := [field for field in profile.assumed if field not in limits]:
+        say(f"  also assumed: {', '.join(others)}")
+
+
+def _print(report: SupportReport) -> None:
+    say()
+    rows = [(shortened(row.name), row.kind, row.backend or "none") for row in report.layers]
+    print_table([("Layer", "Kind", "Backend"), *rows])
+    say()
+    for row in report.layers:
+        for backend, reasons in row.refusals.items():
+            for reason in reasons:
+                say(f"{backend} refuses {row.kind} layer {row.name!r}: {reason}")
+    for share in report.backends:
+        line = f"{share.name} on {share.device or 'NumPy'}: {share.layers} layers"
+        line += f", {share.work:.1%} of the work"
+        if share.device_bytes:
+            line += f", {share.launches} kernels, {in_units(share.device_bytes)} of device memory"
+        say(line)
+    if not report.supported:
+        say(f"Layers that fit no backend: {sum(not row.backend for row in report.layers)}")
+        return
+    say(f"Copies between backends: {len(report.copies)}")
+    print_table(
+        (
+            (shortened(copy.layer), f"{copy.source} to {copy.target}", in_units(copy.bytes))
+            for copy in report.copies
+        ),
+        indent=2,
+    )

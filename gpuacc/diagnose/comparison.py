@@ -1,0 +1,139 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gpuacc.backends.base import Backend, Progress
+from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.policy import backend_names, open_backends
+from gpuacc.devices import DeviceChoice
+from gpuacc.diagnose.dissection import Traced
+from gpuacc.diagnose.repro import save_repro
+from gpuacc.diagnose.results import Comparison, Status
+from gpuacc.diagnose.trial import Reference, Trial
+from gpuacc.errors import DeviceError, InputError
+from gpuacc.frontends import ModelLike, open_model
+from gpuacc.runtime.inputs import Inputs, given_or_random
+from gpuacc.runtime.placement import layer_names, place, require_layers, require_placed
+
+_SHARES_KEPT = (0.125, 0.25, 0.5, 1)
+"""Of the float16 layers, worst first, when the error has no one source."""
+
+
+def compare(
+    source: ModelLike,
+    inputs: Inputs | None = None,
+    *,
+    backends: Sequence[str] = ("GpuAcc", "CpuRef"),
+    device: DeviceChoice | None = None,
+    precision: str = "fp32",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
+    keep_float32: Collection[str] = (),
+    tolerance: float | None = None,
+    steps: int | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Checks the first backend, at `precision`, against the second at float32, layer by layer.
+
+    Without `inputs`, seeded random values are used. `tolerance` and `steps` stand in for the
+    defaults by type: how far a float may be off, relative to its size, and how far an integer.
+    """
+    for name, limit in (("tolerance", tolerance), ("steps", steps)):
+        if limit is not None and not 0 <= limit < math.inf:
+            raise InputError(f"{name} is {limit}, but must be a number from 0 up")
+    opened, kept = open_model(source, signature), layer_names(keep_float32)
+    arrays = given_or_random(inputs, opened.inputs, opened.usual_shapes, shapes or {})
+    tested_name, reference_name = _pair(backends)
+    tested = _opened(tested_name, device, precision, kept)
+    trusted = _opened(reference_name, device, "fp32", ())
+    traced = Traced.of(opened, arrays)
+    require_layers(kept, list(traced.layers))
+    _require_something_to_test(traced, tested)
+    reference = Reference(traced, trusted, progress)
+
+    def attempt(names: Collection[str]) -> Trial:
+        backend = _opened(tested_name, tested.device, precision, names)
+        return Trial(traced, backend, reference, lambda u: u.tolerance(tolerance, steps), progress)
+
+    trial = attempt(kept)
+    advice, incurable = _advice(trial, kept, attempt)
+    for unit, row in trial.rows.items():
+        if row.status is Status.LOST_PRECISION and row.name in incurable:
+            trial.rows[unit] = replace(row, status=Status.WRONG)
+    result = Comparison(
+        _title(tested, precision),
+        _title(trusted, "fp32"),
+        list(trial.rows.values()),
+        trial.outputs,
+        trial.output_limit,
+        advice,
+    )
+    culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)
+    if not (culprit and culprit.kernels and tested.device):
+        return result
+    text = program_source(dict.fromkeys(kernel.source for kernel in culprit.kernels))
+    save = partial(save_repro, culprit, trial.rows[culprit], text, reference.values, tested.device)
+    return replace(result, culprit_source=text, _save_repro=save)
+
+
+def _pair(backends: Sequence[str]) -> tuple[str, str]:
+    """The backend under test, and the reference. CpuRef is the judge wherever it is listed."""
+    names = backend_names(backends)
+    if len(names) > 2:
+        raise InputError(f"two backends are compared, not {len(names)}")
+    first, second = (*names, "CpuRef")[:2]
+    return (second, first) if first == "CpuRef" else (first, second)
+
+
+def _opened(
+    name: str, device: DeviceChoice | None, precision: str, kept: Collection[str]
+) -> Backend:
+    try:
+        return open_backends([name], device, precision, kept)[0]
+    except DeviceError as error:
+        if device is not None:
+            raise
+        raise DeviceError(f"{error}\nName a device to run {name}'s kernels on it.") from None
+
+
+def _require_something_to_test(traced: Traced, backend: Backend) -> None:
+    rows = [row for node, row in place(traced.network, [backend]).items() if not node.is_static]
+    if not any(row.backend for row in rows):
+        require_placed(rows)
+
+
+def _title(backend: Backend, precision: str) -> str:
+    if backend.device is None:
+        return backend.name
+    return f"{backend.name} ({precision}, {backend.device.name})"
+
+
+def _advice(
+    trial: Trial, kept: Sequence[str], attempt: Callable[[Collection[str]], Trial]
+) -> tuple[tuple[str, ...], set[str]]:
+    """The layers whose float32 makes the comparison pass, or else those that it does not cure."""
+    names, shares = dict.fromkeys(kept), iter(_SHARES_KEPT)
+    if trial.ok:
+        return (), set()
+    while not trial.ok:
+        halved = [row for unit, row in trial.rows.items() if unit.is_halved]
+        faulty = [row for row in trial.rows.values() if not row.ok]
+        blamed = [row for row in faulty if row.status is not Status.DRIFT]
+        if incurable := {row.name for row in blamed if row not in halved}:
+            return (), incurable
+        if not blamed:
+            halved.sort(key=lambda row: row.alone.relative_l2, reverse=True)
+            blamed = halved[: math.ceil(next(shares, 1) * len(halved))]
+        # A kernel's weights are those of its leading layer, so that is mostly enough.
+        more = [row.name for row in blamed if row.name not in names]
+        more = more or [name for row in blamed for name in row.layers if name not in names]
+        if not more:
+            return (), set()
+        names.update(dict.fromkeys(more))
+        trial = attempt(names)
+    return tuple(names), set()

@@ -1,0 +1,87 @@
+"""Saves one faulty kernel so that it can be replayed with nothing but pyopencl and NumPy."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.compiler import build_options
+from gpuacc.devices import Device
+from gpuacc.diagnose.results import LayerComparison
+from gpuacc.diagnose.units import Unit
+from gpuacc.files import make_folder, write_whole
+from gpuacc.graph import Array, Tensor
+from gpuacc.graph.evaluate import static_value
+
+
+def save_repro(
+    unit: Unit,
+    row: LayerComparison,
+    source: str,
+    expected: Mapping[Tensor, Array],
+    device: Device,
+    folder: Path,
+) -> None:
+    assert unit.part is not None
+    outline = unit.part.plan.outline
+    fed = dict(zip(outline.network.inputs.values(), unit.part.partition.inputs, strict=True))
+    names: dict[Tensor, str] = {unit.kernels[-1].tensors[0]: "output"}
+
+    def described(argument: Tensor | np.generic) -> dict[str, Any]:
+        if not isinstance(argument, Tensor):
+            return {"type": argument.dtype.name, "value": argument.item()}
+        return {"buffer": names.setdefault(outline.owner(argument), f"buffer{len(names)}")}
+
+    def contents(tensor: Tensor) -> Array:
+        if tensor.is_static:
+            return static_value(tensor)
+        if maker := unit.sources.get(tensor):
+            return maker.as_stored(expected[maker.tensor])
+        if tensor in fed:
+            return expected[fed[tensor]]
+        return np.zeros(tensor.info.size, outline.storage(tensor))
+
+    launches = [
+        {
+            "kernel": kernel.name,
+            "global_size": kernel.global_size,
+            "local_size": kernel.schedule.work_group,
+            "arguments": [described(argument) for argument in kernel.arguments],
+        }
+        for kernel in unit.kernels
+    ]
+    case = {
+        "fault": row.describe(),
+        "build_options": build_options(device.profile),
+        "output_type": unit.storage.name,
+        "tolerance": asdict(row.tolerance),
+        "launches": launches,
+    }
+    inputs, answer = io.BytesIO(), io.BytesIO()
+    buffers: dict[str, Any] = {name: _portable(contents(t)) for t, name in names.items()}
+    np.savez_compressed(inputs, **buffers)
+    held = unit.holding.as_held(expected[unit.tensor])
+    np.save(answer, held.astype(np.float32) if unit.tensor.info.is_bfloat16 else held)
+    make_folder(folder)
+    for name, content in {
+        "kernel.cl": source.encode(),
+        "case.json": json.dumps(case, indent=2).encode(),
+        "device.json": device.profile.to_json().encode(),
+        "inputs.npz": inputs.getvalue(),
+        "expected.npy": answer.getvalue(),
+        "replay.py": files(__package__).joinpath("standalone.py").read_bytes(),
+    }.items():
+        write_whole(folder / name, content)
+
+
+def _portable(values: Array) -> Array:
+    """NumPy's files have no bfloat16, so that is saved as its bits."""
+    values = np.ascontiguousarray(values) if values.size else np.zeros(1, values.dtype)
+    return values.view(np.uint16) if values.dtype.name == "bfloat16" else values

@@ -1,0 +1,87 @@
+"""Where each layer would run, and what that would take. Nothing is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.base import Backend
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.graph import Network, Node, Tensor
+from gpuacc.runtime import Placed
+from gpuacc.runtime.partition import Partition, partition
+from gpuacc.runtime.placement import place
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one backend is given."""
+
+    name: str
+    device: str | None
+    layers: int
+    work: float
+    """Its share of the multiply-adds. Any other layer counts one for each element it makes."""
+    launches: int | None
+    device_bytes: int | None
+    """`None` if the model cannot run."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A tensor that crosses from one backend to another in every run."""
+
+    layer: str
+    source: str
+    target: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class SupportReport:
+    supported: bool
+    layers: list[Placed]
+    backends: list[Share]
+    copies: list[Copy]
+
+
+def support_report(network: Network, backends: Sequence[Backend]) -> SupportReport:
+    placed = place(network, backends)
+    supported = all(row.backend for row in placed.values())
+    parts = partition(network, placed) if supported else []
+    total = sum(map(_work, placed)) or 1
+    shares = []
+    for backend in backends:
+        nodes = [node for node, row in placed.items() if row.backend == backend.name]
+        device, needs = None, (0, 0)
+        if isinstance(backend, OpenClBackend):
+            device, needs = backend.target.profile.name, _needs(parts, backend)
+        work = sum(map(_work, nodes)) / total
+        launches, memory = needs if supported else (None, None)
+        shares.append(Share(backend.name, device, len(nodes), work, launches, memory))
+    copies = [
+        Copy(source.name, str(placed[source].backend), part.backend, tensor.info.nbytes)
+        for part in parts
+        for tensor in part.inputs
+        if (source := tensor.producer) and placed[source].backend != part.backend
+    ]
+    return SupportReport(supported, list(placed.values()), shares, copies)
+
+
+def _work(node: Node) -> int:
+    if node.is_static:
+        return 0
+    return node.layer.multiply_adds(node.infos) or sum(t.info.size for t in node.outputs)
+
+
+def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[int, int]:
+    """Launches and bytes. Equal weights are counted apart, though a device holds them once."""
+    launches = memory = 0
+    for part in parts:
+        if part.backend == backend.name:
+            plan = Plan.of(part.network, backend.target)
+            weights: set[Tensor] = {t for k in plan.kernels for t in k.tensors if t.is_static}
+            launches += len(plan.kernels)
+            memory += sum(plan.pool.sizes) + sum(tensor.info.nbytes for tensor in weights)
+    return launches, memory

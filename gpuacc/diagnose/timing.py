@@ -1,0 +1,127 @@
+"""Where the time of a run goes, by the device's own clock."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.base import Backend
+from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.diagnose.dissection import DevicePart, Traced, dissect
+from gpuacc.files import make_folder, write_whole
+from gpuacc.graph import Array, Node, Tensor
+from gpuacc.graph.evaluate import static_value
+from gpuacc.runtime.partition import Partition
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kernel, or a layer that runs in NumPy."""
+
+    name: str
+    kind: str
+    layers: tuple[str, ...]
+    backend: str
+    kernel: str | None
+    schedule: str | None
+    flops: int
+    """Twice the multiply-adds of the model's layer, whatever algorithm the kernel follows."""
+    bytes: int
+    """Each tensor that it reads or writes, once."""
+
+
+class Timeline:
+    def __init__(self, traced: Traced, backends: Sequence[Backend]) -> None:
+        self._traced, self._parts = traced, dissect(traced.network, backends)
+        self.steps = [
+            step
+            for part in self._parts
+            for step in (self._kernels(part) if isinstance(part, DevicePart) else self._host(part))
+        ]
+
+    def run(self) -> Array:
+        """The start and the end of each step, in seconds from the start of the run."""
+        values: dict[Tensor, Array] = dict(self._traced.feeds)
+        spans: list[tuple[float, float]] = []
+        zero = time.perf_counter()
+        for part in self._parts:
+            started = time.perf_counter() - zero
+            if isinstance(part, DevicePart):
+                results, ticks = part.replay.run_timed([values[t] for t in part.partition.inputs])
+                values.update(zip(part.partition.outputs, results, strict=True))
+                # The device has a clock of its own, so its first kernel is set at the part's start.
+                shifted = [(a - ticks[0][0], b - ticks[0][0]) for a, b in ticks]
+                spans += [(started + a / 1e9, started + b / 1e9) for a, b in shifted]
+                continue
+            for node in self._layers(part):
+                started = time.perf_counter() - zero
+                for tensor in node.outputs:
+                    static_value(tensor, values)
+                spans.append((started, time.perf_counter() - zero))
+        return np.reshape(spans, (-1, 2))
+
+    def trace(self, spans: Array) -> str:
+        """In Chrome's trace event format, which Perfetto opens."""
+        tracks = {name: n for n, name in enumerate(dict.fromkeys(s.backend for s in self.steps), 1)}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
+            for name, track in tracks.items()
+        ]
+        for step, (start, end) in zip(self.steps, (spans * 1e6).tolist(), strict=True):
+            where = {"pid": 1, "tid": tracks[step.backend], "ts": start, "dur": end - start}
+            events.append(
+                {"ph": "X", "name": step.name, "cat": step.kind, "args": vars(step)} | where
+            )
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+
+    def dump_kernels(self, folder: Path) -> None:
+        """Writes each distinct kernel as a program that builds by itself."""
+        plans = [part.plan for part in self._parts if isinstance(part, DevicePart)]
+        sources = {kernel.name: kernel.source for plan in plans for kernel in plan.kernels}
+        make_folder(folder)
+        for name, source in sources.items():
+            write_whole(folder / f"{name}.cl", program_source([source]).encode())
+
+    def _kernels(self, part: DevicePart) -> Iterator[Step]:
+        outline, kernels = part.plan.outline, part.plan.kernels
+        leaders = [part.leading_layer(i, self._traced.layers) for i in range(len(kernels))]
+        # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
+        workers = {leaders[i]: i for i, group in enumerate(outline.groups) if group.core}
+        for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
+            yield Step(
+                node.name,
+                node.layer.kind,
+                kernel.origins,
+                part.partition.backend,
+                kernel.name,
+                _schedule(kernel.schedule),
+                _flops(node) if workers.get(node) == position else 0,
+                sum(map(outline.nbytes, {outline.owner(tensor) for tensor in kernel.tensors})),
+            )
+
+    def _host(self, part: Partition) -> Iterator[Step]:
+        for node in self._layers(part):
+            moved = sum(tensor.info.nbytes for tensor in {*node.inputs, *node.outputs})
+            kind, names = node.layer.kind, (node.name,)
+            yield Step(node.name, kind, names, part.backend, None, None, _flops(node), moved)
+
+    def _layers(self, part: Partition) -> list[Node]:
+        return [self._traced.layers[n.name] for n in part.network.live_nodes() if not n.is_static]
+
+
+def _flops(node: Node) -> int:
+    return 2 * node.layer.multiply_adds(node.infos)
+
+
+def _schedule(schedule: object) -> str:
+    def short(value: object) -> str:
+        return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    choices = " ".join(f"{name}={short(value)}" for name, value in vars(schedule).items() if value)
+    return f"{type(schedule).__name__} {choices}"

@@ -1,0 +1,163 @@
+"""Runs a backend's own kernels twice: end to end, and each alone on the reference's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gpuacc.backends.base import Backend, Progress
+from gpuacc.backends.cpuref import CpuRef
+from gpuacc.backends.opencl.replay import Memory
+from gpuacc.diagnose.differences import Difference, Tolerance, difference
+from gpuacc.diagnose.dissection import DevicePart, Traced, dissect
+from gpuacc.diagnose.results import LayerComparison, Status
+from gpuacc.diagnose.units import Unit, device_units, host_units
+from gpuacc.graph import Array, Tensor
+from gpuacc.graph.evaluate import static_value
+from gpuacc.runtime.partition import extract
+from gpuacc.runtime.program import Program
+
+_OUTPUT_LIMIT = 1e-3
+_OUTPUT_LIMIT_AFTER_ROUNDING = 5e-2
+"""A code that falls the other way is a whole step of error for all that follows."""
+
+
+def with_fallback(backend: Backend) -> list[Backend]:
+    return [backend] if isinstance(backend, CpuRef) else [backend, CpuRef()]
+
+
+class Reference:
+    """The right value of any tensor."""
+
+    def __init__(self, traced: Traced, backend: Backend, progress: Progress | None) -> None:
+        self.values = dict(traced.feeds)
+        self._traced, self._backend, self._progress = traced, backend, progress
+
+    def compute(self, tensors: Iterable[Tensor]) -> None:
+        if missing := [tensor for tensor in dict.fromkeys(tensors) if tensor not in self.values]:
+            network, reads = extract(list(self._traced.layers.values()), missing)
+            program = Program(network, with_fallback(self._backend), self._progress)
+            results = program.run([self.values[tensor] for tensor in reads])
+            self.values.update(zip(missing, results, strict=True))
+
+
+class Trial:
+    def __init__(
+        self,
+        traced: Traced,
+        backend: Backend,
+        reference: Reference,
+        tolerance: Callable[[Unit], Tolerance],
+        progress: Progress | None,
+    ) -> None:
+        self._traced, self._backend, self._expected = traced, backend, reference.values
+        self._parts = [
+            (part, device_units(part, traced.layers))
+            if isinstance(part, DevicePart)
+            else (part, dict(enumerate(host_units(part, traced.layers))))
+            for part in dissect(traced.network, with_fallback(backend), progress)
+        ]
+        self._tolerances = {u: tolerance(u) for _, units in self._parts for u in units.values()}
+        outputs = traced.network.outputs
+        ends = [t for p, _ in self._parts if isinstance(p, DevicePart) for t in p.partition.inputs]
+        ends += [t for p, _ in self._parts if not isinstance(p, DevicePart) for t in p.inputs]
+        reference.compute([*(unit.tensor for unit in self._tolerances), *ends, *outputs.values()])
+
+        values = dict(traced.feeds)
+        end_to_end, alone = self._run(values, alone=False), self._run(self._expected, alone=True)
+        self.output_limit = _output_limit(self._tolerances.values())
+        limit = Tolerance(self.output_limit)
+        self.outputs = {
+            name: difference(static_value(t, values), self._expected[t], t.info, limit)
+            for name, t in outputs.items()
+        }
+        self._unfit = {unit for unit in alone if not self._fits(unit)}
+        self.rows = {unit: self._row(unit, alone[unit], end_to_end[unit]) for unit in alone}
+        if not self.ok and all(row.ok for row in self.rows.values()):
+            self._blame_drift()
+
+    @property
+    def ok(self) -> bool:
+        outputs_agree = all(d.relative_l2 <= self.output_limit for d in self.outputs.values())
+        return outputs_agree and all(row.ok for row in self.rows.values())
+
+    def _run(self, values: dict[Tensor, Array], alone: bool) -> dict[Unit, Difference]:
+        found: dict[Unit, Difference] = {}
+
+        def watch(units: Mapping[int, Unit], position: int, memory: Memory) -> None:
+            if unit := units.get(position):
+                stored = memory.read(unit.tensor.info.size, unit.storage)
+                found[unit] = self._measure(unit, unit.as_in_model(stored))
+                if alone:
+                    memory.write(unit.as_stored(self._expected[unit.tensor]))
+
+        for part, units in self._parts:
+            if isinstance(part, DevicePart):
+                arrays = [values[tensor] for tensor in part.partition.inputs]
+                results = part.replay.run_watched(arrays, partial(watch, units))
+                if not alone:
+                    values.update(zip(part.partition.outputs, results, strict=True))
+                continue
+            for unit in units.values():
+                known = values
+                if alone:
+                    known = {t: values[t] for t in unit.leader.inputs if not t.is_static}
+                found[unit] = self._measure(unit, static_value(unit.tensor, known))
+        return found
+
+    def _measure(self, unit: Unit, actual: Array) -> Difference:
+        tensor = unit.tensor
+        return difference(actual, self._expected[tensor], tensor.info, self._tolerances[unit])
+
+    def _fits(self, unit: Unit) -> bool:
+        """Whether the right result itself survives being stored."""
+        if unit.storage == unit.tensor.info.dtype:
+            return True
+        stored = unit.as_stored(self._expected[unit.tensor])
+        return not self._measure(unit, unit.as_in_model(stored)).wrong
+
+    def _status(self, unit: Unit, alone: Difference) -> Status:
+        if unit in self._unfit:
+            expected = self._expected[unit.tensor]
+            overflows = np.isinf(unit.as_stored(expected)).sum() > alone.expected_infinities
+            return Status.OVERFLOW if overflows else Status.LOST_PRECISION
+        if not alone.wrong:
+            return Status.OK if unit.backend == self._backend.name else Status.FALLBACK
+        if not self._unfit.isdisjoint(unit.sources.values()):
+            return Status.UNJUDGED
+        if np.isinf(alone.max_abs):
+            return Status.NOT_FINITE
+        return Status.LOST_PRECISION if unit.is_halved else Status.WRONG
+
+    def _row(self, unit: Unit, alone: Difference, end_to_end: Difference) -> LayerComparison:
+        return LayerComparison(
+            unit.leader.name,
+            unit.leader.layer.kind,
+            tuple(node.name for node in unit.nodes),
+            unit.backend,
+            tuple(kernel.name for kernel in unit.kernels),
+            str(unit.tensor.info),
+            self._status(unit, alone),
+            alone,
+            end_to_end,
+            self._tolerances[unit],
+        )
+
+    def _blame_drift(self) -> None:
+        for unit, row in self.rows.items():
+            if row.end_to_end.relative_l2 > self.output_limit:
+                self.rows[unit] = replace(row, status=Status.DRIFT)
+                return
+
+
+def _output_limit(tolerances: Iterable[Tolerance]) -> float:
+    limit = 0.0
+    for tolerance in tolerances:
+        if tolerance.flip or tolerance.steps:
+            limit = max(limit, _OUTPUT_LIMIT_AFTER_ROUNDING)
+        if tolerance.relative:
+            limit = max(limit, _OUTPUT_LIMIT, tolerance.relative)
+    return limit

@@ -1,0 +1,125 @@
+"""The places where a run can be checked: wherever memory holds one of the model's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.diagnose.differences import Tolerance
+from gpuacc.diagnose.dissection import DevicePart
+from gpuacc.graph import Array, Node, Tensor
+from gpuacc.passes.holdings import Holding, holdings_of
+from gpuacc.runtime.partition import Partition
+
+_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+@dataclass(eq=False)
+class Unit:
+    """The least work that leads from tensors of the model to another: mostly, one kernel."""
+
+    leader: Node
+    nodes: list[Node]
+    """The model's layers whose work it does."""
+    tensor: Tensor
+    """The model's tensor that it makes."""
+    backend: str
+    holding: Holding
+    storage: np.dtype[Any]
+    part: DevicePart | None = None
+    kernels: list[Kernel] = field(default_factory=list)
+    """The last writes the result. Any others write what the model has no name for."""
+    sources: dict[Tensor, Unit] = field(default_factory=dict)
+    """The units whose results it reads, by the plan's tensor."""
+
+    def as_stored(self, values: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return self.holding.as_held(values).astype(self.storage)
+
+    def as_in_model(self, stored: Array) -> Array:
+        return self.holding.as_in_model(stored, self.tensor.shape)
+
+    @property
+    def is_halved(self) -> bool:
+        """Whether `precision="fp16"` narrowed anything that it reads or writes."""
+        if not (self.part and self.part.plan.outline.target.half_storage):
+            return False
+        storage = self.part.plan.outline.storage
+        return any(storage(t) == np.float16 for kernel in self.kernels for t in kernel.tensors)
+
+    def tolerance(self, relative: float | None, steps: int | None) -> Tolerance:
+        """By default that of the coarsest float type on the way."""
+        types = {t.info.dtype.name for n in self.nodes for t in (*n.inputs, *n.outputs)}
+        types |= {"float16"} if self.is_halved else set()
+        if relative is None:
+            relative = max(_TOLERANCES.get(name, 0) for name in types)
+        if steps is not None:
+            return Tolerance(relative, steps, self._flip() if self.tensor.info.is_float else 0)
+        return Tolerance(relative, 0, self._flip())
+
+    def _flip(self) -> float:
+        """One step, if floats that need not equal the reference's are rounded to integers."""
+        exact = not self.part or self.part.plan.outline.target.profile.exact_division
+        rounded = [
+            y.info
+            for node in self.nodes
+            for x in node.inputs
+            if x.info.is_float and not x.is_static
+            if x.producer in self.nodes or self.is_halved or not exact
+            for y in node.outputs
+            if y.info.quantization
+        ]
+        if rounded and not self.tensor.info.is_float:
+            return 1
+        return max((1.01 * max(info.codes.scales) for info in rounded), default=0)
+
+
+def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit]:
+    """By the position of the kernel that ends each."""
+    outline, kernels = part.plan.outline, part.plan.kernels
+    units: dict[int, Unit] = {}
+    held: dict[Tensor, Unit] = {}
+    unnamed: dict[Tensor, int] = {}
+    counted: set[str] = set()
+    for position, kernel in enumerate(kernels):
+        output = kernel.tensors[0]
+        holdings = holdings_of(outline.network, output)
+        if not holdings:
+            unnamed[output] = position
+            continue
+        members, sources, pending = {position}, {}, kernel.tensors[1:]
+        while pending:
+            tensor = outline.owner(pending.pop())
+            if tensor in held:
+                sources[tensor] = held[tensor]
+            elif tensor in unnamed and unnamed[tensor] not in members:
+                members.add(unnamed[tensor])
+                pending += kernels[unnamed[tensor]].tensors[1:]
+        own = [kernels[member] for member in sorted(members)]
+        holding = next((h for h in holdings if h.layer in kernel.origins), holdings[0])
+        earlier = [name for k in own[:-1] for name in k.origins if name not in counted]
+        names = dict.fromkeys([*earlier, *kernel.origins, holding.layer])
+        counted.update(names)
+        units[position] = held[output] = Unit(
+            part.leading_layer(position, layers),
+            [layers[name] for name in names],
+            layers[holding.layer].outputs[holding.position],
+            part.partition.backend,
+            holding,
+            outline.storage(output),
+            part,
+            own,
+            sources,
+        )
+    return units
+
+
+def host_units(part: Partition, layers: Mapping[str, Node]) -> Iterator[Unit]:
+    for node in (layers[copy.name] for copy in part.network.live_nodes() if not copy.is_static):
+        for position, tensor in enumerate(node.outputs):
+            holding = Holding(node.name, position)
+            yield Unit(node, [node], tensor, part.backend, holding, tensor.info.dtype)

@@ -6,7 +6,9 @@ from gpuacc.layers.conversion import Cast, Dequantize, Quantize
 from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from gpuacc.layers.dense import BatchMatMul, FullyConnected
 from gpuacc.layers.detection import DetectionPostProcess, SelectDetections, SelectProposals
+from gpuacc.layers.hashing import LshProjection, Multinomial
 from gpuacc.layers.indexing import Gather, GatherElements, GatherNd, ScatterNd
+from gpuacc.layers.keypoints import HeatmapMaxKeypoint
 from gpuacc.layers.layout import Concat, Pad, Reshape, Transpose
 from gpuacc.layers.logic import Comparison, LogicalBinary, Prelu, Select
 from gpuacc.layers.normalization import (
@@ -60,11 +62,14 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherNd",
+    "HeatmapMaxKeypoint",
     "InstanceNormalization",
     "L2Normalization",
     "LayerNormalization",
     "LogSoftmax",
     "LogicalBinary",
+    "LshProjection",
+    "Multinomial",
     "NonMaxSuppression",
     "Normalization",
     "Pad",

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from gpuacc.layers import RoiAlign, RoiPooling
+from gpuacc.layers import HeatmapMaxKeypoint, RoiAlign, RoiPooling
 from tests.support.cases import Cases, assert_close
 
 # Inside, over each edge, smaller than a pixel, and turned over.
@@ -73,9 +73,12 @@ def wild_regions(t):
     images = t.fed(np.int32([-1, 2, 0, 1]))
     for layer in (RoiAlign((2, 2), samples=(2, 2)), RoiPooling((2, 2))):
         t.case(layer, x, boxes, images)
+    # Peaks on every border, and one heatmap that is flat.
+    heatmaps = np.float32(t.random.standard_normal((4, 3, 3, 5)) * (np.arange(5) > 0))
+    t.case(HeatmapMaxKeypoint(), t.fed(heatmaps), t.fed(BOXES[:4]))
 
 
 def test_wild_boxes_and_missing_images_stay_in_bounds(backend):
     wild_regions(t := Cases())
     t.check(backend)
-    assert not any(result[:2].any() for result in t.expected().values())
+    assert not any(result[:2].any() for result in list(t.expected().values())[:2])

@@ -11,7 +11,7 @@ import numpy as np
 from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi.operands import Operand
 from gpuacc.frontends.source import Operation
-from gpuacc.graph import Layer, Network, Tensor, TensorInfo
+from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.layers import Cast, Dequantize, Quantize
 from gpuacc.layers.spatial import Layout
 from gpuacc.quant.affine import UNBOUNDED, Clamp
@@ -41,9 +41,6 @@ class NnapiOperation(Operation):
     @property
     def output(self) -> TensorInfo:
         return self.outputs[0]
-
-    def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.network.add_node(layer, inputs, self.name).outputs
 
     def integer(self, position: int, default: int = 0) -> int:
         """`default` stands for a trailing input that is left out."""

@@ -1,8 +1,12 @@
 """The table from NNAPI operations to layers."""
 
-from gpuacc.frontends.nnapi import arithmetic
+from gpuacc.frontends.nnapi import arithmetic, detection, images, lookups, shapes
 from gpuacc.frontends.nnapi.operation import Converter
 
 CONVERTERS: dict[str, Converter] = {
     **arithmetic.CONVERTERS,
+    **detection.CONVERTERS,
+    **images.CONVERTERS,
+    **lookups.CONVERTERS,
+    **shapes.CONVERTERS,
 }

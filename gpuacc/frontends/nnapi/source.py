@@ -10,6 +10,7 @@ from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.frontends.nnapi.operators import CONVERTERS
 from gpuacc.frontends.source import Source, refuse_operators
 from gpuacc.graph import Network, Tensor, TensorInfo
+from gpuacc.layers import Reshape
 
 
 class NnapiSource(Source):
@@ -62,6 +63,8 @@ def convert(
         if len(results) != len(outputs):
             raise ModelError(f"gives {len(results)} outputs, not operands {operation.outputs}")
         for index, operand, result in zip(operation.outputs, outputs, results, strict=True):
+            if operand.type.is_tensor and not result.shape:
+                result = op.add(Reshape((1,)), result)  # NNAPI has no tensors of rank 0.
             declared, made = operand.info, result.info
             if made.dtype != declared.dtype or not operand.allows(made.shape):
                 raise ModelError(f"operand {index} is {operand}, but the result is {made}")

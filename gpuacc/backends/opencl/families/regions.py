@@ -1,4 +1,4 @@
-"""Pooling over regions of interest, whose loops are as long as the boxes are large."""
+"""Routines with a box for each image: pooling over regions of interest, and keypoints."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from gpuacc.backends.opencl.families.sweep import choose_sweep
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers import Reshape, Slice
+from gpuacc.layers.keypoints import LONGEST_STEP, HeatmapMaxKeypoint
 from gpuacc.layers.regions import FARTHEST, MOST_SAMPLES, RegionPooling, RoiAlign
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -59,3 +61,30 @@ def _(
     if boxes.info.dtype == np.float64:
         boxes = cast(graph, boxes, np.float32)
     return cast(graph, graph.add(Bins(layer), x, boxes, indices), x.info.dtype)
+
+
+@dataclass(frozen=True)
+class Keypoints(Routine):
+    """Gives [boxes, keypoints, 3]: a score, x and y."""
+
+    tolerance: float
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        count, _, _, keypoints = inputs[0].shape
+        return TensorInfo((count, keypoints, 3))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        count, side, _, keypoints = inputs[0].shape
+        schedule = choose_sweep(count * keypoints, 1, target, effort=side * side)
+        names = {"tolerance": np.float32(self.tolerance), "longest": c.literal(LONGEST_STEP, "f")}
+        items = schedule.items(count * keypoints, 1)
+        return Recipe("regions/keypoints", "keypoints", schedule, items, names)
+
+
+@lower.register
+def _(
+    layer: HeatmapMaxKeypoint, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    found = graph.add(Keypoints(layer.tolerance), *inputs)
+    scores, places = (graph.add(Slice((0, 0, at), (-1, -1, at + 1)), found) for at in (0, 1))
+    return graph.add(Reshape(found.shape[:2]), scores), places

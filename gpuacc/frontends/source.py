@@ -98,6 +98,8 @@ def reading(what: str) -> Iterator[None]:
         yield
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{what}: {error}") from error
+    except MemoryError:
+        raise ModelError(f"{what} needs more memory than there is") from None
     except (ArithmeticError, LookupError, TypeError, ValueError, struct.error) as error:
         raise ModelError(f"{what} is damaged or cut short ({error})") from error
 

@@ -2,6 +2,7 @@
 
 from gpuacc.layers.activation import Activation
 from gpuacc.layers.arithmetic import ElementwiseBinary
+from gpuacc.layers.bits import Bitcast
 from gpuacc.layers.conversion import Cast, Dequantize, Quantize
 from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from gpuacc.layers.dense import BatchMatMul, FullyConnected
@@ -43,6 +44,7 @@ __all__ = [
     "BatchMatMul",
     "BatchNormalization",
     "BatchToSpaceNd",
+    "Bitcast",
     "BoxWithNmsLimit",
     "BroadcastTo",
     "Cast",

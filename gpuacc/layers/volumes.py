@@ -39,6 +39,7 @@ class Convolution3d(Weighted):
             groups=self.groups,
             clamp=self.clamp,
             output=self.output,
+            integer_sums=self.integer_sums,
         )
 
     def depth_window(self, weights: Shape) -> Window:

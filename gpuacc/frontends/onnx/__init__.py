@@ -1,5 +1,6 @@
 """The ONNX front end."""
 
-from gpuacc.frontends.onnx.source import OnnxSource, parse
+from gpuacc.frontends.onnx.file import parse
+from gpuacc.frontends.onnx.source import OnnxSource
 
 __all__ = ["OnnxSource", "parse"]

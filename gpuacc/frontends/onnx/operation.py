@@ -3,60 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import onnx
 
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.source import Operation
-from gpuacc.graph import Array, Network, Shape, Tensor
-from gpuacc.layers import Reshape
+from gpuacc.frontends.onnx.builder import Builder
+from gpuacc.frontends.onnx.file import Node
+from gpuacc.graph import Shape, Tensor
 
-_NUMERIC = (
-    *("BOOL", "FLOAT16", "FLOAT", "DOUBLE", "INT8", "INT16", "INT32", "INT64"),
-    *("UINT8", "UINT16", "UINT32", "UINT64"),
-)
+if TYPE_CHECKING:
+    from gpuacc.frontends.onnx.scope import Scope
+
 _REQUIRED: Any = object()
 
 
-def dtype_of(code: int) -> np.dtype[Any]:
-    name = onnx.TensorProto.DataType.Name(code)
-    if name not in _NUMERIC:
-        raise UnsupportedError(f"unsupported type {name}")
-    return onnx.helper.tensor_dtype_to_np_dtype(code)
-
-
-def array_of(proto: onnx.TensorProto) -> Array:
-    dtype_of(proto.data_type)
-    if onnx.external_data_helper.uses_external_data(proto):
-        raise ModelError("its data is in another file, so load the model by its path")
-    return onnx.numpy_helper.to_array(proto)
-
-
-class OnnxOperation(Operation):
+class OnnxOperation(Builder):
     """Keeps a record of which attributes were read, so that none is silently ignored."""
 
-    def __init__(
-        self, network: Network, node: onnx.NodeProto, inputs: list[Tensor | None], opset: int
-    ) -> None:
-        super().__init__(network, node.name or node.output[0], inputs)
-        self.opset = opset
-        self._attributes = {attribute.name: attribute for attribute in node.attribute}
-        self._unread = set(self._attributes)
+    def __init__(self, scope: Scope, node: Node, inputs: list[Tensor | None]) -> None:
+        super().__init__(scope.network, "/".join((*scope.path, node.name)), inputs)
+        self.scope, self.node, self.opset = scope, node, scope.opset
+        self._unread = set(node.attributes)
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
         self._unread.discard(name)
-        if name not in self._attributes:
-            if default is _REQUIRED:
-                raise ModelError(f"attribute {name} is missing")
-            return default
-        value = onnx.helper.get_attribute_value(self._attributes[name])
-        if isinstance(value, onnx.TensorProto):
-            return array_of(value)
-        if isinstance(value, bytes):
-            return value.decode("utf-8", "replace")
-        return tuple(value) if isinstance(value, list) else value
+        value = self.node.attributes.get(name, default)
+        if value is _REQUIRED:
+            raise ModelError(f"attribute {name} is missing")
+        return value
 
     def choice(self, name: str, *supported: Any) -> Any:
         """An attribute that must be one of `supported`. The first is its default."""
@@ -69,17 +44,54 @@ class OnnxOperation(Operation):
         """For attributes that cannot change the result."""
         self._unread.difference_update(names)
 
+    def axis(self, default: int = _REQUIRED, rank: int | None = None) -> int:
+        """`axis`, counted from the front of the first input, or of a tensor of `rank`."""
+        return from_front(self.get("axis", default), self[0].info.rank if rank is None else rank)
+
     def axes(self, position: int = 1) -> Shape | None:
         """`axes`, which newer opsets turned from an attribute into an input."""
         axes: Shape | None = self.get("axes", None)
         return self.integers(position) if self.optional(position) else axes
 
-    def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        return tensor if tensor.shape == tuple(shape) else self.add(Reshape(tuple(shape)), tensor)
+    def scalar(self, position: int, default: Any = _REQUIRED) -> Any:
+        """The one number in an input that decides a shape or an option."""
+        if default is not _REQUIRED and not self.filled(position):
+            return default
+        return self.value(position).item()
+
+    def filled(self, position: int) -> Tensor | None:
+        """Exporters also omit an input by making it empty."""
+        tensor = self.optional(position)
+        return tensor if tensor and tensor.info.size else None
+
+    def wants(self, position: int) -> bool:
+        """Whether the node names this output."""
+        return any(self.node.outputs[position : position + 1])
 
     def refuse_unread(self) -> None:
         if self._unread:
             raise UnsupportedError(f"unsupported attribute {', '.join(sorted(self._unread))}")
 
 
-Converter: TypeAlias = Callable[[OnnxOperation], Tensor | Sequence[Tensor]]
+Converter: TypeAlias = Callable[[OnnxOperation], Tensor | Sequence[Tensor] | None]
+"""`None` leaves the node to the function body by which ONNX defines it."""
+
+
+def from_front(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is outside rank {rank}")
+    return axis % rank
+
+
+def in_float32(converter: Callable[[OnnxOperation], Tensor]) -> Converter:
+    """For an operator of several steps, between which 16-bit floats would round or overflow."""
+
+    def convert(op: OnnxOperation) -> Tensor:
+        dtype = op[0].info.dtype
+        op.operands = [
+            op.cast(x, np.float32) if x and x.info.is_float and x.info.dtype.itemsize == 2 else x
+            for x in op.operands
+        ]
+        return op.cast(converter(op), dtype)
+
+    return convert

@@ -1,4 +1,4 @@
-"""ONNX operators that make constants, or move elements without computing."""
+"""Operators that move elements by their position, and compute nothing."""
 
 from __future__ import annotations
 
@@ -7,36 +7,18 @@ import math
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.onnx.builder import arange
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Tensor
-
-_CONSTANT_ATTRIBUTES = {
-    "value": None,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
-
-
-def constant(op: OnnxOperation) -> Tensor:
-    for name, dtype in _CONSTANT_ATTRIBUTES.items():
-        if (value := op.get(name, None)) is not None:
-            return Tensor.of(np.asarray(value, dtype))
-    raise UnsupportedError("strings and sparse values are unsupported")
-
-
-def shape(op: OnnxOperation) -> Tensor:
-    return Tensor.of(np.array(op[0].shape[op.get("start", 0) : op.get("end", None)], np.int64))
 
 
 def dropout(op: OnnxOperation) -> list[Tensor]:
     op.ignore("ratio", "seed")
-    if op.optional(2) and op.value(2):
+    if op.scalar(2, False) and op.scalar(1, 0.5):
         raise UnsupportedError("training mode is unsupported")
     mask = np.ones((), bool if op.opset >= 10 else op[0].info.dtype)
-    return [op[0], Tensor.of(np.broadcast_to(mask, op[0].shape))]
+    return [op[0], op.broadcast(Tensor.of(mask), op[0].shape)]
 
 
 def reshape(op: OnnxOperation) -> Tensor:
@@ -61,32 +43,97 @@ def unsqueeze(op: OnnxOperation) -> Tensor:
 
 
 def transpose(op: OnnxOperation) -> Tensor:
-    return op.add(layers.Transpose(op.get("perm", tuple(range(op[0].info.rank))[::-1])), op[0])
+    return op.transposed(op[0], op.get("perm", range(op[0].info.rank)[::-1]))
+
+
+def expand(op: OnnxOperation) -> Tensor:
+    return op.broadcast(op[0], np.broadcast_shapes(op[0].shape, op.integers(1)))
+
+
+def concat(op: OnnxOperation) -> Tensor:
+    # Exporters start a cache or a list with an empty tensor of any shape.
+    filled = [x for x in op.present() if x.info.size] or op.present()
+    return op.add(layers.Concat(op.get("axis")), *filled)
+
+
+def split(op: OnnxOperation) -> tuple[Tensor, ...]:
+    axis, count = op.axis(0), op.get("num_outputs", len(op.node.outputs))
+    sizes = op.integers(1) if op.filled(1) else op.get("split", ())
+    if not sizes:
+        length = op[0].shape[axis]
+        sizes = np.diff(np.minimum(np.arange(count + 1) * -(-length // count), length))
+    return op.add_all(layers.Splitter(axis, sizes), op[0])
+
+
+def slice_(op: OnnxOperation) -> Tensor:
+    x = op[0]
+    starts = op.integers(1) if op.opset >= 10 else op.get("starts")
+    ends = op.integers(2) if op.opset >= 10 else op.get("ends")
+    steps = op.integers(4) if op.filled(4) else (1,) * len(starts)
+    if 0 in steps:
+        raise UnsupportedError("a step of 0 is unsupported")
+    axes = op.axes(3) or range(len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Going backward from before the front, ONNX still takes the first element.
+        part = slice(max(start, -x.shape[axis]), end, step)
+        x = op.sliced(x, from_front(axis, x.info.rank), part)
+    return x
 
 
 def pad(op: OnnxOperation) -> Tensor:
+    x, mode = op[0], op.choice("mode", "constant", "edge", "reflect", "wrap")
     pads = op.integers(1) if op.opset >= 11 else op.get("pads")
-    value = op.value(2).item() if op.optional(2) and op[2].info.size else op.get("value", 0)
-    if min(pads, default=0) < 0:
-        raise UnsupportedError("negative pads are unsupported")
-    widths = np.zeros((op[0].info.rank, 2), np.int64)
+    widths = np.zeros((x.info.rank, 2), np.int64)
     widths[list(op.axes(3) or range(len(widths)))] = np.reshape(pads, (2, -1)).T
-    mode = op.choice("mode", "constant", "edge", "reflect", "wrap")
-    return op.add(
-        layers.Pad(tuple((a, b) for a, b in widths.tolist()), mode=mode, value=value), op[0]
-    )
+    if (widths.sum(1) + x.shape < 0).any():
+        raise ModelError(f"pads {list(pads)} remove more than {list(x.shape)}")
+    for axis, (before, after) in enumerate(np.minimum(widths, 0).tolist()):
+        x = op.sliced(x, axis, slice(-before, after or None))
+    # A cut that is longer than the input goes on into the padding at the other end.
+    growth = widths.sum(1) + op[0].shape - x.shape
+    added = np.clip(widths, 0, growth[:, None]).tolist()
+    if mode == "constant" and (fill := op.filled(2)) and not fill.is_static:
+        inside = op.padded(op.broadcast(Tensor.of(True), x.shape), added)
+        return op.where(inside, op.padded(x, added), op.reshaped(fill, ()))
+    value = op.get("value", 0)
+    layer = layers.Pad(added, mode=mode, value=op.scalar(2, value) if mode == "constant" else 0)
+    return op.add(layer, x) if np.any(added) else x
+
+
+def depth_to_space(op: OnnxOperation) -> Tensor:
+    interleaved = op.choice("mode", "DCR", "CRD") == "CRD"
+    layer = layers.DepthToSpace(op.get("blocksize"), interleaved=interleaved, layout="NCHW")
+    return op.add(layer, op[0])
+
+
+def space_to_depth(op: OnnxOperation) -> Tensor | None:
+    if op.choice("mode", "DCR", "CRD") == "CRD":
+        return None
+    return op.add(layers.SpaceToDepth(op.get("blocksize"), layout="NCHW"), op[0])
+
+
+def triangle(op: OnnxOperation) -> Tensor:
+    x, k = op[0], op.reshaped(op[1], ()) if op.optional(1) else 0
+    diagonals = op.math("sub", arange(x.shape[-1]), op.expanded(arange(x.shape[-2]), 1))
+    kept = op.math("greater_equal" if op.get("upper", 1) else "less_equal", diagonals, k)
+    return op.where(kept, x, 0)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Concat": lambda op: op.add(layers.Concat(op.get("axis")), *op.present()),
-    "Constant": constant,
+    "Concat": concat,
+    "DepthToSpace": depth_to_space,
     "Dropout": dropout,
+    "Expand": expand,
     "Flatten": flatten,
     "Identity": lambda op: op[0],
     "Pad": pad,
     "Reshape": reshape,
-    "Shape": shape,
+    "Slice": slice_,
+    "SpaceToDepth": space_to_depth,
+    "Split": split,
     "Squeeze": squeeze,
+    "Tile": lambda op: op.add(layers.Tile(op.integers(1)), op[0]),
     "Transpose": transpose,
+    "Trilu": triangle,
     "Unsqueeze": unsqueeze,
 }

@@ -5,79 +5,72 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.onnx.operation import OnnxOperation, array_of, dtype_of
+from gpuacc.errors import ModelError
+from gpuacc.frontends.onnx import file, noise
+from gpuacc.frontends.onnx.functions import has_body
 from gpuacc.frontends.onnx.operators import CONVERTERS
+from gpuacc.frontends.onnx.scope import Scope
 from gpuacc.frontends.source import Source, reading, refuse_operators
-from gpuacc.graph import Network, Tensor, TensorInfo
+from gpuacc.graph import Network, Tensor
+from gpuacc.layers import ElementwiseBinary
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
-_OLDEST_OPSET = 7
-
-
-def parse(content: bytes) -> onnx.ModelProto | None:
-    """ONNX has no magic number: a model is whatever parses and has a graph."""
-    try:
-        model = onnx.ModelProto.FromString(content)
-    except DecodeError:
-        return None
-    return model if model.ir_version and model.graph.output else None
+_RUN_COUNT = "gpuacc: run count"
 
 
 class OnnxSource(Source):
     def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
-        self._graph = graph = model.graph
-        self._opset = _default_opset(model)
+        self._opset = file.opset_of(model.opset_import, onnx.defs.onnx_opset_version())
+        own = {file.kind_of(f.domain, f.name, f.overload): f for f in model.functions}
+        used, called = _operators(model.graph, own, self._opset)
         refuse_operators(
-            "ONNX", (kind for kind in map(_kind, graph.node) if kind not in CONVERTERS)
+            "ONNX", (kind for kind, at in used if kind not in CONVERTERS and not has_body(kind, at))
         )
-        if graph.sparse_initializer:
-            raise UnsupportedError("sparse initializers are unsupported")
         if folder is not None:
             _load_external_data(model, folder)
-        self._constants = {}
-        for initializer in graph.initializer:
-            with reading(f"initializer {initializer.name!r}"):
-                self._constants[initializer.name] = Tensor.of(array_of(initializer))
-        # Before IR version 4, initializers had to be listed as inputs too.
-        self.inputs = {v.name: _declared(v) for v in graph.input if v.name not in self._constants}
-        self.outputs = {value.name: _declared(value) for value in graph.output}
+        self._graph, self._functions = file.read_graph(model.graph), {}
+        for kind in called:
+            with reading(f"function {kind!r}"):
+                self._functions[kind] = file.read_function(own[kind], self._opset)
+        inputs = [value for value in model.graph.input if value.name in self._graph.inputs]
+        self.inputs = {value.name: file.declared(value) for value in inputs}
+        self.outputs = {value.name: file.declared(value) for value in model.graph.output}
+        self.dimension_names = {
+            value.name: [d.dim_param or None for d in value.type.tensor_type.shape.dim]
+            for value in (*inputs, *model.graph.output)
+        }
+        """What the file calls the dynamic dimensions of its inputs and outputs."""
+        if any(kind in noise.CONVERTERS for kind, _ in used):
+            self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        tensors = {**self._constants, **inputs}
-        for position, node in enumerate(self._graph.node):
-            with reading(f"node {node.name or position!r} ({node.op_type})"):
-                operands = [_written(tensors, name) if name else None for name in node.input]
-                op = OnnxOperation(network, node, operands, self._opset)
-                converted = CONVERTERS[_kind(node)](op)
-                op.refuse_unread()
-                results = [converted] if isinstance(converted, Tensor) else converted
-                if extra := [name for name in node.output[len(results) :] if name]:
-                    raise UnsupportedError(f"unsupported optional output {extra[0]!r}")
-                tensors.update(zip(node.output, results, strict=False))
-        return {name: _written(tensors, name) for name in self.outputs}
+        count = inputs[_RUN_COUNT] if self.variables else None
+        scope = Scope(network, self._opset, self._functions, count)
+        outputs = scope.trace(self._graph, [inputs[name] for name in self._graph.inputs])
+        results = dict(zip(self._graph.outputs, outputs, strict=True))
+        if count:
+            one = Tensor.of(np.uint32(1))
+            results[_RUN_COUNT] = network.add(ElementwiseBinary("add"), count, one, name=_RUN_COUNT)
+        return results
 
 
-def _written(tensors: Mapping[str, Tensor], name: str) -> Tensor:
-    if name not in tensors:
-        raise ModelError(f"tensor {name!r} is read before anything writes it")
-    return tensors[name]
-
-
-def _kind(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-
-
-def _default_opset(model: onnx.ModelProto) -> int:
-    newest = onnx.defs.onnx_opset_version()
-    versions = (entry.version for entry in model.opset_import if entry.domain in _DEFAULT_DOMAINS)
-    opset = next(versions, newest)
-    if not _OLDEST_OPSET <= opset <= newest:
-        raise UnsupportedError(f"ONNX opset {opset} is not within {_OLDEST_OPSET} to {newest}")
-    return opset
+def _operators(
+    graph: onnx.GraphProto, functions: Mapping[str, onnx.FunctionProto], opset: int
+) -> tuple[list[tuple[str, int]], list[str]]:
+    """Each use of an operator with its opset, and those of the model's functions that it calls."""
+    used, called, pending = [], [], [(graph.node, opset)]
+    while pending:
+        nodes, version = pending.pop()
+        for kind in file.kinds_in(nodes):
+            if kind not in functions:
+                used.append((kind, version))
+            elif kind not in called:
+                called.append(kind)
+                function = functions[kind]
+                pending.append((function.node, file.opset_of(function.opset_import, opset)))
+    return used, called
 
 
 def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:
@@ -85,12 +78,3 @@ def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:
         onnx.load_external_data_for_model(model, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise ModelError(f"cannot read the model's external data: {error}") from None
-
-
-def _declared(value: onnx.ValueInfoProto) -> TensorInfo:
-    with reading(f"tensor {value.name!r}"):
-        if (kind := value.type.WhichOneof("value")) != "tensor_type":
-            raise UnsupportedError(f"unsupported type {kind}")
-        tensor = value.type.tensor_type
-        known = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
-        return TensorInfo((n if n >= 0 else None for n in known), dtype_of(tensor.elem_type))

@@ -15,7 +15,7 @@ from gpuacc.backends.opencl.families import quantized
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.layers import Activation, Cast, ElementwiseBinary, ElementwiseUnary
+from gpuacc.layers import Activation, Bitcast, Cast, ElementwiseBinary, ElementwiseUnary
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.tables import every_code
@@ -186,3 +186,8 @@ def _(layer: Cast, site: Site) -> str:
     if wanted == np.float16:
         return f"round_to_half{site.n}({x})"
     return x if np.can_cast(source, wanted) else wrapped(x, wanted, site.width)
+
+
+@emit.register
+def _(layer: Bitcast, site: Site) -> str:
+    return f"as_{c.register(layer.dtype, site.width)}({site.operands()[0]})"

@@ -1,0 +1,118 @@
+"""Convolutions of signals, images and volumes, whose channels come before their spatial axes."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError
+from gpuacc.frontends.onnx import quantization
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.frontends.onnx.windows import Windows, as_image, halves, like, raised
+from gpuacc.graph import Layer, Tensor
+
+
+def convolution(op: OnnxOperation) -> Tensor:
+    fused = quantization.fused_product(op, partial(_convolved, op), 0, 1)
+    return fused or _convolved(op, op[0], op[1], *op.present(2))
+
+
+def integer_convolution(op: OnnxOperation) -> Tensor:
+    return _centred_sums(op, op[0], op.optional(2), op[1], op.optional(3))
+
+
+def quantized_convolution(op: OnnxOperation) -> Tensor:
+    sums = _centred_sums(op, op[0], op[2], op[3], op[5])
+    if bias := op.optional(8):
+        sums = op.math("add", sums, op.along(bias, 1, sums))
+    return quantization.requantized(op, sums, (op[1], op.along(op[4], 1, sums), op[6]), op[7])
+
+
+def transposed_convolution(op: OnnxOperation) -> Tensor:
+    x, groups, windows = op[0], op.get("group", 1), _windows(op, op[0], op[1])
+    channels, each, *size = op[1].shape
+    weights = op.moved(op.reshaped(op[1], (groups, channels // groups, each, *size)), 2, 1)
+    weights = op.reshaped(weights, (groups * each, channels // groups, *size))
+    crops = _crops(op, windows)
+    if x.info.rank <= 4:
+        options = windows.options() | {"padding": raised(crops, (0, 0))}
+        layer = layers.TransposeConvolution2d(groups=groups, layout="NCHW", **options)
+        return _applied(op, layer, x, weights, *op.present(2))
+    # A plain convolution with mirrored filters, of the input spread out among zeros.
+    for axis, (length, stride, span, (before, after)) in enumerate(
+        zip(windows.image, windows.strides, windows.spans, crops, strict=True), 2
+    ):
+        places = np.arange(before + 1 - span, (length - 1) * stride + span - after)
+        cells = np.where((places % stride == 0) & (places >= 0), places // stride, length)
+        widths = [(0, int(other == axis)) for other in range(x.info.rank)]
+        x = op.gather(op.padded(x, widths), np.minimum(cells, length), axis)
+    mirrored = op.add(layers.Reverse((2, 3, 4)), weights)
+    volumetric = layers.Convolution3d(dilation=windows.dilations, groups=groups)
+    return _applied(op, volumetric, x, mirrored, *op.present(2))
+
+
+def columns_to_image(op: OnnxOperation) -> Tensor:
+    """Each pixel sums, for each tap, the one block that has that tap on it."""
+    image, size = op.integers(1), op.integers(2)
+    (batch, rows, blocks), taps = op[0].shape, math.prod(size)
+    cells = Windows.of(op, (batch, rows // taps, *image), size).cells()
+    if len(cells) != blocks:
+        raise ModelError(f"the input has {blocks} blocks, but the image has {len(cells)}")
+    sources = np.full((taps, math.prod(image) + 1), taps * blocks)
+    sources[np.arange(taps), cells] = np.arange(taps * blocks).reshape(taps, blocks).T
+    columns = op.reshaped(op[0], (batch, rows // taps, taps * blocks))
+    return op.reduce("sum", op.gather_or_zero(columns, sources[:, :-1].reshape(taps, *image)), [2])
+
+
+def _windows(op: OnnxOperation, x: Tensor, weights: Tensor) -> Windows:
+    if (op.get("kernel_shape", ()) or weights.shape[2:]) != weights.shape[2:]:
+        raise ModelError("kernel_shape differs from the shape of the weights")
+    return Windows.of(op, x.shape, weights.shape[2:])
+
+
+def _convolved(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    options = _windows(op, x, weights).options()
+    options |= {"groups": op.get("group", 1), "integer_sums": not x.info.is_float}
+    if x.info.rank == 5:
+        return _applied(op, layers.Convolution3d(**options), x, weights, *bias)
+    return _applied(op, layers.Convolution2d(layout="NCHW", **options), x, weights, *bias)
+
+
+def _applied(op: OnnxOperation, layer: Layer, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    images = [as_image(op, x), as_image(op, weights)]
+    if x.info.rank == 5:  # Layers take volumes with their channels last only.
+        return op.moved(op.add(layer, *(op.moved(v, 1, -1) for v in images), *bias), -1, 1)
+    return like(op, op.add(layer, *images, *bias), x)
+
+
+def _centred_sums(
+    op: OnnxOperation, x: Tensor, x_zero: Tensor | None, weights: Tensor, zero: Tensor | None
+) -> Tensor:
+    weights = quantization.centred(op, weights, zero and op.along(zero, 0, weights))
+    return _convolved(op, quantization.centred_input(op, x, x_zero), weights)
+
+
+def _crops(op: OnnxOperation, windows: Windows) -> tuple[tuple[int, int], ...]:
+    """What a transposed convolution cuts from each end of its full result."""
+    rank, crops = len(windows.image), windows.pads
+    extras = op.get("output_padding", ()) or (0,) * rank
+    wanted = op.get("output_shape", ())[-rank:]
+    if not wanted and windows.auto_pad.startswith("SAME"):
+        wanted = np.multiply(windows.image, windows.strides).tolist()
+    if wanted:
+        axes = zip(windows.image, windows.strides, windows.spans, extras, wanted, strict=True)
+        totals = [(n - 1) * stride + span + extra - out for n, stride, span, extra, out in axes]
+        crops = tuple(halves(t, windows.auto_pad) if t >= 0 else (0, t) for t in totals)
+    return tuple((start, end - extra) for (start, end), extra in zip(crops, extras, strict=True))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Col2Im": columns_to_image,
+    "Conv": convolution,
+    "ConvInteger": integer_convolution,
+    "ConvTranspose": transposed_convolution,
+    "QLinearConv": quantized_convolution,
+}

@@ -1,0 +1,76 @@
+"""The bodies by which ONNX defines some operators in terms of others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import onnx
+
+from gpuacc.errors import UnsupportedError
+from gpuacc.frontends.onnx.file import Function, Node, read_function
+from gpuacc.graph import Tensor
+
+_BODIES_THAT_ARE_REFUSED = ("Bernoulli", "SequenceMap")
+"""They would be refused later, under the name of an operator that is not in the file."""
+
+
+def has_body(kind: str, opset: int) -> bool:
+    return kind not in _BODIES_THAT_ARE_REFUSED and _version(kind, opset) is not None
+
+
+def body_of(node: Node, operands: Sequence[Tensor | None], opset: int) -> Function:
+    """For some operators the body depends on the attributes and on the types of the inputs."""
+    # Names differ from node to node and do not matter, except for being there.
+    inputs = ["input" if operand else "" for operand in operands]
+    outputs = ["output" if name else "" for name in node.outputs]
+    call = onnx.helper.make_node(node.kind, inputs, outputs, **node.attributes)
+    types = tuple(_type(operand).SerializeToString() for operand in operands)
+    return _body(node.kind, opset, call.SerializeToString(), types)
+
+
+def _schema(kind: str, opset: int) -> Any:
+    """The stubs of `onnx` lack the methods that give bodies."""
+    return onnx.defs.get_schema(kind, opset)
+
+
+def _version(kind: str, opset: int) -> int | None:
+    """Of the newest body that is no newer than `opset`, or else the oldest."""
+    try:
+        schema = _schema(kind, opset)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+    versions: list[int] = [
+        *schema.function_opset_versions,
+        *schema.context_dependent_function_opset_versions,
+    ]
+    return max((v for v in versions if v <= opset), default=min(versions, default=None))
+
+
+def _type(operand: Tensor | None) -> onnx.TypeProto:
+    if operand is None:
+        return onnx.TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(operand.info.dtype)
+    return onnx.helper.make_tensor_type_proto(code, operand.shape)
+
+
+@lru_cache(maxsize=64)
+def _body(kind: str, opset: int, call: bytes, types: tuple[bytes, ...]) -> Function:
+    schema, version = _schema(kind, opset), _version(kind, opset)
+    assert version is not None
+    if version in schema.function_opset_versions:
+        content = schema.get_function_with_opset_version(version)
+    else:
+        try:
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, call, list(types)
+            )
+        except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            content = b""
+    proto = onnx.FunctionProto.FromString(content)
+    if not proto.node:
+        raise UnsupportedError("ONNX defines no body for these attributes and types")
+    del proto.attribute[:]
+    proto.attribute.extend(schema.attributes)
+    return read_function(proto, version, (a.default_value for a in schema.attributes.values()))

@@ -1,0 +1,80 @@
+"""Operators that are steered by tensors of indices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.frontends.onnx.builder import arange
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.graph import Tensor
+
+
+def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
+    data, updates = op[0], op[2]
+    reduction = op.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if reduction == "none":
+        return op.add(layers.ScatterNd(), data, indices, updates)
+    if reduction != "mean":
+        return op.add(layers.ScatterNd(reduction), data, indices, updates)
+    wide = np.promote_types(data.info.dtype, np.float32) if data.info.is_float else np.int64
+    one = Tensor.of(np.ones((), wide))
+    total, count = (
+        op.add(layers.ScatterNd("add"), op.cast(old, wide), indices, op.cast(new, wide))
+        for old, new in [(data, updates), [op.broadcast(one, x.shape) for x in (data, updates)]]
+    )
+    return op.cast(
+        op.math("div" if data.info.is_float else "floor_div", total, count), data.info.dtype
+    )
+
+
+def scatter_elements(op: OnnxOperation) -> Tensor:
+    indices = op[1]
+    grid = np.indices(indices.shape, indices.info.dtype, sparse=True)
+    coordinates = [op.broadcast(Tensor.of(own), indices.shape) for own in grid]
+    coordinates[op.axis(0)] = indices
+    return scatter(op, op.stacked(coordinates, -1))
+
+
+def scatter_into_cache(op: OnnxOperation) -> Tensor:
+    cache, update, axis = op[0], op[1], op.axis(-2)
+    batch, length = cache.shape[0], cache.shape[axis]
+    starts = op.expanded(op.optional(2) or Tensor.of(np.zeros(batch, np.int64)), 1)
+    sources = op.math("sub", arange(length), starts)
+    if op.choice("mode", "linear", "circular") == "circular":
+        sources = op.math("floor_mod", sources, length)
+    bounds = op.math("greater_equal", sources, 0), op.math("less", sources, update.shape[axis])
+    shape = [n if at in (0, axis) else 1 for at, n in enumerate(cache.shape)]
+    written = op.reshaped(op.math("and", *bounds), shape)
+    return op.where(written, op.add(layers.Gather(axis, batch_dims=1), update, sources), cache)
+
+
+def one_hot(op: OnnxOperation) -> Tensor:
+    depth, axis = int(op.scalar(1)), op.axis(-1, op[0].info.rank + 1)
+    indices = op.expanded(op.cast(op[0], np.int64), axis)
+    indices = op.where(op.math("less", indices, 0), op.math("add", indices, depth), indices)
+    is_hot = op.math("equal", indices, op.along(arange(depth), axis, indices))
+    return op.where(is_hot, op.taken(op[2], 0, 1), op.taken(op[2], 0, 0))
+
+
+def reverse_sequence(op: OnnxOperation) -> Tensor:
+    batch_axis = op.choice("batch_axis", 1, 0)
+    op.choice("time_axis", 1 - batch_axis)
+    x, lengths = op.moved(op[0], batch_axis, 0), op.expanded(op.cast(op[1], np.int64), 1)
+    steps = arange(x.shape[1])
+    mirrored = op.math("sub", op.math("sub", lengths, 1), steps)
+    sources = op.where(op.math("less", steps, lengths), mirrored, steps)
+    return op.moved(op.add(layers.Gather(1, batch_dims=1), x, sources), 0, batch_axis)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Gather": lambda op: op.gather(op[0], op[1], op.axis(0)),
+    "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], op[1]),
+    "GatherND": lambda op: op.add(layers.GatherNd(op.get("batch_dims", 0)), op[0], op[1]),
+    "OneHot": one_hot,
+    "ReverseSequence": reverse_sequence,
+    "Scatter": scatter_elements,
+    "ScatterElements": scatter_elements,
+    "ScatterND": lambda op: scatter(op, op[1]),
+    "TensorScatter": scatter_into_cache,
+}

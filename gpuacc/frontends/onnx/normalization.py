@@ -1,0 +1,80 @@
+"""Normalizations."""
+
+from __future__ import annotations
+
+import math
+
+from gpuacc import layers
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
+from gpuacc.graph import Tensor
+
+
+def batch_normalization(op: OnnxOperation) -> Tensor:
+    op.ignore("momentum")
+    op.choice("training_mode", 0)
+    x, statistics = op[0], [op[3], op[4], op[1], op[2]]
+    if not op.choice("spatial", 1, 0):  # Each element of a sample has statistics of its own.
+        x = op.reshaped(x, (x.shape[0], math.prod(x.shape[1:])))
+        statistics = [op.reshaped(tensor, (-1,)) for tensor in statistics]
+    x = op.expanded(x, 1) if x.info.rank == 1 else x
+    layer = layers.BatchNormalization(epsilon=op.get("epsilon", 1e-5), axis=1)
+    return op.reshaped(op.add(layer, x, *statistics), op[0].shape)
+
+
+def layer_normalization(op: OnnxOperation) -> Tensor | None:
+    if op.wants(1) or op.wants(2) or op.get("stash_type", 1) != 1:
+        return None
+    layer = layers.LayerNormalization(axis=op.axis(-1), epsilon=op.get("epsilon", 1e-5))
+    return op.add(layer, op[0], op[1], *op.present(2))
+
+
+def instance_normalization(op: OnnxOperation) -> Tensor:
+    x, epsilon = op[0], op.get("epsilon", 1e-5)
+    if x.info.rank == 4:
+        return op.add(layers.InstanceNormalization(epsilon=epsilon, layout="NCHW"), x, op[1], op[2])
+    layer = layers.LayerNormalization(axis=2, epsilon=epsilon)
+    return op.add(layer, x, op.along(op[1], 1, x), op.along(op[2], 1, x))
+
+
+def group_normalization(op: OnnxOperation) -> Tensor:
+    """Scales and biases are for each group before opset 21, and for each channel since."""
+    op.choice("stash_type", 1)
+    (batch, channels, *image), groups = op[0].shape, op.get("num_groups")
+    x = op.reshaped(op[0], (batch, groups, channels // groups, math.prod(image)))
+    layer = layers.LayerNormalization(axis=2, epsilon=op.get("epsilon", 1e-5))
+    affine = (op.reshaped(tensor, (groups, -1, 1)) for tensor in (op[1], op[2]))
+    return op.reshaped(op.add(layer, x, *affine), op[0].shape)
+
+
+def local_response_normalization(op: OnnxOperation) -> Tensor:
+    size = op.get("size")
+    layer = layers.Normalization(
+        size=size,
+        axes=(1,),
+        alpha=op.get("alpha", 1e-4) / size,
+        beta=op.get("beta", 0.75),
+        bias=op.get("bias", 1.0),
+    )
+    return op.add(layer, op[0])
+
+
+def lp_normalization(op: OnnxOperation) -> Tensor:
+    """Divides by the largest element first, so that the powers neither overflow nor vanish."""
+    axes, p = [op.axis(-1)], op.choice("p", 2, 1)
+
+    def divided(x: Tensor, by: Tensor) -> Tensor:
+        return op.math("div", x, op.where(op.math("greater", by, 0), by, 1))
+
+    x = divided(op[0], op.reduce("max", op.math("abs", op[0]), axes, keep=True))
+    total = op.reduce("sum", op.math("square" if p == 2 else "abs", x), axes, keep=True)
+    return divided(x, op.math("sqrt", total) if p == 2 else total)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BatchNormalization": batch_normalization,
+    "GroupNormalization": group_normalization,
+    "InstanceNormalization": instance_normalization,
+    "LayerNormalization": layer_normalization,
+    "LpNormalization": in_float32(lp_normalization),
+    "LRN": local_response_normalization,
+}

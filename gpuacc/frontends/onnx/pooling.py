@@ -1,0 +1,99 @@
+"""Pooling over windows, and its reverse."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
+from gpuacc.frontends.onnx.quantization import codes_behind
+from gpuacc.frontends.onnx.windows import Windows, as_image, like, raised
+from gpuacc.graph import Tensor
+from gpuacc.layers.pooling import PoolingMethod
+
+
+def max_pooling(op: OnnxOperation) -> list[Tensor]:
+    x, windows, by_columns = op[0], _windows(op), op.choice("storage_order", 0, 1)
+    if (codes := codes_behind(x)) and codes.info.dtype.itemsize == 1 and not codes.info.is_per_axis:
+        y = op.add(layers.Dequantize(), _pooled(op, codes, "max", windows))
+    else:
+        y = _pooled(op, x, "max", windows)
+    if not op.wants(1):
+        return [y]
+    cells, pixels = windows.cells(), math.prod(windows.image)
+    # Padding repeats a window's first cell, which changes neither its largest value nor the place.
+    cells = np.where(cells < pixels, cells, cells.min(1, keepdims=True))
+    taps = op.add(layers.ArgMinMax("max"), op.gather_or_zero(x, cells))
+    numbers = np.arange(pixels, dtype=np.int64).reshape(
+        windows.image, order="F" if by_columns else "C"
+    )
+    chosen = op.math(
+        "add", taps, Tensor.of(np.arange(0, cells.size, cells.shape[1], dtype=np.int32))
+    )
+    places = op.gather(Tensor.of(numbers.take(cells.ravel(), mode="clip")), chosen, 0)
+    starts = pixels * np.arange(math.prod(x.shape[:2]), dtype=np.int64).reshape(*x.shape[:2], 1)
+    return [y, op.reshaped(op.math("add", places, Tensor.of(starts)), y.shape)]
+
+
+def average_pooling(op: OnnxOperation) -> Tensor:
+    return _pooled(op, op[0], "average", _windows(op), bool(op.get("count_include_pad", 0)))
+
+
+def lp_pooling(op: OnnxOperation) -> Tensor:
+    windows = _windows(op)
+    seen = op.gather_or_zero(op[0], windows.cells().reshape(*windows.output, -1))
+    return _norm(op, seen, [-1], keep=False)
+
+
+def global_pooling(operation: str, op: OnnxOperation) -> Tensor:
+    return op.reduce(operation, op[0], range(2, op[0].info.rank), keep=True)
+
+
+def global_lp_pooling(op: OnnxOperation) -> Tensor:
+    return _norm(op, op[0], list(range(2, op[0].info.rank)), keep=True)
+
+
+def unpooling(op: OnnxOperation) -> Tensor:
+    x, windows = op[0], _windows(op)
+    axes = zip(windows.image, windows.strides, windows.size, windows.pads, strict=True)
+    image = [(length - 1) * stride + size - sum(pad) for length, stride, size, pad in axes]
+    shape = op.integers(2) if op.optional(2) else (*x.shape[:2], *image)
+    zeros = op.broadcast(Tensor.of(np.zeros((), x.info.dtype)), (math.prod(shape),))
+    places, values = op.reshaped(op[1], (x.info.size, 1)), op.reshaped(x, (x.info.size,))
+    return op.reshaped(op.add(layers.ScatterNd(), zeros, places, values), shape)
+
+
+def _windows(op: OnnxOperation) -> Windows:
+    return Windows.of(op, op[0].shape, op.get("kernel_shape"), bool(op.get("ceil_mode", 0)))
+
+
+def _pooled(
+    op: OnnxOperation, x: Tensor, method: PoolingMethod, windows: Windows, counted: bool = False
+) -> Tensor:
+    options = windows.options()
+    options.update(count_padding=counted, ceil_mode=windows.ceil_mode)
+    if x.info.rank == 5:
+        layer = layers.Pooling3d(method, windows.size, **options)
+        return op.moved(op.add(layer, op.moved(x, 1, -1)), -1, 1)
+    planar = layers.Pooling2d(method, raised(windows.size, 1), layout="NCHW", **options)
+    return like(op, op.add(planar, as_image(op, x)), x)
+
+
+def _norm(op: OnnxOperation, x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    p = op.get("p", 2)
+    total = op.reduce("sum", op.math("pow", op.math("abs", x), p), axes, keep)
+    return op.math("pow", total, 1 / p)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": average_pooling,
+    "GlobalAveragePool": partial(global_pooling, "mean"),
+    "GlobalLpPool": in_float32(global_lp_pooling),
+    "GlobalMaxPool": partial(global_pooling, "max"),
+    "LpPool": in_float32(lp_pooling),
+    "MaxPool": max_pooling,
+    "MaxUnpool": unpooling,
+}

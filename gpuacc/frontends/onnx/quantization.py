@@ -1,0 +1,169 @@
+"""Quantized operators. To ONNX, codes are plain integers until an operator gives them a scale.
+
+Products run on integers and give int32 sums. These are rescaled in float32 and round ties to even,
+as ONNX Runtime's do. Scales that are constant become a `Quantization`; others are operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.frontends.onnx.file import dtype_of
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.graph import Quantization, Tensor, rules
+from gpuacc.graph.evaluate import static_value
+
+Sums: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+"""The int32 sums of products of an input and weights."""
+
+
+def quantize(op: OnnxOperation) -> Tensor:
+    op.ignore("saturate")  # For 8-bit floats, which are refused.
+    x, named, precision = op[0], op.get("output_dtype", 0), op.get("precision", 0)
+    dtype = op[2].info.dtype if op.optional(2) else dtype_of(named) if named else np.dtype(np.uint8)
+    division = dtype_of(precision) if precision else op[1].info.dtype
+    codes = _constant_quantization(op)
+    if codes and division == x.info.dtype == np.float32:
+        if codes.axis is None and (steps := _steps_of_sums(op, x, codes.scale)):
+            x, codes = steps, Quantization(1, codes.zero_point)
+        return op.cast(op.add(layers.Quantize(dtype, codes, ties="even"), x), dtype)
+    scale, zero = _spread_parameters(op)
+    if division.kind in "iu":
+        division = np.dtype(np.float64)
+    wide = np.promote_types(division, np.float32)
+    steps = op.math("div", *(op.cast(op.cast(t, division), wide) for t in (x, scale)))
+    return to_codes(op, op.cast(op.cast(steps, division), wide), zero, dtype)
+
+
+def dequantize(op: OnnxOperation) -> Tensor:
+    x, named = op[0], op.get("output_dtype", 0)
+    dtype = dtype_of(named) if named else op[1].info.dtype
+    if codes := _constant_quantization(op):
+        real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, codes), x))
+        return op.cast(real, dtype)
+    scale, zero = _spread_parameters(op)
+    steps = op.cast(x, np.int32)
+    steps = op.math("sub", steps, op.cast(zero, np.int32)) if zero else steps
+    return op.cast(op.math("mul", op.cast(steps, np.float32), op.cast(scale, np.float32)), dtype)
+
+
+def quantize_dynamically(op: OnnxOperation) -> list[Tensor]:
+    x = op[0]
+    low, high = (op.math(end, op.reduce(end, x, range(x.info.rank)), 0) for end in ("min", "max"))
+    spread = op.math("sub", high, low)
+    scale = op.where(op.math("equal", spread, 0), 1, op.math("div", spread, 255))
+    zero = to_codes(op, op.math("div", op.math("neg", low), scale), None, np.dtype(np.uint8))
+    return [to_codes(op, op.math("div", x, scale), zero, np.dtype(np.uint8)), scale, zero]
+
+
+def to_codes(op: OnnxOperation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+    """Rounds, adds the zero point and saturates, as a cast does."""
+    whole = op.math("round", steps)
+    return op.cast(op.math("add", whole, op.cast(zero, whole.info.dtype)) if zero else whole, dtype)
+
+
+def centred_input(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
+    """Codes that keep their 8 bits if a kernel can subtract the zero point as it reads."""
+    if zero and zero.is_static and zero.info.size == 1:
+        return op.add(layers.Cast(x.info.dtype, Quantization(1, static_value(zero))), x)
+    return centred(op, x, zero)
+
+
+def centred(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
+    """Plain integers with no zero point left to subtract."""
+    if zero is None or (zero.is_static and not static_value(zero).any()):
+        return op.cast(x, x.info.dtype)
+    return op.math("sub", op.cast(x, np.int16), op.cast(zero, np.int16))
+
+
+def requantized(
+    op: OnnxOperation, sums: Tensor, scales: tuple[Tensor, Tensor, Tensor], zero: Tensor
+) -> Tensor:
+    """The end of a QLinear operator. `scales` are the input's, the weights' and the output's."""
+    first, second, output = (op.cast(scale, np.float32) for scale in scales)
+    ratio = op.math("div", op.math("mul", first, second), output)
+    return to_codes(op, op.math("mul", op.cast(sums, np.float32), ratio), zero, zero.info.dtype)
+
+
+def codes_behind(x: Tensor) -> Tensor | None:
+    """The quantized tensor of which `x` is the dequantized form."""
+    node = x.producer
+    return node.inputs[0] if node and isinstance(node.layer, layers.Dequantize) else None
+
+
+def fused_product(
+    op: OnnxOperation, sums_of: Sums, filter_axis: int, channel_axis: int
+) -> Tensor | None:
+    """A product of a dequantized input and weights, done on their codes. Adds any bias."""
+    x, weights = codes_behind(op[0]), codes_behind(op[1])
+    if not (x and weights) or rules.type_any_of(rules.QUANTIZED_8, x=x.info, w=weights.info):
+        return None
+    if x.info.is_per_axis or weights.info.codes.axis not in (None, filter_axis):
+        return None
+    scales = np.float32(x.info.codes.scale) * np.array(weights.info.codes.scales, np.float32)
+    if not np.all(np.isfinite(scales) & (scales > 0)):
+        return None
+    zeros = Tensor.of(weights.info.codes.arrays(weights.info.rank)[1])
+    sums, bias = sums_of(x, centred(op, weights, zeros)), op.optional(2)
+    axis = channel_axis % sums.info.rank
+    if bias and (whole := codes_behind(bias)) and _has_scales(whole, scales):
+        sums, bias = op.math("add", sums, op.along(op.cast(whole, np.int32), axis, sums)), None
+    codes = op.add(layers.Cast(np.int32, Quantization(scales, 0, axis)), sums)
+    real = op.add(layers.Dequantize(), codes)
+    return op.math("add", real, op.along(bias, axis, real)) if bias else real
+
+
+def _has_scales(bias: Tensor, scales: np.typing.ArrayLike) -> bool:
+    """Quantizers multiply the two scales in float32 or in float64, so the last bit may differ."""
+    codes = bias.info.codes
+    return not any(codes.zero_points) and np.allclose(codes.scales, scales, rtol=1e-6, atol=0)
+
+
+def _steps_of_sums(op: OnnxOperation, x: Tensor, scale: float) -> Tensor | None:
+    """If `x` is dequantized sums, perhaps clamped: x / scale, by one ratio for each channel."""
+    node = x.producer
+    if node and isinstance(node.layer, layers.Activation) and node.layer.bounds:
+        steps = _steps_of_sums(op, node.inputs[0], scale)
+        low, high = (np.array(node.layer.bounds, np.float32) / np.float32(scale)).tolist()
+        return steps and op.add(layers.Activation("clamp", low, high), steps)
+    sums = codes_behind(x)
+    if not sums or sums.info.dtype != np.int32 or any(sums.info.codes.zero_points):
+        return None
+    ratio = sums.info.codes.arrays(sums.info.rank)[0] / np.float32(scale)
+    return op.math("mul", op.cast(sums, np.float32), Tensor.of(ratio))
+
+
+def _constant_quantization(op: OnnxOperation) -> Quantization | None:
+    """That of QuantizeLinear or DequantizeLinear, where a `Quantization` can express it."""
+    op.ignore("axis")  # One scale needs none, and exporters leave it out of range.
+    if op.get("block_size", 0) or not all(tensor.is_static for tensor in op.present(1)):
+        return None
+    scales, zeros = op.value(1), op.value(2) if op.optional(2) else 0
+    if scales.dtype != np.float32 or not np.all(np.isfinite(scales) & (scales > 0)):
+        return None
+    return Quantization(scales, zeros, op.axis(1) if scales.size > 1 else None)
+
+
+def _spread_parameters(op: OnnxOperation) -> tuple[Tensor, Tensor | None]:
+    """The scale and the zero point, in shapes that broadcast against the input."""
+
+    def spread(parameter: Tensor) -> Tensor:
+        if parameter.info.size == 1:
+            return op.reshaped(parameter, ())
+        axis = op.axis(1)
+        if block := op.get("block_size", 0):
+            return op.gather(parameter, np.arange(op[0].shape[axis]) // block, axis)
+        return op.along(parameter, axis, op[0])
+
+    return spread(op[1]), spread(op[2]) if op.optional(2) else None
+
+
+CONVERTERS: dict[str, Converter] = {
+    "DequantizeLinear": dequantize,
+    "DynamicQuantizeLinear": quantize_dynamically,
+    "QuantizeLinear": quantize,
+}

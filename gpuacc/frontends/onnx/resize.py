@@ -1,0 +1,179 @@
+"""Resize and Upsample.
+
+Nearest and linear resizing of images is one layer. Every other mode goes axis by axis, as a
+weighted sum of gathered cells.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
+from gpuacc.graph import Array, Tensor
+from gpuacc.layers.resize import ROUNDINGS, Coordinates
+
+_LAYER_COORDINATES: dict[str, Coordinates] = {
+    "half_pixel": "half_pixel",
+    "pytorch_half_pixel": "half_pixel",
+    "asymmetric": "asymmetric",
+    "align_corners": "align_corners",
+    "tf_half_pixel_for_nn": "half_pixel_forward",
+}
+
+
+class Axis(NamedTuple):
+    length: int
+    size: int
+    scale: float
+    start: float = 0.0
+    end: float = 1.0
+    """With `start`, the part that tf_crop_and_resize reads."""
+
+    @property
+    def is_kept(self) -> bool:
+        return self == Axis(self.length, self.length, 1.0)
+
+
+def resize(op: OnnxOperation) -> Tensor:
+    # Each matters in some modes only, and is read there.
+    op.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "keep_aspect_ratio_policy")
+    x, mode = op[0], op.choice("mode", "nearest", "linear", "cubic")
+    coordinates, rounding = "asymmetric", "floor"
+    if op.opset >= 11:
+        others = ("half_pixel_symmetric", "tf_crop_and_resize")
+        coordinates = op.choice("coordinate_transformation_mode", *_LAYER_COORDINATES, *others)
+        rounding = op.choice("nearest_mode", "round_prefer_floor", *ROUNDINGS)
+    axes = _axes(op, coordinates == "tf_crop_and_resize")
+    shrinks = any(axis.scale < 1 for axis in axes)
+    antialias = bool(op.get("antialias", 0)) and shrinks
+    if not all(axis.size for axis in axes):
+        return Tensor.of(np.empty([axis.size for axis in axes], x.info.dtype))
+    is_plain = x.info.is_float and not antialias if mode == "linear" else mode == "nearest"
+    is_plain &= coordinates in _LAYER_COORDINATES and not (shrinks and op.opset < 11)
+    if is_plain and (y := _as_image(op, axes, mode, coordinates, rounding)):
+        return y
+
+    y = x if mode == "nearest" else op.cast(x, np.promote_types(x.info.dtype, np.float32))
+    for at, axis in sorted(enumerate(axes), key=lambda pair: pair[1].scale):
+        if axis.is_kept:
+            continue
+        positions = _positions(axis, coordinates)
+        if mode == "nearest":
+            # Opset 10 leaves shrinking open. ONNX Runtime rounds up there.
+            whole = ROUNDINGS["ceil" if op.opset < 11 and axis.scale < 1 else rounding](positions)
+            y = op.gather(y, np.clip(whole, 0, axis.length - 1).astype(np.int64), at)
+        else:
+            y = _blended(op, y, at, *_taps(op, axis, positions, mode, antialias))
+        if coordinates == "tf_crop_and_resize":
+            outside = Tensor.of((positions < 0) | (positions > axis.length - 1))
+            y = op.where(op.along(outside, at, y), op.get("extrapolation_value", 0.0), y)
+    return op.cast(op.math("round", y) if y.info.is_float > x.info.is_float else y, x.info.dtype)
+
+
+def _axes(op: OnnxOperation, crops: bool) -> list[Axis]:
+    """What happens to each axis, from whichever of sizes and scales is given."""
+    shape = op[0].shape
+    chosen = [from_front(axis, len(shape)) for axis in op.get("axes", range(len(shape)))]
+    lengths = np.array([shape[axis] for axis in chosen], np.float32)
+    regions = [[0.0, 1.0]] * len(chosen)
+    if crops and op.filled(1):
+        regions = op.value(1).astype(np.float32).reshape(2, -1).T.tolist()
+    if op.filled(3):
+        sizes = op.value(3)
+        scales = np.divide(sizes, lengths, out=np.ones_like(lengths), where=lengths > 0)
+        policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+        if policy != "stretch":
+            scales[:] = scales.min() if policy == "not_larger" else scales.max()
+            sizes = np.floor(lengths * scales + 0.5)
+    else:
+        given = op.get("scales", None) or op.value(2 if op.opset >= 11 else 1)
+        scales = np.asarray(given, np.float32)
+        sizes = np.floor(lengths * scales)
+    if not np.all(sizes >= 0):
+        raise ModelError(f"cannot resize to {sizes.tolist()}")
+    axes = [Axis(length, length, 1.0) for length in shape]
+    for at, size, scale, region in zip(chosen, sizes, scales.tolist(), regions, strict=True):
+        axes[at] = Axis(shape[at], int(size), scale, *region)
+    return axes
+
+
+def _as_image(
+    op: OnnxOperation, axes: list[Axis], mode: str, coordinates: str, rounding: str
+) -> Tensor | None:
+    """By the Resize layer, if only the height and width change, in either layout."""
+    changed = {at for at, axis in enumerate(axes) if not axis.is_kept}
+    is_nchw = changed <= {2, 3}
+    if not (len(axes) in (3, 4) and is_nchw) and not (len(axes) == 4 and changed <= {1, 2}):
+        return None
+    spatial = [Axis(1, 1, 1.0), *axes[2:]][-2:] if is_nchw else axes[1:3]
+    # In pytorch_half_pixel a single output reads cell 0, as it does at scale 1.
+    single = 1 if coordinates == "pytorch_half_pixel" else 0
+    rows, columns = (a._replace(scale=1.0) if a.size == single else a for a in spatial)
+    if coordinates == "tf_half_pixel_for_nn" and (rows.is_kept or columns.is_kept):
+        return None  # The layer would shift the axis that is to stay.
+    layer = layers.Resize(
+        "bilinear" if mode == "linear" else "nearest",
+        (rows.size, columns.size),
+        coordinates=_LAYER_COORDINATES[coordinates],
+        rounding=rounding,
+        scales=(rows.scale, columns.scale),
+        layout="NCHW" if is_nchw else "NHWC",
+    )
+    x = op[0]
+    image = op.reshaped(x, (*x.shape[:2], rows.length, columns.length)) if is_nchw else x
+    return op.reshaped(op.add(layer, image), [axis.size for axis in axes])
+
+
+def _positions(axis: Axis, coordinates: str) -> Array:
+    """Where each output lies in the input. In float32, so that ties fall as ONNX Runtime's do."""
+    cells, last = np.arange(axis.size, dtype=np.float32), np.float32(axis.length - 1)
+    if coordinates in ("align_corners", "tf_crop_and_resize"):
+        start, end = np.float32(axis.start), np.float32(axis.end)
+        if axis.size > 1:
+            return np.asarray(start * last + cells * (end - start) * last / (axis.size - 1))
+        return cells if coordinates == "align_corners" else cells + (start + end) / 2 * last
+    if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and axis.size == 1):
+        return cells / axis.scale
+    offset = 0.0 if coordinates == "tf_half_pixel_for_nn" else -0.5
+    if coordinates == "half_pixel_symmetric":
+        offset += axis.length / 2 - axis.size / axis.scale / 2
+    return (cells + 0.5) / axis.scale + offset
+
+
+def _taps(
+    op: OnnxOperation, axis: Axis, positions: Array, mode: str, antialias: bool
+) -> tuple[Array, Array]:
+    """The cells that each output blends, and their weights, as [taps, outputs]."""
+    stretch = min(axis.scale, 1.0) if antialias else 1.0
+    reach = math.ceil((1 if mode == "linear" else 2) / stretch)
+    cells = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
+    distance = np.abs(cells - positions) * stretch
+    if mode == "linear":
+        weights = np.maximum(1 - distance, 0)
+    else:
+        near, far = cubic_polynomials(op.get("cubic_coeff_a", -0.75))
+        weights = np.select(
+            [distance <= 1, distance < 2], [np.polyval(near, distance), np.polyval(far, distance)]
+        )
+    if op.get("exclude_outside", 0):
+        weights *= (cells >= 0) & (cells < axis.length)
+    totals = weights.sum(0)
+    return np.clip(cells, 0, axis.length - 1), weights / np.where(totals, totals, 1)
+
+
+def cubic_polynomials(a: float) -> tuple[list[float], list[float]]:
+    """Keys' cubic weight at distances up to 1, and from 1 to 2; highest power first."""
+    return [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a]
+
+
+def _blended(op: OnnxOperation, x: Tensor, axis: int, cells: Array, weights: Array) -> Tensor:
+    shares = weights.astype(x.info.dtype).reshape(weights.shape + (1,) * (x.info.rank - axis - 1))
+    return op.reduce("sum", op.math("mul", op.gather(x, cells, axis), Tensor.of(shares)), [axis])
+
+
+CONVERTERS: dict[str, Converter] = {"Resize": resize, "Upsample": resize}

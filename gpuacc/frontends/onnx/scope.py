@@ -1,0 +1,102 @@
+"""Walks graphs, subgraphs and function bodies, and hands each node to its converter."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.onnx.file import Function, Graph, Node, Reference
+from gpuacc.frontends.onnx.functions import body_of, has_body
+from gpuacc.frontends.onnx.operation import OnnxOperation
+from gpuacc.frontends.onnx.operators import CONVERTERS
+from gpuacc.frontends.source import reading
+from gpuacc.graph import Network, Tensor
+
+_DEEPEST_NESTING = 64
+
+
+@dataclass(frozen=True)
+class Scope:
+    network: Network
+    opset: int
+    functions: Mapping[str, Function]
+    """The model's own."""
+    run_count: Tensor | None = None
+    """How often the model has run, if it draws random numbers."""
+    tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
+    """`None` stands for an optional input that a function was not given."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Of the call of the enclosing function."""
+    path: tuple[str, ...] = ()
+    """The nodes that this scope lies within."""
+
+    def trace(self, graph: Graph, inputs: Sequence[Tensor | None], name: str = "") -> list[Tensor]:
+        """Adds the layers of a graph, which also sees the tensors of this scope."""
+        inner = self._entered(graph, inputs, name)
+        return [inner._required(output) for output in graph.outputs]
+
+    def _entered(self, graph: Graph, inputs: Sequence[Tensor | None], name: str) -> Scope:
+        if len(self.path) > _DEEPEST_NESTING:
+            raise ModelError(f"functions and subgraphs nest over {_DEEPEST_NESTING} deep")
+        if len(inputs) != len(graph.inputs):
+            raise ModelError(f"a graph of {len(graph.inputs)} inputs is given {len(inputs)}")
+        given = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
+        path = (*self.path, name) if name else self.path
+        inner = replace(self, tensors=self.tensors.new_child(given), path=path)
+        for node in graph.nodes:
+            with reading(f"node {node.name!r} ({node.kind})"):
+                inner._convert(inner._resolved(node))
+        return inner
+
+    def _convert(self, node: Node) -> None:
+        operands = [self._read(name) if name else None for name in node.inputs]
+        results: Sequence[Tensor | None]
+        if node.kind in self.functions:
+            results = self._call(self.functions[node.kind], node, operands)
+        else:
+            op = OnnxOperation(self, node, operands)
+            converted = CONVERTERS[node.kind](op) if node.kind in CONVERTERS else None
+            if converted is not None:
+                op.refuse_unread()
+                results = [converted] if isinstance(converted, Tensor) else converted
+            elif has_body(node.kind, self.opset):
+                results = self._call(body_of(node, operands, self.opset), node, operands)
+            else:
+                raise UnsupportedError(f"unsupported operator {node.kind}")
+        if extra := [name for name in node.outputs[len(results) :] if name]:
+            raise UnsupportedError(f"unsupported optional output {extra[0]!r}")
+        self.tensors.update(zip(node.outputs, results, strict=False))
+
+    def _call(
+        self, function: Function, node: Node, operands: list[Tensor | None]
+    ) -> list[Tensor | None]:
+        if unknown := sorted(set(node.attributes).difference(function.defaults)):
+            raise UnsupportedError(f"unsupported attribute {', '.join(unknown)}")
+        attributes = {**function.defaults, **node.attributes}
+        closed = replace(self, opset=function.opset, tensors=ChainMap(), attributes=attributes)
+        omitted = [None] * (len(function.body.inputs) - len(operands))
+        inner = closed._entered(function.body, [*operands, *omitted], node.name)
+        pairs = zip(function.body.outputs, node.outputs, strict=False)
+        return [inner._required(output) if wanted else None for output, wanted in pairs]
+
+    def _resolved(self, node: Node) -> Node:
+        if not any(isinstance(value, Reference) for value in node.attributes.values()):
+            return node
+        values = {
+            name: self.attributes.get(value.name) if isinstance(value, Reference) else value
+            for name, value in node.attributes.items()
+        }
+        return replace(node, attributes={n: v for n, v in values.items() if v is not None})
+
+    def _read(self, name: str) -> Tensor | None:
+        if name not in self.tensors:
+            raise ModelError(f"tensor {name!r} is read before anything writes it")
+        return self.tensors[name]
+
+    def _required(self, name: str) -> Tensor:
+        if (tensor := self._read(name)) is None:
+            raise ModelError(f"output {name!r} is an input that was omitted")
+        return tensor

@@ -1,0 +1,81 @@
+"""Fourier transforms, as products with a matrix. The last axis holds real and imaginary parts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.onnx.file import dtype_of
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front, in_float32
+from gpuacc.graph import Array, Tensor
+
+LONGEST_TRANSFORM = 8192
+"""The matrix grows with the square of the length."""
+
+
+def dft(op: OnnxOperation) -> Tensor:
+    x, inverse, onesided = op[0], bool(op.get("inverse", 0)), bool(op.get("onesided", 0))
+    axis = op.axis(1) if op.opset < 20 else from_front(op.scalar(2, -2), x.info.rank)
+    if axis == x.info.rank - 1:
+        raise ModelError("the last axis holds the parts of complex numbers")
+    length = op.scalar(1, 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis])
+    return op.moved(_transformed(op, op.moved(x, axis, -2), length, inverse, onesided), -2, axis)
+
+
+def stft(op: OnnxOperation) -> Tensor:
+    x, window = op[0], op.filled(2)
+    x = op.reshaped(x, (*x.shape, 1)) if x.info.rank == 2 else x  # As PyTorch exports it.
+    length = op.scalar(3, window.shape[0] if window else x.shape[1])
+    starts = np.arange(0, x.shape[1] - length + 1, op.scalar(1))
+    frames = op.gather(x, starts[:, None] + np.arange(length), 1)
+    if window:
+        frames = op.math("mul", frames, op.along(window, 2, frames))
+    return _transformed(op, frames, length, False, bool(op.get("onesided", 1)))
+
+
+def _transformed(
+    op: OnnxOperation, x: Tensor, length: int, inverse: bool, onesided: bool
+) -> Tensor:
+    """Along the last axis but one."""
+    if not 0 < length <= LONGEST_TRANSFORM:
+        raise UnsupportedError(f"length {length} is not within 1 to {LONGEST_TRANSFORM}")
+    half = length // 2 + 1
+    reads, writes = (half, length) if inverse else (length, half)
+    x = op.sliced(x, -2, slice(reads if onesided else length))
+    *batch, count, parts = x.shape
+    turns = np.outer(np.arange(writes if onesided else length), np.arange(count)) % length
+    cos, sin = (table.astype(x.info.dtype)[turns] for table in _unit_circle(length, inverse))
+    # [output, its part, input, its part]
+    matrix = np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1)[..., :parts]
+    if inverse and onesided:  # Every bin that has a mirror image stands for that one too.
+        matrix = matrix[:, :1]
+        matrix[:, :, 1 : (length + 1) // 2] *= 2
+    weights = Tensor.of(matrix.reshape(-1, count * parts))
+    y = op.add(layers.FullyConnected(), op.reshaped(x, (*batch, count * parts)), weights)
+    y = op.reshaped(y, (*batch, *matrix.shape[:2]))
+    return op.math("div", y, length) if inverse else y
+
+
+def _unit_circle(length: int, inverse: bool) -> tuple[Array, Array]:
+    """Exactly 0 on the axes, so that real bins have no imaginary part to flip their phase."""
+    points = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length).round(15)
+    return points.real, points.imag
+
+
+def mel_weights(op: OnnxOperation) -> Tensor:
+    bands, length, rate, *edges = (op.scalar(position) for position in range(5))
+    low, high = np.log1p(np.array(edges) / 700)
+    hertz = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
+    corners, bins = (length + 1) * hertz // rate, np.arange(length // 2 + 1)[:, None]
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    slope = np.where(bins < peak, np.maximum(peak - left, 1), np.maximum(right - peak, 1))
+    weights = np.maximum(1 - np.abs(bins - peak) / slope, 0)
+    return Tensor.of(weights.astype(dtype_of(op.get("output_datatype", 1))))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "DFT": in_float32(dft),
+    "MelWeightMatrix": mel_weights,
+    "STFT": in_float32(stft),
+}

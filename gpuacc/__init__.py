@@ -23,7 +23,7 @@ from gpuacc.errors import (
     UnsupportedError,
 )
 from gpuacc.graph import Network, Quantization, TensorInfo
-from gpuacc.runtime import Model, load
+from gpuacc.runtime import Model, load, precompile
 
 if TYPE_CHECKING:
     from gpuacc.diagnose.comparison import compare
@@ -60,4 +60,5 @@ __all__ = [
     "layers",
     "load",
     "nnapi",
+    "precompile",
 ]

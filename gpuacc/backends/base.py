@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from gpuacc.devices import Device
 from gpuacc.graph import Array, Layer, Network, TensorInfo
+from gpuacc.layers.opaque import Opaque
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the kernels that are ready, and their total."""
@@ -46,7 +47,7 @@ class Backend(ABC):
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
         """The reasons that are this backend's own. The layer may be invalid as well."""
-        return []
+        return layer.refusals(self.name, self.device) if isinstance(layer, Opaque) else []
 
     def memory_refusals(self, needed: int) -> list[str]:
         """The reasons against holding this many bytes at once."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.graph import Array, Network, Tensor
 from gpuacc.graph.evaluate import evaluate, static_value
+from gpuacc.layers import PreCompiled
 
 
 class CpuRef(Backend):
@@ -21,6 +22,10 @@ class Interpreter(Executable):
         self._inputs, self._outputs = list(network.inputs.values()), list(network.outputs.values())
         self._nodes = [node for node in network.live_nodes() if not node.is_static]
         self._last_reader = {tensor: node for node in self._nodes for tensor in node.inputs}
+        calls = [n.layer.compiled for n in self._nodes if isinstance(n.layer, PreCompiled)]
+        inner = [executable for compiled in calls for executable in compiled.executables]
+        self.launches = sum(executable.launches for executable in inner)
+        self.device_bytes = sum(executable.device_bytes for executable in set(inner))
         known: dict[Tensor, Array] = {}
         self._constants = {
             tensor: static_value(tensor, known)

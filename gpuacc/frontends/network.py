@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Tensor
+from gpuacc.graph.evaluate import value_of
+from gpuacc.layers import Merge, Switch
 
 
 class NetworkSource(Source):
@@ -21,7 +23,19 @@ class NetworkSource(Source):
         if any(inputs[name].info != info for name, info in self.inputs.items()):
             raise InputError("the input shapes of a Network are fixed when it is built")
         copies = {self._network.inputs[name]: inputs[name] for name in self.inputs}
+        cut_off: set[Tensor] = set()
         for node in self._network.live_nodes():
-            copy = network.add_node(node.layer, [copies.get(t, t) for t in node.inputs], node.name)
+            operands = [copies.get(t, t) for t in node.inputs if t not in cut_off]
+            if len(operands) < (1 if isinstance(node.layer, Merge) else len(node.inputs)):
+                cut_off.update(node.outputs)
+                continue
+            if isinstance(node.layer, Merge):
+                del operands[1:]
+            elif isinstance(node.layer, Switch):
+                cut_off.add(node.outputs[0 if value_of(network, operands[1]).item() else 1])
+            copy = network.add_node(node.layer, operands, node.name)
             copies.update(zip(node.outputs, copy.outputs, strict=True))
+        for name, tensor in self._network.outputs.items():
+            if tensor in cut_off:
+                raise ModelError(f"output {name!r} lies on a branch that a Switch did not take")
         return {name: copies.get(t, t) for name, t in self._network.outputs.items()}

@@ -9,6 +9,7 @@ from gpuacc.layers.dense import BatchMatMul, FullyConnected
 from gpuacc.layers.detection import DetectionPostProcess, SelectDetections, SelectProposals
 from gpuacc.layers.hashing import LshProjection, Multinomial
 from gpuacc.layers.indexing import Gather, GatherElements, GatherNd, ScatterNd
+from gpuacc.layers.integer_lstm import QLstm, QuantizedLstm
 from gpuacc.layers.keypoints import HeatmapMaxKeypoint
 from gpuacc.layers.layout import Concat, Pad, Reshape, Transpose
 from gpuacc.layers.logic import Comparison, LogicalBinary, Prelu, Select
@@ -19,8 +20,10 @@ from gpuacc.layers.normalization import (
     LayerNormalization,
     Normalization,
 )
+from gpuacc.layers.opaque import PreCompiled, StandIn
 from gpuacc.layers.ordering import ArgMinMax, CumSum, TopK
 from gpuacc.layers.pooling import Pooling2d
+from gpuacc.layers.recurrent import Gru, Lstm, Rnn
 from gpuacc.layers.reduction import Reduce
 from gpuacc.layers.regions import RoiAlign, RoiPooling
 from gpuacc.layers.resize import Resize
@@ -34,7 +37,22 @@ from gpuacc.layers.shuffles import (
 )
 from gpuacc.layers.slicing import BroadcastTo, Reverse, Slice, Splitter, Stack, StridedSlice, Tile
 from gpuacc.layers.softmax import LogSoftmax, Softmax
+from gpuacc.layers.special import (
+    Constant,
+    Debug,
+    FakeQuantization,
+    Fill,
+    Input,
+    MemCopy,
+    MemImport,
+    Merge,
+    Output,
+    RankOf,
+    ShapeOf,
+    Switch,
+)
 from gpuacc.layers.suppression import BoxWithNmsLimit, NonMaxSuppression
+from gpuacc.layers.svdf import Svdf
 from gpuacc.layers.unary import ElementwiseUnary
 from gpuacc.layers.volumes import Convolution3d, Pooling3d
 
@@ -51,52 +69,72 @@ __all__ = [
     "ChannelShuffle",
     "Comparison",
     "Concat",
+    "Constant",
     "Convolution2d",
     "Convolution3d",
     "CumSum",
+    "Debug",
     "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
     "DetectionPostProcess",
     "ElementwiseBinary",
     "ElementwiseUnary",
+    "FakeQuantization",
+    "Fill",
     "FullyConnected",
     "Gather",
     "GatherElements",
     "GatherNd",
+    "Gru",
     "HeatmapMaxKeypoint",
+    "Input",
     "InstanceNormalization",
     "L2Normalization",
     "LayerNormalization",
     "LogSoftmax",
     "LogicalBinary",
     "LshProjection",
+    "Lstm",
+    "MemCopy",
+    "MemImport",
+    "Merge",
     "Multinomial",
     "NonMaxSuppression",
     "Normalization",
+    "Output",
     "Pad",
     "Permute",
     "Pooling2d",
     "Pooling3d",
+    "PreCompiled",
     "Prelu",
+    "QLstm",
     "Quantize",
+    "QuantizedLstm",
+    "RankOf",
     "Reduce",
     "Reshape",
     "Resize",
     "Reverse",
+    "Rnn",
     "RoiAlign",
     "RoiPooling",
     "ScatterNd",
     "Select",
     "SelectDetections",
     "SelectProposals",
+    "ShapeOf",
     "Slice",
     "Softmax",
     "SpaceToBatchNd",
     "SpaceToDepth",
     "Splitter",
     "Stack",
+    "StandIn",
     "StridedSlice",
+    "Svdf",
+    "Switch",
     "Tile",
     "TopK",
     "Transpose",

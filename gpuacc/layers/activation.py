@@ -34,11 +34,14 @@ FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
     "linear": lambda x, a, b: a * x + b,
     "relu": lambda x, a, b: np.maximum(x, 0),
+    "scaled_tanh": lambda x, a, b: a * _rounded(np.tanh, b * x),
     "sigmoid": lambda x, a, b: 1 / (1 + _rounded(np.exp, -x)),
     "softplus": lambda x, a, b: np.logaddexp(x, 0),
+    "softsign": lambda x, a, b: x / (1 + np.abs(x)),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
     "tanh": lambda x, a, b: _rounded(np.tanh, x),
+    "thresholded_relu": lambda x, a, b: np.where(x > a, x, 0),
 }
 
 

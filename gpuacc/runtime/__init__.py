@@ -2,5 +2,6 @@
 
 from gpuacc.runtime.model import Model, load
 from gpuacc.runtime.placement import Placed
+from gpuacc.runtime.precompile import precompile
 
-__all__ = ["Model", "Placed", "load"]
+__all__ = ["Model", "Placed", "load", "precompile"]

@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuacc.graph import Network, Node, Tensor
+from gpuacc.layers import Debug, PreCompiled
 from gpuacc.runtime.placement import Placed
+
+HOST = "host"
+"""Stands for the backend of layers that are calls from Python, wherever they are placed."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,8 @@ class Partition:
 def partition(network: Network, placed: Mapping[Node, Placed]) -> list[Partition]:
     """In an order of execution. A backend keeps going while it can, to save copies."""
     nodes = [node for node in placed if not node.is_static]
-    runs = _runs(nodes, {node: str(placed[node].backend) for node in nodes})
+    calls = {node: HOST for node in nodes if isinstance(node.layer, Debug | PreCompiled)}
+    runs = _runs(nodes, {node: str(placed[node].backend) for node in nodes} | calls)
     run_of = {node: position for position, (_, run) in enumerate(runs) for node in run}
     exported = set(network.outputs.values()) | {
         tensor

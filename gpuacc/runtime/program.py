@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpuacc.backends.base import Backend, Progress
+from gpuacc.backends.cpuref import CpuRef
 from gpuacc.graph import Array, Network, Tensor
 from gpuacc.graph.evaluate import static_value
-from gpuacc.runtime.partition import partition
+from gpuacc.runtime.partition import HOST, partition
 from gpuacc.runtime.placement import place, require_placed
 
 _HEAVY_MULTIPLY_ADDS = 100_000
@@ -32,7 +33,7 @@ class Program:
         def numbered(tensors: Sequence[Tensor]) -> list[int]:
             return [numbers.setdefault(tensor, len(numbers)) for tensor in tensors]
 
-        by_name = {backend.name: backend for backend in backends}
+        by_name = {backend.name: backend for backend in backends} | {HOST: CpuRef()}
         self._inputs = numbered(list(network.inputs.values()))
         self._steps = [
             (

@@ -14,6 +14,7 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.layers.opaque import Opaque
 
 
 class OpenClBackend(Backend):
@@ -37,6 +38,8 @@ class OpenClBackend(Backend):
         self._weights = device and Weights(device)
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
+        if isinstance(layer, Opaque):
+            return super().refusals(layer, inputs)
         return device_refusals(layer, inputs, self.target)
 
     def memory_refusals(self, needed: int) -> list[str]:

@@ -1,6 +1,6 @@
 """The table from NNAPI operations to layers."""
 
-from gpuacc.frontends.nnapi import arithmetic, detection, images, lookups, shapes
+from gpuacc.frontends.nnapi import arithmetic, detection, images, lookups, recurrent, shapes
 from gpuacc.frontends.nnapi.operation import Converter
 
 CONVERTERS: dict[str, Converter] = {
@@ -9,4 +9,5 @@ CONVERTERS: dict[str, Converter] = {
     **images.CONVERTERS,
     **lookups.CONVERTERS,
     **shapes.CONVERTERS,
+    **recurrent.CONVERTERS,
 }

@@ -13,6 +13,7 @@ from gpuacc.frontends.onnx import (
     pooling,
     products,
     quantization,
+    recurrent,
     reductions,
     resize,
     sampling,
@@ -39,6 +40,7 @@ CONVERTERS: dict[str, Converter] = {
     **resize.CONVERTERS,
     **sampling.CONVERTERS,
     **selection.CONVERTERS,
+    **recurrent.CONVERTERS,
     **shapes.CONVERTERS,
     **signals.CONVERTERS,
 }

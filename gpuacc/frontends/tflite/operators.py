@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
+from gpuacc.frontends.tflite import recurrent
 from gpuacc.frontends.tflite.operation import CLAMPS, Converter, TfliteOperation
 from gpuacc.graph import Tensor
 from gpuacc.layers.layout import PadMode
@@ -162,6 +163,7 @@ def dequantize_or_widen(op: TfliteOperation) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
+    **recurrent.CONVERTERS,
     "ADD": partial(arithmetic, "add"),
     "AVERAGE_POOL_2D": partial(pooling, "average"),
     "CAST": cast,

@@ -30,11 +30,14 @@ _ACTIVATIONS = {
     "hard_swish": "{x} * clamp({x} * 0.16666666666666666f + 0.5f, 0.0f, 1.0f)",
     "leaky_relu": "{x} < 0.0f ? {a} * {x} : {x}",
     "linear": "{a} * {x} + {b}",
+    "scaled_tanh": "{a} * tanh({b} * {x})",
     "sigmoid": "1.0f / (1.0f + exp(-{x}))",
     "softplus": "fmax({x}, 0.0f) + log1p(exp(-fabs({x})))",
+    "softsign": "{x} / (1.0f + fabs({x}))",
     "sqrt": "sqrt({x})",
     "square": "{x} * {x}",
     "tanh": "tanh({x})",
+    "thresholded_relu": "{x} > {a} ? {x} : 0.0f",
 }
 _FLOAT_FUNCTIONS = {
     "abs": "fabs({x})",

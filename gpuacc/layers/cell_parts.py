@@ -1,0 +1,75 @@
+"""The layers that recurrent cells break into, and that no model names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuacc.graph import Array, Layer, TensorInfo, rules
+from gpuacc.layers.elementwise import Elementwise
+from gpuacc.quant import gates
+from gpuacc.quant.affine import UNBOUNDED, Clamp
+from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, high_multiply, rounding_shift
+
+# Each has a namesake in kernels_cl/.
+_FIXED_POINT: dict[str, Callable[..., Array]] = {
+    "divide_by_root": gates.divide_by_root,
+    "high_multiply": high_multiply,
+    "rescale": lambda a, mantissa, bits: rounding_shift(high_multiply(a, mantissa), bits),
+    "rounding_shift": rounding_shift,
+    "saturating_shift": lambda a, bits: np.clip(a << bits, INT32_MIN, INT32_MAX),
+}
+
+
+@dataclass(frozen=True)
+class Pick(Layer):
+    """One index along an axis. It is an argument of the kernel, so all steps share that."""
+
+    axis: int
+    index: int
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return rules.holds(0 <= self.index < inputs[0].shape[self.axis], "the index is outside")
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        return x.with_shape(x.shape[: self.axis] + x.shape[self.axis + 1 :])
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return np.asarray(arrays[0].take(self.index, self.axis))
+
+
+@dataclass(frozen=True)
+class OnInt32(Elementwise):
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return rules.type_is("int32", **{f"input {i}": info for i, info in enumerate(inputs)})
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(self.output_shape(inputs), np.int32)
+
+
+@dataclass(frozen=True)
+class FixedPoint(OnInt32):
+    """One of the roundings of fixed-point arithmetic."""
+
+    arity = (2, 3)
+
+    function: str
+    clamp: Clamp = UNBOUNDED
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        result = _FIXED_POINT[self.function](*(array.astype(np.int64) for array in arrays))
+        return np.asarray(np.clip(result, *self.clamp))
+
+
+@dataclass(frozen=True)
+class Squash(OnInt32):
+    """A gate's activation, from and to the range of int16."""
+
+    function: gates.Squashing
+    integer_bits: int = gates.GATE_BITS
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return gates.squash(self.function, arrays[0], self.integer_bits)

@@ -1,0 +1,176 @@
+"""Breaks the integer LSTMs and SVDF into sums, roundings and tables, on plain int32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuacc.graph import Layer, Tensor, TensorInfo
+from gpuacc.layers import (
+    Cast,
+    Concat,
+    ElementwiseBinary,
+    FullyConnected,
+    QLstm,
+    QuantizedLstm,
+    Reduce,
+    Reshape,
+    Slice,
+    Svdf,
+)
+from gpuacc.layers.cell_parts import FixedPoint, Squash
+from gpuacc.layers.integer_lstm import NORM_BITS, integer_bits, least_variance
+from gpuacc.passes.decompose import cast, parts
+from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll, widened
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.affine import UNBOUNDED, Clamp
+from gpuacc.quant.fixed_point import Multiplier
+from gpuacc.quant.gates import INT16, ONE
+
+_SATURATING_ADD = ElementwiseBinary("add", clamp=INT16)
+_ADDEND = (-(2**16), 2**16)
+"""Wide enough to saturate any sum with an int16, and narrow enough not to overflow one."""
+
+
+class _Integers:
+    """Adds layers on int32. An operand may be a number, or codes, which are taken as stored."""
+
+    def __init__(self, graph: Rewriter) -> None:
+        self.graph = graph
+
+    def __call__(self, layer: Layer, *operands: Tensor | ArrayLike) -> Tensor:
+        tensors = (
+            cast(self.graph, x, np.int32) if isinstance(x, Tensor) else Tensor.of(np.int32(x))  # type: ignore[arg-type]
+            for x in operands
+        )
+        return self.graph.add(layer, *tensors)
+
+    def sums(self, x: Tensor, weights: Tensor) -> Tensor:
+        plain = cast(self.graph, weights, weights.info.dtype)
+        if zero := weights.info.codes.zero_points[0]:
+            plain = cast(self.graph, self(SUB, plain, zero), np.int16)
+        return self.graph.add(FullyConnected(integer_sums=True), x, plain)
+
+    def rescale(self, a: Tensor, ratio: ArrayLike, clamp: Clamp = _ADDEND) -> Tensor:
+        multiplier = Multiplier.of(ratio)
+        if multiplier.left_shift.any():
+            a = self(FixedPoint("saturating_shift"), a, multiplier.left_shift)
+        return self(FixedPoint("rescale", clamp), a, multiplier.mantissa, multiplier.right_shift)
+
+    def shift(self, a: Tensor, bits: int, clamp: Clamp = UNBOUNDED) -> Tensor:
+        return self(FixedPoint("rounding_shift", clamp), a, bits)
+
+    def codes(self, steps: Tensor, info: TensorInfo, limit: int = 0) -> Tensor:
+        """Adds the zero point and clamps: to `limit` either way, or else to the type."""
+        limits = np.iinfo(info.dtype)
+        clamp = (-limit, limit) if limit else (limits.min, limits.max)
+        total = self(ElementwiseBinary("add", clamp=clamp), steps, info.codes.zero_point)
+        return self.graph.add(Cast(info.dtype, info.quantization), total)
+
+    def normalized(self, a: Tensor, least: ArrayLike) -> Tensor:
+        add, count = self.graph.add, a.shape[1]
+        wide, total = cast(self.graph, a, np.int64), Reduce("sum", (1,), keep_dims=True)
+        mean = add(DIV, add(MUL, add(total, wide), like(wide, 2**NORM_BITS)), like(wide, count))
+        squares = add(MUL, add(total, add(MUL, wide, wide)), like(wide, 2**20 // count))
+        variance = add(DIV, add(SUB, squares, add(MUL, mean, mean)), like(wide, 2**20))
+        centred = self(SUB, self(MUL, a, 2**NORM_BITS), mean)
+        return self(FixedPoint("divide_by_root"), centred, variance, least)
+
+
+@parts.register
+def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    given, infos = layer.named(inputs), layer.named([tensor.info for tensor in inputs])
+    ratios, (cell_limit, projection_limit) = layer.ratios(infos), layer.limits(infos)
+    do, cell_info, output = _Integers(graph), infos["cell_state"], infos["output_state"]
+    cells, bits = cell_info.shape[1], integer_bits(cell_info)
+
+    def of_gate(name: str, gates: Sequence[str], gate: str) -> Tensor:
+        return share(graph, cast(graph, given[name], np.int32), gates, gate, 0)
+
+    def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        own = do.rescale(do.sums(h, given["recurrent_weights"]), ratios["recurrent_weights"])
+        sums = do(_SATURATING_ADD, own, fed)
+
+        def gate(name: str, seen: Tensor) -> Tensor:
+            if name == layer.coupled:
+                return do(SUB, ONE, gate("input" if name == "forget" else "forget", seen))
+            total = share(graph, sums, layer.gates, name, 1)
+            if name in layer.peeping_gates:
+                glimpse = do(MUL, seen, of_gate("peephole_weights", layer.peeping_gates, name))
+                ratio = ratios["peephole_weights"][layer.rows(name, cells, peephole=True)]
+                total = do(_SATURATING_ADD, total, do.rescale(glimpse, ratio))
+            if layer.layer_norm:
+                ratio = ratios["norm_weights"][layer.rows(name, cells)]
+                factor, bias = (of_gate(n, layer.gates, name) for n in ("norm_weights", "bias"))
+                total = do(ADD, do(MUL, do.normalized(total, least_variance(ratio)), factor), bias)
+                total = do.rescale(do.shift(total, NORM_BITS), ratio, INT16)
+            return do(Squash("tanh" if name == "cell" else "sigmoid"), total)
+
+        written = do.shift(do(MUL, gate("input", c), gate("cell", c)), 15 + bits)
+        kept = do.shift(do(MUL, gate("forget", c), c), 15)
+        c = do.codes(do(ADD, kept, written), cell_info, cell_limit)
+        read = do(MUL, gate("output", c), do(Squash("tanh", bits), c))
+        steps, zero = do.rescale(read, ratios["hidden"]), (layer.hidden or output.codes).zero_point
+        if not layer.projection:
+            return [do.codes(do(ADD, steps, zero - output.codes.zero_point), output), c]
+        steps = do(ElementwiseBinary("add", clamp=(-128 - zero, 127 - zero)), steps, 0)
+        total = do.sums(cast(graph, steps, np.int16), given["projection_weights"])
+        steps = do.rescale(do(ADD, total, given["projection_bias"]), ratios["projection_weights"])
+        return [do.codes(steps, output, projection_limit), c]
+
+    fed = do.sums(given["input"], given["weights"])
+    fed = fed if layer.layer_norm else do(ADD, fed, given["bias"])
+    return unroll(graph, layer, given, do.rescale(fed, ratios["weights"], INT16), step)
+
+
+@parts.register
+def _(layer: QuantizedLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    given, do = layer.named(inputs), _Integers(graph)
+    ratio = layer.ratio(layer.named([tensor.info for tensor in inputs]))
+
+    def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        sums = do.rescale(do(ADD, do.sums(h, given["recurrent_weights"]), fed), ratio, INT16)
+        gates = {name: share(graph, sums, layer.gates, name, 1) for name in layer.gates}
+
+        def gated(name: str, a: Tensor) -> Tensor:
+            gate = do(MUL, do(Squash("sigmoid"), gates[name]), 2**16)
+            return do(FixedPoint("high_multiply"), gate, a)
+
+        written = do.shift(gated("input", do(Squash("tanh"), gates["cell"])), 4)
+        c = do.codes(do(ADD, gated("forget", c), written), c.info)
+        read = gated("output", do(Squash("tanh"), do(_SATURATING_ADD, c, c)))
+        return [do.codes(do.shift(read, 8), h.info), c]
+
+    fed = do(ADD, do.sums(given["input"], given["weights"]), given["bias"])
+    return unroll(graph, layer, given, fed, step)
+
+
+@parts.register
+def _(layer: Svdf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    infos, do = [tensor.info for tensor in inputs], _Integers(graph)
+    (y, _), (x, state, features, times, *biases) = layer.infer(infos), inputs
+    batch, (filters, memory) = x.shape[0], times.shape
+    if y.quantization:
+        newest = do.codes(do.rescale(do.sums(x, features), layer.ratios(infos)[0]), state.info)
+    else:
+        newest = graph.add(FullyConnected(), x, features)
+    history = graph.add(Reshape((batch, filters, memory)), state)
+    history = graph.add(Slice((0, 0, 1), (batch, filters, memory - 1)), history)
+    history = graph.add(Concat(2), history, graph.add(Reshape((batch, filters, 1)), newest))
+
+    def wide(tensor: Tensor) -> Tensor:
+        return cast(graph, tensor, np.int32) if y.quantization else widened(graph, tensor)
+
+    terms = graph.add(Reshape((*y.shape, -1)), graph.add(MUL, wide(history), wide(times)))
+    total = graph.add(Reduce("sum", (2,)), terms)
+    for bias in biases:
+        total = graph.add(ADD, total, wide(bias))
+    if y.quantization:
+        result = do.codes(do.rescale(total, layer.ratios(infos)[1]), y)
+    else:
+        result = cast(
+            graph, graph.add(layer.activation, total) if layer.activation else total, y.dtype
+        )
+    return [result, graph.add(Reshape(state.shape), history)]

@@ -1,0 +1,95 @@
+"""The fixed-point arithmetic of integer LSTMs. Arrays are int64."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuacc.graph import Array
+from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, high_multiply, rounding_shift
+
+Squashing: TypeAlias = Literal["sigmoid", "tanh"]
+
+INT16 = (-(2**15), 2**15 - 1)
+ONE = INT16[1]
+"""As near to 1 as 15 fraction bits come."""
+GATE_BITS = 3
+"""The integer bits of what goes into a gate."""
+GATE_SCALE = 2.0 ** (GATE_BITS - 15)
+
+
+def saturate(a: Array) -> Array:
+    return np.asarray(np.clip(a, *INT16))
+
+
+def multiply(a: ArrayLike, b: ArrayLike) -> Array:
+    """a * b / 2^15, ties up."""
+    return saturate((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15)
+
+
+def single_ratio(a: ArrayLike, b: float, divisor: ArrayLike) -> Array:
+    """Recurrent layers take their ratios of scales in float32."""
+    return np.asarray(np.asarray(a, np.float32) * np.float32(b) / np.asarray(divisor, np.float32))
+
+
+def squash(function: Squashing, a: Array, integer_bits: int = GATE_BITS) -> Array:
+    return np.asarray(squash_table(function, integer_bits)[a - INT16[0]], np.int64)
+
+
+@cache
+def squash_table(function: Squashing, integer_bits: int) -> Array:
+    """The function, with 15 fraction bits, of each int16 from the lowest on."""
+    a = np.arange(INT16[0], INT16[1] + 1)
+    if function == "tanh":
+        size = saturate(4 * (_over_one_plus(_exp_of_negative(-abs(a), integer_bits + 1)) - 2**13))
+        return np.asarray(np.sign(a) * size, np.int16)
+    upper = saturate(2 * _over_one_plus(_exp_of_negative(-abs(a), integer_bits)))
+    return np.select([a > 0, a < 0], [upper, ONE - upper], 2**14).astype(np.int16)
+
+
+def divide_by_root(a: Array, variance: Array, least: Array) -> Array:
+    """a / sqrt(variance), by five Newton steps with 28 fraction bits. `least` stands in for 0."""
+    variance = np.where(variance < 1, least, variance)
+    pairs = (29 - np.frexp(variance)[1].astype(np.int64)) >> 1
+    scaled = np.where(pairs < 0, variance >> 2, variance << 2 * np.maximum(pairs, 0))
+    half, x = rounding_shift(scaled >> 1, 1), np.full_like(variance, 2**28)
+    for _ in range(5):
+        cube = np.clip(high_multiply(high_multiply(x, x), x) << 6, INT32_MIN, INT32_MAX)
+        x = high_multiply(3 * 2**27, x) - high_multiply(half, cube)
+        x = np.clip(x << 3, INT32_MIN, INT32_MAX)
+    mantissa = high_multiply(x, _fixed(math.sqrt(0.5), 31)) << np.maximum(pairs - 11, 0)
+    quotient = rounding_shift(high_multiply(a, mantissa), np.maximum(11 - pairs, 0))
+    return np.where(variance <= 1, a, quotient)
+
+
+def _fixed(value: float, fraction_bits: int = 15) -> int:
+    return round(math.ldexp(value, fraction_bits))
+
+
+def _exp_of_negative(a: Array, integer_bits: int) -> Array:
+    """As softmax's, at 16 bits, where the roundings of the constants differ."""
+    quarter = 1 << (13 - integer_bits)
+    within = a % quarter - quarter
+    v = (within << integer_bits) + 2**12
+    square = multiply(v, v)
+    higher = rounding_shift(multiply(square, square), 2) + multiply(square, v)
+    tail = rounding_shift(multiply(higher, _fixed(1 / 3)) + square, 1)
+    y = saturate(_fixed(math.exp(-1 / 8)) + multiply(_fixed(math.exp(-1 / 8)), v + tail))
+    for bit in range(min(integer_bits + 2, 7)):
+        y = np.where(
+            (within - a) & (quarter << bit), multiply(y, _fixed(math.exp(-(2**bit) / 4))), y
+        )
+    return np.select([a == 0, a < -128 * quarter], [ONE, 0], y)
+
+
+def _over_one_plus(y: Array) -> Array:
+    """2 / (1 + y) with 13 fraction bits, by three Newton steps."""
+    half = (y + 2**15) >> 1
+    q = _fixed(48 / 17, 13) + multiply(half, _fixed(-32 / 17, 13))
+    for _ in range(3):
+        q = q + saturate(4 * multiply(q, 2**13 - multiply(half, q)))
+    return np.asarray(q)

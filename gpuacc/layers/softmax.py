@@ -61,4 +61,7 @@ class LogSoftmax(Softmax):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         values = arrays[0].astype(np.float64)
         shifted = self.beta * (values - values.max(self.axis, keepdims=True))
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        # The 1 of a peak stays out of the sum, where it would swallow the small terms.
+        others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        ties = (shifted == 0).sum(self.axis, keepdims=True) - 1
+        return np.asarray(shifted - np.log1p(others + ties))

@@ -73,10 +73,12 @@ def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Re
     x, axes = widened(graph, inputs[0]), (layer.axis,)
     shifted = graph.add(_SUB, x, graph.add(Reduce("max", axes, keep_dims=True), x))
     shifted = graph.add(_MUL, shifted, _number(layer.beta, x))
-    total = graph.add(
-        Reduce("sum", axes, keep_dims=True), graph.add(ElementwiseUnary("exp"), shifted)
-    )
-    result = graph.add(_SUB, shifted, graph.add(ElementwiseUnary("log"), total))
+    # The 1 of a peak stays out of the sum, where it would swallow the small terms.
+    peaks = cast(graph, graph.add(layers.Comparison("equal"), shifted, _number(0, x)), x.info.dtype)
+    terms = graph.add(_SUB, graph.add(ElementwiseUnary("exp"), shifted), peaks)
+    others, count = (graph.add(Reduce("sum", axes, keep_dims=True), t) for t in (terms, peaks))
+    total = graph.add(_ADD, others, graph.add(_SUB, count, _number(1, x)))
+    result = graph.add(_SUB, shifted, graph.add(ElementwiseUnary("log1p"), total))
     return cast(graph, result, inputs[0].info.dtype)
 
 

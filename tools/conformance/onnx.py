@@ -7,8 +7,10 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Annotated, Any
 
+import numpy as np
 import onnx
 import typer
 from onnx.backend.test.case.node import collect_testcases
@@ -18,11 +20,13 @@ from onnx.backend.test.runner import Runner
 from gpuacc import UnsupportedError, onnx_backend
 from gpuacc.backends.policy import best_device
 from gpuacc.frontends.onnx.file import declared
+from gpuacc.graph import Array
 
-WHOLLY, PARTLY, REFUSED, WRONG, CRASHED = OUTCOMES = (
+WHOLLY, PARTLY, REFUSED, ROUNDED, WRONG, CRASHED = OUTCOMES = (
     "passed wholly on the first backend",
     "passed with a fallback",
     "refused",
+    "outside the tolerance, by the last bits alone",
     "wrong",
     "crashed",
 )
@@ -55,13 +59,24 @@ def outcome(case: TestCase, backends: Sequence[str], device: Any = None) -> tupl
                 try:
                     Runner.assert_similar_outputs(_arrays(expected), actual, case.rtol, case.atol)
                 except AssertionError as error:
-                    return WRONG, str(error)
+                    pairs = zip(actual, _arrays(expected), strict=True)
+                    return ROUNDED if all(starmap(_is_near, pairs)) else WRONG, str(error)
             fallen = [row for row in model.placement if row.backend != backends[0]]
     except UnsupportedError as error:
         return REFUSED, str(error)
     except Exception as error:
         return CRASHED, repr(error)
     return (PARTLY, str(fallen[0].refusals or fallen[0].kind)) if fallen else (WHOLLY, "")
+
+
+def _is_near(actual: Array, expected: Array) -> bool:
+    """Within two units in the last place of the largest value.
+
+    A few cases expect the rounding errors of the NumPy code that made them. They do not pass.
+    """
+    if (actual.shape, actual.dtype, "f") != (expected.shape, expected.dtype, expected.dtype.kind):
+        return False
+    return np.allclose(actual, expected, 0, 2 * np.spacing(np.abs(expected).max(initial=0)))
 
 
 def _arrays(values: Sequence[Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
-from gpuacc.graph import Tensor
+from gpuacc.graph import Layer, Tensor
 
 _UNARY = {
     name: name.lower()
@@ -23,7 +23,7 @@ _UNARY = {
 } | {"BitwiseNot": "not", "HardSwish": "hard_swish"}
 _BINARY = {
     name: name.lower()
-    for name in ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Sub", "Xor")
+    for name in ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Xor")
 } | {
     "BitwiseAnd": "and",
     "BitwiseOr": "or",
@@ -40,6 +40,21 @@ def unary(name: str, op: OnnxOperation) -> Tensor:
 
 def binary(name: str, op: OnnxOperation) -> Tensor:
     return op.math(name, op[0], op[1])
+
+
+def subtract(op: OnnxOperation) -> Tensor:
+    """x - log(sum(exp(x))), step by step, would round the log of a probability near 1 to 0."""
+    total = _operand_of(op[1], layers.ElementwiseUnary("log"))
+    for axis in range(-op[0].info.rank, op[0].info.rank) if total else ():
+        terms = _operand_of(total, layers.Reduce("sum", (axis,), keep_dims=True))
+        if _operand_of(terms, layers.ElementwiseUnary("exp")) is op[0]:
+            return op.add(layers.LogSoftmax(axis=axis), op[0])
+    return binary("sub", op)
+
+
+def _operand_of(x: Tensor | None, layer: Layer) -> Tensor | None:
+    """What `layer` made `x` from, if it did."""
+    return x.producer.inputs[0] if x and x.producer and x.producer.layer == layer else None
 
 
 def variadic(name: str, op: OnnxOperation) -> Tensor:
@@ -138,6 +153,7 @@ CONVERTERS: dict[str, Converter] = {
     "Pow": power,
     "PRelu": lambda op: op.add(layers.Prelu(), op[0], op[1]),
     "Relu": relu,
+    "Sub": subtract,
     "Sum": partial(variadic, "add"),
     "Where": lambda op: op.where(op[0], op[1], op[2]),
 }

@@ -73,8 +73,11 @@ class OnnxOperation(Builder):
             raise UnsupportedError(f"unsupported attribute {', '.join(sorted(self._unread))}")
 
 
-Converter: TypeAlias = Callable[[OnnxOperation], Tensor | Sequence[Tensor] | None]
-"""`None` leaves the node to the function body by which ONNX defines it."""
+Converter: TypeAlias = Callable[[OnnxOperation], Tensor | Sequence[Tensor | None] | None]
+"""`None` leaves the node to the function body by which ONNX defines it.
+
+Among several results, it stands for an optional output that is unsupported.
+"""
 
 
 def from_front(axis: int, rank: int) -> int:

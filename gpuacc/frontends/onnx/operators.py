@@ -1,6 +1,7 @@
 """The table from ONNX operators to converters, gathered from their families."""
 
 from gpuacc.frontends.onnx import (
+    bert,
     constants,
     control,
     convolution,
@@ -24,6 +25,7 @@ from gpuacc.frontends.onnx import (
 from gpuacc.frontends.onnx.operation import Converter
 
 CONVERTERS: dict[str, Converter] = {
+    **bert.CONVERTERS,
     **constants.CONVERTERS,
     **control.CONVERTERS,
     **convolution.CONVERTERS,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.frontends.onnx.quantization import codes_behind
 from gpuacc.frontends.onnx.windows import Windows, as_image, like, raised
@@ -39,7 +41,15 @@ def max_pooling(op: OnnxOperation) -> list[Tensor]:
 
 
 def average_pooling(op: OnnxOperation) -> Tensor:
-    return _pooled(op, op[0], "average", _windows(op), bool(op.get("count_include_pad", 0)))
+    """What `ceil_mode` adds never counts, as in PyTorch and ONNX Runtime.
+
+    ONNX's reference counts it. PyTorch has no dilated windows, so for those nothing breaks the tie.
+    """
+    windows, counted = _windows(op), bool(op.get("count_include_pad", 0))
+    overhangs = windows.output != replace(windows, ceil_mode=False).output
+    if counted and overhangs and max(windows.dilations) > 1:
+        raise UnsupportedError("count_include_pad is ambiguous with both ceil_mode and dilations")
+    return _pooled(op, op[0], "average", windows, counted)
 
 
 def lp_pooling(op: OnnxOperation) -> Tensor:

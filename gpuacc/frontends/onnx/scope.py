@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 from gpuacc.errors import ModelError, UnsupportedError
@@ -66,9 +67,11 @@ class Scope:
                 results = self._call(body_of(node, operands, self.opset), node, operands)
             else:
                 raise UnsupportedError(f"unsupported operator {node.kind}")
-        if extra := [name for name in node.outputs[len(results) :] if name]:
-            raise UnsupportedError(f"unsupported optional output {extra[0]!r}")
-        self.tensors.update(zip(node.outputs, results, strict=False))
+        for name, result in zip_longest(node.outputs, results):
+            if name and result is None:
+                raise UnsupportedError(f"unsupported optional output {name!r}")
+            if name:
+                self.tensors[name] = result
 
     def _call(
         self, function: Function, node: Node, operands: list[Tensor | None]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Shape, TensorInfo, rules
+from gpuacc.graph.sizes import derived
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,14 @@ class Slicing(Layer):
         return [range(n)[part] for n, part in zip(shape, self.slices(shape), strict=True)]
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        return inputs[0].with_shape(map(len, self.ranges(inputs[0].shape)))
+        (x,) = inputs
+        axes = zip(self.ranges(x.shape), self.slices(x.shape), x.shape, strict=True)
+        return x.with_shape(
+            n
+            if len(taken) == n and part.stop is None
+            else derived(len(taken), n, part.start, part.stop)
+            for taken, part, n in axes
+        )
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0][self.slices(inputs[0].shape)]

@@ -6,6 +6,7 @@ from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
 from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
+from gpuacc.passes.patterns import layer_normalization, small_powers
 from gpuacc.passes.rewrite import rewrite
 
 
@@ -19,5 +20,7 @@ def optimize(network: Network) -> Network:
         decompose,
         merge_views,
         sink_transposes,
+        small_powers,
+        layer_normalization,
     )
     return rewrite(network, fold_constants, fold_padding, fold_scaling, fold_flatten)

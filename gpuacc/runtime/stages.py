@@ -20,6 +20,7 @@ from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, Node, Shape, Tensor, TensorInfo
 from gpuacc.runtime.partition import extract
 from gpuacc.runtime.program import Program
+from gpuacc.runtime.variation import Variation
 
 Path: TypeAlias = tuple[Hashable, ...]
 """The input shapes, and a digest of the values that were asked for so far."""
@@ -27,7 +28,7 @@ Values: TypeAlias = dict[int, Array]
 """Tensors are numbered in the order of their making, which is the same along the same path."""
 
 _STAGES_KEPT = 64
-_SHAPES_KEPT = 8
+_SHAPES_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Stages:
         self.compile = compile_network
         self.last: list[Stage] = []
         """Those of the last run, or what was compiled ahead."""
+        self.variation = Variation()
         self.needed_later: set[int] = set()
         self._known: OrderedDict[Path, Stage] = OrderedDict()
         self._lock = threading.RLock()
@@ -170,7 +172,7 @@ class _Trace:
         network, reads = extract(nodes, writes)
         outputs = self._network.outputs
         return Stage(
-            self._owner.compile(network),
+            self._owner.compile(self._owner.variation.marked(network)),
             [numbers[tensor] for tensor in reads],
             [numbers[tensor] for tensor in writes],
             numbers[asked] if asked else None,

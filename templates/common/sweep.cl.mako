@@ -4,23 +4,24 @@
 <%
     vectors, tail = divmod(columns, s.width)
     row = ix.variable("row", rows)
-    body = caller.body
+    body, has_tail = caller.body, k.may_be_nonzero(tail)
 %>
 ${k.sizes(ROWS=rows, VECTORS=vectors)}
 % if s.group:
-const int item = get_global_id(0), row = quotient(item, VECTORS + ${int(tail > 0)});
-const int vector = modulo(item, VECTORS + ${int(tail > 0)});
+const int item = get_global_id(0), row = quotient(item, VECTORS + ${int(has_tail)});
+const int vector = modulo(item, VECTORS + ${int(has_tail)});
 if (row < ROWS) {
-    ${"if (vector < VECTORS) " if tail else ""}{
+    ${"if (vector < VECTORS) " if has_tail else ""}{
 % else:
-const int first_row = get_global_id(1) * ${s.block[0]}, first_vector = get_global_id(0) * ${s.block[1]};
-for (int row = first_row; row < min(first_row + ${s.block[0]}, ROWS); ++row) {
-    for (int vector = first_vector; vector < min(first_vector + ${s.block[1]}, VECTORS); ++vector) {
+${k.sizes(BLOCK_ROWS=s.block[0], BLOCK_VECTORS=s.block[1])}
+const int first_row = get_global_id(1) * BLOCK_ROWS, first_vector = get_global_id(0) * BLOCK_VECTORS;
+for (int row = first_row; row < min(first_row + BLOCK_ROWS, ROWS); ++row) {
+    for (int vector = first_vector; vector < min(first_vector + BLOCK_VECTORS, VECTORS); ++vector) {
 % endif
         ${body(row=row, column=ix.variable("vector", vectors) * s.width + ix.lanes(s.width), width=s.width)}
     }
-    % if tail:
-    if (${"vector == VECTORS" if s.group else f"first_vector + {s.block[1]} > VECTORS"}) {
+    % if has_tail:
+    if (${"vector == VECTORS" if s.group else "first_vector + BLOCK_VECTORS > VECTORS"}) {
         for (int extra = 0; extra < ${k.size(tail)}; ++extra) {
             ${body(row=row, column=ix.variable("extra", tail) + vectors * s.width, width=1)}
         }

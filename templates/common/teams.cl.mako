@@ -24,7 +24,7 @@ for (int row = first_row; row < min(first_row + ${k.size(s.block)}, ROWS); ++row
 for (int i = member; i < ${k.size(vectors)}; i += ${s.members}) {
     ${body(at=ix.variable("i", vectors) * width + ix.lanes(width), width=width)}
 }
-% if tail:
+% if k.may_be_nonzero(tail):
 for (int i = member; i < ${k.size(tail)}; i += ${s.members}) {
     ${body(at=ix.variable("i", tail) + vectors * width, width=1)}
 }
@@ -59,7 +59,7 @@ const ${c.register(dtype, width)} ${name}_by_${width} = ${combine(operation, dty
 <% lanes = f"{name}_by_{width}" %>
 % endwhile
 ${result} ${name} = ${lanes};
-% if tail:
+% if k.may_be_nonzero(tail):
 for (int i = member; i < ${k.size(tail)}; i += ${s.members}) {
     ${body(at=ix.variable("i", tail) + vectors * step, width=1)}
     ${name} = ${combine(operation, dtype, 1, name, "term")};

@@ -8,7 +8,7 @@
     if any(map(any, window.padding)):
         k.table("zeros", zeros.astype(k.storage(x)), "zeros")
 %>
-// A work-item computes ${down} x ${across} tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
+// A work-item computes a block of tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
 // Images are NHWC. Weights are [group][panel][tap][channel][${s.panel} filters], read front to back.
 ${k.signature}
 {

@@ -36,7 +36,7 @@ ${k.signature}
             const ${vector} w${tap} = ${k.load(weights, tap_row + tap * filters, width)};
             % endfor
             % for offset, pairs in sorted(readers.items()):
-            <% is_inside = offset >= left and (runs - 1) * step + offset - left < breadth %>
+            <% is_inside = not k.varies(breadth, left) and offset >= left and (runs - 1) * step + offset - left < breadth %>
             ${"" if is_inside else f"if (within(left + {offset}, WIDTH)) "}{
                 const ${vector} cell = ${k.load(x, first + offset * channels, width)}${centre};
                 % for pixel, tap in pairs:
@@ -51,7 +51,7 @@ ${k.signature}
     for (int pixel = 0; pixel < ${run}; ++pixel) {
         const int x = run * ${run} + pixel;
         <% at = (ix.variable("line", batch * out_height) * out_width + ix.variable("x", out_width)) * filters + column %>
-        ${"if (x < OUT_WIDTH) " if out_width % run else ""}${k.store("sums[pixel]", at, width)}
+        ${"if (x < OUT_WIDTH) " if not k.divides(run, out_width) else ""}${k.store("sums[pixel]", at, width)}
     }
     </%grid:sweep>
 }

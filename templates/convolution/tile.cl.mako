@@ -63,7 +63,7 @@ for (int i = 0; i < ${s.rows}; ++i) {
         % if vectors:
         if (row < ROWS && vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
         % endif
-        % if tail:
+        % if k.may_be_nonzero(tail):
         if (row < ROWS && vector == ${k.size(vectors)}) {
             ${c.register(sum_dtype)} lanes[${s.width}];
             vstore${s.width}(sums[i][j], 0, lanes);

@@ -9,13 +9,13 @@ ${k.signature}
     </%team:fold>
     <%team:fold name="total" operation="add" start="${0}" dtype="${dtype}" length="${length}" args="at, width">
     ${k.read("element", x, row * length + at, width)}
-    const ${c.register(dtype, width)} term = exp((element - peak) * ${beta});
+    const ${c.register(dtype, width)} term = ${exp(width)}((element - peak) * ${beta});
     </%team:fold>
     const ${c.register(dtype)} share = 1 / total;
     if (is_live) {
         <%team:each_element length="${length}" width="${s.width}" args="at, width">
         ${k.read("element", x, row * length + at, width)}
-        ${k.store(f"exp((element - peak) * {beta}) * share", row * length + at, width)}
+        ${k.store(f"{exp(width)}((element - peak) * {beta}) * share", row * length + at, width)}
         </%team:each_element>
     }
     </%team:each_row>

@@ -145,3 +145,19 @@ def test_comparisons_and_selection(backend):
     t.case(Prelu(output=Quantization(0.1, 70)), codes, t.constant((20,), "uint8", U8))
     t.case(ElementwiseUnary("exp"), codes)
     t.check(backend)
+
+
+def test_exp_and_erf_are_within_a_few_ulp(backend):
+    t = Cases()
+    tiny = np.geomspace(1e-30, 1, 1000)
+    x = t.fed(
+        np.concatenate(
+            [np.linspace(-87, 88.7, 50_000), np.linspace(-4.5, 4.5, 50_000), tiny]
+        ).astype(np.float32)
+    )
+    for function in ("exp", "erf"):
+        t.case(ElementwiseUnary(function), x)
+    for actual, expected in zip(
+        load(t.net, backend).run(t.feeds).values(), t.expected().values(), strict=True
+    ):
+        np.testing.assert_array_max_ulp(actual, expected, 3)

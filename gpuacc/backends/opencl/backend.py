@@ -8,9 +8,10 @@ from dataclasses import replace
 from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.opencl.compiler import driver_errors
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.replay import Replay, Weights, WorkGroupTooLarge
+from gpuacc.backends.opencl.replay import Replay, WorkGroupTooLarge
 from gpuacc.backends.opencl.support import device_refusals
 from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.weights import Weights
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Layer, Network, TensorInfo

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gpuacc.backends.base import Executable, Progress
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.weights import Upload, Weights
 from gpuacc.devices import Device
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
@@ -27,30 +26,6 @@ class WorkGroupTooLarge(Exception):
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-
-
-@dataclass(eq=False)
-class Upload:
-    buffer: Any
-
-
-class Weights:
-    """Constants on the device by content, so that plans for other input shapes share them."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._uploads: WeakValueDictionary[bytes, Upload] = WeakValueDictionary()
-
-    def upload(self, values: Array) -> Upload:
-        values = np.ascontiguousarray(values) if values.size else np.zeros(1, values.dtype)
-        digest = hashlib.sha256(values.data).digest()
-        upload = self._uploads.get(digest)
-        if upload is None:
-            cl = opencl()
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            upload = Upload(cl.Buffer(self._device.context, flags, hostbuf=values))
-            self._uploads[digest] = upload
-        return upload
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from gpuacc.devices import DeviceProfile
 from gpuacc.errors import UnsupportedError
+from gpuacc.graph.sizes import divides
 
 
 class Schedule(Protocol):
@@ -65,7 +66,7 @@ class Target:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return a // b if divides(b, a) else (a + (b - 1)) // b
 
 
 def round_up(a: int, multiple: int) -> int:

@@ -10,10 +10,14 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.graph import Array, Tensor
+from gpuacc.graph.sizes import Varying
 
 Argument: TypeAlias = Tensor | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
+
+_MOST_VARYING_SIZES = 24
+"""Devices limit arguments. Further sizes are literals, which only costs compilations."""
 
 
 class Arguments:
@@ -46,7 +50,11 @@ class Arguments:
         return table
 
     def size(self, value: int) -> str:
-        """Every size and stride reaches the source through here."""
+        """Every size and stride reaches the source through here: as an argument if it varies."""
+        if isinstance(value, Varying):
+            key = ("size", value.formula, int(value))
+            if key in self._names or self._labels["varying"] < _MOST_VARYING_SIZES:
+                return self._declare(key, "varying", "const int", np.int32(value))
         return str(value)
 
     def _declare(self, key: Hashable, label: str, declaration: str, value: Argument) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gpuacc.graph import Shape
+from gpuacc.graph.sizes import divides, known_factor, may_be_nonzero, varies
 
 LANE = "lane"
 """The variable that counts a vector's lanes. It never reaches the source."""
@@ -53,15 +54,17 @@ class Index:
         factors: dict[Atom, int] = {}
         for atom, factor in terms:
             factors[atom] = factors.get(atom, 0) + factor
-        return Index(tuple((a, f) for a, f in factors.items() if f and a.bound > 1), offset)
-
-    @property
-    def low(self) -> int:
-        return self.offset + sum(min(factor * (atom.bound - 1), 0) for atom, factor in self.terms)
+        kept = ((a, f) for a, f in factors.items() if f and may_be_nonzero(a.bound - 1))
+        return Index(tuple(kept), offset)
 
     @property
     def high(self) -> int:
-        return self.offset + sum(max(factor * (atom.bound - 1), 0) for atom, factor in self.terms)
+        return self.offset + sum(f * (atom.bound - 1) for atom, f in self.terms if f > 0)
+
+    def is_below(self, limit: int) -> bool:
+        """Whether it is so in every plan, and not only for these sizes."""
+        high = self.high
+        return (high < limit and varies(high) == varies(limit)) or (high == 0 and not varies(high))
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
@@ -82,12 +85,18 @@ class Index:
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
         whole, rest = self._split(divisor)
-        if rest.high < divisor:
+        if rest.is_below(divisor):
             return whole, rest
         # Small terms, such as the lane, stay out of the division if they can never carry into it.
-        for unit in sorted({math.gcd(f, divisor) for _, f in rest.terms} - {1}, reverse=True):
+        units = {
+            f
+            if varies(f) and divides(f, divisor)
+            else math.gcd(known_factor(f), known_factor(divisor))
+            for _, f in rest.terms
+        }
+        for unit in sorted(units - {1, divisor}, reverse=True):
             coarse, fine = rest._split(unit)
-            if fine.high < unit:
+            if fine.is_below(unit):
                 quotient, modulo = divmod(coarse, divisor // unit)
                 return whole + quotient, modulo * unit + fine
         quotient, modulo = (
@@ -99,14 +108,16 @@ class Index:
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """(whole, rest) with self = whole * divisor + rest, and nothing negative in rest."""
         parts = [
-            (atom, *(divmod(f, divisor) if f < 0 or f % divisor == 0 else (0, f)))
+            (atom, *(divmod(f, divisor) if f < 0 or divides(divisor, f) else (0, f)))
             for atom, f in self.terms
         ]
-        whole = Index.of(((atom, f) for atom, f, _ in parts), self.offset // divisor)
-        return whole, Index.of(((atom, f) for atom, _, f in parts), self.offset % divisor)
+        stays = 0 <= self.offset < divisor and (varies(divisor) or not varies(self.offset))
+        carried, left = (0, self.offset) if stays else divmod(self.offset, divisor)
+        whole = Index.of(((atom, f) for atom, f, _ in parts), carried)
+        return whole, Index.of(((atom, f) for atom, _, f in parts), left)
 
     def is_multiple_of(self, unit: int) -> bool:
-        return self.offset % unit == 0 and all(factor % unit == 0 for _, factor in self.terms)
+        return divides(unit, self.offset) and all(divides(unit, f) for _, f in self.terms)
 
     @property
     def lane_stride(self) -> int | None:
@@ -138,7 +149,7 @@ class Index:
             return f"{atom.function}({atom.dividend.render(size)}, {size(atom.divisor)})"
 
         parts = [text(atom) if f == 1 else f"{text(atom)} * {size(f)}" for atom, f in self.terms]
-        if self.offset or not parts:
+        if may_be_nonzero(self.offset) or not parts:
             parts.append(size(self.offset))
         return " + ".join(parts).replace("+ -", "- ")
 
@@ -172,7 +183,11 @@ def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
     """Where element `flat` of a view with this shape and these strides lies."""
     merged: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
-        if merged and merged[-1][1] == size * stride:
+        if (
+            merged
+            and merged[-1][1] == size * stride
+            and varies(merged[-1][1]) == varies(size * stride)
+        ):
             merged[-1] = (merged[-1][0] * size, stride)
         elif size != 1:
             merged.append((size, stride))

@@ -16,6 +16,7 @@ from gpuacc.backends.opencl.codegen.index import Index
 from gpuacc.backends.opencl.codegen.sources import render_template
 from gpuacc.backends.opencl.target import Schedule, ceil_div, round_up
 from gpuacc.graph import Node, Shape, Tensor
+from gpuacc.graph.sizes import divides, may_be_nonzero, varies
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,12 @@ class KernelWriter:
         self._nodes, self._core, self._output = nodes, core, output
         self._arguments = Arguments(output, storage)
         self.storage, self.buffer = storage, self._arguments.buffer
+        self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table
 
     def sizes(self, **sizes: int) -> str:
         """Declares named sizes."""
         return f"const int {', '.join(f'{n} = {self.size(v)}' for n, v in sizes.items())};"
-
-    def divides(self, unit: int, size: int) -> bool:
-        """Whether the template may count on `size` being a multiple of `unit`."""
-        return size % unit == 0
 
     def scalar(self, label: str, value: Any) -> str:
         return self._arguments.scalar(label, value, label)
@@ -122,7 +120,7 @@ class KernelWriter:
             name,
             body.replace(self.signature, f"{attribute}__kernel void {name}(\n    {parameters})"),
             tuple(self._arguments.values),
-            tuple(map(round_up, recipe.items, work_group)),
+            tuple(int(round_up(n, g)) for n, g in zip(recipe.items, work_group, strict=True)),
             recipe.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
         )

@@ -12,6 +12,7 @@ from gpuacc.backends.opencl.families.weighted import finish, plain_weights, sum_
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph.sizes import typical
 from gpuacc.layers import DepthwiseConvolution2d
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -47,8 +48,8 @@ class DepthwiseSums(Routine):
 
 def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
     """Longer runs load less for each output, but waste more at the edge and fill a GPU less."""
-    width, overlap = y.shape[2], max(window.span[1] - window.stride[1], 0)
-    longest = 8 if target.for_cpu else max(min(y.size // (4 * target.busy_items), 4), 1)
+    width, overlap = typical(y.shape[2]), max(window.span[1] - window.stride[1], 0)
+    longest = 8 if target.for_cpu else max(min(typical(y.size) // (4 * target.busy_items), 4), 1)
     return min(
         range(1, min(longest, max(64 // window.size[1], 1)) + 1),
         key=lambda run: ceil_div(width, run) * (run * window.stride[1] + overlap + window.size[1]),

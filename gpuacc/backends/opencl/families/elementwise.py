@@ -24,14 +24,14 @@ from gpuacc.quant.tables import every_code
 _ACTIVATIONS = {
     "abs": "fabs({x})",
     "elu": "{x} < 0.0f ? {a} * expm1({x}) : {x}",
-    "gelu": "0.5f * {x} * erfc({x} * -0.7071067811865476f)",
-    "gelu_tanh": "{x} / (1.0f + exp({x} * (-1.5957691216057f - 0.0713548162726f * {x} * {x})))",
+    "gelu": "0.5f * {x} * (1.0f + {ERF}({x} * 0.7071067811865476f))",
+    "gelu_tanh": "{x} / (1.0f + {EXP}({x} * (-1.5957691216057f - 0.0713548162726f * {x} * {x})))",
     "hard_sigmoid": "isnan({x}) ? {x} : clamp({a} * {x} + {b}, 0.0f, 1.0f)",
     "hard_swish": "{x} * clamp({x} * 0.16666666666666666f + 0.5f, 0.0f, 1.0f)",
     "leaky_relu": "{x} < 0.0f ? {a} * {x} : {x}",
     "linear": "{a} * {x} + {b}",
     "scaled_tanh": "{a} * tanh({b} * {x})",
-    "sigmoid": "1.0f / (1.0f + exp(-{x}))",
+    "sigmoid": "1.0f / (1.0f + {EXP}(-{x}))",
     "softplus": "fmax({x}, 0.0f) + log1p(exp(-fabs({x})))",
     "softsign": "{x} / (1.0f + fabs({x}))",
     "sqrt": "sqrt({x})",
@@ -41,6 +41,8 @@ _ACTIVATIONS = {
 }
 _FLOAT_FUNCTIONS = {
     "abs": "fabs({x})",
+    "erf": "{ERF}({x})",
+    "exp": "{EXP}({x})",
     "neg": "-{x}",
     "reciprocal": "1.0f / {x}",
     "round": "rint({x})",
@@ -99,10 +101,11 @@ _INTEGER_FUNCTIONS = {
 def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str:
     """Fills in an entry of the tables above."""
     vector = c.register(dtype, width)
+    functions = {"EXP": f"exponential{c.suffix(width)}", "ERF": f"error_function{c.suffix(width)}"}
     if dtype == np.float64:
-        text = re.sub(r"(?<=\d)f\b", "", text)
+        text, functions = re.sub(r"(?<=\d)f\b", "", text), {"EXP": "exp", "ERF": "erf"}
     unsigned, bits = "u" + vector.removeprefix("u"), 8 * c.register_dtype(dtype).itemsize
-    return text.format(T=vector, U=unsigned, N=c.suffix(width), BITS=bits, **operands)
+    return text.format(T=vector, U=unsigned, N=c.suffix(width), BITS=bits, **functions, **operands)
 
 
 def combine(operation: str, dtype: np.dtype[Any], width: int, x: str, y: str) -> str:

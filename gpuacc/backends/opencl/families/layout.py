@@ -15,6 +15,7 @@ from gpuacc.backends.opencl.families.quantized import lookup
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import derived, divides, varies
 from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
 from gpuacc.layers.slicing import Slicing
 from gpuacc.passes.layout import moves_nothing
@@ -46,7 +47,12 @@ def _(layer: Transpose, site: Site) -> str:
 def _(layer: Slicing, site: Site) -> str:
     shape = site.node.inputs[0].shape
     axes = list(zip(layer.ranges(shape), strides_of(shape), strict=True))
-    start = sum(taken.start * stride for taken, stride in axes)
+    marks = zip(layer.slices(shape), shape, strict=True)
+    starts = [
+        derived(taken.start, part.start, n) if taken.start or varies(part.start) else 0
+        for (taken, _), (part, n) in zip(axes, marks, strict=True)
+    ]
+    start = sum(first * stride for first, (_, stride) in zip(starts, axes, strict=True))
     strides = [taken.step * stride for taken, stride in axes]
     return site.read(0, strided(site.index, site.node.output.shape, strides) + start)
 
@@ -115,6 +121,6 @@ def _(layer: Concat, site: Site) -> str:
 def _below(site: Site, index: Index, limit: int) -> str:
     """The condition index < limit. All lanes agree on it if no vector straddles the limit."""
     first = index.at_lane(0)
-    if index.lane_stride == 1 and limit % site.width == 0 and first.is_multiple_of(site.width):
+    if index.lane_stride == 1 and divides(site.width, limit) and first.is_multiple_of(site.width):
         index = first
     return f"{site.uniform(index)} < {site.block.arguments.size(limit)}"

@@ -17,6 +17,7 @@ from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.graph.sizes import varies
 from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -43,9 +44,13 @@ class StridedProduct(Routine):
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
         width = next(w for w in (16, 8, 4, 2, 1) if w <= min(columns, target.vector_width))
-        is_roomy = target.for_cpu or y.size >= 32 * target.busy_items
+        is_roomy = target.for_cpu or (not varies(y.size) and y.size >= 32 * target.busy_items)
         vectors = 2 if is_roomy and columns >= 2 * width else 1
-        height = min(rows, (8 if width == 16 else 4) if is_roomy else 2)
+        height = next(
+            h
+            for h in (8, 4, 2, 1)
+            if h <= min(rows, (8 if target.vector_width == 16 else 4) if is_roomy else 2)
+        )
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
         schedule = choose_sweep(tiles, 1, target, effort=self.depth * height)
         stored = strides_of(y.shape)

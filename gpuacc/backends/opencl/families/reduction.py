@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import Index, strided, strides_of
 from gpuacc.backends.opencl.codegen.writer import Recipe
-from gpuacc.backends.opencl.families.elementwise import combine
+from gpuacc.backends.opencl.families.elementwise import combine, formula
 from gpuacc.backends.opencl.families.quantized import Requantize
 from gpuacc.backends.opencl.families.sweep import vector_width
 from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.graph.sizes import derived, known_factor, typical
 from gpuacc.layers import (
     Cast,
     ElementwiseBinary,
@@ -62,9 +64,9 @@ class Teams:
 def choose_teams(rows: int, steps: int, width: int, target: Target) -> Teams:
     """For `rows` folds of `steps` vectors each."""
     if target.for_cpu:
-        candidates = [Teams(width, 1, 0, max(_CPU_ITEM_LOADS // max(steps, 1), 1))]
+        candidates = [Teams(width, 1, 0, derived(max(_CPU_ITEM_LOADS // max(steps, 1), 1), steps))]
     else:
-        wanted = min(steps / 4, 4 * target.busy_items / rows)
+        wanted = min(typical(steps) / 4, 4 * target.busy_items / typical(rows))
         sizes = sorted((1, 4, 16, 64), key=lambda n: abs(math.log(n / max(wanted, 1))))
         candidates = [
             Teams(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
@@ -88,13 +90,13 @@ class Fold(Routine):
 
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
         (x,), y = inputs, self.infer(inputs)
-        strides, length = strides_of(x.shape), x.size // y.size
+        strides, length = strides_of(x.shape), math.prod(x.shape[axis] for axis in self.axes)
         kept = [axis for axis in range(x.rank) if axis not in self.axes]
         innermost = max((axis for axis in range(x.rank) if x.shape[axis] > 1), default=-1)
         # Vectors lie along whichever is contiguous: the outputs, or the elements of one fold.
         across = innermost in kept
         if across:
-            width = math.gcd(x.shape[innermost], target.vector_width)
+            width = math.gcd(known_factor(x.shape[innermost]), target.vector_width)
             rows, steps = y.size // width, length
         else:
             width = vector_width(length, target)
@@ -154,7 +156,7 @@ class RowSoftmax(Routine):
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
         (x,), beta = inputs, self.softmax.beta
         length, dtype = x.shape[-1], c.register_dtype(x.dtype)
-        rows, width = x.size // length, 1 if x.quantization else vector_width(length, target)
+        rows, width = math.prod(x.shape[:-1]), 1 if x.quantization else vector_width(length, target)
         schedule = choose_teams(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
         if x.quantization:
@@ -166,7 +168,7 @@ class RowSoftmax(Routine):
             }
         else:
             template = "reduction/softmax"
-            names |= {"beta": c.literal(beta, dtype)}
+            names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
         return Recipe(
             template, f"softmax_{c.stored(x.dtype)}", schedule, schedule.items(rows), names
         )

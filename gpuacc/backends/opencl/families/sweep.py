@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpuacc.backends.opencl.codegen.writer import Recipe
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Node, Shape
+from gpuacc.graph.sizes import derived, known_factor, may_be_nonzero, varies
 from gpuacc.layers import Reshape
 from gpuacc.layers.elementwise import Elementwise
 
@@ -29,7 +30,7 @@ class Sweep:
         return (self.group,) if self.group else (1, 1)
 
     def items(self, rows: int, columns: int) -> Shape:
-        vectors = ceil_div(columns, self.width)
+        vectors = columns // self.width + may_be_nonzero(columns % self.width)
         if self.group:
             return (rows * vectors,)
         return ceil_div(vectors, self.block[1]), ceil_div(rows, self.block[0])
@@ -37,6 +38,12 @@ class Sweep:
 
 def vector_width(columns: int, target: Target) -> int:
     """The widest vector that the columns fill, or half of that if it leaves no tail."""
+    if varies(columns):
+        return (
+            min(target.vector_width, 8)
+            if known_factor(columns) < 4
+            else vector_width(known_factor(columns), target)
+        )
     width = next(w for w in (16, 8, 4, 2, 1) if w <= min(columns, target.vector_width))
     return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
 
@@ -50,7 +57,9 @@ def choose_sweep(rows: int, columns: int, target: Target, effort: int = 1) -> Sw
         vectors = ceil_div(columns, width)
         block = max(_CPU_BLOCK_VECTORS // effort, 1)
         candidates = [
-            Sweep(width, 0, (max(size // vectors, 1), min(size, vectors)))
+            Sweep(
+                width, 0, (derived(max(size // vectors, 1), vectors, effort), derived(size, effort))
+            )
             for size in (4 * block, block, 16 * block)
         ]
     return target.choose(("sweep", rows, columns, effort), candidates)

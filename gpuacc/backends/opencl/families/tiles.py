@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from gpuacc.backends.opencl.target import Target, ceil_div, round_up
 from gpuacc.graph import Shape
+from gpuacc.graph.sizes import derived, typical
 
 
 @dataclass(frozen=True)
@@ -74,15 +75,15 @@ class GpuTiles:
 
 def choose_tiles(p: Product, target: Target) -> CpuTiles | GpuTiles:
     if target.for_cpu:
-        return target.choose(p, _cpu_candidates(p, target))
-    return target.choose(p, _gpu_candidates(p, target))
+        return target.choose(p, _cpu_candidates(replace(p, rows=typical(p.rows)), p, target))
+    return target.choose(p, _gpu_candidates(replace(p, rows=typical(p.rows)), target))
 
 
 _CPU_CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
 
 
-def _cpu_candidates(p: Product, target: Target) -> list[CpuTiles]:
+def _cpu_candidates(p: Product, actual: Product, target: Target) -> list[CpuTiles]:
     native = target.vector_width
     registers = (16 if native == 8 else 32) * 4 // p.sum_bytes
     # Each row of a window needs a pointer, and those share 16 general registers.
@@ -101,10 +102,12 @@ def _cpu_candidates(p: Product, target: Target) -> list[CpuTiles]:
         for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
         if width <= native and (rows + 1) * vectors < registers
     ]
-    return [
-        CpuTiles(rows, vectors, width, _cpu_block(p, rows, vectors * width, target))
-        for rows, vectors, width in sorted(tiles, key=cycles)[:8]
-    ]
+    candidates = []
+    for rows, vectors, width in sorted(tiles, key=cycles)[:8]:
+        down, across = _cpu_block(actual, rows, vectors * width, target)
+        block = derived(down, actual.rows), derived(across, actual.rows, p.columns)
+        candidates.append(CpuTiles(rows, vectors, width, block))
+    return candidates
 
 
 def _cpu_block(p: Product, rows: int, panel: int, target: Target) -> tuple[int, int]:

@@ -1,0 +1,76 @@
+"""Recognises layers that a file spells out in small operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuacc.graph import Layer, Node, Tensor
+from gpuacc.layers import (
+    Activation,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    LayerNormalization,
+    Reduce,
+)
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_ADD, _SUB, _MUL, _DIV, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "div", "pow"))
+_SQUARE = Activation("square")
+_ROOTS = (Activation("sqrt"), ElementwiseUnary("sqrt"))
+
+
+def small_powers(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """A general power costs some fifty times a product."""
+    x = inputs[0]
+    if not x.info.is_float:
+        return None
+    if layer == _MUL and inputs[1] is x:
+        return graph.add(_SQUARE, x)
+    exponent = _number(inputs[1], x) if layer == _POW else None
+    if exponent not in (2, 3):
+        return None
+    square = graph.add(_SQUARE, x)
+    return square if exponent == 2 else graph.add(_MUL, square, x)
+
+
+def layer_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axes."""
+    if layer not in (_DIV, _MUL) or not inputs[0].info.is_float:
+        return None
+    for centred, factor in (inputs, inputs[::-1]) if layer == _MUL else (inputs,):
+        root = _made_by(factor, *(_ROOTS if layer == _DIV else [ElementwiseUnary("rsqrt")]))
+        difference, shifted = _made_by(centred, _SUB), root and _made_by(root.inputs[0], _ADD)
+        if not (root and difference and shifted):
+            continue
+        x, mean = difference.inputs[0], difference.inputs[1].producer
+        variance, epsilon = shifted.inputs[0].producer, _number(shifted.inputs[1], x)
+        square = variance and _made_by(variance.inputs[0], _SQUARE)
+        if not (mean and variance and square and epsilon is not None):
+            continue
+        axis = _first_of_last_axes(mean)
+        is_whole = mean.inputs == (x,) and square.inputs == (centred,)
+        if is_whole and axis is not None and axis == _first_of_last_axes(variance):
+            for node in (root, shifted, variance, square, difference, mean):
+                graph.absorb(node)
+            return graph.add(LayerNormalization(axis=axis, epsilon=epsilon), x)
+    return None
+
+
+def _first_of_last_axes(node: Node) -> int | None:
+    """Where the axes start, if `node` is a mean over all the last ones that keeps its rank."""
+    layer, rank = node.layer, node.inputs[0].info.rank
+    if not (isinstance(layer, Reduce) and layer.operation == "mean" and layer.keep_dims):
+        return None
+    axes = layer.reduced_axes(rank)
+    return axes[0] if axes and axes == tuple(range(axes[0], rank)) else None
+
+
+def _made_by(tensor: Tensor, *layers: Layer) -> Node | None:
+    return tensor.producer if tensor.producer and tensor.producer.layer in layers else None
+
+
+def _number(tensor: Tensor, beside: Tensor) -> float | None:
+    """The value of a constant that is one number, and adds no axis to `beside`."""
+    if tensor.data is None or tensor.data.size != 1 or tensor.info.rank > beside.info.rank:
+        return None
+    return float(tensor.data.item())

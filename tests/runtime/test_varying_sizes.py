@@ -1,0 +1,94 @@
+"""A new input shape reuses kernels and weights."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuacc.backends.opencl.compiler import compiler_for
+from gpuacc.graph.sizes import Varying, known_factor
+from tests.support.cases import assert_close
+from tests.support.machine import device_for, load
+from tests.support.onnx_models import OnnxModel, onnx_runtime_outputs
+
+WIDTH, HEADS = 32, 2
+
+
+def encoder_block():
+    """As exporters spell it: attention, then layer normalization and GELU in small operators."""
+    m = OnnxModel(opset=13)
+    x = m.fed(np.zeros((1, 1, WIDTH), np.float32), shape=(1, "length", WIDTH))
+
+    def number(value):
+        return m.constant(value, np.float32)
+
+    def dense(x):
+        return m.node("Add", m.node("MatMul", x, m.weights(WIDTH, WIDTH)), m.weights(WIDTH))
+
+    def heads(order):
+        split = m.node("Reshape", dense(x), m.constant([0, 0, HEADS, -1]))
+        return m.node("Transpose", split, perm=order)
+
+    scores = m.node("Div", m.node("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1])), number(128))
+    mixed = m.node("MatMul", m.node("Softmax", scores), heads([0, 2, 1, 3]))
+    joined = m.node("Reshape", m.node("Transpose", mixed, perm=[0, 2, 1, 3]), m.node("Shape", x))
+    y = m.node("Add", dense(joined), x)
+    centred = m.node("Sub", y, m.node("ReduceMean", y, axes=[-1]))
+    variance = m.node("ReduceMean", m.node("Pow", centred, number(2)), axes=[-1])
+    y = m.node("Div", centred, m.node("Sqrt", m.node("Add", variance, number(1e-5))))
+    y = dense(m.node("Add", m.node("Mul", y, m.weights(WIDTH)), m.weights(WIDTH)))
+    gate = m.node("Add", m.node("Erf", m.node("Div", y, number(2**0.5))), number(1))
+    m.case("Mul", m.node("Mul", y, gate), number(0.5))
+    return m.content()
+
+
+def run_and_check(model, content, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    assert_close(
+        *model.run(x).values(), *onnx_runtime_outputs(content, {"x0": x}), str(shape), 5e-5
+    )
+
+
+def test_a_new_length_compiles_nothing(backend):
+    content, compiler = encoder_block(), compiler_for(device_for(backend))
+    model = load(content, backend)
+    for length in (40, 64):
+        run_and_check(model, content, (1, length, WIDTH))
+    assert model.launches <= 10
+    compiled, uploads = compiler.compiled, model.executables[0]._uploads
+    for length in (32, 33, 47, 48, 96, 127):
+        run_and_check(model, content, (1, length, WIDTH))
+        assert model.executables[0]._uploads == uploads
+    assert compiler.compiled == compiled
+    for length in (1, 3):
+        run_and_check(model, content, (1, length, WIDTH))
+
+
+def test_a_new_image_size_compiles_nothing(backend):
+    m = OnnxModel()
+    x = m.fed(np.zeros((1, 3, 1, 1), np.float32), shape=("batch", 3, "height", "width"))
+    x = m.node("Relu", m.node("Conv", x, m.weights(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2]))
+    x = m.node("Conv", x, m.weights(8, 1, 3, 3), pads=[1] * 4, group=8)
+    m.case("GlobalAveragePool", m.node("MaxPool", x, kernel_shape=[2, 2]))
+    model, compiler = load(m.content(), backend), compiler_for(device_for(backend))
+    for shape in ((2, 3, 20, 20), (3, 3, 31, 24)):
+        run_and_check(model, m.content(), shape)
+    compiled = compiler.compiled
+    # Within one bucket of sizes, that is: a GPU gets other schedules for far larger ones.
+    for shape in ((2, 3, 32, 32), (4, 3, 17, 29), (3, 3, 26, 19)):
+        run_and_check(model, m.content(), shape)
+    assert compiler.compiled == compiled
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.integers(0, 50),
+    st.lists(st.tuples(st.sampled_from("+-*/%"), st.integers(1, 12), st.booleans())),
+)
+def test_marked_sizes_compute_as_plain_ones_and_keep_true_factors(start, steps):
+    marked, plain = Varying(start), start
+    for sign, other, is_marked in steps:
+        formula = f"a {sign.replace('/', '//')} b"
+        marked = eval(formula, {"a": marked, "b": Varying(other) if is_marked else other})
+        plain = eval(formula, {"a": plain, "b": other})
+        assert marked == plain
+        assert plain == 0 or plain % known_factor(marked) == 0

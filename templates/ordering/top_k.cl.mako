@@ -6,11 +6,14 @@
 ## Declares `name` as whether element `a` of the row comes after element `b` in the result.
 <%def name="is_worse(name, a, b)">
 <% x = k.inputs[0]; scalar = c.register(x.info.dtype) %>
-<% is_nan = "isnan({})".format if x.info.is_float else lambda _: "0" %>
 <% high, low = (b, a) if largest else (a, b) %>
 const ${scalar} ${name}_high = ${c.load(k.storage(x), "values", high)}, ${name}_low = ${c.load(k.storage(x), "values", low)};
-const bool ${name}_ties = ${name}_high == ${name}_low || (${is_nan(f"{name}_high")} & ${is_nan(f"{name}_low")});
-const bool ${name} = ${name}_ties ? ${a} > ${b} : ${name}_high > ${name}_low || ${is_nan(f"{name}_high")};
+% if x.info.is_float:
+const bool ${name}_ties = ${name}_high == ${name}_low || (isnan(${name}_high) && isnan(${name}_low));
+const bool ${name} = ${name}_ties ? ${a} > ${b} : ${name}_high > ${name}_low || isnan(${name}_high);
+% else:
+const bool ${name} = ${name}_high == ${name}_low ? ${a} > ${b} : ${name}_high > ${name}_low;
+% endif
 </%def>
 ## Puts `entry` into a heap of `size` indices, from `hole` down.
 <%def name="sift(hole, size)">

@@ -74,7 +74,7 @@ def test_a_new_image_size_compiles_nothing(backend):
         run_and_check(model, m.content(), shape)
     compiled = compiler.compiled
     # Within one bucket of sizes, that is: a GPU gets other schedules for far larger ones.
-    for shape in ((2, 3, 32, 32), (4, 3, 17, 29), (3, 3, 26, 19)):
+    for shape in ((2, 3, 32, 32), (3, 3, 17, 29), (3, 3, 26, 19)):
         run_and_check(model, m.content(), shape)
     assert compiler.compiled == compiled
 

@@ -16,6 +16,22 @@ def onnx_runtime_outputs(content, feeds):
     return onnxruntime.InferenceSession(content, settings).run(None, feeds)
 
 
+def assert_agrees(content, backend, *runs):
+    """One loaded model gives ONNX Runtime's answer for each run's feeds in turn."""
+    model = load(content, backend)
+    for feeds in runs:
+        expected = onnx_runtime_outputs(content, feeds)
+        for (name, result), wanted in zip(model.run(feeds).items(), expected, strict=True):
+            assert_close(result, wanted, name)
+    return model
+
+
+def parsed(text):
+    """A model from a graph, and any functions after it, in ONNX's text form."""
+    heading = '<ir_version: 10, opset_import: ["": 21, "own": 1]> test '
+    return onnx.parser.parse_model(heading + text).SerializeToString()
+
+
 def declared(name, dtype, shape):
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
@@ -57,16 +73,11 @@ class OnnxModel:
         return self.graph.output[-1].name
 
     def proto(self):
-        return helper.make_model(
-            self.graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
-        )
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(self.graph, opset_imports=opsets, ir_version=10)
 
     def content(self):
         return self.proto().SerializeToString()
 
     def check(self, backend):
-        model = load(self.content(), backend)
-        expected = onnx_runtime_outputs(self.content(), self.feeds)
-        for (name, result), wanted in zip(model.run(self.feeds).items(), expected, strict=True):
-            assert_close(result, wanted, name)
-        return model
+        return assert_agrees(self.content(), backend, self.feeds)

@@ -95,7 +95,7 @@ def main(
     for done, case in enumerate(cases, 1):
         result, reason = outcome(case, order, device)
         counts[result] += 1
-        if result != WHOLLY:
+        if result != WHOLLY or done % 100 == 0:
             print(
                 f"[{done}/{len(cases)}] {case.name} {result}: {' '.join(reason.split())[:300]}",
                 flush=True,

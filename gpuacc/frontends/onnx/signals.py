@@ -8,7 +8,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front, in_float32
-from gpuacc.graph import Array, Tensor
+from gpuacc.graph import Tensor
 
 LONGEST_TRANSFORM = 8192
 """The matrix grows with the square of the length."""
@@ -45,7 +45,8 @@ def _transformed(
     x = op.sliced(x, -2, slice(reads if onesided else length))
     *batch, count, parts = x.shape
     turns = np.outer(np.arange(writes if onesided else length), np.arange(count)) % length
-    cos, sin = (table.astype(x.info.dtype)[turns] for table in _unit_circle(length, inverse))
+    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
+    cos, sin = (function(angles).astype(x.info.dtype)[turns] for function in (np.cos, np.sin))
     # [output, its part, input, its part]
     matrix = np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1)[..., :parts]
     if inverse and onesided:  # Every bin that has a mirror image stands for that one too.
@@ -55,12 +56,6 @@ def _transformed(
     y = op.add(layers.FullyConnected(), op.reshaped(x, (*batch, count * parts)), weights)
     y = op.reshaped(y, (*batch, *matrix.shape[:2]))
     return op.math("div", y, length) if inverse else y
-
-
-def _unit_circle(length: int, inverse: bool) -> tuple[Array, Array]:
-    """Exactly 0 on the axes, so that real bins have no imaginary part to flip their phase."""
-    points = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length).round(15)
-    return points.real, points.imag
 
 
 def mel_weights(op: OnnxOperation) -> Tensor:

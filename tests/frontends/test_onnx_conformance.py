@@ -1,0 +1,48 @@
+"""The node tests of the `onnx` package. `make conformance` runs them all in kernels."""
+
+from collections import defaultdict
+
+import pytest
+
+from tests.support.machine import device_for
+from tools.conformance.onnx import CRASHED, REFUSED, ROUNDED, WHOLLY, WRONG, numeric_cases, outcome
+
+# One for each converter that composes layers, where no other test runs it in kernels.
+SAMPLE = (
+    "attention_4d_gqa_causal",
+    "bitcast_float32_to_int32",
+    "col2im_pads",
+    "det_nd",
+    "dft_irfft",
+    "isinf_negative",
+    "logsoftmax_small_log_probability_float32_axis_1_expanded",
+    "lppool_2d_dilations",
+    "maxunpool_export_with_output_shape",
+    "onehot_negative_indices",
+    "reduce_log_sum_exp_keepdims_random",
+    "reversesequence_time",
+    "scatter_elements_with_negative_indices",
+    "tensorscatter_circular",
+    "triu_neg",
+    "unique_sorted_with_axis",
+)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return {case.name: case for case in numeric_cases()}
+
+
+def test_every_case_passes_or_is_refused(cases):
+    found = defaultdict(dict)
+    for name, case in cases.items():
+        result, reason = outcome(case, ["CpuRef"])
+        found[result][name] = reason
+    assert not found[WRONG] and not found[CRASHED]
+    assert len(found[ROUNDED]) <= 4, found[ROUNDED]
+    assert len(found[WHOLLY]) >= 0.97 * len(cases), found[REFUSED]
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_in_kernels(cases, name):
+    assert outcome(cases[f"test_{name}"], ["GpuAcc"], device_for("GpuAcc")) == (WHOLLY, "")

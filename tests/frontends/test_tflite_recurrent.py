@@ -79,7 +79,8 @@ def test_float_lstms(any_backend):
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("link", ["none", "parallel", "cross"])
 def test_bidirectional_operators(link, time_major):
-    m, merge = TfliteModel(), link == "parallel"
+    # LiteRT reads beyond a batch-major LSTM's state if the outputs are merged.
+    m, merge = TfliteModel(), time_major and link != "none"
     shape = (STEPS, BATCH, DEPTH) if time_major else (BATCH, STEPS, DEPTH)
     x, second = m.input(shape, "float32"), -1 if link == "none" else m.input(shape, "float32")
     results = [("float32", None)] * (1 if merge else 2)

@@ -129,7 +129,7 @@ def _lstm(op: OnnxOperation, d: _Direction) -> tuple[Recurrent, list[Tensor]]:
 def _activations(op: OnnxOperation, usual: Sequence[str]) -> Iterator[Activation]:
     """Each function that takes an alpha or a beta uses up the next one."""
     given = [iter(op.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
-    for name in [raw.decode("utf-8", "replace") for raw in op.get("activations", ())] or usual:
+    for name in op.get("activations", usual):
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"unsupported activation {name!r}")
         function, defaults = _ACTIVATIONS[name.lower()]

@@ -19,6 +19,8 @@ class Layer(ABC):
 
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The fewest and the most inputs."""
+    folds: ClassVar[bool] = True
+    """Whether `compute` may stand in for every run, once, if the inputs are constant."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -56,7 +56,7 @@ class Node:
 
     def __post_init__(self) -> None:
         self.outputs = tuple(Tensor(info, producer=self) for info in self.layer.outputs(self.infos))
-        self.is_static = all(tensor.is_static for tensor in self.inputs)
+        self.is_static = self.layer.folds and all(tensor.is_static for tensor in self.inputs)
 
     @property
     def infos(self) -> tuple[TensorInfo, ...]:

@@ -25,6 +25,7 @@ class Opaque(Layer):
     """Declares its outputs, and says itself which backend may take it."""
 
     arity = (0, None)
+    folds = False
 
     results: tuple[TensorInfo, ...]
 

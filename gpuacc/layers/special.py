@@ -48,7 +48,9 @@ class MemImport(Identity):
 
 @dataclass(frozen=True)
 class Debug(Identity):
-    """Hands `callback` a copy of the tensor in each run; of a constant one, only at load."""
+    """Hands `callback` a copy of the tensor in each run."""
+
+    folds = False
 
     callback: Callable[[Array], object]
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuacc.graph import Layer, Tensor
-from gpuacc.layers import Cast, Reshape
+from gpuacc.layers import Cast, Reshape, Transpose
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
 def widen_bfloat16(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Leaves casts from and to float32 as the only layers that see bfloat16 values."""
-    if isinstance(layer, Reshape) or not any(tensor.info.is_bfloat16 for tensor in inputs):
+    """Leaves casts from and to float32 as the only layers that compute on bfloat16 values."""
+    if isinstance(layer, Reshape | Transpose) or not any(t.info.is_bfloat16 for t in inputs):
         return None
     widen = Cast(np.float32)
     if layer == widen:

@@ -18,7 +18,7 @@ from gpuacc.quant.affine import UNBOUNDED
 
 def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
-    if all(tensor.is_static for tensor in inputs):
+    if layer.folds and all(tensor.is_static for tensor in inputs):
         node = Node(layer, tuple(inputs), layer.kind, ())
         values = evaluate(node, [static_value(tensor) for tensor in inputs])
         return [Tensor(t.info, value) for t, value in zip(node.outputs, values, strict=True)]

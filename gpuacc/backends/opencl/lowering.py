@@ -22,6 +22,7 @@ class Primitive(Layer):
     """A layer that only lowering makes, from layers that were already checked."""
 
     arity = (1, None)
+    folds = False
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         return []

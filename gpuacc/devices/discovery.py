@@ -23,6 +23,8 @@ class Device:
     index: int
     profile: DeviceProfile
     handle: Any = field(repr=False)
+    cache: Path | None = field(default=None, repr=False)
+    """Holds its compiled programs, in place of the user's cache folder."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,8 @@ class Device:
 
     def build(self, source: str, options: tuple[str, ...] = ()) -> Any:
         program = opencl().Program(self.context, source)
-        return program.build(["-w", *options], cache_dir=str(cache_folder() / "programs"))
+        folder = (self.cache or cache_folder()) / "programs"
+        return program.build(["-w", *options], cache_dir=str(folder))
 
 
 @dataclass(frozen=True)

@@ -1,99 +1,109 @@
-"""The driver: what it supports, and models that are prepared on it."""
+"""The driver, after Arm NN's for Android."""
 
 from __future__ import annotations
 
-import math
-import threading
-from collections.abc import Callable, Sequence
-from typing import Self
-
-import numpy as np
-from numpy.typing import ArrayLike
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 from gpuacc import runtime
+from gpuacc.backends.base import Backend
 from gpuacc.backends.policy import open_backends
-from gpuacc.devices import DeviceChoice, DeviceType, device_type_from_backends
-from gpuacc.errors import InputError
-from gpuacc.frontends.nnapi import Model, NnapiSource, Operand
-from gpuacc.graph import Array
+from gpuacc.devices import Device, DeviceChoice, DeviceType, device_type_from_backends
+from gpuacc.errors import InputError, UnsupportedError
+from gpuacc.frontends.nnapi import Model, Operand, OperandType
+from gpuacc.nnapi import support
+from gpuacc.nnapi.prepared import PreparedModel
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a driver offers. It has no figures of speed or power, since none were measured."""
+
+    device_type: DeviceType
+    backends: tuple[str, ...]
+    """In order of preference, less those that have no device."""
+    devices: tuple[str, ...]
+    """The names of their OpenCL devices."""
+    operand_types: tuple[OperandType, ...]
+    relaxes_float32: bool
+    """Whether a model that allows it runs in float16."""
 
 
 class Driver:
+    """`backends` and `device` are as for `gpuacc.load`.
+
+    `precision="fp16"` applies only to models that allow relaxed computation.
+    `unsupported_operations` has indices that are refused in every model, to test a partitioner.
+    `cache_folder` holds the compiled programs, in place of the user's cache folder.
+    """
+
     def __init__(
-        self, backends: Sequence[str] | None = None, device: DeviceChoice | None = None
+        self,
+        backends: Sequence[str] | None = None,
+        device: DeviceChoice | None = None,
+        *,
+        precision: str = "fp32",
+        unsupported_operations: Collection[int] = (),
+        cache_folder: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._backends = open_backends(backends, device)
+        opened = open_backends(backends, device, precision)
+        folder = None if cache_folder is None else Path(cache_folder).resolve()
+        self._exact = [_reopened(backend, "fp32", folder) for backend in opened]
+        self._relaxed = [_reopened(backend, precision, folder) for backend in opened]
+        self._relaxes = precision == "fp16" and any(backend.device for backend in opened)
+        self._forced = frozenset(unsupported_operations)
 
     @property
     def device_type(self) -> DeviceType:
-        return device_type_from_backends([backend.name for backend in self._backends])
+        """That of the first backend."""
+        return device_type_from_backends([backend.name for backend in self._exact])
+
+    def get_capabilities(self) -> Capabilities:
+        samples = (
+            Operand(kind, (1,) * kind.is_tensor, scale=1, channel_scales=(1,))
+            for kind in OperandType
+        )
+        return Capabilities(
+            self.device_type,
+            tuple(backend.name for backend in self._exact),
+            tuple(dict.fromkeys(backend.device.name for backend in self._exact if backend.device)),
+            tuple(operand.type for operand in samples if support.holds(self._exact, operand)),
+            self._relaxes,
+        )
+
+    def get_supported_operations(self, model: Model) -> list[bool]:
+        """One answer for each operation, in the order in which they were added."""
+        return [not reasons for reasons in self.get_refusals(model)]
+
+    def get_refusals(self, model: Model) -> list[list[str]]:
+        """For each operation, every reason why it is not supported."""
+        if not isinstance(model, Model):
+            raise InputError(f"the driver takes a gpuacc.nnapi.Model, not {type(model).__name__}")
+        found = support.refusals(model.finish(), self._backends_for(model))
+        forced = ["it is listed in unsupported_operations"]
+        return [reasons + forced * (at in self._forced) for at, reasons in enumerate(found)]
 
     def prepare_model(self, model: Model) -> PreparedModel:
-        return PreparedModel(model.finish(), lambda s: runtime.Model(s, self._backends, {}))
+        """Also compiles, as far as the graph is known without an execution's inputs."""
+        refusals = enumerate(self.get_refusals(model))
+        if lines := [f"{model.label(at)}: {why}" for at, reasons in refusals for why in reasons]:
+            raise UnsupportedError("\n  ".join(["some operations are not supported:", *lines]))
+        backends = self._backends_for(model)
+        return PreparedModel(model, lambda source: runtime.Model(source, backends, {}))
+
+    def _backends_for(self, model: Model) -> list[Backend]:
+        return self._relaxed if model.relaxed else self._exact
 
 
-class PreparedModel:
-    """Its methods are safe to call from several threads."""
-
-    def __init__(self, model: Model, load: Callable[[NnapiSource], runtime.Model]) -> None:
-        self._model, self._load = model, load
-        self._loaded: dict[tuple[tuple[int, int], ...], runtime.Model] | None = {}
-        """By the inputs that are fed, and their ranks."""
-        self._last: runtime.Model | None = None
-        self._lock = threading.Lock()
-        inputs = {index: model.operands[index] for index in model.inputs}
-        if all(index in model.required and operand.has_rank for index, operand in inputs.items()):
-            self._for({index: len(operand.dimensions) for index, operand in inputs.items()})
-
-    @property
-    def placement(self) -> list[runtime.Placed]:
-        """Where the layers of the last execution ran. Their names start with their operation's."""
-        return self._last.placement if self._last else []
-
-    def execute(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
-        """Takes the model's inputs in order, with `None` for an omitted one."""
-        model, fed = self._model, {}
-        if len(inputs) != len(model.inputs):
-            raise InputError(f"{len(inputs)} inputs were given, not {len(model.inputs)}")
-        for index, value in zip(model.inputs, inputs, strict=True):
-            if value is not None:
-                fed[index] = _shaped(value, model.operands[index])
-            elif index in model.required:
-                reader = model.label(model.required[index])
-                raise InputError(f"operand {index} is omitted, but {reader} needs it")
-        loaded = self._for({index: array.ndim for index, array in fed.items()})
-        return list(loaded.run(list(fed.values())).values())
-
-    def close(self) -> None:
-        """Frees device memory."""
-        with self._lock:
-            for loaded in (self._loaded or {}).values():
-                loaded.close()
-            self._loaded = self._last = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _for(self, ranks: dict[int, int]) -> runtime.Model:
-        with self._lock:
-            if self._loaded is None:
-                raise InputError("the model is closed")
-            if (key := tuple(ranks.items())) not in self._loaded:
-                self._loaded[key] = self._load(NnapiSource(self._model, ranks))
-            self._last = self._loaded[key]
-            return self._last
+def _reopened(backend: Backend, precision: str, folder: Path | None) -> Backend:
+    device = _caching_in(backend.device, folder) if backend.device and folder else backend.device
+    return open_backends([backend.name], device, precision)[0]
 
 
-def _shaped(value: ArrayLike, operand: Operand) -> Array:
-    """NNAPI's buffers are flat, and its booleans are bytes."""
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"the value of a {operand} is not an array: {error}") from None
-    if operand.type.dtype.kind == "b" and array.dtype.kind in "iu":
-        array = array != 0
-    is_whole = operand.has_rank and array.size == math.prod(operand.dimensions)
-    return array.reshape(operand.dimensions) if array.ndim == 1 and is_whole else array
+@cache
+def _caching_in(device: Device, folder: Path) -> Device:
+    """Drivers with one folder share a context, and the kernels that are compiled in it."""
+    return replace(device, cache=folder)

@@ -141,6 +141,10 @@ class Model:
         self.order, self.required = self._sorted(self._writers()), required
         return self
 
+    def may_be_omitted(self, index: int) -> bool:
+        """Whether an operand is an input that an execution need not give."""
+        return self.operands[index].lifetime == "input" and index not in self.required
+
     def about(self, position: int) -> AbstractContextManager[None]:
         """Names an operation in the errors of a block."""
         return reading(self.label(position))

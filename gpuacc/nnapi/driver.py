@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from gpuacc import runtime
@@ -54,6 +54,7 @@ class Driver:
         self._exact = [_reopened(backend, "fp32", folder) for backend in opened]
         self._relaxed = [_reopened(backend, precision, folder) for backend in opened]
         self._relaxes = precision == "fp16" and any(backend.device for backend in opened)
+        self._warns_of_fallback = backends is None
         self._forced = frozenset(unsupported_operations)
 
     @property
@@ -91,8 +92,13 @@ class Driver:
         refusals = enumerate(self.get_refusals(model))
         if lines := [f"{model.label(at)}: {why}" for at, reasons in refusals for why in reasons]:
             raise UnsupportedError("\n  ".join(["some operations are not supported:", *lines]))
-        backends = self._backends_for(model)
-        return PreparedModel(model, lambda source: runtime.Model(source, backends, {}))
+        load = partial(
+            runtime.Model,
+            backends=self._backends_for(model),
+            shapes={},
+            warn_of_fallback=self._warns_of_fallback,
+        )
+        return PreparedModel(model, load)
 
     def _backends_for(self, model: Model) -> list[Backend]:
         return self._relaxed if model.relaxed else self._exact

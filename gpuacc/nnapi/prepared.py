@@ -35,16 +35,18 @@ class PreparedModel:
         return self._last.placement if self._last else []
 
     def execute(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
-        """Takes the model's inputs in order, with `None` for an omitted one."""
+        """Takes the model's inputs in order, with `None` or no values for an omitted one."""
         model, fed = self._model, {}
         if len(inputs) != len(model.inputs):
             raise InputError(f"{len(inputs)} inputs were given, not {len(model.inputs)}")
         for index, value in zip(model.inputs, inputs, strict=True):
-            if value is not None:
-                fed[index] = _shaped(value, model.operands[index])
-            elif not model.may_be_omitted(index):
+            array = None if value is None else _shaped(value, model.operands[index])
+            if model.may_be_omitted(index) and (array is None or not array.size):
+                continue
+            if array is None:
                 reader = model.label(model.required[index])
                 raise InputError(f"operand {index} is omitted, but {reader} needs it")
+            fed[index] = array
         loaded = self._for({index: array.ndim for index, array in fed.items()})
         return list(loaded.run(list(fed.values())).values())
 

@@ -1,12 +1,11 @@
 """Regions of interest: CpuRef against ONNX Runtime, and the kernels against CpuRef."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper
 
 from gpuacc.layers import HeatmapMaxKeypoint, RoiAlign, RoiPooling
 from tests.support.cases import Cases, assert_close
+from tests.support.onnx_models import OnnxModel, onnx_runtime_outputs
 
 # Inside, over each edge, smaller than a pixel, and turned over.
 BOXES = np.float32(
@@ -16,14 +15,9 @@ IMAGES = np.int32([0, 1, 1, 0, 1])
 
 
 def onnx_runtime(operator, feeds, **attributes):
-    ends = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
-        for name, value in (feeds | {"y": BOXES}).items()
-    ]
-    node = helper.make_node(operator, list(feeds), ["y"], **attributes)
-    graph = helper.make_graph([node], "graph", ends[:-1], ends[-1:])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=9)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
+    model = OnnxModel(opset=16)
+    model.case(operator, *map(model.fed, feeds.values()), **attributes)
+    return onnx_runtime_outputs(model.content(), model.feeds)[0]
 
 
 @pytest.mark.parametrize("method", ["average", "max"])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpuacc import layers
 from gpuacc.errors import ModelError
-from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation
+from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation, require
 from gpuacc.graph import Shape, Tensor, rules
 from gpuacc.graph.evaluate import value_of
 from gpuacc.layers.regions import RegionPooling
@@ -27,7 +27,7 @@ def _math(op: NnapiOperation, operation: str, a: Tensor, b: Tensor | ArrayLike) 
 
 
 def _halves(op: NnapiOperation, x: Tensor) -> tuple[Tensor, ...]:
-    """The first two pairs along the last axis."""
+    """The first pair and the second along the last axis."""
     zeros, rest = (0,) * (x.info.rank - 1), (-1,) * (x.info.rank - 1)
     return tuple(op.add(layers.Slice((*zeros, start), (*rest, 2)), x) for start in (0, 2))
 
@@ -51,8 +51,7 @@ def _moved(op: NnapiOperation, boxes: Tensor, deltas: Tensor, images: Tensor) ->
 def _require_shapes(op: NnapiOperation, shapes: dict[int, Shape]) -> None:
     """For inputs that would otherwise broadcast, or be reshaped, without complaint."""
     for position, shape in shapes.items():
-        for reason in rules.shape_is(shape, **{f"input {position}": op[position].info}):
-            raise ModelError(reason)
+        require(rules.shape_is(shape, **{f"input {position}": op[position].info}))
 
 
 def _counted(op: NnapiOperation, results: Sequence[Tensor]) -> list[Tensor]:
@@ -65,8 +64,7 @@ def _counted(op: NnapiOperation, results: Sequence[Tensor]) -> list[Tensor]:
 
 def _nhwc(op: NnapiOperation, position: int, layout: int) -> Tensor:
     x = op.floats(position)
-    for reason in rules.rank_is(4, **{f"input {position}": x.info}):
-        raise ModelError(reason)
+    require(rules.rank_is(4, **{f"input {position}": x.info}))
     return op.add(layers.Transpose(TO_NHWC), x) if op.flag(layout) else x
 
 

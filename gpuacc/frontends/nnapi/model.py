@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Self, get_args
 
@@ -50,6 +49,10 @@ class Model:
             with reading(f"operation {position}"):
                 parts = operation["type"], operation["inputs"], operation["outputs"]
             model.add_operation(*parts)
+        for index, operand in enumerate(operands):
+            if operand.get("lifetime") in ("constant", "no_value"):
+                is_constant = operand["lifetime"] == "constant"
+                model.set_operand_value(index, operand.get("data", ()) if is_constant else None)
         model.identify_inputs_and_outputs(inputs, outputs)
         is_tagged = "relaxed" in description.get("tags", ())
         model.relax_computation_float32_to_float16(description.get("relaxed", is_tagged))
@@ -84,11 +87,16 @@ class Model:
         """Copies the values of a constant. `None` omits an optional operand."""
         self._require_unfinished()
         (operand,) = self._named([index])
-        with reading(f"operand {index}"):
-            if operand.lifetime in ("input", "output"):
-                raise ModelError(f"an {operand.lifetime} of the model cannot have a value")
-            operand.data = None if values is None else operand.fitted(values)
-            operand.lifetime = "no_value" if values is None else "constant"
+        try:
+            with reading(f"operand {index}"):
+                if operand.lifetime in ("input", "output"):
+                    raise ModelError(f"an {operand.lifetime} of the model cannot have a value")
+                data = None if values is None else operand.fitted(values)
+        except ModelError as error:
+            readers = (f"{self.label(at)}: " for at, read in self._uses("inputs") if read == index)
+            raise ModelError(f"{next(readers, '')}{error}") from None
+        is_omitted = data is None or not data.size
+        operand.lifetime, operand.data = ("no_value", None) if is_omitted else ("constant", data)
 
     def add_constant(
         self, type: OperandType | str | int, values: ArrayLike, **quantization: Any
@@ -135,7 +143,7 @@ class Model:
             raise ModelError("the model has no output")
         required: dict[int, int] = {}
         for position, operation in enumerate(self.operations):
-            with self.about(position):
+            with reading(self.label(position)):
                 optional = optional_inputs(operation, self.operands)
             required |= {i: position for at, i in enumerate(operation.inputs) if at not in optional}
         self.order, self.required = self._sorted(self._writers()), required
@@ -145,10 +153,6 @@ class Model:
         """Whether an operand is an input that an execution need not give."""
         return self.operands[index].lifetime == "input" and index not in self.required
 
-    def about(self, position: int) -> AbstractContextManager[None]:
-        """Names an operation in the errors of a block."""
-        return reading(self.label(position))
-
     def label(self, position: int) -> str:
         return f"operation {position} ({self.operations[position].type})"
 
@@ -157,12 +161,8 @@ class Model:
             kind, lifetime = described["type"], described.get("lifetime", "temporary")
             if lifetime not in get_args(Lifetime):
                 raise ModelError(f"{lifetime!r} is not a lifetime")
-            if lifetime == "constant" and described.get("data") is None:
-                raise ModelError("a constant needs data")
         keys = ("dimensions", "scale", "zero_point", "channel_scales", "channel_dim")
-        index = self.add_operand(kind, **{key: described[key] for key in keys if key in described})
-        if lifetime in ("constant", "no_value"):
-            self.set_operand_value(index, described["data"] if lifetime == "constant" else None)
+        self.add_operand(kind, **{key: described[key] for key in keys if key in described})
 
     def _writers(self) -> dict[int, int]:
         writers: dict[int, int] = {}

@@ -79,5 +79,11 @@ class NnapiOperation(Operation):
         return self.add(Quantize(y.dtype, y.quantization) if y.quantization else Cast(y.dtype), x)
 
 
+def require(reasons: Sequence[str]) -> None:
+    """Raises if the support rules gave any reason."""
+    if reasons:
+        raise ModelError("; ".join(reasons))
+
+
 Converter: TypeAlias = Callable[[NnapiOperation], Tensor | Sequence[Tensor]]
 """Gives a tensor for each output, in that output's type and quantization."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import ModelError
-from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation
-from gpuacc.graph import Tensor
+from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation, require
+from gpuacc.graph import Tensor, rules
 from gpuacc.layers.layout import PadMode
 from gpuacc.layers.spatial import NO_PADDING
 from gpuacc.quant.affine import code_range, dequantize
@@ -63,15 +63,17 @@ def strided_slice(op: NnapiOperation) -> Tensor:
     )
     x = op.add(layers.StridedSlice(starts, stops, op.integers(3)), op[0])
     shrunk = [axis for axis in range(x.info.rank) if op.integer(6) >> axis & 1]
-    if any(x.shape[axis] != 1 for axis in shrunk):
-        raise ModelError(f"axes {shrunk} of the slice, {x.info}, are not all of size 1")
+    if any(x.shape[axis] != 1 or op.integers(3)[axis] < 0 for axis in shrunk):
+        raise ModelError(f"axes {shrunk} of the slice, {x.info}, are not all one step forward")
     return op.add(layers.Reshape(tuple(np.delete(x.shape, shrunk))), x) if shrunk else x
 
 
 def split(op: NnapiOperation) -> Sequence[Tensor]:
     x, axis, count = op[0], op.integer(1), op.integer(2)
-    if count != len(op.outputs):
-        raise ModelError(f"{count} parts are asked for, but there are {len(op.outputs)} outputs")
+    require(
+        rules.axes_in_range(x.info.rank, [axis])
+        + rules.holds(count == len(op.outputs), f"{count} parts need as many outputs")
+    )
     return op.add_all(layers.Splitter(axis, (x.shape[axis] // count,) * count), x)
 
 

@@ -8,7 +8,7 @@ from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi.model import Model
 from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.frontends.nnapi.operators import CONVERTERS
-from gpuacc.frontends.source import Source, refuse_operators
+from gpuacc.frontends.source import Source, reading, refuse_operators
 from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.layers import Reshape
 
@@ -57,7 +57,7 @@ def convert(
         [model.operands[index] for index in operation.inputs],
         [operand.info for operand in outputs],
     )
-    with model.about(position):
+    with reading(f"{model.label(position)} of operands {list(operation.inputs)}"):
         converted = CONVERTERS[operation.type](op)
         results = [converted] if isinstance(converted, Tensor) else converted
         if len(results) != len(outputs):

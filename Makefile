@@ -21,6 +21,7 @@ benchmark: $(VENV)/.has-peers
 
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tools.conformance
+	$(BIN)/python -m pytest -n auto -m exhaustive
 
 # Installs one extra of pyproject.toml, and a CPU driver where pip has one.
 $(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip

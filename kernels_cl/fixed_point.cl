@@ -48,11 +48,18 @@ static intN rescale_as_float_wouldN(intN a, longN mantissa, longN bits) {
     return a < 0 ? -steps : steps;
 }
 
-// 1 / (2 * h) by three Newton steps, for h in [1/2, 1). Both have 31 fraction bits.
-static int half_reciprocal(int h) {
-    int q = 1515870810 + high_multiply(h, -1010580540);  // 48/17 - 32/17 h, with 29 fraction bits
-    for (int i = 0; i < 3; ++i) {
-        q += saturating_shift(high_multiply(q, (1 << 29) - high_multiply(h, q)), 2);
-    }
-    return saturating_shift(q, 1);
+// The same for 64-bit sums. Both factors are moved to the top, so that the product's upper word
+// holds all the bits that float64 would keep, and 9 or 10 more.
+static intN rescale_long_as_float_wouldN(longN a, longN mantissa, longN bits) {
+    const longN spare = clz(as_longN(abs(a)));
+    const ulongN high = mul_hi(abs(a) << as_ulongN(spare), as_ulongN(mantissa << 10));
+    const ulongN nudged = high + ((ulongN)(512) >> (clz(high) - 1));
+    const longN shift = clamp(bits + spare - 23, (longN)(0), (longN)(63));
+    const intN steps = convert_intN_sat(((nudged >> as_ulongN(shift)) + 1) >> 1);
+    return convert_intN(a >> 63) != 0 ? -steps : steps;
+}
+
+// a * mantissa / 2^bits, ties up, for sums of up to 48 bits and a mantissa of 15.
+static intN rescale_shortN(longN a, longN mantissa, longN bits) {
+    return convert_intN_sat(((a * mantissa >> (bits - 1)) + 1) >> 1);
 }

@@ -2,7 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.machine import OPENCL_BACKENDS, samples  # noqa: E402
+from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402
 
 
 @pytest.fixture(params=OPENCL_BACKENDS)
@@ -13,6 +13,18 @@ def backend(request):
 
 @pytest.fixture(params=("CpuRef", *OPENCL_BACKENDS))
 def any_backend(request):
+    return request.param
+
+
+@pytest.fixture(params=("CpuRef", *map(exhaustive, OPENCL_BACKENDS)))
+def reference(request):
+    """For tests of translation, whose layers' kernels are tested elsewhere."""
+    return request.param
+
+
+@pytest.fixture(params=("CpuRef", "GpuAcc", exhaustive("CpuAcc")))
+def reference_and_kernels(request):
+    """For expressions, which both families of kernels share."""
     return request.param
 
 

@@ -50,6 +50,13 @@ def types_equal(**tensors: TensorInfo) -> list[str]:
     return _all_alike(kinds, "types", tensors, (info.type_name for info in tensors.values()))
 
 
+def factors_fit(**tensors: TensorInfo) -> list[str]:
+    """Two factors have one type, but int16 codes may also be multiplied by int8 codes."""
+    first, second = (info.type_name for info in tensors.values())
+    is_16x8 = first == "QSymmS16" and second in ("QAsymmS8", "QSymmS8")
+    return [] if is_16x8 else types_equal(**tensors)
+
+
 def quantizations_equal(**tensors: TensorInfo) -> list[str]:
     values = [info.quantization for info in tensors.values()]
     return _all_alike(set(values), "quantizations", tensors, (f"({q})" for q in values))

@@ -27,7 +27,7 @@ FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "elu": lambda x, a, b: np.where(x < 0, a * _rounded(np.expm1, x), x),
     "gelu": lambda x, a, b: x / 2 * _rounded(_erfc, x * -math.sqrt(0.5)),
     "gelu_tanh": lambda x, a, b: (
-        x / 2 * (1 + _rounded(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        x / 2 * (1 + _rounded(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     ),
     "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
@@ -68,7 +68,7 @@ class Activation(Elementwise):
         (x,) = inputs
         return (
             rules.option_in(FUNCTIONS, function=self.function)
-            + rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
+            + rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED), input=x)
             + rules.not_per_axis(input=x)
             + rules.output_quantization_fits(x, self.output)
         )
@@ -85,9 +85,7 @@ class Activation(Elementwise):
             return tables.clamped(values, x, y, self.bounds)
         if self.function == "leaky_relu":
             return tables.leaky_relu(values, x, y, self.alpha)
-        if self.function == "hard_swish":
-            return tables.hard_swish(values, x, y)
-        return tables.through_float(self._real, values, x, y)
+        return tables.mapped(self.function, self._real, values, x, y)
 
     def _real(self, values: Array) -> Array:
         return FUNCTIONS[self.function](values, self.alpha, self.beta)

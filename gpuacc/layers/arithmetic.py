@@ -11,7 +11,8 @@ from gpuacc.graph import Array, Quantization, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
 from gpuacc.quant.fixed_point import Multiplier
-from gpuacc.quant.ratios import SumScaling, product_ratio
+from gpuacc.quant.newton import quotient
+from gpuacc.quant.ratios import SumScaling, product_ratio, quotient_ratio
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -46,7 +47,7 @@ OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
 }
-_QUANTIZED_OPERATIONS = ("add", "sub", "mul", "max", "min")
+_QUANTIZED_OPERATIONS = ("add", "sub", "mul", "div", "max", "min")
 _BITWISE_OPERATIONS = ("and", "or", "xor", "shift_left", "shift_right")
 
 
@@ -104,6 +105,8 @@ class ElementwiseBinary(Elementwise):
             steps = scaling.result.apply(operation(first, second))
         elif self.operation == "mul":
             steps = Multiplier.of(product_ratio(a, b, y)).apply(first * second)
+        elif self.operation == "div":
+            steps = quotient(first, second, Multiplier.of(quotient_ratio(a, b, y)))
         else:
             steps = operation(first, second)
         return to_codes(steps, y, self.clamp)

@@ -16,6 +16,11 @@ from gpuacc.quant.fixed_point import Multiplier
 _TYPES = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED, "bool")
 
 
+def _codes(info: TensorInfo) -> tuple[str, ...]:
+    """The types that can be requantized. int32 has no name of its own for when it is codes."""
+    return (*rules.QUANTIZED, "int32") if info.quantization else rules.QUANTIZED
+
+
 @dataclass(frozen=True)
 class Conversion(Elementwise):
     """Gives its input a new type and, if `output` is set, a new quantization."""
@@ -65,8 +70,8 @@ class Quantize(Conversion):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,), y = inputs, self.infer(inputs)
         return (
-            rules.type_any_of(("float32", "float16", *rules.QUANTIZED), input=x)
-            + rules.type_any_of(rules.QUANTIZED, output=y)
+            rules.type_any_of(_codes(x) if x.quantization else ("float32", "float16"), input=x)
+            + rules.type_any_of(_codes(y) if x.quantization else rules.QUANTIZED, output=y)
             + rules.option_in(Ties, ties=self.ties)
             + (rules.not_per_axis(input=x, output=y) if x.quantization else [])
         )

@@ -11,7 +11,7 @@ from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.layers.elementwise import broadcast_shape
 from gpuacc.layers.weighted import Weighted
 from gpuacc.quant.affine import centred, to_codes
-from gpuacc.quant.fixed_point import Multiplier, round_away
+from gpuacc.quant.fixed_point import Rounding, rescale
 from gpuacc.quant.ratios import product_ratio
 
 
@@ -32,9 +32,9 @@ class FullyConnected(Weighted):
     def sums(self, x: Array, weights: Array) -> Array:
         return np.asarray(x @ weights.T)
 
-    def rescale(self, sums: Array, ratio: Array) -> Array:
+    def rounding(self, inputs: Sequence[TensorInfo]) -> Rounding:
         # Unlike its convolutions, LiteRT's fully connected kernel rounds once, in float64.
-        return round_away(sums * ratio)
+        return "float64"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,18 @@ class BatchMatMul(Layer):
         a, b = (info.shape[-2:] for info in inputs)
         return a[::-1] if self.transpose_a else a, b[::-1] if self.transpose_b else b
 
+    def scaling(self, inputs: Sequence[TensorInfo]) -> tuple[float, Rounding]:
+        """How the sums of codes become the output's steps."""
+        a, b = inputs
+        ratio = product_ratio(a, b, self.infer(inputs)).item()
+        return ratio, "short" if a.dtype == np.int16 else "twice"
+
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         a, b = inputs
+        types = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED_8, "QSymmS16")
         reasons = (
-            rules.type_any_of((*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED_8), first=a)
-            + rules.types_equal(first=a, second=b)
+            rules.type_any_of(types, first=a)
+            + rules.factors_fit(first=a, second=b)
             + rules.not_per_axis(first=a, second=b)
             + rules.output_quantization_fits(a, self.output)
             + rules.holds(self.output or not a.quantization, "the output needs a quantization")
@@ -87,8 +94,7 @@ class BatchMatMul(Layer):
         sums: Array = (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
         if not self.output:
             return sums
-        y = self.infer(inputs)
-        return to_codes(Multiplier.of(product_ratio(inputs[0], inputs[1], y)).apply(sums), y)
+        return to_codes(rescale(sums, *self.scaling(inputs)), self.infer(inputs))
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         return self.infer(inputs).size * self.matrices(inputs)[0][1]

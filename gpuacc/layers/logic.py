@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuacc.graph import Array, Quantization, TensorInfo, rules
-from gpuacc.layers.arithmetic import ElementwiseBinary
-from gpuacc.layers.conversion import Quantize
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant.affine import dequantize
+from gpuacc.quant.affine import centred, dequantize, to_codes
+from gpuacc.quant.fixed_point import Multiplier
+from gpuacc.quant.ratios import scale_ratio
 
 COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
     "equal": np.equal,
@@ -111,18 +111,30 @@ class Prelu(Elementwise):
     output: Quantization | None = None
     """For quantized inputs. The default is that of x."""
 
-    @property
-    def product(self) -> ElementwiseBinary:
-        return ElementwiseBinary("mul", output=self.output)
+    def multipliers(self, inputs: Sequence[TensorInfo]) -> tuple[Multiplier, Multiplier]:
+        """For the codes that are kept, and for the products with slopes."""
+        (x, slopes), y = inputs, self.infer(inputs)
+        kept, sloped = (scale_ratio(x, y, factor) for factor in (1, slopes.codes.scale))
+        return Multiplier.of(kept), Multiplier.of(sloped)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        return self.product.check(inputs)
+        x, slopes = inputs
+        types = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED_8, "QSymmS16")
+        return (
+            rules.type_any_of(types, input=x)
+            + rules.factors_fit(input=x, slopes=slopes)
+            + rules.not_per_axis(input=x, slopes=slopes)
+            + rules.output_quantization_fits(x, self.output)
+            + rules.broadcast_compatible(input=x, slopes=slopes)
+        )
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        return self.product.infer(inputs)
+        x = inputs[0]
+        return TensorInfo(self.output_shape(inputs), x.dtype, self.output or x.quantization)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
-        values, x, y = arrays[0], inputs[0], self.infer(inputs)
-        kept = Quantize(y.dtype, y.codes).compute([values], [x]) if x.quantization else values
-        zero = x.codes.zero_point if x.quantization else 0
-        return np.where(values < zero, self.product.compute(arrays, inputs), kept)
+        if not inputs[0].quantization:
+            return np.where(arrays[0] < 0, arrays[0] * arrays[1], arrays[0])
+        (x, slopes), (kept, sloped) = map(centred, arrays, inputs), self.multipliers(inputs)
+        steps = np.where(x < 0, sloped.apply(x * slopes), kept.apply(x))
+        return to_codes(steps, self.infer(inputs))

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, Shape, TensorInfo, rules
+from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.layers.slicing import BroadcastTo
 from gpuacc.layers.spatial import Layout, Pair, Spatial
+from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.newton import unit_steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,19 +116,33 @@ class InstanceNormalization(Spatial):
 
 @dataclass(frozen=True, kw_only=True)
 class L2Normalization(Layer):
-    """x / sqrt(max(the sum of squares along `axis`, epsilon))."""
+    """x / sqrt(max(the sum of squares along `axis`, epsilon)).
+
+    8-bit codes give codes of scale 1/128, with 0 in the middle of their range.
+    """
 
     axis: int = -1
     epsilon: float = 1e-12
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
-        return rules.type_any_of(rules.FLOATS, input=x) + rules.axes_in_range(x.rank, [self.axis])
+        return (
+            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
+            + rules.not_per_axis(input=x)
+            + rules.axes_in_range(x.rank, [self.axis])
+        )
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        return inputs[0]
+        (x,) = inputs
+        codes = x.quantization and Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
+        return TensorInfo(x.shape, x.dtype, codes)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        if inputs[0].quantization:
+            steps = unit_steps(
+                centred(arrays[0], inputs[0]), self.axis, inputs[0].dtype.kind == "i"
+            )
+            return to_codes(steps, self.infer(inputs))
         x = arrays[0].astype(np.float64)
         return np.asarray(
             x / np.sqrt(np.maximum((x * x).sum(self.axis, keepdims=True), self.epsilon))

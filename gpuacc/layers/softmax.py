@@ -9,23 +9,26 @@ import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.quant.affine import to_codes
-from gpuacc.quant.softmax import softmax_steps
+from gpuacc.quant.softmax import log_softmax_steps, softmax_steps, softmax_steps_16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Softmax(Layer):
     """exp(beta * x), divided by its sum along `axis`.
 
-    A quantized output has scale 1/256, and its lowest code stands for 0.
+    The codes of a quantized output span 0 to 1, but for int16 input they have scale 2^-15.
     """
 
     axis: int = -1
     beta: float = 1.0
+    widens: bool = False
+    """Whether 8-bit codes give int16 codes."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
         return (
-            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
+            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8, "QSymmS16"), input=x)
+            + (rules.type_any_of(rules.QUANTIZED_8, input=x) if self.widens else [])
             + rules.not_per_axis(input=x)
             + rules.axes_in_range(x.rank, [self.axis])
             + rules.holds(self.beta > 0, f"beta is {self.beta}, not positive")
@@ -35,13 +38,18 @@ class Softmax(Layer):
         (x,) = inputs
         if not x.quantization:
             return x
-        return TensorInfo(x.shape, x.dtype, Quantization(1 / 256, np.iinfo(x.dtype).min))
+        if x.dtype == np.int16:
+            return TensorInfo(x.shape, x.dtype, Quantization(2**-15))
+        limits = np.iinfo(np.int16 if self.widens else x.dtype)
+        return TensorInfo(x.shape, limits.dtype, Quantization(2**-limits.bits, limits.min))
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,) = arrays, inputs
         if x.quantization:
-            steps = softmax_steps(values, self.beta * x.codes.scale, self.axis, output_bits=8)
-            return to_codes(steps, self.infer(inputs))
+            scale, y = self.beta * x.codes.scale, self.infer(inputs)
+            if x.dtype == np.int16:
+                return to_codes(softmax_steps_16(values, scale, self.axis), y)
+            return to_codes(softmax_steps(values, scale, self.axis, 8 * y.dtype.itemsize), y)
         terms = np.exp(
             self.beta * (values.astype(np.float64) - values.max(self.axis, keepdims=True))
         )
@@ -53,12 +61,21 @@ class Softmax(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class LogSoftmax(Softmax):
-    """The logarithm of a softmax, in floats."""
+    """The logarithm of a softmax. Its codes have scale 1/16, and the highest stands for 0."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        return super().check(inputs) or rules.type_any_of(rules.FLOATS, input=inputs[0])
+        types = rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=inputs[0])
+        return super().check(inputs) or types + rules.holds(not self.widens, "it cannot widen")
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        codes = x.quantization and Quantization(1 / 16, np.iinfo(x.dtype).max)
+        return TensorInfo(x.shape, x.dtype, codes)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        if codes := inputs[0].quantization:
+            steps = log_softmax_steps(arrays[0], self.beta * codes.scale, self.axis)
+            return to_codes(steps, self.infer(inputs))
         values = arrays[0].astype(np.float64)
         shifted = self.beta * (values - values.max(self.axis, keepdims=True))
         # The 1 of a peak stays out of the sum, where it would swallow the small terms.

@@ -62,7 +62,7 @@ class ElementwiseUnary(Elementwise):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
         types = (
-            (*rules.FLOATS, *rules.QUANTIZED_8) * (self.function in FLOAT_FUNCTIONS)
+            (*rules.FLOATS, *rules.QUANTIZED) * (self.function in FLOAT_FUNCTIONS)
             + rules.INTEGERS * (self.function in INTEGER_FUNCTIONS)
             + ("bool",) * (self.function == "not")
         )
@@ -80,7 +80,7 @@ class ElementwiseUnary(Elementwise):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,) = arrays, inputs
         if x.quantization:
-            return tables.through_float(self._real, values, x, self.infer(inputs))
+            return tables.mapped(self.function, self._real, values, x, self.infer(inputs))
         return (
             INTEGER_FUNCTIONS[self.function](values)
             if x.dtype.kind in "iub"

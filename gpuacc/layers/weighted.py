@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
-from gpuacc.quant.fixed_point import Multiplier
+from gpuacc.quant.fixed_point import Rounding, rescale
 from gpuacc.quant.ratios import product_ratio
 
 
@@ -25,7 +25,10 @@ class Weighted(Layer):
 
     clamp: Clamp = UNBOUNDED
     output: Quantization | None = None
-    """Required for a quantized input. The bias is then int32, at input scale * weight scale."""
+    """Required for a quantized input. The bias is then int32, at input scale * weight scale.
+
+    int16 codes take int8 or int16 weights, and also an int64 bias.
+    """
     integer_sums: bool = False
     """Gives the int32 sums themselves, for ONNX, which rescales them in float32.
 
@@ -46,8 +49,10 @@ class Weighted(Layer):
         """A result in the layer's own layout."""
         return channels_last
 
-    def rescale(self, sums: Array, ratio: Array) -> Array:
-        return Multiplier.of(ratio).apply(sums)
+    def rounding(self, inputs: Sequence[TensorInfo]) -> Rounding:
+        """LiteRT sums int16 codes in 64 bits, and rounds them once, unless the bias is int32."""
+        is_wide = inputs[0].dtype == np.int16 and all(b.dtype == np.int64 for b in inputs[2:])
+        return "short" if is_wide else "twice"
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         x, weights, *biases = inputs
@@ -55,8 +60,8 @@ class Weighted(Layer):
         if self.integer_sums:
             return self._check_integers(inputs) + shapes
         reasons = (
-            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=x)
-            + rules.types_equal(input=x, weights=weights)
+            rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8, "QSymmS16"), input=x)
+            + rules.factors_fit(input=x, weights=weights)
             + rules.not_per_axis(input=x)
             + rules.output_quantization_fits(x, self.output)
             + rules.holds(self.output or not x.quantization, "the output needs a quantization")
@@ -67,7 +72,10 @@ class Weighted(Layer):
             + shapes
         )
         for bias in biases:
-            reasons += rules.bias_matches_weights(bias, weights)
+            if x.type_name == "QSymmS16":
+                reasons += rules.bias_type_any_of(("int32", "int64"), bias)
+            else:
+                reasons += rules.bias_matches_weights(bias, weights)
             if not shapes:
                 reasons += rules.shape_is((weights.shape[self.filter_axis],), bias=bias)
         return reasons
@@ -102,7 +110,7 @@ class Weighted(Layer):
         if not self.output:
             return self.arranged(np.clip(sums, *self.clamp))
         y = self.infer(inputs)
-        steps = self.rescale(sums, product_ratio(inputs[0], inputs[1], y))
+        steps = rescale(sums, product_ratio(inputs[0], inputs[1], y), self.rounding(inputs))
         return self.arranged(to_codes(steps, y, self.clamp))
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:

@@ -19,7 +19,6 @@ from gpuacc.layers import (
     DepthwiseConvolution2d,
     ElementwiseBinary,
     Prelu,
-    Quantize,
     Reshape,
     Select,
     Transpose,
@@ -53,11 +52,11 @@ def widened(graph: Rewriter, x: Tensor) -> Tensor:
 
 @parts.register
 def _(layer: Prelu, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    x, y = inputs[0], layer.infer([tensor.info for tensor in inputs])
-    zero = Tensor.of(np.array(x.info.codes.zero_point if y.quantization else 0, y.dtype))
-    is_negative = graph.add(Comparison("less"), cast(graph, x, y.dtype), zero)
-    kept = graph.add(Quantize(y.dtype, y.codes), x) if y.quantization else x
-    return graph.add(Select(), is_negative, graph.add(layer.product, *inputs), kept)
+    x = inputs[0]
+    if x.info.quantization:
+        return None
+    is_negative = graph.add(Comparison("less"), x, Tensor.of(np.zeros((), x.info.dtype)))
+    return graph.add(Select(), is_negative, graph.add(ElementwiseBinary("mul"), *inputs), x)
 
 
 @parts.register

@@ -46,6 +46,8 @@ def _(
 
 @parts.register
 def _(layer: layers.L2Normalization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    if inputs[0].info.quantization:
+        return None
     x = widened(graph, inputs[0])
     total = graph.add(Reduce("sum", (layer.axis,), keep_dims=True), graph.add(_SQUARE, x))
     factor = graph.add(_RSQRT, graph.add(_MAX, total, _number(layer.epsilon, x)))
@@ -70,6 +72,8 @@ def _(layer: layers.Normalization, graph: Rewriter, inputs: Sequence[Tensor]) ->
 
 @parts.register
 def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    if inputs[0].info.quantization:
+        return None
     x, axes = widened(graph, inputs[0]), (layer.axis,)
     shifted = graph.add(_SUB, x, graph.add(Reduce("max", axes, keep_dims=True), x))
     shifted = graph.add(_MUL, shifted, _number(layer.beta, x))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,22 @@ from numpy.typing import ArrayLike
 from gpuacc.graph import Array
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+INT16_RANGE = (-(2**15), 2**15 - 1)
+
+Rounding: TypeAlias = Literal["twice", "short", "float64"]
+"""How a sum is multiplied by a ratio: by `Multiplier.apply`, by `apply_short`, or as a float."""
+
+
+def fixed(value: float, fraction_bits: int = 31) -> int:
+    return round(math.ldexp(value, fraction_bits))
+
+
+def bit_length(a: Array) -> Array:
+    return np.asarray(np.frexp(a)[1], np.int64)
+
+
+def saturating_shift(a: Array, bits: ArrayLike) -> Array:
+    return np.asarray(np.clip(np.left_shift(a, bits, dtype=np.int64), INT32_MIN, INT32_MAX))
 
 
 def round_away(values: ArrayLike) -> Array:
@@ -59,11 +76,33 @@ class Multiplier(NamedTuple):
 
     def apply(self, a: Array) -> Array:
         """Multiplies with two roundings. The left shift saturates, where LiteRT's overflows."""
-        raised = np.clip(a.astype(np.int64) << self.left_shift, INT32_MIN, INT32_MAX)
+        raised = saturating_shift(
+            np.clip(a.astype(np.int64), INT32_MIN, INT32_MAX), self.left_shift
+        )
         return rounding_shift(high_multiply(raised, self.mantissa), self.right_shift)
+
+    @property
+    def short_mantissa(self) -> Array:
+        return np.asarray(np.minimum((self.mantissa + 2**15) >> 16, INT16_RANGE[1]))
+
+    @property
+    def short_shift(self) -> Array:
+        return np.asarray(np.maximum(15 - self.exponent, 1), np.int64)
+
+    def apply_short(self, a: Array) -> Array:
+        """For 48-bit sums: multiplies by the top 16 bits of the mantissa, and rounds ties up."""
+        product = a.astype(np.int64) * self.short_mantissa
+        return np.asarray(((product >> (self.short_shift - 1)) + 1) >> 1)
 
     def divided_by(self, count: int) -> Multiplier:
         """The multiplier of a mean. LiteRT does not renormalize it, and that shows in results."""
         shift = min(max(count, 1).bit_length() - 1, 32, 31 + int(self.exponent))
         mantissa = (int(self.mantissa) << shift) // max(count, 1)
         return Multiplier(np.array(mantissa), np.asarray(self.exponent - shift))
+
+
+def rescale(sums: Array, ratio: ArrayLike, rounding: Rounding) -> Array:
+    if rounding == "float64":
+        return round_away(np.multiply(sums, ratio))
+    multiplier = Multiplier.of(ratio)
+    return multiplier.apply(sums) if rounding == "twice" else multiplier.apply_short(sums)

@@ -1,4 +1,7 @@
-"""The ratios of scales that take each kind of integer result to its output's codes."""
+"""The ratios of scales that take each kind of integer result to its output's codes.
+
+Scales are float32, and every product and quotient of them is float64.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,18 @@ from gpuacc.graph import Array, TensorInfo
 from gpuacc.quant.fixed_point import Multiplier
 
 
+def scale_ratio(x: TensorInfo, output: TensorInfo, factor: float = 1.0) -> float:
+    return x.codes.scale * factor / output.codes.scale
+
+
 def product_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> Array:
     """For products of centred codes: one ratio, or one for each scale of `b`."""
     ratios: Array = a.codes.scale * np.array(b.codes.scales) / output.codes.scale
     return ratios.squeeze()
+
+
+def quotient_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> float:
+    return a.codes.scale / (b.codes.scale * output.codes.scale)
 
 
 class SumScaling(NamedTuple):

@@ -1,4 +1,4 @@
-"""Softmax of 8-bit codes in fixed point."""
+"""Softmax and its logarithm in fixed point."""
 
 from __future__ import annotations
 
@@ -8,38 +8,86 @@ import numpy as np
 
 from gpuacc.graph import Array
 from gpuacc.quant.fixed_point import (
+    INT16_RANGE,
     INT32_MAX,
-    INT32_MIN,
     Multiplier,
+    bit_length,
+    fixed,
     high_multiply,
     rounding_shift,
 )
+from gpuacc.quant.interpolated import between, knots
+from gpuacc.quant.newton import half_reciprocal, logarithm
 
 _FRACTION_BITS = 26
 SUM_HEADROOM = 12
 """Each exponential loses this many bits before the row is summed."""
+LOG_STEP_BITS = _FRACTION_BITS - 4
+"""From a logarithm to steps of 1/16."""
 
 
-def exponentials(scale: float) -> Array:
-    """exp(-distance * scale) with 31 fraction bits, for each distance below a row's maximum."""
+def exponents(scale: float) -> Array:
+    """-distance * scale with 26 fraction bits, for each distance below a row's largest 8-bit code.
+
+    A distance whose product might overflow gets the lowest number there is.
+    """
     multiplier = Multiplier.of(min(scale * 2**_FRACTION_BITS, INT32_MAX))
     distances = np.arange(256)
     within = distances <= (31 << _FRACTION_BITS) >> multiplier.left_shift
-    return np.where(within, _exp_of_negative(multiplier.apply(-distances * within)), 0)
+    return np.where(within, multiplier.apply(-distances), -INT32_MAX)
+
+
+def exponentials(scale: float) -> Array:
+    """The exponential of each of `exponents`, with 31 fraction bits."""
+    arguments = exponents(scale)
+    return np.where(arguments > -INT32_MAX, _exp_of_negative(arguments), 0)
 
 
 def softmax_steps(codes: Array, scale: float, axis: int, output_bits: int) -> Array:
-    """Probabilities in steps of 2^-output_bits."""
-    terms = exponentials(scale)[codes.max(axis, keepdims=True).astype(np.int64) - codes]
+    """Probabilities of 8-bit codes, in steps of 2^-output_bits."""
+    terms = exponentials(scale)[_distances(codes, axis)]
     total = rounding_shift(terms, SUM_HEADROOM).sum(axis, keepdims=True)
-    length = np.frexp(total)[1].astype(np.int64)
+    length = bit_length(total)
     normalized = np.where(length > 31, total >> (length - 31), total << (31 - length))
-    scaled = high_multiply(_reciprocal(normalized), terms)
+    scaled = high_multiply(half_reciprocal(normalized), terms)
     return rounding_shift(scaled, SUM_HEADROOM - 1 + length - output_bits)
 
 
-def _fixed(value: float, fraction_bits: int = 31) -> int:
-    return round(math.ldexp(value, fraction_bits))
+def log_softmax_steps(codes: Array, scale: float, axis: int) -> Array:
+    """Logarithms of the probabilities of 8-bit codes, in steps of 1/16."""
+    distances = _distances(codes, axis)
+    total = rounding_shift(exponentials(scale)[distances], SUM_HEADROOM).sum(axis, keepdims=True)
+    logarithms = exponents(scale)[distances] - logarithm(np.minimum(total, INT32_MAX))
+    return rounding_shift(logarithms, LOG_STEP_BITS)
+
+
+def exponentials_16(scale: float) -> Array:
+    """exp(-distance * scale) with 15 fraction bits, for each distance between 16-bit codes."""
+    step = np.float64(10 / 65535)
+    arguments = Multiplier.of(scale / step).apply(-np.arange(2**16)) + INT16_RANGE[1]
+    table = knots(np.exp, step, INT16_RANGE[1], np.float64(2 / 65535))
+    return between(table, np.clip(arguments, *INT16_RANGE))
+
+
+def reciprocals_16() -> Array:
+    """1 / (1 + x) with 15 fraction bits, for each x from 0 to 1 in 16 bits."""
+    step = np.float64(1 / 65535)
+    table = knots(lambda x: 1 / (1 + x), step, INT16_RANGE[0], 2 * step)
+    return between(table, np.arange(2**16) + INT16_RANGE[0])
+
+
+def softmax_steps_16(codes: Array, scale: float, axis: int) -> Array:
+    """Probabilities of 16-bit codes, in steps of 2^-15."""
+    terms = exponentials_16(scale)[_distances(codes, axis)]
+    total = terms.sum(axis, keepdims=True)
+    length = bit_length(total)
+    fraction = (((total << 18) >> length) + 1 >> 1) - 2**16
+    share = reciprocals_16()[np.minimum(fraction, 2**16 - 1)]
+    return rounding_shift(terms * share, length - 1)
+
+
+def _distances(codes: Array, axis: int) -> Array:
+    return np.asarray(codes.max(axis, keepdims=True).astype(np.int64) - codes)
 
 
 def _exp_of_negative(a: Array) -> Array:
@@ -49,19 +97,10 @@ def _exp_of_negative(a: Array) -> Array:
     v = 32 * remainder + 2**28
     v2 = high_multiply(v, v)
     cubic = rounding_shift(high_multiply(v2, v2), 2) + high_multiply(v2, v)
-    series = v + rounding_shift(high_multiply(cubic, _fixed(1 / 3)) + v2, 1)
-    centre = _fixed(math.exp(-1 / 8))
+    series = v + rounding_shift(high_multiply(cubic, fixed(1 / 3)) + v2, 1)
+    centre = fixed(math.exp(-1 / 8))
     y = centre + high_multiply(centre, series)
     for bit in range(7):
-        factor = _fixed(math.exp(-(2.0 ** (bit - 2))))
+        factor = fixed(math.exp(-(2.0 ** (bit - 2))))
         y = np.where((remainder - a) & (quarter << bit), high_multiply(y, factor), y)
     return np.where(a == 0, INT32_MAX, y)
-
-
-def _reciprocal(half: Array) -> Array:
-    """1 / (2 * half) by three Newton steps, for half in [1/2, 1)."""
-    q = _fixed(48 / 17, 29) + high_multiply(half, _fixed(-32 / 17, 29))
-    for _ in range(3):
-        correction = 4 * high_multiply(q, 2**29 - high_multiply(half, q))
-        q = q + np.clip(correction, INT32_MIN, INT32_MAX)
-    return np.asarray(np.minimum(2 * q, INT32_MAX))

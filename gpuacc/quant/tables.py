@@ -1,21 +1,54 @@
-"""Functions of one quantized value. For 8-bit codes, kernels look their results up in a table."""
+"""Functions of one quantized value. Kernels look their results up in a table."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from gpuacc.graph import Array, TensorInfo
+from gpuacc.quant import interpolated
 from gpuacc.quant.affine import Clamp, centred, dequantize, to_codes
-from gpuacc.quant.fixed_point import Multiplier, round_away, rounding_shift
+from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier, round_away, rounding_shift
+from gpuacc.quant.newton import inverse_root
+from gpuacc.quant.ratios import scale_ratio
 
-_INT16 = (-(2**15), 2**15 - 1)
+_INTERPOLATED = ("exp", "gelu", "gelu_tanh", "log", "rsqrt")
+_SQUASHING = {"sigmoid": interpolated.sigmoid, "tanh": interpolated.tanh}
 
 
 def every_code(info: TensorInfo) -> Array:
     limits = np.iinfo(info.dtype)
     return np.arange(limits.min, limits.max + 1).astype(info.dtype)
+
+
+def mapped(
+    name: str, function: Callable[[Array], Array], codes: Array, x: TensorInfo, y: TensorInfo
+) -> Array:
+    """LiteRT's arithmetic for the function of this name, or else `function` in float32.
+
+    LiteRT stops at the root of a negative number. Here it counts as 0.
+    """
+    is_16_bit = x.type_name == "QSymmS16" and x.codes.zero_point == y.codes.zero_point == 0
+    steps, output_scale = centred(codes, x), np.float32(y.codes.scale)
+    if name == "abs":
+        return to_codes(Multiplier.of(scale_ratio(x, y)).apply(np.abs(steps)), y)
+    if name == "sqrt":
+        return to_codes(np.trunc(np.sqrt(dequantize(codes, x).clip(min=0)) / output_scale), y)
+    if name == "rsqrt" and x.dtype.itemsize == 1:
+        return _inverse_root(steps, x, y)
+    if name == "hard_swish" and x.dtype.itemsize == 1:
+        return hard_swish(codes, x, y)
+    if name == "log":
+        function = _where_positive(function, dequantize(every_code(y)[0], y))
+    if name == "rsqrt":  # The root is rounded to float32 before it divides.
+        function = _where_positive(lambda v: 1 / np.sqrt(v), dequantize(every_code(y)[-1], y))
+    if is_16_bit and name in _SQUASHING and interpolated.power_of_two(y.codes.scale) == -15:
+        return to_codes(_SQUASHING[name](codes, x.codes.scale), y)
+    if is_16_bit and name in _INTERPOLATED:
+        return interpolated.interpolated(function, codes, x, y)
+    return through_float(function, codes, x, y)
 
 
 def through_float(
@@ -26,31 +59,29 @@ def through_float(
     return to_codes(round_away(np.nan_to_num(real * (1 / np.float32(y.codes.scale)))), y)
 
 
-def clamp_ratio(x: TensorInfo, y: TensorInfo, slope: float = 1.0) -> float:
-    """The ReLU family takes its ratio in float32."""
-    return float(np.float32(x.codes.scale) * np.float32(slope) / np.float32(y.codes.scale))
-
-
 def clamped(codes: Array, x: TensorInfo, y: TensorInfo, clamp: Clamp) -> Array:
-    return to_codes(Multiplier.of(clamp_ratio(x, y)).apply(centred(codes, x)), y, clamp)
+    return to_codes(Multiplier.of(scale_ratio(x, y)).apply(centred(codes, x)), y, clamp)
 
 
 def leaky_relu(codes: Array, x: TensorInfo, y: TensorInfo, slope: float) -> Array:
     steps = centred(codes, x)
-    above, below = Multiplier.of(clamp_ratio(x, y)), Multiplier.of(clamp_ratio(x, y, slope))
+    above, below = (
+        Multiplier.of(scale_ratio(x, y)),
+        Multiplier.of(scale_ratio(x, y, float(np.float32(slope)))),
+    )
     return to_codes(np.where(steps >= 0, above.apply(steps), below.apply(steps)), y)
 
 
 def hard_swish(codes: Array, x: TensorInfo, y: TensorInfo) -> Array:
     """x * relu6(x + 3) / 6 in 16-bit fixed point."""
     fine = centred(codes, x) << 7
-    fine_scale = np.float32(x.codes.scale) / np.float32(128)
+    fine_scale = np.float32(x.codes.scale) / np.float32(128)  # Unlike other ratios, in float32.
     to_output = Multiplier.of(fine_scale / np.float32(y.codes.scale))
     to_gate = Multiplier.of(fine_scale / np.float32(3 / 32768))
 
     # The last bit of the left shift comes after the product, so that only it can saturate.
-    gate = np.clip(fine << max(int(to_gate.left_shift) - 1, 0), *_INT16)
-    gate = np.clip(_multiply_16(gate, to_gate) << min(int(to_gate.left_shift), 1), *_INT16)
+    gate = np.clip(fine << max(int(to_gate.left_shift) - 1, 0), *INT16_RANGE)
+    gate = np.clip(_multiply_16(gate, to_gate) << min(int(to_gate.left_shift), 1), *INT16_RANGE)
     gate = (rounding_shift(gate, to_gate.right_shift) + 2**15) >> 1
     product = gate * _multiply_16(fine, to_output)
     truncated = np.sign(product) * (np.abs(product) >> 15)
@@ -65,5 +96,18 @@ def concatenated(codes: Array, x: TensorInfo, y: TensorInfo) -> Array:
 
 
 def _multiply_16(a: Array, multiplier: Multiplier) -> Array:
-    mantissa = min((int(multiplier.mantissa) + 2**15) >> 16, _INT16[1])
-    return np.asarray((a * mantissa + 2**14) >> 15)
+    return np.asarray((a * multiplier.short_mantissa + 2**14) >> 15)
+
+
+def _where_positive(function: Callable[[Array], Array], end: Array) -> Callable[[Array], Array]:
+    return lambda values: np.where(values > 0, function(values), end)
+
+
+def _inverse_root(steps: Array, x: TensorInfo, y: TensorInfo) -> Array:
+    """Carries 20 fraction bits from the root of the steps to the ratio of the scales."""
+    root = inverse_root(steps.clip(min=1))
+    fine = Multiplier(root.mantissa, root.exponent + 20).apply(np.ones_like(steps))
+    ratio = Multiplier.of(1 / (math.sqrt(x.codes.scale) * y.codes.scale))
+    return to_codes(
+        np.where(steps > 0, Multiplier(ratio.mantissa, ratio.exponent - 20).apply(fine), 255), y
+    )

@@ -51,6 +51,10 @@ def missing(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 def samples(name):
     folder = Path(os.environ.get("GPUACC_SAMPLES", ROOT.parent / "shared")) / name
     if not folder.is_dir():

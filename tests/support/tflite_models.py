@@ -9,11 +9,9 @@ from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
 
 
-def litert_outputs(content, arrays, runs=1):
+def litert_outputs(content, arrays, runs=1, kernels=OpResolverType.BUILTIN_REF):
     """The results of the last of `runs` runs, between which variables carry over."""
-    interpreter = Interpreter(
-        model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
         interpreter.resize_tensor_input(details["index"], array.shape)
     interpreter.allocate_tensors()
@@ -99,6 +97,7 @@ class TfliteModel:
         self.model.operatorCodes.append(
             table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127))
         )
+        self.model.operatorCodes[-1].version = 2 if kind == "BROADCAST_TO" else 1
         name = f"{kind}_{len(self.graph.operators)}"
         outputs = [self.tensor((), *result, name + "'" * i) for i, result in enumerate(results)]
         made = table(
@@ -141,11 +140,11 @@ class TfliteModel:
         builder.Finish(self.model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
 
-    def check(self, backend, runs=1):
+    def check(self, backend, runs=1, tolerance=None):
         content = self.content()
         model = load(content, backend)
         actual = [model.run(self.feeds) for _ in range(runs)][-1]
         for (name, result), expected in zip(
             actual.items(), litert_outputs(content, self.feeds, runs), strict=True
         ):
-            assert_close(result, expected, name)
+            assert_close(result, expected, name, tolerance)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import tflite
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import Operation
 from gpuacc.frontends.tflite.options import Options, enum_names
-from gpuacc.graph import Network, Quantization, Shape, Tensor, TensorInfo
-from gpuacc.layers import Cast, Reshape
-from gpuacc.layers.spatial import NO_PADDING, Padding, Pair, Window, same_padding
+from gpuacc.graph import Network, Quantization, Tensor, TensorInfo
+from gpuacc.layers import Cast, Comparison, ElementwiseBinary, Reshape
+from gpuacc.layers.logic import COMPARISONS
+from gpuacc.layers.spatial import Pair
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
 CLAMPS: dict[str, Clamp] = {
@@ -47,8 +50,7 @@ class TfliteOperation(Operation):
         held = self[position].info
         if (tensor.info.dtype, tensor.info.size) != (held.dtype, held.size):
             raise ModelError(f"input {position} is {held}, and cannot hold {tensor.info}")
-        if tensor.shape != held.shape:
-            tensor = self.add(Reshape(held.shape), tensor)
+        tensor = self.reshaped(tensor, held.shape)
         self.written[position] = self.relabelled(tensor, held.quantization)
 
     @property
@@ -68,16 +70,42 @@ class TfliteOperation(Operation):
     def stride(self) -> Pair:
         return self.options.get("StrideH"), self.options.get("StrideW")
 
-    def padding(self, size: Shape, dilation: Pair = (1, 1)) -> Padding:
+    @property
+    def pads_to_same(self) -> bool:
         mode = self.options.get("Padding")
         if mode not in (tflite.Padding.SAME, tflite.Padding.VALID):
             raise UnsupportedError(f"unsupported padding {mode}")
-        if mode == tflite.Padding.VALID:
-            return NO_PADDING
-        return same_padding(self[0].shape[1:3], Window(size, self.stride, dilation))
+        return bool(mode == tflite.Padding.SAME)
+
+    def integer(self, position: int) -> int:
+        return int(self.value(position).item())
+
+    def copied(self, position: int) -> Tensor:
+        """An input whose codes reach the output as they are."""
+        return self.relabelled(self[position], self.output.quantization)
+
+    def reshaped(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
+        shape = tuple(shape)
+        return tensor if tensor.shape == shape else self.add(Reshape(shape), tensor)
+
+    def cast(self, tensor: Tensor, dtype: DTypeLike, codes: Quantization | None = None) -> Tensor:
+        """The stored values, in another type."""
+        if tensor.info.dtype == dtype:
+            return self.relabelled(tensor, codes)
+        return self.add(Cast(dtype, codes), tensor)
+
+    def binary(self, operation: str, a: Tensor, b: Tensor | ArrayLike) -> Tensor:
+        """Arithmetic or a comparison. Numbers take the type of `a`."""
+        layer = Comparison(operation) if operation in COMPARISONS else ElementwiseBinary(operation)
+        return self.add(layer, a, b if isinstance(b, Tensor) else like(a, b))
 
     def relabelled(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
         return relabelled(self.network, tensor, quantization, self.name)
+
+
+def like(tensor: Tensor, values: ArrayLike) -> Tensor:
+    """A constant of these stored values, in the type and quantization of `tensor`."""
+    return Tensor.of(np.asarray(values, tensor.info.dtype), tensor.info.quantization)
 
 
 def relabelled(

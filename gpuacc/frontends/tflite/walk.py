@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import reading
+from gpuacc.frontends.tflite import noise
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
 from gpuacc.frontends.tflite.operation import TfliteOperation, relabelled
 from gpuacc.frontends.tflite.operators import CONVERTERS
@@ -58,6 +59,8 @@ class Walk:
         self, graph: Subgraph, operator: StoredOperator, tensors: dict[int, Tensor]
     ) -> None:
         inputs = [None if i == -1 else _tensor(graph, i, tensors) for i in operator.inputs]
+        if counter := counter_name(graph, operator):
+            inputs.append(self.state[counter])
         infos = [graph.tensor(index).info for index in operator.outputs]
         inner = [graph.tensor(index).info for index in items(operator.table, "Intermediates")]
         name = graph.name(operator.outputs[0]) if infos else operator.kind
@@ -67,6 +70,8 @@ class Walk:
         else:
             converted = CONVERTERS[operator.kind](op)
         op.options.refuse_unread()
+        if counter:
+            self.state[counter] = op.written.pop(-1)
         tensors |= {operator.inputs[position]: value for position, value in op.written.items()}
         results = [converted] if isinstance(converted, Tensor) else converted
         for index, info, result in zip(operator.outputs, infos, results, strict=True):
@@ -133,6 +138,12 @@ CONTROL: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
 def resource_name(options: Options) -> str:
     container, name = (text(options.get(field, None)) for field in ("Container", "SharedName"))
     return f"resource variable {(container, name)!r}"
+
+
+def counter_name(graph: Subgraph, operator: StoredOperator) -> str | None:
+    """The variable in which an operator that draws random numbers keeps its place."""
+    draws = operator.kind in noise.CONVERTERS
+    return f"random counter {graph.number}:{operator.outputs[0]}" if draws else None
 
 
 def _tensor(graph: Subgraph, index: int, tensors: dict[int, Tensor]) -> Tensor:

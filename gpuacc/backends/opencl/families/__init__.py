@@ -1,6 +1,7 @@
 """How each family of layers becomes kernels. Importing a family registers its layers."""
 
 from gpuacc.backends.opencl.families import (
+    code_rows,
     convolution,
     depthwise,
     elementwise,
@@ -19,6 +20,7 @@ from gpuacc.backends.opencl.families import (
 from gpuacc.backends.opencl.families.sweep import map_recipe
 
 __all__ = [
+    "code_rows",
     "convolution",
     "depthwise",
     "elementwise",

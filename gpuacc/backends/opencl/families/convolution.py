@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import Recipe
 from gpuacc.backends.opencl.families.tiles import CpuTiles, GpuTiles, Product, choose_tiles
-from gpuacc.backends.opencl.families.weighted import finish, plain_weights, sum_dtype, zero_point
+from gpuacc.backends.opencl.families.weighted import (
+    exact_sums,
+    finish,
+    plain_weights,
+    sum_dtype,
+    zero_point,
+)
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.errors import UnsupportedError
@@ -59,8 +66,9 @@ def _(
     layer: Convolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     x, weights = inputs[:2]
-    sums = _tiled(graph, x, weights, layer.window(weights.shape), layer.groups, target)
-    return finish(layer, graph, inputs, sums)
+    window = layer.window(weights.shape)
+    sums = partial(_tiled, graph, window=window, groups=layer.groups, target=target)
+    return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2, 3), sums))
 
 
 @lower.register
@@ -69,7 +77,8 @@ def _(
 ) -> Replacement:
     x, weights = inputs[:2]
     pixels = graph.add(Reshape((1, 1, math.prod(x.shape[:-1]), x.shape[-1])), x)
-    return finish(layer, graph, inputs, _tiled(graph, pixels, weights, Window((1, 1)), 1, target))
+    sums = partial(_tiled, graph, window=Window((1, 1)), groups=1, target=target)
+    return finish(layer, graph, inputs, exact_sums(graph, pixels, weights, (1,), sums))
 
 
 def _tiled(

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import Recipe
 from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.families.weighted import finish, plain_weights, sum_dtype, zero_point
+from gpuacc.backends.opencl.families.weighted import (
+    exact_sums,
+    finish,
+    plain_weights,
+    sum_dtype,
+    zero_point,
+)
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
@@ -62,6 +68,8 @@ def _(
 ) -> Replacement:
     x, weights = inputs[:2]
     routine = DepthwiseSums(layer.window(weights.shape))
-    return finish(
-        layer, graph, inputs, graph.add(routine, x, plain_weights(graph, weights, target))
-    )
+
+    def sums(x: Tensor, weights: Tensor) -> Tensor:
+        return graph.add(routine, x, plain_weights(graph, weights, target))
+
+    return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

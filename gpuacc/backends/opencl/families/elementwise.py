@@ -18,7 +18,6 @@ from gpuacc.graph import Tensor
 from gpuacc.layers import Activation, Bitcast, Cast, ElementwiseBinary, ElementwiseUnary
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
-from gpuacc.quant.tables import every_code
 
 # Comparisons stand in for fmax and clamp, which would swallow NaN.
 _ACTIVATIONS = {
@@ -149,10 +148,7 @@ def _(
     layer: ElementwiseUnary, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     (x,) = inputs
-    if not x.info.quantization:
-        return None
-    table = layer.compute([every_code(x.info)], [x.info])
-    return quantized.lookup(graph, x, table, layer.infer([x.info]))
+    return quantized.tabulated(layer, graph, x) if x.info.quantization else None
 
 
 @emit.register

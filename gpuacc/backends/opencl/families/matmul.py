@@ -13,7 +13,7 @@ from gpuacc.backends.opencl.codegen.index import strides_of
 from gpuacc.backends.opencl.codegen.writer import Recipe
 from gpuacc.backends.opencl.families.quantized import Requantize
 from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
@@ -21,7 +21,6 @@ from gpuacc.graph.sizes import varies
 from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
-from gpuacc.quant.ratios import product_ratio
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,18 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
     depth = a.shape[-1]
     if not depth:
         return Tensor(y, np.full(y.shape, zero_point(y)))
-    a, first = _beneath_transposes(graph, a, y.rank, needs_rows=False)
-    # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
-    b, second = _beneath_transposes(graph, b, y.rank, needs_rows=target.for_cpu)
-    sums = graph.add(StridedProduct(y.shape, depth, first, second, tuple(range(y.rank))), a, b)
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        a, first = _beneath_transposes(graph, a, y.rank, needs_rows=False)
+        # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
+        b, second = _beneath_transposes(graph, b, y.rank, needs_rows=target.for_cpu)
+        return graph.add(StridedProduct(y.shape, depth, first, second, tuple(range(y.rank))), a, b)
+
+    sums = exact_sums(graph, a, b, (-2,), product)
     if not y.quantization:
         return cast(graph, sums, y.dtype)
-    return graph.add(Requantize(y.dtype, y.codes, product_ratio(a.info, b.info, y).item()), sums)
+    ratio, rounding = layer.scaling([tensor.info for tensor in inputs])
+    return graph.add(Requantize(y.dtype, y.codes, ratio, rounding=rounding), sums)
 
 
 def _beneath_transposes(

@@ -10,14 +10,15 @@ import numpy as np
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.lowering import Primitive
-from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
-from gpuacc.layers import Activation, Dequantize, ElementwiseBinary, Quantize
+from gpuacc.graph import Array, Layer, Node, Quantization, Tensor, TensorInfo
+from gpuacc.graph.evaluate import static_value
+from gpuacc.layers import Activation, Dequantize, ElementwiseBinary, Prelu, Quantize
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant import tables
 from gpuacc.quant.affine import UNBOUNDED, Clamp, code_range
-from gpuacc.quant.fixed_point import Multiplier
-from gpuacc.quant.ratios import SumScaling, product_ratio
+from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, Multiplier, Rounding
+from gpuacc.quant.ratios import SumScaling, product_ratio, quotient_ratio, scale_ratio
 
 
 @dataclass(frozen=True)
@@ -37,32 +38,46 @@ class Requantize(ToCodes):
 
     ratio: float | tuple[float, ...]
     clamp: Clamp = UNBOUNDED
-    rounds_once: bool = False
-    """Whether the product is rounded as a float64, instead of twice in fixed point."""
+    rounding: Rounding = "twice"
     count: int = 1
     """Also divides by this, in the manner of a mean."""
 
 
 @dataclass(frozen=True)
 class Lookup(ToCodes):
-    """Maps 8-bit codes through a table, which starts at the lowest code."""
+    """Maps 8-bit or 16-bit codes through a table, which starts at the lowest code."""
 
-    table: tuple[int, ...]
+    table: bytes
+
+
+@dataclass(frozen=True)
+class HighByte(ToCodes):
+    """The upper half of int16 codes."""
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return arrays[0] >> 8
 
 
 def lookup(graph: Rewriter, x: Tensor, table: Array, y: TensorInfo) -> Tensor:
     if x.data is not None:
         codes = x.data.astype(np.int64) - np.iinfo(x.info.dtype).min
         return Tensor.of(table[codes].astype(y.dtype), y.codes)
-    return graph.add(Lookup(y.dtype, y.codes, tuple(table.tolist())), x)
+    return graph.add(Lookup(y.dtype, y.codes, table.astype(y.dtype).tobytes()), x)
 
 
 def activation(layer: Activation, graph: Rewriter, x: Tensor) -> Tensor:
     y = layer.infer([x.info])
     if layer.bounds:
-        ratio = tables.clamp_ratio(x.info, y)
+        ratio = scale_ratio(x.info, y)
         return graph.add(Requantize(y.dtype, y.codes, ratio, layer.bounds), x)
-    return lookup(graph, x, layer.compute([tables.every_code(x.info)], [x.info]), y)
+    return tabulated(layer, graph, x)
+
+
+def tabulated(layer: Layer, graph: Rewriter, x: Tensor) -> Tensor:
+    """A layer that maps each code on its own, as a table of all its results."""
+    codes = Tensor.of(tables.every_code(x.info), x.info.codes)
+    table = static_value(Node(layer, (codes,), layer.kind, ()).output)
+    return lookup(graph, x, table, *layer.outputs([x.info]))
 
 
 def arithmetic(layer: ElementwiseBinary, site: Site) -> str:
@@ -78,6 +93,11 @@ def arithmetic(layer: ElementwiseBinary, site: Site) -> str:
     elif layer.operation == "mul":
         multiplier = Multiplier.of(product_ratio(a, b, y))
         steps = _rescaled(site, "product", f"{first} * {second}", multiplier)
+    elif layer.operation == "div":
+        multiplier = Multiplier.of(quotient_ratio(a, b, y))
+        mantissa = site.parameter("mantissa", multiplier.mantissa)
+        exponent = site.parameter("exponent", multiplier.exponent)
+        steps = f"fixed_quotient{site.n}({first}, {second}, {mantissa}, {exponent})"
     else:
         steps = f"{layer.operation}({first}, {second})"
     return to_codes(site, steps, layer.clamp)
@@ -100,9 +120,10 @@ def centred(site: Site, position: int) -> str:
 def to_codes(site: Site, steps: str, clamp: Clamp = UNBOUNDED) -> str:
     """Clamps before it adds the zero point, so that the sum cannot overflow."""
     y = site.node.output.info
-    zeros, (low, high) = y.codes.arrays(y.rank)[1], code_range(y, clamp)
+    zeros, (low, high) = y.codes.arrays(y.rank)[1].astype(np.int64), code_range(y, clamp)
     steps = site.let(np.int32, steps)
-    lowest, highest = site.parameter("lowest", low - zeros), site.parameter("highest", high - zeros)
+    lowest = site.parameter("lowest", np.maximum(low - zeros, INT32_MIN))
+    highest = site.parameter("highest", np.minimum(high - zeros, INT32_MAX))
     return f"bound{site.n}({steps}, {lowest}, {highest}) + {site.parameter('output_zero', zeros)}"
 
 
@@ -117,15 +138,22 @@ def _rescaled(site: Site, label: str, value: str, multiplier: Multiplier) -> str
 
 @emit.register
 def _(layer: Requantize, site: Site) -> str:
-    value = centred(site, 0)
-    if layer.rounds_once:
+    is_long, multiplier = site.node.infos[0].dtype == np.int64, Multiplier.of(layer.ratio)
+    value = site.operands()[0] if is_long else centred(site, 0)
+    if layer.rounding == "float64":
         # Past 2^19 every non-zero sum saturates, and the kernel's shifts need that limit.
         fraction, exponent = np.frexp(np.minimum(layer.ratio, 2.0**19))
         mantissa = site.parameter("mantissa", fraction * 2**53, np.int64)
-        shift = site.parameter("shift", np.minimum(21 - exponent, 62), np.int64)
-        steps = f"rescale_as_float_would{site.n}({value}, {mantissa}, {shift})"
+        shift = site.parameter("shift", np.minimum(21 - exponent, 84 if is_long else 62), np.int64)
+        function = "rescale_long_as_float_would" if is_long else "rescale_as_float_would"
+        steps = f"{function}{site.n}({value}, {mantissa}, {shift})"
+    elif layer.rounding == "short":
+        mantissa = site.parameter("mantissa", multiplier.short_mantissa, np.int64)
+        shift = site.parameter("shift", multiplier.short_shift, np.int64)
+        value = c.convert(value, np.int64, site.width)
+        steps = f"rescale_short{site.n}({value}, {mantissa}, {shift})"
     else:
-        multiplier = Multiplier.of(layer.ratio)
+        value = f"convert_int{site.n}_sat({value})" if is_long else value
         if layer.count != 1:
             multiplier = multiplier.divided_by(layer.count)
         steps = _rescaled(site, "scale", value, multiplier)
@@ -135,11 +163,26 @@ def _(layer: Requantize, site: Site) -> str:
 @emit.register
 def _(layer: Lookup, site: Site) -> str:
     (codes,), lowest = site.operands(), np.iinfo(site.node.infos[0].dtype).min
-    table = site.block.arguments.buffer(site.table("table", np.array(layer.table, layer.dtype)))
+    values = np.frombuffer(layer.table, layer.dtype)
+    table = site.block.arguments.buffer(site.table("table", values))
     # The mask keeps the read inside the table, whatever the input buffer holds.
-    places = site.let(np.int32, f"({codes} + {-lowest}) & 255")
+    places = site.let(np.int32, f"({codes} + {-lowest}) & {values.size - 1}")
     entries = (f"{table}[{c.lane(places, lane, site.width)}]" for lane in range(site.width))
     return f"(int{site.n})({', '.join(entries)})"
+
+
+@emit.register
+def _(layer: HighByte, site: Site) -> str:
+    return f"{site.operands()[0]} >> 8"
+
+
+@emit.register
+def _(layer: Prelu, site: Site) -> str:
+    """Only codes get here; on plain numbers it is broken up."""
+    x, slopes = (centred(site, position) for position in (0, 1))
+    kept, sloped = layer.multipliers(site.node.infos)
+    below = _rescaled(site, "sloped", f"{x} * {slopes}", sloped)
+    return to_codes(site, f"{x} < 0 ? {below} : {_rescaled(site, 'kept', x, kept)}")
 
 
 @emit.register

@@ -33,7 +33,6 @@ from gpuacc.layers.reduction import identity
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import scaled_and_shifted
-from gpuacc.quant.softmax import SUM_HEADROOM, exponentials
 
 _CPU_ITEM_LOADS = 1024
 _SCRATCH_BYTES_PER_ITEM = 32
@@ -144,7 +143,7 @@ def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
 
 @dataclass(frozen=True)
 class RowSoftmax(Routine):
-    """Softmax along the last axis."""
+    """Softmax along the last axis. On codes, `code_rows.py` lowers it further."""
 
     inlines_inputs = True
 
@@ -156,22 +155,12 @@ class RowSoftmax(Routine):
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
         (x,), beta = inputs, self.softmax.beta
         length, dtype = x.shape[-1], c.register_dtype(x.dtype)
-        rows, width = math.prod(x.shape[:-1]), 1 if x.quantization else vector_width(length, target)
+        rows, width = math.prod(x.shape[:-1]), vector_width(length, target)
         schedule = choose_teams(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
-        if x.quantization:
-            template = "reduction/softmax_codes"
-            names |= {
-                "exponentials": exponentials(beta * x.codes.scale).astype(np.int32),
-                "headroom": SUM_HEADROOM,
-                "lowest": np.iinfo(x.dtype).min,
-            }
-        else:
-            template = "reduction/softmax"
-            names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
-        return Recipe(
-            template, f"softmax_{c.stored(x.dtype)}", schedule, schedule.items(rows), names
-        )
+        names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
+        label = f"softmax_{c.stored(x.dtype)}"
+        return Recipe("reduction/softmax", label, schedule, schedule.items(rows), names)
 
 
 @lower.register

@@ -6,21 +6,23 @@ the weights arrive as inputs.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.families.quantized import Requantize
+from gpuacc.backends.opencl.families.quantized import HighByte, Requantize
 from gpuacc.backends.opencl.precision import FLOAT16_MAX
 from gpuacc.backends.opencl.target import Target
-from gpuacc.graph import Tensor, TensorInfo
-from gpuacc.layers import Activation, ElementwiseBinary, FullyConnected, Reshape
+from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
+from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
 from gpuacc.layers.weighted import Weighted
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Rewriter
-from gpuacc.quant.affine import UNBOUNDED
+from gpuacc.quant.affine import UNBOUNDED, centred
+from gpuacc.quant.fixed_point import INT32_MAX
 from gpuacc.quant.ratios import product_ratio
 
 
@@ -41,23 +43,73 @@ def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
         halve = halve and target.keep_float32.isdisjoint(graph.origins)
         fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
         return cast(graph, weights, np.float16) if fits else weights
-    zeros = info.codes.arrays(info.rank)[1].astype(np.int16)
+    wide = np.int16 if info.dtype.itemsize == 1 else np.int32
+    zeros = info.codes.arrays(info.rank)[1].astype(wide)
     if not zeros.any():
         return cast(graph, weights, info.dtype)
-    return graph.add(ElementwiseBinary("sub"), cast(graph, weights, np.int16), Tensor.of(zeros))
+    return graph.add(ElementwiseBinary("sub"), cast(graph, weights, wide), Tensor.of(zeros))
+
+
+def exact_sums(
+    graph: Rewriter,
+    x: Tensor,
+    weights: Tensor,
+    axes: Shape,
+    sums: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
+    """`sums(x, weights)`, which runs over `axes` of the weights.
+
+    Kernels sum integers in 32 bits. Where 16-bit codes could overflow that, their two bytes are
+    summed apart and joined in 64 bits, which costs a GPU less than 64-bit products would.
+    """
+    wide = [t for t in (x, weights) if t.info.type_name == "QSymmS16"]
+    if not wide or _largest_sum(x, weights, axes) <= INT32_MAX:
+        return sums(x, weights)
+    high, low = (
+        exact_sums(graph, half, weights, axes, sums)
+        if wide[0] is x
+        else exact_sums(graph, x, half, axes, sums)
+        for half in _halves(graph, wide[0])
+    )
+    raised = graph.add(
+        ElementwiseBinary("mul"), cast(graph, high, np.int64), Tensor.of(np.int64(256))
+    )
+    return graph.add(ElementwiseBinary("add"), raised, cast(graph, low, np.int64))
+
+
+def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
+    def reach(info: TensorInfo) -> int:
+        limits, zeros = np.iinfo(info.dtype), info.codes.zero_points
+        return int(max(limits.max - min(zeros), max(zeros) - limits.min))
+
+    if weights.data is None:
+        return reach(x.info) * reach(weights.info) * math.prod(weights.shape[a] for a in axes)
+    return reach(x.info) * int(np.abs(centred(weights.data, weights.info)).sum(axes).max())
+
+
+def _halves(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
+    codes = x.info.codes
+    high, low = (
+        Quantization(codes.scales, z, codes.axis) for z in np.divmod(codes.zero_points, 256)
+    )
+    return graph.add(HighByte(np.dtype(np.int8), high), x), graph.add(Cast(np.uint8, low), x)
 
 
 def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Tensor) -> Tensor:
     """From channels-last sums to the layer's output."""
     x, weights, *biases = inputs
-    y = layer.infer([tensor.info for tensor in inputs])
+    infos = [tensor.info for tensor in inputs]
+    y = layer.infer(infos)
     result = graph.add(Reshape(y.shape), sums)
     for bias in biases:
-        result = graph.add(ElementwiseBinary("add"), result, cast(graph, bias, sums.info.dtype))
+        dtype = np.int64 if x.info.type_name == "QSymmS16" else sums.info.dtype
+        result = graph.add(
+            ElementwiseBinary("add"), *(cast(graph, t, dtype) for t in (result, bias))
+        )
     if y.quantization:
         ratio = product_ratio(x.info, weights.info, y).tolist()
-        rounds_once = isinstance(layer, FullyConnected)
-        return graph.add(Requantize(y.dtype, y.codes, ratio, layer.clamp, rounds_once), result)
+        rounding = layer.rounding(infos)
+        return graph.add(Requantize(y.dtype, y.codes, ratio, layer.clamp, rounding), result)
     if layer.clamp != UNBOUNDED:
         result = graph.add(Activation("clamp", *layer.clamp), result)
     return cast(graph, result, y.dtype)

@@ -1,0 +1,92 @@
+"""Operators that change a tensor's type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
+from gpuacc.graph import Quantization, Tensor
+from gpuacc.quant.fixed_point import round_away
+
+
+def symmetric(op: TfliteOperation, weights: Tensor) -> Tensor:
+    """Under float inputs LiteRT ignores zero points, and reads uint8 weights as int8."""
+    codes = weights.info.codes
+    return op.cast(weights, np.int8, Quantization(codes.scales, 0, codes.axis))
+
+
+def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
+    return (
+        op.add(layers.Dequantize(), symmetric(op, weights))
+        if weights.info.quantization
+        else weights
+    )
+
+
+def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:
+    """Centred codes, raised by `headroom` bits and multiplied by scale / to, as plain int32."""
+    centred = op.binary("sub", op.cast(x, np.int32), x.info.codes.zero_point)
+    raised = op.relabelled(op.binary("mul", centred, 1 << headroom), Quantization(scale))
+    return op.relabelled(op.add(layers.Quantize(np.int32, Quantization(to)), raised), None)
+
+
+def dequantize(op: TfliteOperation) -> Tensor:
+    """It also widens float16 weights."""
+    if op[0].info.dtype.kind in "iu":
+        return op.add(layers.Dequantize(op.output.dtype), op[0])
+    return op.cast(op[0], op.output.dtype)
+
+
+def cast(op: TfliteOperation) -> Tensor:
+    op.options.ignore("InDataType", "OutDataType")
+    return op.cast(op[0], op.output.dtype)
+
+
+def _same_bits(op: TfliteOperation, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    are_integers = x.info.dtype.kind in "iu" and dtype.kind in "iu"
+    return op.cast(x, dtype) if are_integers else op.add(layers.Bitcast(dtype), x)
+
+
+def bitcast(op: TfliteOperation) -> Tensor:
+    """A wider type is its narrower parts along a last axis, lowest first."""
+    x, wanted = op[0], op.output.dtype
+    have, want = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.info.dtype, wanted))
+    x = _same_bits(op, x, have)
+    narrow, wide = sorted((have.itemsize, want.itemsize))
+    shifts = 8 * np.arange(0, wide, narrow)
+    if have.itemsize > want.itemsize:
+        x = op.cast(op.binary("shift_right", op.reshaped(x, (*x.shape, 1)), shifts), want)
+    elif have.itemsize < want.itemsize:
+        if x.shape[-1] != len(shifts):
+            raise ModelError(f"the last axis of {x.info} is not one {wanted}")
+        x = op.add(layers.Reduce("sum", (-1,)), op.binary("shift_left", op.cast(x, want), shifts))
+    return _same_bits(op, x, wanted)
+
+
+def fake_quantize(op: TfliteOperation) -> Tensor:
+    """The range is first nudged, so that 0 has a code."""
+    low, high = (np.float32(op.options.get(end)) for end in ("Min", "Max"))
+    if not 2 <= (bits := op.options.get("NumBits")) <= 16:
+        raise UnsupportedError(f"unsupported option NumBits = {bits}")
+    top = np.float32(2**bits - 1)
+    scale = (high - low) / top
+    zero = np.float32(round_away(np.clip(-low / scale, 0, top)))
+    low, high = -zero * scale, (top - zero) * scale
+    x = op.binary("sub", op.add(layers.Activation("clamp", float(low), float(high)), op[0]), low)
+    whole = layers.Quantize(np.uint16, Quantization(1))
+    steps = op.cast(op.add(whole, op.binary("mul", x, 1 / scale)), x.info.dtype)
+    return op.binary("add", op.binary("mul", steps, scale), low)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BITCAST": bitcast,
+    "CAST": cast,
+    "DENSIFY": lambda op: op[0],  # Sparse tensors are made dense as they are read.
+    "DEQUANTIZE": dequantize,
+    "FAKE_QUANT": fake_quantize,
+    "QUANTIZE": lambda op: op.add(layers.Quantize(op.output.dtype, op.output.quantization), op[0]),
+}

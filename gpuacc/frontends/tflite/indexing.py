@@ -1,0 +1,263 @@
+"""Operators that are steered by tensors of indices, or that find such indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import tflite
+
+from gpuacc import layers
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.graph import Shape, Tensor
+from gpuacc.graph.evaluate import value_of
+from gpuacc.layers.hashing import Projection
+
+_MOST_UNIQUE = 2**14
+_PROJECTIONS: dict[int, Projection] = {1: "sparse", 2: "dense"}
+
+
+def _indices(op: TfliteOperation, tensor: Tensor) -> Tensor:
+    return op.cast(tensor, np.promote_types(tensor.info.dtype, np.int32))
+
+
+def _positions(indices: Tensor, count: int, axes_after: int = 0) -> Tensor:
+    return like(indices, np.arange(count).reshape((count,) + (1,) * axes_after))
+
+
+def _filled(op: TfliteOperation, shape: Shape, value: Tensor) -> Tensor:
+    return op.add(layers.BroadcastTo(shape), value)
+
+
+def _rows(op: TfliteOperation, table: Tensor, rows: Tensor) -> Tensor:
+    return op.add(layers.Gather(), table, rows)
+
+
+def _scattered(
+    op: TfliteOperation, operation: str, into: Tensor, places: Tensor, updates: Tensor
+) -> Tensor:
+    return op.add(layers.ScatterNd(operation), into, places, updates) if into.info.size else into
+
+
+def gather(op: TfliteOperation) -> Tensor:
+    shared = op.options.get("BatchDims")
+    layer = layers.Gather(op.options.get("Axis"), shared + op[1].info.rank * (shared < 0))
+    return op.add(layer, op.copied(0), _indices(op, op[1]))
+
+
+def embedding_lookup(op: TfliteOperation) -> Tensor:
+    """A quantized table stays so; only the rows that are picked become floats."""
+    rows, table = op[0], op[1]
+    if not (table.info.quantization and op.output.dtype.kind == "f"):
+        return _rows(op, op.copied(1), rows)
+    scales = Tensor.of(table.info.codes.arrays(table.info.rank)[0])
+    if table.info.codes.axis == 0:
+        scales = _rows(op, scales, rows)
+    picked = op.cast(_rows(op, op.cast(table, np.int8), rows), np.float32)
+    return op.cast(op.binary("mul", picked, scales), op.output.dtype)
+
+
+def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
+    """Inputs: rows to pick, the bag of each, the bags' shape, weights, and the table."""
+    bags, table = op.integers(2)[:-1], op[4]
+    places = op.add(layers.Slice((0, 0), (-1, len(bags))), op[1])
+    weights = op.reshaped(op[3], (-1,) + (1,) * (table.info.rank - 1))
+
+    def by_bag(values: Tensor) -> Tensor:
+        zeros = _filled(op, bags + values.shape[1:], like(values, 0))
+        return _scattered(op, "add", zeros, places, values)
+
+    sums = by_bag(op.binary("mul", _rows(op, table, op[0]), weights))
+    combiner = op.options.get("Combiner")
+    if combiner == tflite.CombinerType.SUM:
+        return sums
+    if combiner == tflite.CombinerType.MEAN:
+        divisors = by_bag(weights)
+    else:
+        divisors = op.add(layers.Activation("sqrt"), by_bag(op.binary("mul", weights, weights)))
+    is_empty = op.binary("equal", by_bag(_filled(op, weights.shape, like(weights, 1))), 0)
+    return op.add(layers.Select(), is_empty, sums, op.binary("div", sums, divisors))
+
+
+def hashtable_lookup(op: TfliteOperation) -> Sequence[Tensor]:
+    """Inputs: what is looked for, keys, and a row for each key. A miss gives zeros."""
+    matches, table = (
+        op.binary("equal", op.reshaped(op[0], (-1, 1)), op[1]),
+        op.relabelled(op[2], None),
+    )
+    hits = op.add(layers.Reduce("any", (1,)), matches)
+    rows = _rows(op, table, op.add(layers.ArgMinMax("max"), matches))
+    is_hit = op.reshaped(hits, (-1,) + (1,) * (table.info.rank - 1))
+    return op.add(layers.Select(), is_hit, rows, like(rows, 0)), op.cast(hits, np.uint8)
+
+
+def lsh_projection(op: TfliteOperation) -> Tensor:
+    projection = _PROJECTIONS[op.options.get("Type")]
+    return op.add(layers.LshProjection(projection), *op.present())
+
+
+def scatter(op: TfliteOperation) -> Tensor:
+    """Updates of one place add up. For bool, that is "or"."""
+    dtype = op.output.dtype
+    updates = op.cast(op[1], np.int32 if dtype == np.bool_ else dtype)
+    zeros = _filled(op, op.integers(2), like(updates, 0))
+    return op.cast(_scattered(op, "add", zeros, _indices(op, op[0]), updates), dtype)
+
+
+def sparse_to_dense(op: TfliteOperation) -> Tensor:
+    op.options.ignore("ValidateIndices")
+    shape = op.integers(1)
+    places = op.reshaped(op[0], (op[0].info.size // len(shape), len(shape)))
+    dense = _filled(op, shape, op.reshaped(op.copied(3), ()))
+    return _scattered(op, "replace", dense, places, _filled(op, places.shape[:1], op.copied(2)))
+
+
+def segments(operation: str, op: TfliteOperation) -> Tensor:
+    """A negative segment drops its element. Without a count, the last segment is the highest."""
+    x, ids = op[0], op[1]
+    if op.optional(2):
+        count = op.integer(2)
+    else:
+        count = (
+            int(value_of(op.network, op.add(layers.Reduce("max", (0,)), ids))) + 1
+            if ids.info.size
+            else 0
+        )
+    limits = np.finfo(x.info.dtype) if x.info.dtype.kind == "f" else np.iinfo(x.info.dtype)
+    empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[operation]
+    places = op.add(layers.Select(), op.binary("less", ids, 0), like(ids, count), ids)
+    start = _filled(op, (count, *x.shape[ids.info.rank :]), like(x, empty))
+    return _scattered(op, operation, start, op.reshaped(places, (*ids.shape, 1)), x)
+
+
+def one_hot(op: TfliteOperation) -> Tensor:
+    shape = op[0].shape
+    axis = range(len(shape) + 1)[op.options.get("Axis")]
+    indices = op.reshaped(op[0], (*shape[:axis], 1, *shape[axis:]))
+    is_on = op.binary("equal", indices, _positions(indices, op.integer(1), len(shape) - axis))
+    return op.add(layers.Select(), is_on, *(op.reshaped(op.copied(i), ()) for i in (2, 3)))
+
+
+def bucketize(op: TfliteOperation) -> Tensor:
+    """The bucket is the count of the boundaries that are not above the value."""
+    x, boundaries = op[0], op.options.get("Boundaries", ())
+    x = op.cast(
+        op.reshaped(x, (*x.shape, 1)), np.float64 if x.info.dtype == np.float64 else np.float32
+    )
+    passed = op.add(layers.ElementwiseUnary("not"), op.binary("less", x, boundaries))
+    return op.add(layers.Reduce("sum", (-1,)), op.cast(passed, np.int32))
+
+
+def set_diagonal(op: TfliteOperation, matrices: Tensor, diagonals: Tensor) -> Tensor:
+    *_, rows, columns = matrices.shape
+    if diagonals.shape[-1] != min(rows, columns):
+        raise ModelError(f"{diagonals.info} is not the diagonal of {matrices.info}")
+    along_rows = op.add(layers.Gather(-1), diagonals, Tensor.of(np.arange(rows)[:, None]))
+    return op.add(
+        layers.Select(), Tensor.of(np.eye(rows, columns, dtype=bool)), along_rows, matrices
+    )
+
+
+def diagonal(op: TfliteOperation) -> Tensor:
+    x = op[0]
+    return set_diagonal(op, _filled(op, (*x.shape, x.shape[-1]), like(x, 0)), x)
+
+
+def reverse_sequence(op: TfliteOperation) -> Tensor:
+    x, along, batch = op[0], op.options.get("SeqDim"), op.options.get("BatchDim")
+    lengths = op.reshaped(op[1], (-1,) + (1,) * (x.info.rank - 1 - batch))
+    steps = _positions(lengths, x.shape[along], x.info.rank - 1 - along)
+    mirrored = op.binary("sub", op.binary("sub", lengths, steps), 1)
+    sources = op.add(layers.Select(), op.binary("less", steps, lengths), mirrored, steps)
+    return op.add(layers.GatherElements(along), x, _filled(op, x.shape, sources))
+
+
+def update_slice(op: TfliteOperation) -> Tensor:
+    """The start is data, such as a position in a cache, so one plan serves all its values."""
+    x, update = op.copied(0), op.copied(1)
+    if not update.info.size:
+        return x
+    is_inside = Tensor.of(True)
+    for axis, (whole, part) in enumerate(zip(x.shape, update.shape, strict=True)):
+        if part > whole:
+            raise ModelError(f"{update.info} does not fit into {x.info}")
+        if part < whole:
+            start = op.add(layers.Slice((axis,), (1,)), op[2])
+            start = op.binary("min", op.binary("max", start, 0), whole - part)
+            places = op.binary("sub", _positions(start, whole), start)
+            update = op.add(layers.Gather(axis), update, places)
+            within = op.binary(
+                "equal", places, op.binary("min", op.binary("max", places, 0), part - 1)
+            )
+            within = op.reshaped(within, (whole,) + (1,) * (x.info.rank - 1 - axis))
+            is_inside = op.add(layers.LogicalBinary("and"), is_inside, within)
+    return op.add(layers.Select(), is_inside, update, x)
+
+
+def _marked(op: TfliteOperation, marks: Tensor) -> tuple[Tensor, Tensor]:
+    """The places of the true elements of a vector, and the count of those before each element."""
+    ones = op.cast(marks, np.int32)
+    before = op.add(layers.CumSum(exclusive=True), ones)
+    count = int(value_of(op.network, op.add(layers.Reduce("sum", (0,)), ones), [marks]))
+    slots = op.reshaped(
+        op.add(layers.Select(), marks, before, like(ones, count)), (marks.info.size, 1)
+    )
+    return _scattered(
+        op,
+        "replace",
+        _filled(op, (count,), like(ones, 0)),
+        slots,
+        _positions(ones, marks.info.size),
+    ), before
+
+
+def where(op: TfliteOperation) -> Tensor:
+    shape = op[0].shape
+    places, _ = _marked(op, op.reshaped(op.cast(op[0], bool), (math.prod(shape),)))
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    places = op.binary("div", op.reshaped(places, (*places.shape, 1)), strides)
+    return op.cast(op.binary("fmod", places, shape), op.output.dtype)
+
+
+def unique(op: TfliteOperation) -> Sequence[Tensor]:
+    """Values keep the order in which they first appear."""
+    op.options.ignore("IdxOutType")
+    x = op[0]
+    if not x.info.size:
+        return x, op.cast(x, op.outputs[1].dtype)
+    if x.info.size > _MOST_UNIQUE:
+        raise UnsupportedError(f"{x.info.size:,} values are too many to compare in pairs")
+    stored = op.relabelled(x, None)
+    first = op.add(
+        layers.ArgMinMax("max"), op.binary("equal", op.reshaped(stored, (-1, 1)), stored)
+    )
+    places, before = _marked(op, op.binary("equal", first, _positions(first, x.info.size)))
+    return _rows(op, x, places), op.cast(_rows(op, before, first), op.outputs[1].dtype)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BUCKETIZE": bucketize,
+    "DYNAMIC_UPDATE_SLICE": update_slice,
+    "EMBEDDING_LOOKUP": embedding_lookup,
+    "EMBEDDING_LOOKUP_SPARSE": sparse_embedding_lookup,
+    "GATHER": gather,
+    "GATHER_ND": lambda op: op.add(layers.GatherNd(), op[0], _indices(op, op[1])),
+    "HASHTABLE_LOOKUP": hashtable_lookup,
+    "LSH_PROJECTION": lsh_projection,
+    "MATRIX_DIAG": diagonal,
+    "MATRIX_SET_DIAG": lambda op: set_diagonal(op, op.copied(0), op.copied(1)),
+    "ONE_HOT": one_hot,
+    "REVERSE_SEQUENCE": reverse_sequence,
+    "SCATTER_ND": scatter,
+    "SEGMENT_SUM": partial(segments, "add"),
+    "SPARSE_TO_DENSE": sparse_to_dense,
+    "UNIQUE": unique,
+    "UNSORTED_SEGMENT_MAX": partial(segments, "max"),
+    "UNSORTED_SEGMENT_MIN": partial(segments, "min"),
+    "UNSORTED_SEGMENT_PROD": partial(segments, "mul"),
+    "UNSORTED_SEGMENT_SUM": partial(segments, "add"),
+    "WHERE": where,
+}

@@ -1,0 +1,178 @@
+"""Operators that read shapes, make tensors of them, or move elements by position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.graph import Shape, Tensor
+from gpuacc.layers.layout import PadMode
+from gpuacc.quant.affine import dequantize
+
+_LONGEST_RANGE = 2**28
+
+
+def _known(op: TfliteOperation, values: int | Shape) -> Tensor:
+    op.options.ignore("OutType")
+    return Tensor.of(np.array(values, op.output.dtype))
+
+
+def zeros_like(op: TfliteOperation) -> Tensor:
+    return op.add(layers.BroadcastTo(op[0].shape), like(op[0], 0))
+
+
+def count_from(op: TfliteOperation) -> Tensor:
+    """LiteRT adds the step again and again, so a float's rounding errors gather."""
+    start, limit, step = (op.value(position).reshape(()) for position in range(3))
+    is_float = start.dtype.kind == "f"
+    count = math.ceil((limit - start) / step) if is_float else len(range(start, limit, step))
+    if not 0 <= count <= _LONGEST_RANGE:
+        raise ModelError(f"cannot count from {start} to {limit} by {step}")
+    return Tensor.of(np.append(start, np.full(count, step))[:count].cumsum(dtype=start.dtype))
+
+
+def reshape(op: TfliteOperation) -> Tensor:
+    shape, given = op.options.get("NewShape", ()), op.optional(1)
+    if given and given.info.rank == 1:
+        shape = op.integers(1)
+    elif shape == (0,):  # How old converters spelled a scalar.
+        shape = ()
+    return op.add(layers.Reshape(shape), op[0])
+
+
+def squeeze(op: TfliteOperation) -> Tensor:
+    axes = tuple({axis % op[0].info.rank for axis in op.options.get("SqueezeDims", ())})
+    return op.reshaped(op[0], np.squeeze(np.broadcast_to(0, op[0].shape), axes or None).shape)
+
+
+def expand_dims(op: TfliteOperation) -> Tensor:
+    return op.reshaped(op[0], np.expand_dims(np.broadcast_to(0, op[0].shape), op.integer(1)).shape)
+
+
+def transpose(op: TfliteOperation) -> Tensor:
+    order = tuple(axis + op[0].info.rank if axis < 0 else axis for axis in op.integers(1))
+    return op.add(layers.Transpose(order), op[0])
+
+
+def padded(
+    op: TfliteOperation, x: Tensor, widths: Sequence[tuple[int, int]], fill: Tensor
+) -> Tensor:
+    """The stored value of new cells is `fill`, which may be known only at run time."""
+    if fill.data is not None and fill.info.dtype.itemsize < 8:
+        value = dequantize(fill.data, x.info) if x.info.quantization else fill.data
+        return op.add(layers.Pad(tuple(widths), value=value.item()), x)
+    pad = layers.Pad(tuple(widths))
+    is_inside = op.add(pad, op.add(layers.BroadcastTo(x.shape), Tensor.of(True)))
+    fill = op.relabelled(op.reshaped(fill, ()), x.info.quantization)
+    return op.add(layers.Select(), is_inside, op.add(pad, x), fill)
+
+
+def pad(op: TfliteOperation, mode: PadMode = "constant") -> Tensor:
+    widths = op.value(1).tolist()
+    if fill := op.optional(2):
+        return padded(op, op.copied(0), widths, fill)
+    return op.add(layers.Pad(widths, mode=mode), op.copied(0))
+
+
+def dilated(op: TfliteOperation, x: Tensor, steps: Shape, fill: Tensor) -> Tensor:
+    """Puts `step - 1` cells of `fill` between neighbours, along each axis."""
+    sizes = list(zip(x.shape, steps, strict=True))
+    x = op.reshaped(x, (n for size in x.shape for n in (size, 1)))
+    x = padded(op, x, [gap for step in steps for gap in ((0, 0), (0, step - 1))], fill)
+    x = op.reshaped(x, (size * step for size, step in sizes))
+    kept = tuple(max((size - 1) * step + 1, 0) for size, step in sizes)
+    return op.add(layers.Slice((0,) * len(kept), kept), x)
+
+
+def concatenation(op: TfliteOperation) -> Tensor:
+    """LiteRT rescales only uint8 codes."""
+    rescales = op.output.type_name == "QAsymmU8"
+    parts = op.present() if rescales else map(op.copied, range(len(op.operands)))
+    parts = [op.reshaped(part, part.shape or (1,)) for part in parts]
+    return op.add(layers.Concat(op.options.get("Axis"), output=op.output.quantization), *parts)
+
+
+def pack(op: TfliteOperation) -> Tensor:
+    op.options.ignore("ValuesCount")
+    return op.add(layers.Stack(op.options.get("Axis")), *map(op.copied, range(len(op.operands))))
+
+
+def unpack(op: TfliteOperation) -> list[Tensor]:
+    op.options.ignore("Num")
+    axis, shape = op.options.get("Axis"), list(op[0].shape)
+    pieces = op.add_all(layers.Splitter(axis, (1,) * shape.pop(axis)), op[0])
+    return [op.reshaped(piece, shape) for piece in pieces]
+
+
+def split(op: TfliteOperation) -> Sequence[Tensor]:
+    axis, count = op.integer(0), op.options.get("NumSplits")
+    return op.add_all(layers.Splitter(axis, (op[1].shape[axis] // count,) * count), op[1])
+
+
+def split_by_sizes(op: TfliteOperation) -> Sequence[Tensor]:
+    op.options.ignore("NumSplits")
+    sizes, axis = op.integers(1), op.integer(2)
+    rest = op[0].shape[axis] - sum(sizes) - 1
+    return op.add_all(layers.Splitter(axis, tuple(rest if n == -1 else n for n in sizes)), op[0])
+
+
+def strided_slice(op: TfliteOperation) -> Tensor:
+    """Bit `i` of each mask is about entry `i` of the begins, ends and strides."""
+    names = ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
+    masks, is_offset = [op.options.get(f"{name}Mask") for name in names], op.options.get("Offset")
+    index: list[slice | int | EllipsisType | None] = []
+    for i, (begin, end, stride) in enumerate(zip(*map(op.integers, (1, 2, 3)), strict=True)):
+        from_first, to_last, is_ellipsis, is_new, shrinks = (mask >> i & 1 for mask in masks)
+        if is_ellipsis or is_new:
+            index.append(... if is_ellipsis else None)
+        elif shrinks:
+            index.append(0 if from_first else begin)
+        else:
+            stop = begin + end if is_offset else end
+            index.append(slice(None if from_first else begin, None if to_last else stop, stride))
+    shape = np.broadcast_to(0, op[0].shape)[tuple(index)].shape
+    cuts = [part for part in index if part is not None]
+    at = cuts.index(...) if ... in cuts else len(cuts)
+    whole = [slice(None)] * (op[0].info.rank - len(cuts) + (... in cuts))
+    slices = [
+        part if isinstance(part, slice) else slice(part, part + 1 or None)
+        for part in (*cuts[:at], *whole, *cuts[at + 1 :])
+        if isinstance(part, slice | int)
+    ]
+    starts, stops = tuple(s.start for s in slices), tuple(s.stop for s in slices)
+    layer = layers.StridedSlice(starts, stops, tuple(s.step or 1 for s in slices))
+    return op.reshaped(op.add(layer, op[0]), shape)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BROADCAST_ARGS": lambda op: _known(op, np.broadcast_shapes(op.integers(0), op.integers(1))),
+    "BROADCAST_TO": lambda op: op.add(layers.BroadcastTo(op.integers(1)), op[0]),
+    "CONCATENATION": concatenation,
+    "DILATE": lambda op: dilated(op, op[0], op.integers(1), op[2]),
+    "EXPAND_DIMS": expand_dims,
+    "FILL": lambda op: op.add(layers.BroadcastTo(op.integers(0)), op.reshaped(op[1], ())),
+    "MIRROR_PAD": lambda op: pad(op, "symmetric" if op.options.get("Mode") else "reflect"),
+    "PACK": pack,
+    "PAD": pad,
+    "PADV2": pad,
+    "RANGE": count_from,
+    "RANK": lambda op: _known(op, op[0].info.rank),
+    "RESHAPE": reshape,
+    "REVERSE_V2": lambda op: op.add(layers.Reverse(op.integers(1)), op[0]),
+    "SHAPE": lambda op: _known(op, op[0].shape),
+    "SLICE": lambda op: op.add(layers.Slice(op.integers(1), op.integers(2)), op[0]),
+    "SPLIT": split,
+    "SPLIT_V": split_by_sizes,
+    "SQUEEZE": squeeze,
+    "STRIDED_SLICE": strided_slice,
+    "TILE": lambda op: op.add(layers.Tile(op.integers(1)), op[0]),
+    "TRANSPOSE": transpose,
+    "UNPACK": unpack,
+    "ZEROS_LIKE": zeros_like,
+}

@@ -1,0 +1,158 @@
+"""Convolutions and matrix products."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tflite
+
+from gpuacc import layers
+from gpuacc.errors import ModelError
+from gpuacc.frontends.tflite.conversions import real_weights
+from gpuacc.frontends.tflite.images import padding, same_margins
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.shapes import dilated
+from gpuacc.graph import Shape, Tensor
+from gpuacc.layers.spatial import Pair
+
+
+def _operands(op: TfliteOperation, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
+    """Quantized weights under a float input (dynamic range) run in float."""
+    op.options.ignore("QuantizedBiasType", "AsymmetricQuantizeInputs")
+    if x.info.dtype.kind == "f":
+        weights = op.cast(real_weights(op, weights), x.info.dtype)
+    if bias is None or not bias.info.size:
+        return [x, weights]
+    return [x, weights, op.reshaped(bias, (-1,)) if bias.info.rank != 1 else bias]
+
+
+def _summed_as_declared(op: TfliteOperation, operands: list[Tensor]) -> list[Tensor]:
+    """The type of the bias decides how int16 sums are rounded, even where there is none."""
+    if len(operands) == 2 and op.options.get("QuantizedBiasType") == tflite.TensorType.INT32:
+        is_16_bit = operands[0].info.dtype == np.int16
+        return operands + [Tensor.of(np.zeros(operands[1].shape[0], np.int32))] * is_16_bit
+    return operands
+
+
+def _window_options(op: TfliteOperation) -> dict[str, Any]:
+    dilation = op.options.get("DilationHFactor"), op.options.get("DilationWFactor")
+    return {
+        "stride": op.stride,
+        "dilation": dilation,
+        "padding": padding(op, op[1].shape[1:3], op.stride, dilation),
+        "clamp": op.clamp,
+        "output": op.output.quantization,
+    }
+
+
+def convolution(op: TfliteOperation) -> Tensor:
+    layer = layers.Convolution2d(groups=op[0].shape[-1] // op[1].shape[-1], **_window_options(op))
+    return op.add(layer, *_summed_as_declared(op, _operands(op, op[0], op[1], op.optional(2))))
+
+
+def depthwise(op: TfliteOperation) -> Tensor:
+    op.options.ignore("DepthMultiplier")  # LiteRT too takes it from the shapes.
+    layer = layers.DepthwiseConvolution2d(**_window_options(op))
+    return op.add(layer, *_operands(op, op[0], op[1], op.optional(2)))
+
+
+def fully_connected(op: TfliteOperation) -> Tensor:
+    x = op[0]
+    if not op.options.get("KeepNumDims") and x.shape[1:] != op[1].shape[1:]:
+        x = op.reshaped(x, (-1, op[1].shape[-1]))
+    weights = op[1]
+    if x.info.dtype.itemsize == 1 and op.output.dtype == np.int16:
+        x, weights = (_as_int16(op, tensor) for tensor in (x, weights))
+    layer = layers.FullyConnected(clamp=op.clamp, output=op.output.quantization)
+    return op.add(layer, *_operands(op, x, weights, op.optional(2)))
+
+
+def _as_int16(op: TfliteOperation, codes: Tensor) -> Tensor:
+    return op.cast(codes, np.int16, codes.info.quantization)
+
+
+def batch_matmul(op: TfliteOperation) -> Tensor:
+    a, b = _operands(op, op[0], op[1], None)
+    if op.output.dtype == np.int32:  # The sums of the codes themselves.
+        a, b = op.cast(a, np.int32), op.cast(b, np.int32)
+    layer = layers.BatchMatMul(
+        transpose_a=bool(op.options.get("AdjX")),
+        transpose_b=bool(op.options.get("AdjY")),
+        output=op.output.quantization,
+    )
+    return op.add(layer, a, b)
+
+
+def _crops(
+    given: Shape, wanted: Shape, spans: Sequence[int], strides: Shape, is_same: bool
+) -> list[Pair]:
+    """The start loses the padding of the convolution that is undone, and the end the rest."""
+    crops = []
+    for size, output, span, stride in zip(given, wanted, spans, strides, strict=True):
+        before = same_margins(output, span, stride)[0] if is_same else 0
+        crops.append((before, (size - 1) * stride + span - before - output))
+    return crops
+
+
+def transpose_convolution(op: TfliteOperation) -> Tensor:
+    weights, x = op[1], op[2]
+    wanted = op.integers(0)[1:3]
+    down, across = _crops(x.shape[1:3], wanted, weights.shape[1:3], op.stride, op.pads_to_same)
+    layer = layers.TransposeConvolution2d(
+        stride=op.stride, padding=(down, across), clamp=op.clamp, output=op.output.quantization
+    )
+    return op.add(layer, *_summed_as_declared(op, _operands(op, x, weights, op.optional(3))))
+
+
+def transpose_convolution_with_bias(op: TfliteOperation) -> Tensor:
+    """MediaPipe's operator, whose options are a C structure. It crops both ends alike."""
+    mode, across, down = struct.unpack_from("<3i", op.options.custom)
+    if mode not in (1, 2):
+        raise ModelError(f"padding {mode} is neither SAME (1) nor VALID (2)")
+    totals = (
+        max(span - (size - 1) % stride - 1, 0) if mode == 1 else 0
+        for size, span, stride in zip(
+            op[0].shape[1:3], op[1].shape[1:3], (down, across), strict=True
+        )
+    )
+    rows, columns = ((total // 2, total - total // 2) for total in totals)
+    layer = layers.TransposeConvolution2d(stride=(down, across), padding=(rows, columns))
+    return op.add(layer, *_operands(op, op[0], op[1], op[2]))
+
+
+def _volume_options(op: TfliteOperation) -> tuple[Shape, Shape]:
+    stride = tuple(op.options.get(f"Stride{axis}") for axis in "DHW")
+    return stride, tuple(op.options.get(f"Dilation{axis}Factor") for axis in "DHW")
+
+
+def convolution_3d(op: TfliteOperation) -> Tensor:
+    stride, dilation = _volume_options(op)
+    margins = padding(op, op[1].shape[:3], stride, dilation)
+    layer = layers.Convolution3d(stride=stride, dilation=dilation, padding=margins, clamp=op.clamp)
+    return op.add(layer, op[0], op.add(layers.Transpose((4, 0, 1, 2, 3)), op[1]), *op.present(2))
+
+
+def transpose_convolution_3d(op: TfliteOperation) -> Tensor:
+    """A convolution with mirrored filters, of the input with zeros between its cells."""
+    (stride, dilation), weights, x = _volume_options(op), op[1], op[2]
+    spans = [(n - 1) * step + 1 for n, step in zip(weights.shape[:3], dilation, strict=True)]
+    crops = _crops(x.shape[1:4], op.integers(0)[1:4], spans, stride, op.pads_to_same)
+    margins = np.subtract(spans, 1)[:, None] - crops
+    weights = op.add(layers.Transpose((3, 0, 1, 2, 4)), op.add(layers.Reverse((0, 1, 2)), weights))
+    layer = layers.Convolution3d(dilation=dilation, padding=margins.tolist(), clamp=op.clamp)
+    return op.add(layer, dilated(op, x, (1, *stride, 1), like(x, 0)), weights, *op.present(3))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BATCH_MATMUL": batch_matmul,
+    "CONV_2D": convolution,
+    "CONV_3D": convolution_3d,
+    "CONV_3D_TRANSPOSE": transpose_convolution_3d,
+    "Convolution2DTransposeBias": transpose_convolution_with_bias,
+    "DEPTHWISE_CONV_2D": depthwise,
+    "FULLY_CONNECTED": fully_connected,
+    "TRANSPOSE_CONV": transpose_convolution,
+}

@@ -19,9 +19,11 @@ from gpuacc.quant.affine import UNBOUNDED
 def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
     if layer.folds and all(tensor.is_static for tensor in inputs):
-        node = Node(layer, tuple(inputs), layer.kind, ())
-        values = evaluate(node, [static_value(tensor) for tensor in inputs])
-        return [Tensor(t.info, value) for t, value in zip(node.outputs, values, strict=True)]
+        if (key := (layer, tuple(inputs))) not in graph.folded:
+            node = Node(*key, layer.kind, ())
+            values = evaluate(node, [static_value(tensor) for tensor in inputs])
+            graph.folded[key] = [*map(Tensor, (t.info for t in node.outputs), values)]
+        return graph.folded[key]
     outputs = layer.outputs([tensor.info for tensor in inputs])
     if any(info.size for info in outputs):
         return None

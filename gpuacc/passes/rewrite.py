@@ -21,6 +21,8 @@ class Rewriter:
         self.network = Rewritten()
         self.origins: tuple[str, ...] = ()
         self.uses: Counter[Tensor] = Counter()
+        self.folded: dict[tuple[Layer, tuple[Tensor, ...]], Sequence[Tensor]] = {}
+        """So that all the steps of an unrolled loop share one copy of their packed weights."""
         self._rules = rules
         self._added: dict[tuple[Layer, tuple[Tensor, ...]], Node] = {}
 

@@ -1,0 +1,31 @@
+"""What unrolling costs, and the integer arithmetic of gates."""
+
+import numpy as np
+
+import gpuacc
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.layers import Lstm
+from gpuacc.layers.cell_parts import FixedPoint
+from tests.support.cases import Cases
+from tests.support.machine import gpu_profile
+
+
+def test_steps_share_their_kernels_and_weights():
+    t, cells, steps = Cases(), 10, 100
+    shapes = [(1, cells)] * 2 + [(4 * cells, cells)] * 2 + [(4 * cells,)]
+    t.case(Lstm(), t.input((steps, 1, cells)), *map(t.constant, shapes))
+    kernels = Plan.of(t.net, gpuacc.layer_support("GpuAcc", gpu_profile()).target).kernels
+    matrices = {x for k in kernels for x in k.tensors if x.is_static and x.info.size >= 400}
+    assert len(kernels) < 3.3 * steps
+    assert len({kernel.name for kernel in kernels}) < 10
+    assert len(matrices) == 2
+
+
+def test_division_by_a_root_at_every_size(backend):
+    t = Cases()
+    variances = np.int32([0, *(2**bits + step for bits in range(1, 31) for step in (-1, 0))])
+    values = t.fed(np.int32([[2**25], [-12345]]))
+    t.case(FixedPoint("divide_by_root"), values, t.fed(variances), t.fed(np.int32(4)))
+    t.check(backend)
+    exact = t.feeds["x0"] / np.sqrt(np.where(variances, variances, 4))
+    np.testing.assert_allclose(*t.expected().values(), exact, 1e-4, 1)

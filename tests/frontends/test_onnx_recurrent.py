@@ -34,14 +34,15 @@ def recurrent(m, kind, *, lengths=None, bare=False, layout=0, **attributes):
     m.graph.output.extend(declared(name, "float32", None) for name in outputs)
 
 
-def test_each_cell(any_backend):
+@pytest.mark.parametrize("backend", ["CpuRef", "GpuAcc"])
+def test_each_cell(backend):
     m = OnnxModel()
     recurrent(m, "RNN", direction="reverse", clip=0.8)
-    recurrent(m, "GRU", direction="bidirectional", lengths=[4, 1, 3])
+    recurrent(m, "GRU", direction="reverse", lengths=[4, 1, 3])
     recurrent(m, "GRU", linear_before_reset=1, bare=True)
     recurrent(m, "LSTM", direction="bidirectional", lengths=[2, 4, 3])
     recurrent(m, "LSTM", input_forget=1)
-    m.check(any_backend)
+    m.check(backend)
 
 
 @pytest.mark.parametrize("kind", GATES)

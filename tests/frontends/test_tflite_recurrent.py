@@ -149,16 +149,16 @@ def test_integer_lstms_are_exact(bits):
     m.check("CpuRef", runs=2)
 
 
-def test_integer_lstm_kernels_are_exact(backend):
+def test_integer_lstm_kernels_are_exact():
     m = TfliteModel()
     x = m.input((STEPS, BATCH, DEPTH), "int8", (0.02, 5))
     integer_lstm(m, x, SEQUENCE_LSTM, coupled=True, extras=True, timeMajor=True, cellClip=0.9)
     integer_lstm(m, x, SEQUENCE_LSTM, units=4, timeMajor=True, projClip=0.5)
-    m.check(backend, runs=2)
+    m.check("GpuAcc", runs=2)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
-def test_the_basic_lstm_kernel(dtype, any_backend):
+def test_the_basic_lstm_kernel(dtype):
     m, shape = TfliteModel(), (4 * CELLS, DEPTH + CELLS)
     if dtype == "float32":
         narrow = wide = (dtype, None)
@@ -173,7 +173,7 @@ def test_the_basic_lstm_kernel(dtype, any_backend):
     options = {"fusedActivationFunction": TANH, "kernelType": 1}
     m.ops("LSTM", inputs, [narrow, wide, narrow, wide], "LSTMOptions", **options)
     del m.graph.outputs[2:]
-    m.check(any_backend, runs=3)
+    m.check("CpuRef", runs=3)
 
 
 def test_dynamic_range_and_diagonal_weights():

@@ -24,9 +24,9 @@ def test_every_layer_is_drawn():
 def test_what_is_accepted_runs(part):
     backend = OPENCL_BACKENDS[part % 2]
     checker = gpuacc.layer_support(backend, device_for(backend))
-    draws = [honesty.accepted(checker, kind, seed=0) for kind in list(DRAWERS)[part::PARTS]]
-    assert sum(map(bool, draws)) > len(draws) / 2
-    honesty.check_kernels(filter(None, draws), backend)
+    draws = honesty.accepted(checker, list(DRAWERS)[part::PARTS], seed=0)
+    assert len(draws) > len(DRAWERS) / PARTS * 0.75
+    honesty.check_kernels(draws, backend)
 
 
 @pytest.mark.parametrize("name", SMALL_DEVICES)

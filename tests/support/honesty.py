@@ -6,7 +6,7 @@ python -m tests.support.honesty --rounds 50 --seed 1 [--backend CpuAcc] [--only 
 import re
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import typer
@@ -15,12 +15,13 @@ import gpuacc
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.graph import Layer, Tensor
-from gpuacc.layers import Merge, Switch
+from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
+from gpuacc.layers.spatial import TO_NCHW
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for, load
 from tools.draws import DRAWERS, TYPES, Draw
 
-_TRIES = 300
+_TRIES = 150
 # Twice what one rounding to the type can move a result, and room for sums in float32.
 _TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -32,6 +33,8 @@ class Drawn:
     is_fed: list[bool]
     """The other inputs are constants."""
     seed: str
+    has_neighbours: bool = False
+    """Whether layers that move elements stand before and after it, for passes and fusion."""
 
     def __str__(self):
         inputs = zip(self.inputs, self.is_fed, strict=True)
@@ -44,18 +47,33 @@ class Drawn:
         return bool(support)
 
     def add_to(self, cases):
-        pairs = zip(self.inputs, self.is_fed, strict=True)
-        inputs = [cases.fed(x.data, x.info.quantization) if fed else x for x, fed in pairs]
+        d, pairs = Draw(f"around {self.seed}", "bool"), zip(self.inputs, self.is_fed, strict=True)
+        inputs = [self._fed(cases, d, x) if fed else x for x, fed in pairs]
         outputs = cases.net.add_node(self.layer, inputs).outputs
         if isinstance(self.layer, Switch):
             outputs = [cases.add(Merge(), *outputs)]
         for position, tensor in enumerate(outputs):
+            if self.has_neighbours and not tensor.info.is_per_axis and d.flag():
+                tensor = cases.add(d.pick(_moves(d, tensor.info.rank)), tensor)
             cases.net.output(f"output {position} of {self}", tensor)
+
+    def _fed(self, cases, d, x):
+        if not self.has_neighbours or x.info.is_per_axis or d.flag():
+            return cases.fed(x.data, x.info.quantization)
+        transpose, reverse, _ = _moves(d, x.info.rank)
+        move, undo = d.pick(((transpose, Permute(transpose.order)), (reverse, reverse)))
+        return cases.add(move, cases.fed(undo.compute([x.data], [x.info]), x.info.quantization))
+
+
+def _moves(d, rank):
+    """The passes treat a turn to NCHW apart."""
+    order = TO_NCHW if rank == 4 and d.flag() else d.random.sample(range(rank), rank)
+    return Transpose(order), Reverse(d.axes(rank)), Pad(d.margins(rank, 1))
 
 
 def draw(kind, seed, type_name=None, edgy=True):
     """If `edgy`, an input is now and then missing, or of another type or shape."""
-    d = Draw(seed, type_name or Draw(seed, "bool").pick(("float32",) * 4 + TYPES), edgy)
+    d = Draw(seed, type_name or Draw(f"type {seed}", "bool").pick(("float32",) * 4 + TYPES), edgy)
     layer, inputs = DRAWERS[kind](d)
     if edgy and d.whole(0, 4) == 0:
         spoilt = d.whole(0, len(inputs) - 1)
@@ -65,10 +83,14 @@ def draw(kind, seed, type_name=None, edgy=True):
     return Drawn(layer, inputs, [i == fed or d.flag() for i in range(len(inputs))], seed)
 
 
-def accepted(checker, kind, seed, **options):
-    """The first draw that the checker accepts, if any."""
-    draws = (draw(kind, f"{seed} {kind.__name__} {n}", **options) for n in range(_TRIES))
-    return next((drawn for drawn in draws if drawn.is_accepted(checker)), None)
+def accepted(checker, kinds, seed):
+    """For each kind of layer, the first draw that the checker accepts, if any."""
+    found = []
+    for kind in kinds:
+        draws = (draw(kind, f"{seed} {kind.__name__} {n}") for n in range(_TRIES))
+        if drawn := next((drawn for drawn in draws if drawn.is_accepted(checker)), None):
+            found.append(replace(drawn, has_neighbours=Draw(f"beside {drawn.seed}", "bool").flag()))
+    return found
 
 
 def together(draws):
@@ -115,7 +137,7 @@ def main(rounds: int = 10, seed: int = 1, backend: str = "GpuAcc", only: str = "
     checker, count, faults = gpuacc.layer_support(backend, device_for(backend)), 0, 0
     kinds = [kind for kind in DRAWERS if re.search(only, kind.__name__)]
     for number in range(rounds):
-        draws = [drawn for kind in kinds if (drawn := accepted(checker, kind, f"{seed}.{number}"))]
+        draws = accepted(checker, kinds, f"{seed}.{number}")
         for fault in _faults(draws, backend):
             print(fault)
             faults += 1

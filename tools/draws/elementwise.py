@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 
 from gpuacc import layers as L
-from gpuacc.graph import Layer
+from gpuacc.graph import Layer, rules
 from gpuacc.layers import activation, arithmetic, logic, reduction, unary
 from tools.draws.draw import TYPES, Draw, Drawer, Example
 
@@ -40,13 +40,22 @@ def _activation(d: Draw) -> Layer:
 
 def _arithmetic(d: Draw) -> Layer:
     output = d.pick((None, d.quantization(2)))
-    return L.ElementwiseBinary(d.pick(arithmetic.OPERATIONS), clamp=d.clamp(), output=output)
+    usual = ("add", "sub", "mul", "max", "min")
+    return L.ElementwiseBinary(
+        d.pick(d.pick((usual, tuple(arithmetic.OPERATIONS)))), clamp=d.clamp(), output=output
+    )
 
 
-def _conversion(layer: type[L.Cast | L.Quantize | L.Bitcast]) -> Drawer:
+def _unary(d: Draw) -> Layer:
+    is_real = d.is_quantized or d.type_name in rules.FLOATS
+    function = d.pick(unary.FLOAT_FUNCTIONS if is_real else unary.INTEGER_FUNCTIONS)
+    return L.ElementwiseUnary(function, output=d.quantization())
+
+
+def _conversion(layer: type[L.Cast | L.Quantize | L.Bitcast], *targets: str) -> Drawer:
     def drawer(d: Draw) -> Example:
         x = d.x(d.shape())
-        y = Draw(d.random.random(), d.pick(TYPES)).x(x.shape).info
+        y = Draw(d.random.random(), d.pick(targets)).x(x.shape).info
         return layer(y.dtype, y.quantization), [x]
 
     return drawer
@@ -107,8 +116,8 @@ DRAWERS: dict[type[Layer], Drawer] = {
     ),
     L.BatchMatMul: _batch_matmul,
     L.BatchNormalization: _batch_normalization,
-    L.Bitcast: _conversion(L.Bitcast),
-    L.Cast: _conversion(L.Cast),
+    L.Bitcast: _conversion(L.Bitcast, "int32", "uint32", "int64", "uint64"),
+    L.Cast: _conversion(L.Cast, *TYPES),
     L.Comparison: _binary(lambda d: L.Comparison(d.pick(logic.COMPARISONS))),
     L.CumSum: along_axis(
         lambda d, axis: L.CumSum(
@@ -117,11 +126,7 @@ DRAWERS: dict[type[Layer], Drawer] = {
     ),
     L.Dequantize: unary_of(lambda d: L.Dequantize(d.pick((np.float32, np.float16)))),
     L.ElementwiseBinary: _binary(_arithmetic),
-    L.ElementwiseUnary: unary_of(
-        lambda d: L.ElementwiseUnary(
-            d.pick(unary.FLOAT_FUNCTIONS | unary.INTEGER_FUNCTIONS), output=d.quantization()
-        )
-    ),
+    L.ElementwiseUnary: unary_of(_unary),
     L.FakeQuantization: unary_of(lambda d: L.FakeQuantization(d.pick((-6, -0.7, 0, 0.4)), 1.5)),
     L.L2Normalization: along_axis(lambda d, axis: L.L2Normalization(axis=axis)),
     L.LayerNormalization: _layer_normalization,
@@ -129,7 +134,7 @@ DRAWERS: dict[type[Layer], Drawer] = {
     L.LogicalBinary: _binary(lambda d: L.LogicalBinary(d.pick(logic.LOGICAL_OPERATIONS))),
     L.Normalization: _local_normalization,
     L.Prelu: _binary(lambda d: L.Prelu(output=d.quantization())),
-    L.Quantize: _conversion(L.Quantize),
+    L.Quantize: _conversion(L.Quantize, *rules.QUANTIZED),
     L.Reduce: _reduce,
     L.Select: _select,
     L.Softmax: along_axis(lambda d, axis: L.Softmax(axis=axis, beta=d.pick((1, 0.3)))),

@@ -110,7 +110,10 @@ DRAWERS: dict[type[Layer], Drawer] = {
     L.Input: _passing(L.Input()),
     L.MemCopy: _passing(L.MemCopy()),
     L.MemImport: _passing(L.MemImport()),
-    L.Merge: lambda d: (L.Merge(), [d.x(shape := d.shape()), d.x(shape)]),
+    L.Merge: lambda d: (
+        L.Merge(),
+        [x := d.x(d.shape()), d.tensor(x.shape, d.dtype, x.info.quantization)],
+    ),
     L.Output: _passing(L.Output()),
     L.Pad: _by_shape(
         lambda d, shape: L.Pad(

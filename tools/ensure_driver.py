@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from gpuacc.devices.discovery import installation_advice
+from gpuacc.devices.drivers import installation_advice
 
 _TRIAL = """
 import numpy, gpuacc

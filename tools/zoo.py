@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gpuacc.devices.discovery import cache_folder
+from gpuacc.devices.cache import cache_folder
 from gpuacc.files import write_whole
 from gpuacc.graph import Array, Shape
 

@@ -19,6 +19,7 @@ from gpuacc.devices import (
     device_type_from_backends,
     select_device,
 )
+from gpuacc.devices.selection import explain_absence, find_device
 from gpuacc.errors import DeviceError, GpuAccWarning, InputError
 
 BACKEND_NAMES = ("GpuAcc", "CpuAcc", "NpuAcc", "CpuRef")
@@ -110,10 +111,9 @@ def best_device(choice: DeviceChoice | None = None) -> Device:
     """The device that was chosen, or else a GPU, or else a CPU."""
     if (choice := _or_default(choice)) is not None:
         return select_device(choice)
-    try:
-        return select_device(DeviceType.GPU)
-    except DeviceError:
-        return select_device(DeviceType.CPU)
+    if found := find_device(DeviceType.GPU) or find_device(DeviceType.CPU):
+        return found
+    raise DeviceError(explain_absence("of type GPU or CPU"))
 
 
 def backend_names(backends: Sequence[str]) -> list[str]:

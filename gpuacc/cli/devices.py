@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,9 +13,12 @@ from gpuacc.cli import options
 from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
 from gpuacc.devices import Device, select_device
 from gpuacc.devices.discovery import discover
-from gpuacc.devices.selection import explain_absence
+from gpuacc.devices.selection import explain_absence, missing_gpu_advice
 from gpuacc.errors import DeviceError
 from gpuacc.files import write_whole
+
+if TYPE_CHECKING:
+    from gpuacc.diagnose.ceilings import Ceilings
 
 
 def devices(
@@ -23,35 +26,50 @@ def devices(
     save: Annotated[
         Path | None, typer.Option(help="Writes the chosen device's profile, as JSON.")
     ] = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Measures arithmetic, memory and launch cost.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Lists OpenCL devices and what they can do.
 
     \b
-    Example: gpuacc devices --device gpu --save my-gpu.json
+    Example: gpuacc devices --device gpu --measure --save my-gpu.json
     """
+    from gpuacc.diagnose import ceilings
+
     found = discover()
     listed = found.devices if device is None else (select_device(device),)
+    measured = {each: ceilings.measure(each) for each in listed if measure and not each.problem}
     if json:
-        print_json(
-            [
-                {"index": d.index, "backend": backend_for(d.type), "problem": d.problem}
-                | asdict(d.profile)
-                for d in listed
-            ]
-        )
+        print_json([_entry(each, measured.get(each)) for each in listed])
     else:
         for each in listed:
-            _describe(each)
+            _describe(each, measured.get(each))
     if all(each.problem for each in listed):
         raise DeviceError(explain_absence("of any type", listed))
-    for failure in found.failures:
-        complain("warning", failure)
+    for problem in found.problems:
+        complain("warning", problem)
+    if advice := missing_gpu_advice():
+        complain("warning", f"no driver offers this system's GPU. {advice}")
     if save:
         write_whole(save, best_device(device).profile.to_json().encode())
 
 
-def _describe(device: Device) -> None:
+def _entry(device: Device, measured: Ceilings | None) -> dict[str, Any]:
+    p = device.profile
+    return {
+        "index": device.index,
+        "backend": backend_for(p.type),
+        "problem": device.problem,
+        **asdict(p),
+        "integer_dot_product": p.integer_dot_product,
+        "sub_groups": p.sub_groups,
+        "measured": measured and asdict(measured),
+    }
+
+
+def _describe(device: Device, measured: Ceilings | None) -> None:
     p = device.profile
     features = {
         "float16": p.float16,
@@ -76,4 +94,8 @@ def _describe(device: Device) -> None:
         ("Has", ", ".join(name for name, has in features.items() if has) or "-"),
         ("Lacks", ", ".join(name for name, has in features.items() if not has) or "-"),
     ]
-    print_table(rows + ([("Unusable", device.problem)] if device.problem else []), indent=3)
+    if measured:
+        rows.append(("Measured", str(measured)))
+    if device.problem:
+        rows.append(("Unusable", device.problem))
+    print_table(rows, indent=3)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-import platform
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
+from gpuacc.devices.cache import read_binary, settle_driver_caches, write_binary
+from gpuacc.devices.drivers import adopt_unlisted_driver, driver_problems
 from gpuacc.devices.profile import DeviceProfile, DeviceType
+from gpuacc.errors import DeviceError
 
 _TRIVIAL_KERNEL = "__kernel void probe(__global int *out) { *out = 1; }"
 
@@ -44,15 +45,22 @@ class Device:
         try:
             self.build(_TRIVIAL_KERNEL)
         except opencl().Error as error:
-            lines = str(error).splitlines()
-            cause = next((line for line in lines if "error:" in line), lines[0])
-            return f"cannot build a kernel ({cause.strip()})"
+            return f"cannot build a kernel ({first_cause(error)})"
         return None
 
     def build(self, source: str, options: tuple[str, ...] = ()) -> Any:
-        program = opencl().Program(self.context, source)
-        folder = (self.cache or cache_folder()) / "programs"
-        return program.build(["-w", *options], cache_dir=str(folder))
+        cl, flags = opencl(), ["-w", *options]
+        if cl.characterize.has_src_build_cache(self.handle):
+            return cl.Program(self.context, source).build(flags)
+        p, forced = self.profile, os.environ.get("PYOPENCL_BUILD_OPTIONS")
+        key = repr((p.name, p.platform, p.driver_version, p.opencl_version, flags, forced, source))
+        if binary := read_binary(key, self.cache):
+            with suppress(cl.Error):
+                return cl.Program(self.context, [self.handle], [binary]).build(flags)
+        program = cl.Program(self.context, source).build(flags, cache_dir=False)
+        with suppress(cl.Error):
+            write_binary(key, bytes(program.binaries[0]), self.cache)
+        return program
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,13 @@ class Discovery:
     devices: tuple[Device, ...]
     failures: tuple[str, ...]
     """What went wrong with the drivers that gave no device."""
+    has_loader: bool = True
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """The failures, and their likely causes on this system."""
+        has_gpu = any(device.type == DeviceType.GPU for device in self.devices)
+        return [*self.failures, *driver_problems(bool(self.devices), has_gpu)]
 
 
 def devices() -> list[Device]:
@@ -67,31 +82,55 @@ def devices() -> list[Device]:
     return list(discover().devices)
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("GPUACC_CACHE_DIR") or user_cache_path("gpuacc"))
+def first_cause(error: Exception) -> str:
+    """The line of a driver's message, which may hold a whole build log, that says most."""
+    lines = str(error).splitlines() or [type(error).__name__]
+    return next((line for line in lines if "error:" in line), lines[0]).strip()
 
 
 def opencl() -> Any:
     """pyopencl, imported on first use so that CpuRef works without an OpenCL loader."""
-    import pyopencl
+    if _Process.is_forked:
+        raise DeviceError(
+            "OpenCL cannot be used after fork: start processes with multiprocessing's "
+            '"spawn" method, or load models only after forking'
+        )
+    return _pyopencl()
 
+
+class _Process:
+    is_forked = False
+    """A driver's threads do not survive a fork, so that a call to it would wait for ever."""
+
+
+@cache
+def _pyopencl() -> Any:
+    # Its caches have no checksum, and raise where they cannot write. It reads this as it loads.
+    was_set = "PYOPENCL_NO_CACHE" in os.environ
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    try:
+        import pyopencl
+        import pyopencl.characterize
+    finally:
+        if not was_set:
+            del os.environ["PYOPENCL_NO_CACHE"]
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: setattr(_Process, "is_forked", True))
     return pyopencl
 
 
 @cache
 def discover() -> Discovery:
-    if os.environ.get("GPUACC_CACHE_DIR"):
-        # These drivers keep caches of their own, and read the setting as they load.
-        os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
-        os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
+    settle_driver_caches()
+    adopt_unlisted_driver()
     try:
         cl = opencl()
     except ImportError as error:
-        return Discovery((), (f"the OpenCL loader is missing ({error})",))
+        return Discovery((), (f"the OpenCL loader is missing ({error})",), has_loader=False)
     try:
         platforms = cl.get_platforms()
     except cl.Error:
-        return Discovery((), ("no OpenCL driver is installed",))
+        return Discovery((), ("the loader finds no OpenCL driver",))
     found: list[Device] = []
     failures = []
     for driver in platforms:
@@ -101,17 +140,6 @@ def discover() -> Discovery:
         except cl.Error as error:
             failures.append(f"a driver failed to list its devices ({error})")
     return Discovery(tuple(found), tuple(failures))
-
-
-def installation_advice() -> str:
-    if platform.system() == "Linux":
-        return (
-            "Install your GPU's OpenCL driver (Debian and Ubuntu: intel-opencl-icd, "
-            "mesa-opencl-icd or nvidia-opencl-icd), or pocl-opencl-icd to run on the CPU."
-        )
-    if platform.system() == "Windows":
-        return "Install your GPU's graphics driver, or Intel's CPU Runtime for OpenCL."
-    return "Install your GPU's OpenCL driver, or PoCL (package pocl) to run on the CPU."
 
 
 def _describe(handle: Any) -> DeviceProfile:

@@ -13,6 +13,7 @@ from gpuacc.errors import InputError
 
 FORMAT_VERSION = 1
 _DOT_PRODUCTS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product", "cl_qcom_dot_product8")
+_POSITIVE = ("compute_units", "max_parameter_size", "max_work_group_size")
 _LIMITS = (
     *("max_work_group_size", "max_parameter_size", "local_memory", "global_memory"),
     *("max_allocation", "float16", "float64", "int64", "exact_division", "images"),
@@ -90,6 +91,7 @@ class DeviceProfile:
                 faults.append(f"{name} is missing")
             elif name in stored and not accepts(stored[name]):
                 faults.append(f"{name} is {json.dumps(stored[name])}, not {wanted}")
+        faults += [f"{name} is 0" for name in _POSITIVE if stored.get(name) == 0]
         if faults:
             raise InputError(f"not a valid device profile: {'; '.join(faults)}")
         values: dict[str, Any] = {n: tuple(v) if type(v) is list else v for n, v in stored.items()}

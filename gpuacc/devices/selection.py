@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from gpuacc.devices.discovery import Device, discover, installation_advice
+from gpuacc.devices.discovery import Device, discover
+from gpuacc.devices.drivers import gpu_vendors, installation_advice
 from gpuacc.devices.profile import DeviceType
 from gpuacc.errors import DeviceError
 
@@ -25,25 +26,38 @@ def device_type_from_backends(backends: Sequence[str]) -> DeviceType:
 
 def select_device(choice: DeviceChoice) -> Device:
     """The strongest usable device that matches, discrete before integrated."""
-    if isinstance(choice, Device):
-        matching = [choice]
-    else:
-        matching = [device for device in discover().devices if _matches(device, str(choice))]
-    for device in sorted(matching, key=_strength, reverse=True):
-        if device.problem is None:
-            return device
-    raise DeviceError(explain_absence(f"for {str(choice)!r}", matching))
+    if device := find_device(choice):
+        return device
+    raise DeviceError(explain_absence(f"for {str(choice)!r}", _matching(choice)))
 
 
-def explain_absence(wanted: str, broken: Sequence[Device]) -> str:
+def find_device(choice: DeviceChoice) -> Device | None:
+    strongest_first = sorted(_matching(choice), key=_strength, reverse=True)
+    return next((device for device in strongest_first if device.problem is None), None)
+
+
+def missing_gpu_advice() -> str | None:
+    """For a system that has a GPU, but no OpenCL driver for it."""
+    if any(device.type == DeviceType.GPU for device in discover().devices) or not gpu_vendors():
+        return None
+    return installation_advice()
+
+
+def explain_absence(wanted: str, broken: Sequence[Device] | None = None) -> str:
     found = discover()
-    causes = [f"device {d.index} ({d.name}) {d.problem}" for d in broken] + list(found.failures)
+    broken = [device for device in found.devices if device.problem] if broken is None else broken
+    causes = [f"device {d.index} ({d.name}) {d.problem}" for d in broken] + found.problems
     if others := [device for device in found.devices if device not in broken]:
         causes.append("there is " + ", ".join(f"{d.index}: {d.name} ({d.type})" for d in others))
-    advice = "" if others else f" {installation_advice()}"
-    return (
-        f"no usable OpenCL device {wanted}: {'; '.join(causes) or 'no driver lists one'}.{advice}"
-    )
+    advice = missing_gpu_advice() if others else installation_advice(not found.has_loader)
+    reasons = "; ".join(causes) or "no driver lists one"
+    return f"no usable OpenCL device {wanted}: {reasons}. {advice or ''}".rstrip()
+
+
+def _matching(choice: DeviceChoice) -> list[Device]:
+    if isinstance(choice, Device):
+        return [choice]
+    return [device for device in discover().devices if _matches(device, str(choice))]
 
 
 def _matches(device: Device, choice: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -66,6 +67,7 @@ class Model:
         }
         self._initial_state = self._state = dict(source.variables)
         self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)
+        self._process = os.getpid()
         stages = Stages(source, _Compiler(self.backends, progress, warn_of_fallback))
         self._stages: Stages | None = stages
 
@@ -116,6 +118,8 @@ class Model:
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
         """Runs in the background. The inputs are copied, so their arrays may be filled again."""
+        if os.getpid() != self._process:
+            raise InputError("a model cannot submit after fork, which leaves its worker behind")
         arrays = {name: array.copy() for name, array in conform(inputs, self._accepted).items()}
         try:
             return self._worker.submit(self.run, arrays)

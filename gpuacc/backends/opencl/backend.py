@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpuacc.backends.base import Backend, Executable, Progress
-from gpuacc.backends.opencl.compiler import driver_errors
+from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.replay import Replay, WorkGroupTooLarge
 from gpuacc.backends.opencl.support import device_refusals
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.target import Target, simplest
 from gpuacc.backends.opencl.weights import Weights
 from gpuacc.devices import Device, DeviceProfile
-from gpuacc.errors import DeviceError
+from gpuacc.errors import DeviceError, GpuAccWarning
 from gpuacc.graph import Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
 
@@ -65,3 +66,8 @@ class OpenClBackend(Backend):
             except WorkGroupTooLarge as error:
                 smaller = replace(target.profile, max_work_group_size=error.limit)
                 target = replace(target, profile=smaller)
+            except KernelRefused as error:
+                if target.chooser is simplest:
+                    raise
+                warnings.warn(f"trying simpler kernels, since {error}", GpuAccWarning, stacklevel=2)
+                target = replace(target, chooser=simplest)

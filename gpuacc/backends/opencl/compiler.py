@@ -12,7 +12,7 @@ from typing import Any
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.devices import Device, DeviceProfile
-from gpuacc.devices.discovery import opencl
+from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError
 
@@ -21,12 +21,34 @@ _KERNELS_PER_PROGRAM = 16
 _KERNELS_REMEMBERED = 1024
 
 
+_OUT_OF_MEMORY = (
+    'Close other models, use a smaller batch or precision="fp16", or choose another device.'
+)
+_LOST = (
+    "The device may be out of memory, or may have been reset: load the model again, in a new "
+    "process if need be, with a smaller batch or on another device."
+)
+_UNBUILT = "Update the driver, or choose another device or the backend CpuRef."
+_ADVICE = {-4: _OUT_OF_MEMORY, -6: _OUT_OF_MEMORY, -61: _OUT_OF_MEMORY, -11: _UNBUILT}
+"""By OpenCL's status code."""
+_TOO_COMPLEX = (-5, -11, -54)
+"""OUT_OF_RESOURCES, BUILD_PROGRAM_FAILURE and INVALID_WORK_GROUP_SIZE."""
+
+
+class KernelRefused(DeviceError):
+    """The driver would not build or launch a kernel. It may take a simpler one."""
+
+
 @contextmanager
 def driver_errors(device: Device, doing: str) -> Iterator[None]:
+    cl = opencl()
     try:
         yield
-    except opencl().Error as error:
-        raise DeviceError(f"{device.name} failed {doing}: {error}") from error
+    except cl.Error as error:
+        code = getattr(error.args[0], "code", lambda: None)()
+        kind = KernelRefused if code in _TOO_COMPLEX else DeviceError
+        advice = _ADVICE.get(code or 0, _LOST)
+        raise kind(f"{device.name} failed {doing}: {first_cause(error)}. {advice}") from error
 
 
 def build_options(profile: DeviceProfile) -> tuple[str, ...]:

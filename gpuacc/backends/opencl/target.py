@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
@@ -28,6 +29,16 @@ Chooser: TypeAlias = Callable[[Any, Sequence[Schedule]], Schedule]
 
 def best_guess(problem: object, candidates: Sequence[Schedule]) -> Schedule:
     return candidates[0]
+
+
+def simplest(problem: object, candidates: Sequence[Schedule]) -> Schedule:
+    """The one that asks least of a compiler: no local memory, and the smallest tiles."""
+
+    def demands(schedule: Schedule) -> tuple[int, int]:
+        sizes = (value for value in vars(schedule).values() if isinstance(value, int) and value)
+        return schedule.local_bytes, math.prod(sizes)
+
+    return min(candidates, key=demands)
 
 
 @dataclass(frozen=True)

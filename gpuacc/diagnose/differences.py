@@ -45,6 +45,10 @@ class Difference:
     expected: float
     """The worst element, as stored."""
 
+    def is_within(self, relative_l2: float) -> bool:
+        """How a model's outputs are judged. Integers also pass if no element is wrong."""
+        return self.relative_l2 <= relative_l2 or (self.steps is not None and not self.wrong)
+
 
 def difference(
     actual: Array, expected: Array, info: TensorInfo, tolerance: Tolerance

@@ -85,7 +85,7 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        outputs_agree = all(d.relative_l2 <= self.output_limit for d in self.outputs.values())
+        outputs_agree = all(d.is_within(self.output_limit) for d in self.outputs.values())
         return outputs_agree and self.culprit is None
 
     @property

@@ -62,14 +62,16 @@ class Trial:
         ]
         self._tolerances = {u: tolerance(u) for _, units in self._parts for u in units.values()}
         outputs = traced.network.outputs
-        ends = [t for p, _ in self._parts if isinstance(p, DevicePart) for t in p.partition.inputs]
-        ends += [t for p, _ in self._parts if not isinstance(p, DevicePart) for t in p.inputs]
+        partitions = [p.partition if isinstance(p, DevicePart) else p for p, _ in self._parts]
+        ends = [tensor for part in partitions for tensor in part.inputs]
         reference.compute([*(unit.tensor for unit in self._tolerances), *ends, *outputs.values()])
 
         values = dict(traced.feeds)
         end_to_end, alone = self._run(values, alone=False), self._run(self._expected, alone=True)
         self.output_limit = _output_limit(self._tolerances.values())
-        limit = Tolerance(self.output_limit)
+        limit = Tolerance(
+            self.output_limit, max((t.steps for t in self._tolerances.values()), default=0)
+        )
         self.outputs = {
             name: difference(static_value(t, values), self._expected[t], t.info, limit)
             for name, t in outputs.items()
@@ -81,7 +83,7 @@ class Trial:
 
     @property
     def ok(self) -> bool:
-        outputs_agree = all(d.relative_l2 <= self.output_limit for d in self.outputs.values())
+        outputs_agree = all(d.is_within(self.output_limit) for d in self.outputs.values())
         return outputs_agree and all(row.ok for row in self.rows.values())
 
     def _run(self, values: dict[Tensor, Array], alone: bool) -> dict[Unit, Difference]:
@@ -148,7 +150,7 @@ class Trial:
 
     def _blame_drift(self) -> None:
         for unit, row in self.rows.items():
-            if row.end_to_end.relative_l2 > self.output_limit:
+            if not row.end_to_end.is_within(self.output_limit):
                 self.rows[unit] = replace(row, status=Status.DRIFT)
                 return
 

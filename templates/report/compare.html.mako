@@ -98,7 +98,7 @@ tr:target { outline: 2px solid var(--whole); }
 <div class="scroll"><table>
 <tr><th class="text">Output<th>Largest error<th>Relative L2<th>Limit<th>Cosine<th>Steps<th>NaN<th>Infinity<th>Worst at
 % for name, d in result.outputs.items():
-<tr class="${'' if d.relative_l2 <= result.output_limit else 'fault'}"><td class="text name">${name}
+<tr class="${'' if d.is_within(result.output_limit) else 'fault'}"><td class="text name">${name}
 <td>${figure(d.max_abs)}<td>${figure(d.relative_l2)}<td>${figure(result.output_limit)}<td>${f"{d.cosine:.6f}"}
 <td>${"-" if d.steps is None else d.steps}<td>${d.nans}<td>${d.infinities}<td>${list(d.worst)}
 % endfor

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuacc import DeviceProfile
+from tests.cli.running import command
 from tests.support.machine import device_for, python, without_drivers
 from tests.support.tflite_models import TfliteModel
 
@@ -59,17 +60,17 @@ def test_run_says_what_it_fed_and_keeps_names_plain(folder):
         ("m.tflite --backends CpuRef --output absent/out.npz", "cannot write absent/out.npz"),
     ],
 )
-def test_bad_input_is_named(folder, arguments, cause):
-    done = gpuacc("run", *arguments.split(), cwd=folder)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert cause in done.stderr
-    assert "Traceback" not in done.stderr
+def test_bad_input_is_named(folder, arguments, cause, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    done = command(monkeypatch, capsys, "run", *arguments.split())
+    assert (done.status, done.out) == (2, "")
+    assert cause in done.err
 
 
 def test_without_a_driver(folder):
     hidden = without_drivers(folder / "no vendors")
-    for command in (["devices"], ["run", "m.tflite", "--backends", "GpuAcc"]):
-        done = gpuacc(*command, cwd=folder, **hidden)
+    for arguments in (["devices"], ["run", "m.tflite", "--backends", "GpuAcc"]):
+        done = gpuacc(*arguments, cwd=folder, **hidden)
         assert done.returncode == 2
         assert "no usable OpenCL device" in done.stderr
         assert "Install" in done.stderr

@@ -1,14 +1,12 @@
 """The checker, and placement."""
 
-from dataclasses import replace
-
 import pytest
 
 import gpuacc
-from gpuacc import Device, GpuAccWarning, Quantization, TensorInfo, UnsupportedError, layer_support
+from gpuacc import GpuAccWarning, Quantization, TensorInfo, UnsupportedError, layer_support
 from gpuacc.layers import Activation, Convolution2d, ElementwiseBinary, FullyConnected, Reduce
 from tests.support.cases import U8, Cases, assert_close
-from tests.support.machine import device_for, gpu_profile
+from tests.support.machine import gpu_profile, limited_device
 
 RELU = Activation("relu")
 
@@ -74,11 +72,6 @@ def test_float16_is_no_refusal_without_the_extension():
     assert reasons(RELU, TensorInfo((4,), "float16"), float16=False) == []
 
 
-def limited(**limits):
-    real = device_for("GpuAcc")
-    return Device(real.index, replace(real.profile, **limits), real.handle)
-
-
 def wide_in_the_middle():
     t = Cases()
     small = t.add(RELU, t.input((1, 400)), name="first")
@@ -93,7 +86,9 @@ def wide_in_the_middle():
 @pytest.mark.parametrize("limit", ["max_allocation", "global_memory"])
 def test_a_refused_layer_goes_to_the_next_backend(limit):
     t = wide_in_the_middle()
-    model = gpuacc.load(t.net, backends=["gpuacc", "CPUREF"], device=limited(**{limit: 100_000}))
+    model = gpuacc.load(
+        t.net, backends=["gpuacc", "CPUREF"], device=limited_device(**{limit: 100_000})
+    )
     assert [row.name for row in model.placement if row.backend == "CpuRef"] == ["weights", "wide"]
     assert "100,000" in model.placement[2].refusals["GpuAcc"][0]
     assert_close(*model.run(t.feeds).values(), *t.expected().values())
@@ -102,11 +97,13 @@ def test_a_refused_layer_goes_to_the_next_backend(limit):
 def test_a_layer_that_fits_nowhere_is_named():
     with pytest.raises(UnsupportedError, match=r"'wide' on GpuAcc.*480,000 bytes"):
         gpuacc.load(
-            wide_in_the_middle().net, backends=["GpuAcc"], device=limited(max_allocation=100_000)
+            wide_in_the_middle().net,
+            backends=["GpuAcc"],
+            device=limited_device(max_allocation=100_000),
         )
 
 
 def test_the_default_warns_when_a_heavy_layer_falls_to_cpuref():
     with pytest.warns(GpuAccWarning, match="'wide'") as caught:
-        gpuacc.load(wide_in_the_middle().net, device=limited(max_allocation=100_000))
+        gpuacc.load(wide_in_the_middle().net, device=limited_device(max_allocation=100_000))
     assert len(caught) == 1

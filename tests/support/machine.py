@@ -73,6 +73,12 @@ def device_for(backend):
     missing(reason)
 
 
+def limited_device(**limits):
+    """A real device that claims other limits."""
+    real = device_for("GpuAcc")
+    return gpuacc.Device(real.index, replace(real.profile, **limits), real.handle)
+
+
 def load(source, backend, **options):
     """The model, wholly on one backend."""
     device = None if backend == "CpuRef" else device_for(backend)

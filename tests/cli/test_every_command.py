@@ -1,0 +1,41 @@
+"""What all commands promise: help with an example, valid JSON, and plain text when piped."""
+
+import json
+import shlex
+
+import pytest
+import typer
+
+from gpuacc.cli import app
+from tests.cli.running import command
+from tests.support.machine import device_for, python
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_whose_options_exist(name, monkeypatch, capsys):
+    text = command(monkeypatch, capsys, name, "--help").out
+    example = shlex.split(text.split("Example: ")[1].splitlines()[0])
+    assert example[:2] == ["gpuacc", name]
+    known = {option for parameter in COMMANDS[name].params for option in parameter.opts}
+    assert {word for word in example if word.startswith("--")} <= known
+
+
+@pytest.mark.parametrize("name", ["devices", "support", "run", "compare", "bench"])
+def test_json_and_plain_output(name, models, monkeypatch, capsys):
+    model = [] if name == "devices" else [models / "mnist.onnx", "--backends", "GpuAcc,CpuRef"]
+    arguments = [name, *model, "--device", device_for("GpuAcc").index]
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    done = command(monkeypatch, capsys, *arguments, "--json")
+    assert done.status == 0
+    assert json.loads(done.out, parse_constant=pytest.fail)
+    done = command(monkeypatch, capsys, *arguments, *["--layers"] * (name == "bench"))
+    assert done.status == 0
+    assert done.out.replace("\n", "").isprintable()
+    assert "\x1b" not in done.err
+
+
+def test_running_a_model_imports_no_diagnosis():
+    script = "import sys, gpuacc.cli; print([m for m in sys.modules if 'diagnose' in m])"
+    assert python("-c", script).stdout == "[]\n"

@@ -1,0 +1,120 @@
+"""`gpuacc support`, and profiles of devices that are not there."""
+
+import json
+
+import pytest
+
+import gpuacc
+from gpuacc import DeviceProfile, InputError
+from gpuacc.devices.builtin import BUILT_IN
+from tests.cli.running import command
+from tests.support.cases import assert_close
+from tests.support.machine import device_for, gpu_profile, load, python, without_drivers
+from tests.support.onnx_models import OnnxModel
+
+REASON = "takes 480,000 bytes, over the device's largest allocation of 100,000"
+
+
+@pytest.fixture
+def wide(tmp_path, monkeypatch):
+    """A model whose middle layer is too large for the device of small.json."""
+    m = OnnxModel()
+    m.case("Tanh", m.node("Gemm", m.node("Relu", m.input(1, 400)), m.weights(300, 400), transB=1))
+    (tmp_path / "m.onnx").write_bytes(m.content())
+    (tmp_path / "small.json").write_text(gpu_profile(max_allocation=100_000).to_json())
+    monkeypatch.chdir(tmp_path)
+    return m
+
+
+def test_a_small_allocation_is_refused_with_no_driver_installed(wide, tmp_path):
+    arguments = ("-m", "gpuacc", "support", "m.onnx", "--profile", "small.json", "--json")
+    done = python(*arguments, cwd=tmp_path, **without_drivers(tmp_path / "none"))
+    report = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (0, "")
+    (refused,) = (row for row in report["layers"] if row["refusals"])
+    assert (refused["kind"], refused["backend"]) == ("FullyConnected", "CpuRef")
+    assert REASON in refused["refusals"]["GpuAcc"][0]
+    assert [(c["source"], c["bytes"]) for c in report["copies"]] == [
+        ("GpuAcc", 1600),
+        ("CpuRef", 1200),
+    ]
+    assert [b["work"] for b in report["backends"]] == pytest.approx(
+        [700 / 120_700, 120_000 / 120_700]
+    )
+
+
+def test_a_layer_that_fits_nowhere_is_a_no(wide, monkeypatch, capsys):
+    options = ("--profile", "small.json", "--backends", "GpuAcc")
+    done = command(monkeypatch, capsys, "support", "m.onnx", *options)
+    assert done.status == 1
+    assert REASON in done.out
+
+
+def test_an_unknown_operator_is_a_no_in_json_too(wide, tmp_path, monkeypatch, capsys):
+    wide.graph.node[0].op_type = "Unheard"
+    (tmp_path / "m.onnx").write_bytes(wide.content())
+    done = command(monkeypatch, capsys, "support", "m.onnx", "--json")
+    assert (done.status, json.loads(done.out)["supported"]) == (1, False)
+    assert "Unheard" in done.err
+
+
+def test_load_under_a_profile_moves_that_layer_to_the_next_backend(wide):
+    backends, device = ["GpuAcc", "CpuRef"], device_for("GpuAcc")
+    model = gpuacc.load("m.onnx", backends=backends, device=device, profile="small.json")
+    assert [row.kind for row in model.placement if row.backend == "CpuRef"] == ["FullyConnected"]
+    expected = load("m.onnx", "CpuRef").run(wide.feeds)
+    assert_close(*model.run(wide.feeds).values(), *expected.values())
+
+
+def test_a_profile_cannot_promise_what_its_stand_in_lacks():
+    held = BUILT_IN["mali-g610"].within(gpu_profile())
+    assert (held.name, held.max_work_group_size, held.max_work_item_sizes[2]) == (
+        "Mali-G610",
+        256,
+        64,
+    )
+    assert not (held.float16 or held.integer_dot_product)
+
+
+def test_the_forecast_is_what_a_load_takes(models, monkeypatch, capsys):
+    path, device = models / "kws_int8.tflite", device_for("GpuAcc").index
+    done = command(
+        monkeypatch, capsys, "support", path, "--backends", "GpuAcc", "--device", device, "--json"
+    )
+    (share,), model = json.loads(done.out)["backends"], load(path, "GpuAcc")
+    assert share["launches"] == model.launches
+    assert model.device_bytes <= share["device_bytes"] <= 1.05 * model.device_bytes
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_profiles_say_where_they_are_from(wide, name, monkeypatch, capsys):
+    done = command(monkeypatch, capsys, "support", "m.onnx", "--profile", name)
+    assert done.status == 0
+    assert "from public clinfo listings" in done.out
+    assert "also assumed: compute_units" in done.out
+    assert DeviceProfile.from_json(BUILT_IN[name].to_json()) == BUILT_IN[name]
+
+
+def test_finding_a_profile_by_name():
+    assert gpuacc.device_profile("Adreno 650").max_allocation == 952 * 2**20
+    assert "max_allocation" in gpuacc.device_profile("iris xe").assumed
+    with pytest.raises(InputError, match="built-in profiles are mali-g52, mali-g610"):
+        gpuacc.device_profile("mali")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"int64": true', '"int64": "false"', 'int64 is "false", not true or false'),
+        ('"local_memory": 32768', '"local_memory": -1', "local_memory is -1, not a whole number"),
+        ('"clock_mhz": 800', '"clock_mhz": true', "clock_mhz is true"),
+        ('"compute_units": 8', '"compute_units": 0', "compute_units is 0"),
+        ('"GPU"', '["GPU"]', "not CPU or GPU or ACCELERATOR"),
+        ('"images"', '"pictures"', "'pictures' is not a field; images is missing"),
+        ('"images"', '"int64"', "'int64' is given twice"),
+        ("{", "<", "it is not JSON"),
+    ],
+)
+def test_a_damaged_profile_is_named(old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        DeviceProfile.from_json(gpu_profile().to_json().replace(old, new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import warnings
 
@@ -29,6 +30,8 @@ for command in (devices, support, run, compare, bench):
 def main() -> None:
     """Exits with 0 when done, 1 when the answer is no, and 2 for bad input or no device."""
     warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gpuacc")
     except GpuAccError as error:

@@ -73,14 +73,14 @@ def compare(
             progress=progress,
         )
     fed = job.inputs()
-    advice = shlex.join(f"--keep-float32={name}" for name in result.keep_float32)
+    advice = [f"--keep-float32={shlex.quote(name)}" for name in result.keep_float32]
     if html:
         text = page.render_page(result, plain(model.name), input_lines(fed), advice)
         write_whole(html, text.encode(errors="backslashreplace"))
     if repro and result.culprit_source:
         result.save_repro(repro)
     elif repro:
-        complain("note", f"no kernel is at fault, so {repro} was not written")
+        complain("note", f"no single kernel is at fault, so {repro} was not written")
     if json:
         print_json(result.to_dict() | {"inputs": fed})
     else:
@@ -88,7 +88,7 @@ def compare(
     raise typer.Exit(0 if result.ok else 1)
 
 
-def _print(result: Comparison, notes: list[str], advice: str) -> None:
+def _print(result: Comparison, notes: list[str], advice: list[str]) -> None:
     from gpuacc.diagnose.page import figure
 
     for note in notes:
@@ -119,4 +119,4 @@ def _print(result: Comparison, notes: list[str], advice: str) -> None:
     if result.culprit:
         say(f"First culprit: {result.culprit.describe()}")
     if advice:
-        say(f"It passes with: {advice}")
+        say(f"It passes with: {' '.join(advice)}")

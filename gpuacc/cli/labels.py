@@ -27,6 +27,8 @@ def read_labels(path: Path) -> list[str]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise InputError(f"{path} has no labels")
     return [line.strip() for line in text.rstrip().split("\n")]
 
 

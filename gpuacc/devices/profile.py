@@ -82,7 +82,9 @@ class DeviceProfile:
         if not isinstance(stored, dict) or "format_version" not in stored:
             raise InputError("not a device profile: `gpuacc devices --save FILE` writes one")
         if (version := stored.pop("format_version")) != FORMAT_VERSION:
-            raise InputError(f"a profile of format version {version!r} needs a newer gpuacc")
+            raise InputError(
+                f"this gpuacc reads profiles of version {FORMAT_VERSION}, not version {version!r}"
+            )
         known = {field.name: field for field in fields(DeviceProfile)}
         faults = [f"{name!r} is not a field" for name in stored if name not in known]
         for name, field in known.items():

@@ -71,10 +71,10 @@ def compare(
         list(trial.rows.values()),
         trial.outputs,
         trial.output_limit,
-        advice,
+        tuple(name for name in traced.layers if name in advice),
     )
     culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)
-    if not (culprit and culprit.kernels and tested.device):
+    if not (culprit and culprit.kernels and tested.device and trial.rows[culprit].alone.wrong):
         return result
     text = program_source(dict.fromkeys(kernel.source for kernel in culprit.kernels))
     save = partial(save_repro, culprit, trial.rows[culprit], text, reference.values, tested.device)

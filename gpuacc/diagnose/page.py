@@ -54,7 +54,7 @@ def figure(value: float | None) -> str:
     )
 
 
-def render_page(result: Comparison, title: str, notes: Sequence[str], advice: str) -> str:
+def render_page(result: Comparison, title: str, notes: Sequence[str], advice: Sequence[str]) -> str:
     errors = [d.relative_l2 for row in result.layers for d in (row.alone, row.end_to_end)]
     chart = Chart.of([*errors, result.output_limit], max(len(result.layers), 1))
     text = files("gpuacc.templates").joinpath("report/compare.html.mako").read_text("utf-8")

@@ -109,5 +109,5 @@ class Comparison:
     def save_repro(self, folder: str | os.PathLike[str]) -> None:
         """Writes the culprit's kernels and data, and a script that replays them without gpuacc."""
         if self._save_repro is None:
-            raise InputError("no kernel is at fault, so there is nothing to reproduce")
+            raise InputError("no single kernel is at fault, so there is nothing to reproduce")
         self._save_repro(Path(folder))

@@ -31,7 +31,7 @@ a { color: inherit; }
 pre { background: var(--panel); padding: 12px; border-radius: 6px; overflow: auto; font-size: 13px; }
 .verdict { background: var(--panel); border-left: 5px solid; border-radius: 6px; padding: 14px 18px; }
 .verdict p, .verdict pre { color: var(--text); }
-.verdict pre { background: var(--page); white-space: pre-wrap; overflow-wrap: anywhere; margin: 6px 0; }
+.verdict pre { background: var(--page); margin: 6px 0; max-height: 12em; }
 .good { color: var(--good); }
 .bad { color: var(--bad); }
 .faint, small { color: var(--faint); }
@@ -62,7 +62,7 @@ tr:target { outline: 2px solid var(--whole); }
 % endif
 % if advice:
 <p>With these layers kept in float32, the comparison passes:</p>
-<pre>${advice}</pre>
+<pre>${" \\\n".join(advice)}</pre>
 % endif
 </section>
 % for note in notes:
@@ -96,7 +96,7 @@ tr:target { outline: 2px solid var(--whole); }
 
 <h2>Outputs</h2>
 <div class="scroll"><table>
-<tr><th class="text">Output<th>Largest error<th>Relative L2<th>Limit<th>Cosine<th>Steps<th>NaN<th>Infinity<th>Worst at
+<tr><th class="text">Output<th>Max error<th>Rel. L2<th>Limit<th>Cosine<th>Steps<th>NaN<th>Inf<th>Worst at
 % for name, d in result.outputs.items():
 <tr class="${'' if d.is_within(result.output_limit) else 'fault'}"><td class="text name">${name}
 <td>${figure(d.max_abs)}<td>${figure(d.relative_l2)}<td>${figure(result.output_limit)}<td>${f"{d.cosine:.6f}"}
@@ -106,10 +106,10 @@ tr:target { outline: 2px solid var(--whole); }
 
 <h2>Layers</h2>
 <div class="scroll"><table>
-<tr><th colspan="3"><th colspan="7" class="alone">Alone<th colspan="3" class="whole">End to end
+<tr><th colspan="3"><th colspan="7" class="alone">Alone<th colspan="2" class="whole">End to end
 <tr><th>#<th class="text">Layer<th class="text">Result
-<th>Largest error<th>Relative L2<th>Cosine<th>Steps<th>NaN<th>Infinity<th>Worst at
-<th>Largest error<th>Relative L2<th>Cosine
+<th>Max error<th>Rel. L2<th>Cosine<th>Steps<th>NaN<th>Inf<th>Worst at
+<th>Max error<th>Rel. L2
 % for depth, row in enumerate(rows, 1):
 <% d, whole = row.alone, row.end_to_end %>\
 <tr id="layer${depth}" class="${'' if row.ok else 'fault'}"><td>${depth}
@@ -121,7 +121,7 @@ tr:target { outline: 2px solid var(--whole); }
 <td class="text ${'good' if row.status is Status.OK else 'faint' if row.ok else 'bad'}">${row.status}
 <td>${figure(d.max_abs)}<td>${figure(d.relative_l2)}<td>${f"{d.cosine:.6f}"}<td>${"-" if d.steps is None else d.steps}
 <td>${d.nans}<td>${d.infinities}<td>${list(d.worst) if d.max_abs else "-"}
-<td>${figure(whole.max_abs)}<td>${figure(whole.relative_l2)}<td>${f"{whole.cosine:.6f}"}
+<td>${figure(whole.max_abs)}<td>${figure(whole.relative_l2)}
 % endfor
 </table></div>
 

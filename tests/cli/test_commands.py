@@ -1,4 +1,6 @@
+import errno
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +38,39 @@ def test_run(folder, inputs):
     done = gpuacc("run", "m.tflite", *inputs.split(), *options, cwd=folder)
     assert [guess["label"] for guess in json.loads(done.stdout)["top"][0]] == ["un", "deux", "zéro"]
     assert [array.tolist() for array in np.load(folder / "out.npz").values()] == [[[4, 8, 6]]]
+
+
+def test_files_as_people_have_them(folder):
+    """Odd paths, arrays in another order, and an output that cannot hold the labels' letters."""
+    home = folder / "мои модели 模型"
+    home.mkdir()
+    (folder / "m.tflite").rename(home / "m = 1.TFLITE")
+    np.save(home / "a b.npy", np.asfortranarray(np.array([[5, 9, 7]], ">f8")))
+    arguments = (
+        home / "m = 1.TFLITE",
+        f"a={home / 'a b.npy'}",
+        "one.npy",
+        "--labels",
+        "labels.txt",
+    )
+    done = gpuacc("run", *arguments, "--backends", "CpuRef", cwd=folder, PYTHONIOENCODING="ascii")
+    assert "values [[4, 8, 6]]" in done.stdout
+    assert r"4.0000  z\xe9ro (0)" in done.stdout
+
+
+def test_a_failed_write_leaves_the_old_output(folder, monkeypatch, capsys):
+    def fill_the_disk(path, content):
+        with path.open("wb") as file:
+            file.write(content[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    options = ("--backends", "CpuRef", "--output", "both.npz")
+    done = command(monkeypatch, capsys, "run", "m.tflite", *options)
+    assert (done.status, "No space left" in done.err) == (2, True)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
 def test_run_says_what_it_fed_and_keeps_names_plain(folder):

@@ -1,9 +1,11 @@
 """Damaged caches, drivers that refuse, forks and Ctrl-C."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pyopencl
 import pytest
@@ -45,6 +47,13 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     folder = str(tmp_path / "file" / "cache")
     done = python("-c", RELU, GPUACC_CACHE_DIR=folder, XDG_CACHE_HOME=folder)
     assert done.stdout == "[0. 2.]\n"
+
+
+def test_a_driver_is_not_given_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"GPUACC_CACHE_DIR": str(tmp_path)})
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    cache.settle_driver_caches()
+    assert not os.environ["POCL_CACHE_DIR"].startswith(str(tmp_path))
 
 
 def test_binaries_are_kept_for_a_driver_with_no_cache(tmp_path, monkeypatch):

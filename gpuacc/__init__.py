@@ -1,5 +1,6 @@
 """Runs TFLite, ONNX and NNAPI models on any OpenCL device."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpuacc import layers, nnapi
@@ -26,11 +27,14 @@ from gpuacc.graph import Network, Quantization, TensorInfo
 from gpuacc.runtime import Model, load, precompile
 
 if TYPE_CHECKING:
+    from gpuacc import compat
     from gpuacc.diagnose.comparison import compare
 else:
 
     def __getattr__(name):
-        """`compare` is imported on first use, so that running a model does not wait for it."""
+        """These are imported on first use, so that running a model does not wait for them."""
+        if name == "compat":
+            return import_module("gpuacc.compat")
         if name != "compare":
             raise AttributeError(f"module 'gpuacc' has no attribute {name!r}")
         from gpuacc.diagnose.comparison import compare
@@ -53,6 +57,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "compare",
+    "compat",
     "device_profile",
     "device_type_from_backends",
     "devices",

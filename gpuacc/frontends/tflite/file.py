@@ -46,7 +46,7 @@ class TfliteFile:
         model = tflite.Model.GetRootAs(content)
         self.content, self.buffers = content, items(model, "Buffers")
         kinds = [_operator_name(code) for code in items(model, "OperatorCodes")]
-        self._graphs = [
+        self.graphs = [
             Subgraph(self, number, table, kinds)
             for number, table in enumerate(items(model, "Subgraphs"))
         ]
@@ -62,9 +62,9 @@ class TfliteFile:
         }
 
     def subgraph(self, number: int) -> Subgraph:
-        if not 0 <= number < len(self._graphs):
+        if not 0 <= number < len(self.graphs):
             raise ModelError(f"there is no subgraph {number}")
-        return self._graphs[number]
+        return self.graphs[number]
 
     def signature(self, key: str | None) -> Signature:
         """With no key, the main subgraph, whose ends have their tensors' names."""

@@ -18,7 +18,7 @@ class TfliteSource(Source):
     """`peers` are signatures that share the variables, and so may write them between runs."""
 
     def __init__(self, file: TfliteFile, ends: Signature, *peers: Signature) -> None:
-        self._file, self._ends = file, ends
+        self.file, self._ends = file, ends
         with reading("the TFLite file"):
             kinds = [op.kind for graph in file.reachable([ends.graph]) for op in graph.operators]
         refuse_operators("TFLite", (k for k in kinds if k not in CONVERTERS and k not in CONTROL))
@@ -47,7 +47,7 @@ class TfliteSource(Source):
             name: inputs[name] if name in self.variables else Tensor.of(value)
             for name, value in self._first_state.items()
         }
-        walk = Walk(self._file, network, state)
+        walk = Walk(self.file, network, state)
         given = [(index, inputs[name]) for name, index in ends.inputs.items()]
         results = walk.through(ends.graph, given, ends.outputs.values())
         kept = {name: relabelled(network, walk.state[name], None) for name in self.variables}

@@ -110,3 +110,27 @@ def test_scales_that_are_no_quantization(scales):
     x = m.input(3, 5, dtype="int8")
     m.case("DequantizeLinear", x, *parameters(m, scales, 2, np.int8), **options)
     m.check("CpuRef")
+
+
+def test_qlinear_operators_of_onnx_runtime():
+    m = OnnxModel()
+    x, y = (
+        (m.input(2, 3, 4, 5, dtype="uint8"), *parameters(m, scale, 120, np.uint8))
+        for scale in (0.0513, 0.0271)
+    )
+    output, shares = parameters(m, 0.0437, 101, np.uint8), parameters(m, 1 / 256, 0, np.uint8)
+    rows = m.input(4, 6, dtype="uint8"), *x[1:]
+    weights = codes(m, 2, 6), *parameters(m, [0.011, 0.017], 0, np.int8)
+    for kind, inputs, attributes in [
+        ("QLinearAdd", (*x, *y, *output), {}),
+        ("QLinearMul", (*x, *y, *output), {}),
+        ("QLinearConcat", (*output, *x, *y), {"axis": 1}),
+        ("QLinearSigmoid", (*x, *shares), {}),
+        ("QLinearSoftmax", (*y, *shares), {"axis": 2, "opset": 13}),
+        ("QLinearLeakyRelu", (*x, *output), {"alpha": 0.1}),
+        ("QLinearGlobalAveragePool", (*x, *output), {"channels_last": 0}),
+        ("QLinearAveragePool", (*x, *output), {"kernel_shape": [2, 3]}),
+        ("QGemm", (*rows, *weights, m.constant([900, -70], np.int32), *output), {"transB": 1}),
+    ]:
+        m.case(kind, *inputs, dtype="uint8", domain="com.microsoft", **attributes)
+    m.check("CpuRef")

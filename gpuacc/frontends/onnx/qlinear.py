@@ -1,0 +1,69 @@
+"""The operators of `com.microsoft` that ONNX Runtime's quantizer puts between QLinearConvs.
+
+Each is a plain operator between DequantizeLinear and QuantizeLinear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from gpuacc.frontends.onnx.file import Graph, Node
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.graph import Tensor
+
+Operands: TypeAlias = Sequence[Tensor | None]
+
+
+def _applied(op: OnnxOperation, kind: str, inputs: Operands, **attributes: Any) -> Tensor:
+    names = tuple(map(str, range(len(inputs))))
+    node = Node(kind, kind, names, ("result",), attributes)
+    scope = replace(op.scope, opset=op.get("opset", op.opset))
+    return scope.trace(Graph(names, node.outputs, (node,), {}, {}), inputs, op.node.name)[0]
+
+
+def _between(op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands) -> Tensor:
+    """Each input is codes, a scale and a zero point. The output is the last two."""
+    op.choice("channels_last", 0)
+    own = {name: op.get(name) for name in op.node.attributes.keys() - {"channels_last", "opset"}}
+    real = _applied(op, kind, [_applied(op, "DequantizeLinear", x) for x in inputs], **own)
+    scale, zero, *_ = (*output, None)
+    return _applied(
+        op, "QuantizeLinear", [real, scale, zero or op.cast(Tensor.of(0), op[0].info.dtype)]
+    )
+
+
+def _triples(operands: Operands) -> list[Operands]:
+    return [operands[start : start + 3] for start in range(0, len(operands), 3)]
+
+
+def plain(kind: str, count: int, op: OnnxOperation) -> Tensor:
+    return _between(op, kind, _triples(op.operands[: 3 * count]), op.operands[3 * count :])
+
+
+def concat(op: OnnxOperation) -> Tensor:
+    return _between(op, "Concat", _triples(op.operands[2:]), op.operands[:2])
+
+
+def gemm(op: OnnxOperation) -> Tensor:
+    alpha, turns_a, turns_b = op.get("alpha", 1), op.get("transA", 0), op.get("transB", 0)
+    a, b = (op.moved(x, 0, 1) if turns else x for x, turns in ((op[0], turns_a), (op[3], turns_b)))
+    sums = _applied(op, "MatMulInteger", [a, b, op[2], op[5]])
+    sums = op.math("add", sums, op[6]) if op.optional(6) else sums
+    scale = op.math("mul", op.math("mul", op[1], alpha), op[4])
+    real = _applied(op, "DequantizeLinear", [sums, scale])
+    return _applied(op, "QuantizeLinear", [real, op[7], op[8]]) if op.optional(7) else real
+
+
+CONVERTERS: dict[str, Converter] = {
+    **{
+        f"com.microsoft.QLinear{kind}": partial(plain, kind, 1)
+        for kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+    },
+    "com.microsoft.QGemm": gemm,
+    "com.microsoft.QLinearAdd": partial(plain, "Add", 2),
+    "com.microsoft.QLinearConcat": concat,
+    "com.microsoft.QLinearMul": partial(plain, "Mul", 2),
+}

@@ -5,7 +5,16 @@ static intN boundN(intN a, intN low, intN high) {
 
 // a * b / 2^31, ties up. One operand must be above INT_MIN.
 static intN high_multiplyN(intN a, intN b) {
+#if LANES >= 4 && defined(__x86_64__)
+    // Even and odd lanes stay where they are, which saves the shuffles of widening them.
+    const longHALF x = as_longHALF(a), y = as_longHALF(b);
+    const longHALF even = (x << 32 >> 32) * (y << 32 >> 32) + (1L << 30), odd = (x >> 32) * (y >> 32) + (1L << 30);
+    intN result = as_intN(odd << 1);
+    result.even = as_intN(as_ulongHALF(even) >> 31).even;
+    return result;
+#else
     return convert_intN((convert_longN(a) * convert_longN(b) + (1L << 30)) >> 31);
+#endif
 }
 
 // a / 2^bits, ties away from zero.

@@ -10,11 +10,15 @@ ${k.sizes(HEIGHT=height, WIDTH=width, OUT_HEIGHT=out_height, OUT_WIDTH=out_width
 % endif
 </%def>
 
-## Declares the sums, and where each row's window starts in the input.
-<%def name="start(may_overshoot=False)">
+<%def name="clear()">
 % for i in range(s.rows):
 ${c.register(sum_dtype, s.width)} ${", ".join(f"sum{i}_{j} = 0" for j in range(s.vectors))};
 % endfor
+</%def>
+
+## Declares the sums, and where each row's window starts in the input.
+<%def name="start(may_overshoot=False)">
+${clear()}
 % for i in range(s.rows):
 const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.rows) and not may_overshoot else f"min(first_row + {i}, ROWS - 1)"};
 % if is_pointwise:

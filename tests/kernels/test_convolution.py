@@ -116,3 +116,11 @@ def test_a_batch_equals_single_runs(backend):
     assert_close(
         together, np.concatenate([y for x in images for y in single.run(x[None]).values()])
     )
+
+
+def test_winograd_agrees_also_on_nan_and_infinity(backend):
+    t = Cases()
+    x = t.input((2, 13, 10, 67))
+    t.feeds["x0"][1, 5, 4, 3], t.feeds["x0"][1, 12, 0, 9] = np.nan, np.inf
+    t.weighted(Convolution2d, x, (70, 3, 3, 67), padding=((1, 0), (1, 2)))
+    assert t.check(backend).launches == 3

@@ -53,6 +53,7 @@ def every_template():
         t.case(BatchMatMul(transpose_a=True, output=codes), x, x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     wild_regions(t)
+    t.weighted(Convolution2d, t.input((1, 1, 61, 64)), (64, 3, 3, 64), padding=SAME)
     t.case(CumSum(1), t.input((2, 3, 5)))
     t.case(LayerNormalization(), t.input((3, 70)))
     return t

@@ -27,13 +27,22 @@ def program_source(kernels: Iterable[str]) -> str:
     def include(source: str) -> None:
         for name, width in _CALL.findall(source):
             if name in _library() and (name, width) not in functions:
-                definition = _WIDTH_MARK.sub(width, _library()[name])
+                definition = _at_width(_library()[name], width)
                 include(definition[definition.index("{") :])
                 functions[name, width] = definition
 
     include(text)
     pragmas = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if "double" in text else []
     return "\n\n".join([*pragmas, *functions.values(), text])
+
+
+def _at_width(definition: str, width: str) -> str:
+    lanes = int(width or 1)
+    return (
+        _WIDTH_MARK.sub(width, definition)
+        .replace("LANES", str(lanes))
+        .replace("HALF", str(lanes // 2))
+    )
 
 
 @cache

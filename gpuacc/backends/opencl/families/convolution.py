@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families import winograd
 from gpuacc.backends.opencl.families.tiles import CpuTiles, GpuTiles, Product, choose_tiles
 from gpuacc.backends.opencl.families.weighted import (
     exact_sums,
@@ -22,9 +23,11 @@ from gpuacc.backends.opencl.families.weighted import (
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.errors import UnsupportedError
-from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph import Tensor, TensorInfo, rules
+from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import Convolution2d, FullyConnected, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
+from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
@@ -44,6 +47,7 @@ class TiledProduct(Routine):
         x, s = inputs[0], self.schedule
         is_pointwise = self.window == Window((1, 1))
         kind = "product" if is_pointwise else "conv{}x{}".format(*self.window.size)
+        template = "gpu" if isinstance(s, GpuTiles) else "cpu_gathered" if s.gathers else "cpu"
         names = {
             "p": self.product,
             "window": self.window,
@@ -53,7 +57,7 @@ class TiledProduct(Routine):
             "zeros": np.full(max(self.product.depth, 2), zero_point(x)),
         }
         return Recipe(
-            "convolution/cpu" if isinstance(s, CpuTiles) else "convolution/gpu",
+            f"convolution/{template}",
             f"{kind}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}",
             s,
             s.items(self.product),
@@ -67,6 +71,13 @@ def _(
 ) -> Replacement:
     x, weights = inputs[:2]
     window = layer.window(weights.shape)
+    if winograd.pays(x, weights, window, layer.groups, target):
+        patches = graph.add(winograd.PatchTransform(window), x)
+        filters = Tensor.of(winograd.transformed_filters(static_value(weights)))
+        products = _tiled(graph, patches, filters, Window((1, 1)), winograd.PATCH**2, target)
+        plain = graph.add(Transpose((1, 2, 3, 0)), weights)
+        result = graph.add(winograd.ResultTransform(window), products, x, plain)
+        return finish(layer, graph, inputs, result)
     sums = partial(_tiled, graph, window=window, groups=layer.groups, target=target)
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2, 3), sums))
 
@@ -93,12 +104,17 @@ def _tiled(
         taps=math.prod(window.size),
         groups=groups,
         sum_bytes=sum_dtype(x.info).itemsize,
+        has_8_bit_codes=all(t.info.type_name in rules.QUANTIZED_8 for t in (x, weights)),
     )
     schedule = choose_tiles(p, target)
     panels, length = ceil_div(p.columns, schedule.panel), p.taps * p.depth
+    together = 2 if schedule.pairs else 1
     packed = graph.add(Reshape((groups, p.columns, length)), plain_weights(graph, weights, target))
-    if spare := panels * schedule.panel - p.columns:
-        packed = graph.add(Pad(((0, 0), (0, spare), (0, 0))), packed)
-    packed = graph.add(Reshape((groups, panels, schedule.panel, length)), packed)
-    packed = graph.add(Transpose((0, 1, 3, 2)), packed)
+    if schedule.pairs:
+        packed = cast(graph, packed, np.int16)
+    spare = ((0, 0), (0, panels * schedule.panel - p.columns), (0, length % together))
+    if np.any(spare):
+        packed = graph.add(Pad(spare), packed)
+    packed = graph.add(Reshape((groups, panels, schedule.panel, -1, together)), packed)
+    packed = graph.add(Transpose((0, 1, 3, 2, 4)), packed)
     return graph.add(TiledProduct(window, p, schedule), x, packed)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.target import Target, ceil_div, round_up
 from gpuacc.graph import Shape
-from gpuacc.graph.sizes import derived, typical
+from gpuacc.graph.sizes import derived, typical, varies
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Product:
     taps: int
     groups: int
     sum_bytes: int
+    has_8_bit_codes: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class CpuTiles:
     width: int
     block: tuple[int, int]
     """Tiles down, and tiles across."""
+    gathers: bool = False
+    """Whether a tile's windows are first copied together, instead of read from the image."""
+    pairs: bool = False
+    """Whether gathered codes are multiplied two at a time, as 16-bit values."""
     work_group = (1, 1, 1)
     local_bytes = 0
 
@@ -59,6 +65,7 @@ class GpuTiles:
     """Work-items across the columns, down the rows, and along the sum."""
     local_bytes: int
     width = 4
+    pairs = False
 
     @property
     def panel(self) -> int:
@@ -83,11 +90,30 @@ _CPU_CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
 
 
+_LONGEST_PATCH = 8192
+"""Gathered windows lie on a CPU thread's stack."""
+
+
 def _cpu_candidates(p: Product, actual: Product, target: Target) -> list[CpuTiles]:
-    native = target.vector_width
-    registers = (16 if native == 8 else 32) * 4 // p.sum_bytes
-    # Each row of a window needs a pointer, and those share 16 general registers.
-    most_rows = min(12 if p.taps == 1 else 8, p.rows)
+    may_gather = p.taps * p.depth <= _LONGEST_PATCH and not varies(p.taps, p.depth)
+    pairs = may_gather and p.has_8_bit_codes
+    # With few channels, finding each tap's pixels would cost more than its products.
+    gathers = pairs or (may_gather and p.taps > 1 and p.depth < 8)
+    candidates = []
+    for rows, vectors, width in _cpu_tiles(p, target.vector_width, gathers, pairs):
+        down, across = _cpu_block(actual, rows, vectors * width, gathers, target)
+        block = derived(down, actual.rows), derived(across, actual.rows, p.columns)
+        candidates.append(CpuTiles(rows, vectors, width, block, gathers, pairs))
+    return candidates
+
+
+@lru_cache(1024)
+def _cpu_tiles(p: Product, native: int, gathers: bool, pairs: bool) -> list[tuple[int, int, int]]:
+    """The best (rows, vectors, width), by a count of cycles."""
+    # A product of pairs needs a register of its own before it is added.
+    registers = (16 if native == 8 else 32) * 4 // p.sum_bytes - pairs
+    # Each row of a window in the image needs a pointer, and those share 16 general registers.
+    most_rows = min(12 if p.taps == 1 or gathers else 8, p.rows)
 
     def cycles(tile: tuple[int, int, int]) -> float:
         rows, vectors, width = tile
@@ -102,20 +128,17 @@ def _cpu_candidates(p: Product, actual: Product, target: Target) -> list[CpuTile
         for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
         if width <= native and (rows + 1) * vectors < registers
     ]
-    candidates = []
-    for rows, vectors, width in sorted(tiles, key=cycles)[:8]:
-        down, across = _cpu_block(actual, rows, vectors * width, target)
-        block = derived(down, actual.rows), derived(across, actual.rows, p.columns)
-        candidates.append(CpuTiles(rows, vectors, width, block))
-    return candidates
+    return sorted(tiles, key=cycles)[:8]
 
 
-def _cpu_block(p: Product, rows: int, panel: int, target: Target) -> tuple[int, int]:
+def _cpu_block(p: Product, rows: int, panel: int, gathers: bool, target: Target) -> tuple[int, int]:
     """Keeps in cache whichever is read again: all the weights, or else one panel of them."""
     tiles, panels = ceil_div(p.rows, rows), ceil_div(p.columns, panel)
     length = p.taps * p.depth
     if length * panel * panels * p.sum_bytes <= _CPU_CACHE_BYTES and tiles >= target.busy_items:
         return max(min(tiles // target.busy_items, 4), 1), panels
+    if gathers:  # Each work-item gathers anew, so it takes as many panels as it can.
+        return 1, ceil_div(panels, ceil_div(target.busy_items, tiles * p.groups))
     return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1
 
 

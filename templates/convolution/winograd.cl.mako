@@ -1,0 +1,11 @@
+## The product of one row of a constant matrix with named values.
+<%def name="dot(factors, names)">\
+${" + ".join(n if f == 1 else f"{c.literal(f, 'float32')} * {n}" for f, n in zip(factors, names) if f)}\
+</%def>
+
+## Declares where the tile of `row` lies.
+<%def name="place(x)">
+${k.sizes(HEIGHT=x.shape[1], WIDTH=x.shape[2], DOWN=tiles[1], ACROSS=tiles[2])}
+const int image = quotient(row, DOWN * ACROSS), first_y = modulo(quotient(row, ACROSS), DOWN) * 4, first_x = modulo(row, ACROSS) * 4;
+const int top = first_y - ${k.size(window.padding[0][0])}, left = first_x - ${k.size(window.padding[1][0])};
+</%def>

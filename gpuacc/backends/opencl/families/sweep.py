@@ -48,9 +48,11 @@ def vector_width(columns: int, target: Target) -> int:
     return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
 
 
-def choose_sweep(rows: int, columns: int, target: Target, effort: int = 1) -> Sweep:
+def choose_sweep(
+    rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16
+) -> Sweep:
     """`effort` is about the number of loads for one vector."""
-    width = vector_width(columns, target)
+    width = min(vector_width(columns, target), widest)
     if not target.for_cpu:
         candidates = [Sweep(width, group) for group in (64, 128, 256, 32, 8, 1)]
     else:
@@ -62,7 +64,7 @@ def choose_sweep(rows: int, columns: int, target: Target, effort: int = 1) -> Sw
             )
             for size in (4 * block, block, 16 * block)
         ]
-    return target.choose(("sweep", rows, columns, effort), candidates)
+    return target.choose(("sweep", rows, columns, effort, width), candidates)
 
 
 def map_recipe(nodes: Sequence[Node], target: Target) -> Recipe:

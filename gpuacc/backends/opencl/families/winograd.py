@@ -75,7 +75,8 @@ def _recipe(
 ) -> Recipe:
     tiles = tiles_of(x, window)
     rows = math.prod(tiles)
-    schedule = choose_sweep(rows, channels, target, effort=PATCH**2)
+    # A GPU has no registers for 36 vectors of four.
+    schedule = choose_sweep(rows, channels, target, PATCH**2, widest=16 if target.for_cpu else 1)
     names = {"window": window, "tiles": tiles, "rows": rows, "matrix": matrix}
     return Recipe(
         f"convolution/{template}", template, schedule, schedule.items(rows, channels), names

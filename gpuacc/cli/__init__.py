@@ -14,6 +14,7 @@ from gpuacc.cli.devices import devices
 from gpuacc.cli.run import run
 from gpuacc.cli.support import support
 from gpuacc.cli.terminal import complain
+from gpuacc.cli.tune import tune
 from gpuacc.errors import GpuAccError, UnsupportedError
 
 app = typer.Typer(
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (devices, support, run, compare, bench):
+for command in (devices, support, run, compare, bench, tune):
     app.command()(command)
 
 

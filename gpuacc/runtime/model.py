@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from gpuacc.backends.base import Backend, Executable, Progress
+from gpuacc.backends.opencl.tuner import Effort, Tuning
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
@@ -20,6 +21,7 @@ from gpuacc.runtime.inputs import Inputs, conform, with_shapes
 from gpuacc.runtime.placement import Placed, layer_names, require_layers
 from gpuacc.runtime.program import Program
 from gpuacc.runtime.stages import Stages
+from gpuacc.runtime.tuning import tune
 
 
 def load(
@@ -80,8 +82,6 @@ class Model:
             require_layers(named_layers, [row.name for row in self.placement])
         if first.asks is None and not any(info.is_dynamic for info in self.inputs.values()):
             self.outputs = {name: first.infos[name] for name in self.outputs}
-            if not any(info.is_dynamic for info in self._accepted.values()):
-                stages.source = None  # It holds the weights, and nothing will need them again.
 
     @property
     def placement(self) -> list[Placed]:
@@ -106,9 +106,7 @@ class Model:
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """Takes a dict by name, a list in the order of `inputs`, or one bare array."""
-        arrays, stages = conform(inputs, self._accepted), self._stages
-        if stages is None:
-            raise InputError("the model is closed")
+        arrays, stages = conform(inputs, self._accepted), self._open_stages()
         if not self._state:
             return stages.run(arrays)
         with self._state_lock:
@@ -126,6 +124,26 @@ class Model:
         except RuntimeError:
             raise InputError("the model is closed") from None
 
+    def tune(
+        self,
+        level: str = "normal",
+        *,
+        seconds: float | None = None,
+        progress: Progress | None = None,
+    ) -> Tuning:
+        """Searches for faster kernel schedules, which this model and later loads then use.
+
+        `level` is "rapid", "normal" or "exhaustive". No new round starts after `seconds`.
+        With dynamic shapes, it tunes those of the last run.
+        """
+        effort, stages = Effort.of(level, seconds, progress), self._open_stages()
+        if stages.last_shapes is None:
+            raise InputError("the input shapes are unknown: give `shapes`, or run the model first")
+        found = tune(stages.source, stages.last_shapes, self.backends, effort)
+        stages.forget()
+        stages.prepare(stages.last_shapes)
+        return found
+
     def reset_state(self) -> None:
         """Clears variable tensors, which otherwise carry over from one run to the next."""
         with self._state_lock:
@@ -141,6 +159,11 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open_stages(self) -> Stages:
+        if (stages := self._stages) is None:
+            raise InputError("the model is closed")
+        return stages
 
     @property
     def _programs(self) -> list[Program]:

@@ -48,10 +48,11 @@ class Stage:
 
 class Stages:
     def __init__(self, source: Source, compile_network: Callable[[Network], Program]) -> None:
-        self.source: Source | None = source
+        self.source = source
         self.compile = compile_network
         self.last: list[Stage] = []
         """Those of the last run, or what was compiled ahead."""
+        self.last_shapes: Mapping[str, Shape] | None = None
         self.variation = Variation()
         self.needed_later: set[int] = set()
         self._known: OrderedDict[Path, Stage] = OrderedDict()
@@ -62,7 +63,7 @@ class Stages:
         with self._lock:
             trace = _Trace(self, shapes, None)
             trace.finish()
-            self.last = trace.stages
+            self.last, self.last_shapes = trace.stages, shapes
             return trace.stages[0]
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -80,7 +81,7 @@ class Stages:
                 trace = _Trace(self, shapes, values, taken)
                 trace.finish()
                 taken = trace.stages
-        self.last = taken
+        self.last, self.last_shapes = taken, shapes
         results: dict[str, Array] = {}
         for name, number in taken[-1].results.items():
             is_shared = number < len(arrays) or any(values[number] is r for r in results.values())
@@ -124,7 +125,6 @@ class _Trace:
         self._is_wasteful = False
 
     def finish(self) -> None:
-        assert self._owner.source is not None
         try:
             self._owner.source.trace_into(self._network, self._shapes)
             self._advance(list(self._network.outputs.values()), None)

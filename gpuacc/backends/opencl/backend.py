@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
@@ -12,10 +13,12 @@ from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.replay import Replay, WorkGroupTooLarge
 from gpuacc.backends.opencl.support import device_refusals
 from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.backends.opencl.tuned import TunedSchedules
+from gpuacc.backends.opencl.tuner import Effort, Tuner, Tuning
 from gpuacc.backends.opencl.weights import Weights
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.errors import DeviceError, GpuAccWarning
-from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
 
 
@@ -31,10 +34,12 @@ class OpenClBackend(Backend):
         keep_float32: Collection[str] = (),
     ) -> None:
         self.name, self.device = name, device
+        self._tuned = TunedSchedules(profile, f"{name} {precision}")
         self.target = Target(
             profile,
             for_cpu=name == "CpuAcc",
             half_storage=precision == "fp16",
+            chooser=self._tuned,
             keep_float32=frozenset(keep_float32),
         )
         self._weights = device and Weights(device)
@@ -53,11 +58,17 @@ class OpenClBackend(Backend):
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
         return self.bind(network, progress)[1]
 
-    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Replay]:
+    def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
+        bind = partial(self.bind, network, None)
+        return Tuner(bind, self.target, self._tuned, inputs, effort).search()
+
+    def bind(
+        self, network: Network, progress: Progress | None = None, target: Target | None = None
+    ) -> tuple[Plan, Replay]:
         """What `prepare` gives, and the plan that it follows."""
         if not (self.device and self._weights):
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
-        target = self.target
+        target = target or self.target
         while True:
             try:
                 with driver_errors(self.device, "to prepare the model"):

@@ -47,7 +47,7 @@ def main():
     with gpuacc.load(arguments.model) as model:
         found = detections(model, picture)
 
-    for label, score, corners in found:
+    for label, score, corners in reversed(found):  # The best is drawn last, on top.
         if score >= arguments.threshold:
             caption = f"{labels[label]} {score:.0%}"
             draw(picture, corners, caption, f"hsv({(50 + label * 137) % 360}, 70%, 100%)")

@@ -2,51 +2,86 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
+import gpuacc
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
 from gpuacc.cli.pictures import PixelScaling, read_picture
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import relative_l2
-from tests.support.machine import gpu_profile, load
+from tests.support.machine import device_for, gpu_profile
 from tests.support.onnx_models import onnx_runtime_outputs
 from tests.support.tflite_models import litert_outputs
 from tools import zoo
 
-SAMPLES = (
+MOBILENET = "mobilenet_v2_224_uint8.tflite"
+# Kernels run these in every test run, and the others in `make conformance`.
+USUAL = (
     "mobilenet_v1_0.25_224_float.tflite",
-    "mobilenet_v2_224_uint8.tflite",
+    MOBILENET,
     "resnet8_float.tflite",
     "resnet8_int8.tflite",
     "vww_96_int8.tflite",
     "kws_int8.tflite",
     "mnist.onnx",
 )
+OTHERS = (
+    "anomaly_int8.tflite",
+    "blazeface_fp16.tflite",
+    "deeplabv3_dm05_uint8.tflite",
+    "keyword_svdf_int8.tflite",
+    "kws_hybrid.tflite",
+    "micro_speech_int8.tflite",
+    "mnist_lstm_float.tflite",
+    "mnist_lstm_int8.tflite",
+    "seanet_conv_int16x8.tflite",
+    "seanet_transpose_conv_int16x8.tflite",
+    "selfie_segmentation_fp16.tflite",
+    "ssd_mobilenet_v1_uint8.tflite",
+)
+# LiteRT rounds the inputs of dynamic-range weights to 8 bits, and we do not.
+TOLERANCES = {"kws_hybrid.tflite": 5e-2}
+# Only the XNNPACK delegate has this model's custom operator.
+KERNELS = {"selfie_segmentation_fp16.tflite": OpResolverType.AUTO}
+
+
+def own_runtime_outputs(path, name, x):
+    if path.suffix == ".onnx":
+        return onnx_runtime_outputs(str(path), {name: x})
+    kernels = KERNELS.get(path.name, OpResolverType.BUILTIN_REF)
+    return litert_outputs(path.read_bytes(), [x], kernels=kernels)
 
 
 def assert_agrees_with_its_own_runtime(path, backend, photo=None):
-    model = load(path, backend)
-    assert {row.backend for row in model.placement} == {backend}
+    device = None if backend == "CpuRef" else device_for(backend)
+    model = gpuacc.load(path, backends=list(dict.fromkeys([backend, "CpuRef"])), device=device)
+    assert {row.kind for row in model.placement if row.backend != backend} <= {"DetectionPostProcess"}
     ((name, declared),) = model.inputs.items()
     info = declared.with_shape(n or 1 for n in declared.shape)
     inputs = [random_input(info, seed) for seed in range(2)]
-    for x in inputs + ([read_picture(photo, info, PixelScaling())[0]] if photo else []):
-        if path.suffix == ".onnx":
-            (expected,) = onnx_runtime_outputs(str(path), {name: x})
-        else:
-            (expected,) = litert_outputs(path.read_bytes(), [x])
-        (actual,) = model.run(x).values()
-        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        if expected.dtype.kind == "f":
-            assert relative_l2(actual, expected) < 1e-4
-        else:
-            np.testing.assert_array_equal(actual, expected)
+    if photo and info.rank == 4 and min(info.shape[1:3]) > 1 and info.shape[3] in (1, 3):
+        inputs.append(read_picture(photo, info, PixelScaling())[0])
+    for x in inputs:
+        model.reset_state()
+        results = zip(model.run(x).values(), own_runtime_outputs(path, name, x), strict=True)
+        for actual, expected in results:
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            if expected.dtype.kind == "f" and not np.array_equal(actual, expected):
+                assert relative_l2(actual, expected) < TOLERANCES.get(path.name, 1e-4)
+            else:
+                np.testing.assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", USUAL)
 def test_sample(models, name, any_backend):
     assert_agrees_with_its_own_runtime(models / name, any_backend, models / "grace_hopper.bmp")
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_sample(models, name, reference):
+    assert_agrees_with_its_own_runtime(models / name, reference, models / "grace_hopper.bmp")
 
 
 @pytest.mark.parametrize("name", zoo.NETWORKS)
@@ -56,7 +91,7 @@ def test_benchmark_network(name, any_backend):
 
 @pytest.mark.parametrize("for_cpu", [False, True])
 def test_mobilenet_v2_takes_at_most_60_launches(models, for_cpu):
-    for path in (zoo.onnx_file("mobilenet_v2", trained=False), models / SAMPLES[1]):
+    for path in (zoo.onnx_file("mobilenet_v2", trained=False), models / MOBILENET):
         source = open_model(path)
         plan = Plan.of(source.build(source.usual_shapes), Target(gpu_profile(), for_cpu))
         assert len(plan.kernels) <= 60

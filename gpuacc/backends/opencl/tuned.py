@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuacc.backends.opencl.target import Schedule
 from gpuacc.devices import DeviceProfile
-from gpuacc.devices.discovery import cache_folder
+from gpuacc.devices.cache import cache_folder
 from gpuacc.errors import InputError
 from gpuacc.files import write_whole
 

@@ -27,14 +27,14 @@ from gpuacc.graph import Network, Quantization, TensorInfo
 from gpuacc.runtime import Model, load, precompile
 
 if TYPE_CHECKING:
-    from gpuacc import compat
+    from gpuacc import compat, onnx_backend
     from gpuacc.diagnose.comparison import compare
 else:
 
     def __getattr__(name):
         """These are imported on first use, so that running a model does not wait for them."""
-        if name == "compat":
-            return import_module("gpuacc.compat")
+        if name in ("compat", "onnx_backend"):
+            return import_module(f"gpuacc.{name}")
         if name != "compare":
             raise AttributeError(f"module 'gpuacc' has no attribute {name!r}")
         from gpuacc.diagnose.comparison import compare
@@ -65,5 +65,6 @@ __all__ = [
     "layers",
     "load",
     "nnapi",
+    "onnx_backend",
     "precompile",
 ]

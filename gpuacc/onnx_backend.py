@@ -48,6 +48,10 @@ def run_model(
         return prepared.run(inputs)
 
 
+run = run_model
+"""ONNX Runtime's name for it."""
+
+
 def run_node(
     node: onnx.NodeProto,
     inputs: Mapping[str, Array] | Sequence[Array],

@@ -1,5 +1,6 @@
 """The calls that users of other runtimes already write."""
 
 from gpuacc.compat.interpreter import Interpreter
+from gpuacc.compat.session import InferenceSession
 
-__all__ = ["Interpreter"]
+__all__ = ["InferenceSession", "Interpreter"]

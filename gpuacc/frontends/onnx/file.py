@@ -105,6 +105,19 @@ def declared(value: onnx.ValueInfoProto) -> TensorInfo:
         return TensorInfo((n if n >= 0 else None for n in known), dtype_of(tensor.elem_type))
 
 
+def metadata(model: onnx.ModelProto) -> dict[str, Any]:
+    """Under ONNX Runtime's names. Models keep labels and alphabets in the map."""
+    return {
+        "producer_name": model.producer_name,
+        "graph_name": model.graph.name,
+        "domain": model.domain,
+        "description": model.doc_string,
+        "graph_description": model.graph.doc_string,
+        "version": model.model_version,
+        "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
+    }
+
+
 def read_graph(graph: onnx.GraphProto) -> Graph:
     constants = {}
     named: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]

@@ -42,6 +42,7 @@ class OnnxSource(Source):
             for value in (*inputs, *model.graph.output)
         }
         """What the file calls the dynamic dimensions of its inputs and outputs."""
+        self.metadata = file.metadata(model)
         if any(kind in noise.CONVERTERS for kind, _ in used):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
 

@@ -57,7 +57,9 @@ def own_runtime_outputs(path, name, x):
 def assert_agrees_with_its_own_runtime(path, backend, photo=None):
     device = None if backend == "CpuRef" else device_for(backend)
     model = gpuacc.load(path, backends=list(dict.fromkeys([backend, "CpuRef"])), device=device)
-    assert {row.kind for row in model.placement if row.backend != backend} <= {"DetectionPostProcess"}
+    assert {row.kind for row in model.placement if row.backend != backend} <= {
+        "DetectionPostProcess"
+    }
     ((name, declared),) = model.inputs.items()
     info = declared.with_shape(n or 1 for n in declared.shape)
     inputs = [random_input(info, seed) for seed in range(2)]

@@ -59,16 +59,22 @@ class OpenClBackend(Backend):
         return self.bind(network, progress)[1]
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
-        bind = partial(self.bind, network, None)
+        bind = partial(self._bind_for, network, None)
         return Tuner(bind, self.target, self._tuned, inputs, effort).search()
 
-    def bind(
-        self, network: Network, progress: Progress | None = None, target: Target | None = None
-    ) -> tuple[Plan, Replay]:
+    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Replay]:
         """What `prepare` gives, and the plan that it follows."""
+        try:
+            return self._bind_for(network, progress, self.target)
+        except KernelRefused as error:
+            warnings.warn(f"trying simpler kernels, since {error}", GpuAccWarning, stacklevel=2)
+        return self._bind_for(network, progress, replace(self.target, chooser=simplest))
+
+    def _bind_for(
+        self, network: Network, progress: Progress | None, target: Target
+    ) -> tuple[Plan, Replay]:
         if not (self.device and self._weights):
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
-        target = target or self.target
         while True:
             try:
                 with driver_errors(self.device, "to prepare the model"):
@@ -77,8 +83,3 @@ class OpenClBackend(Backend):
             except WorkGroupTooLarge as error:
                 smaller = replace(target.profile, max_work_group_size=error.limit)
                 target = replace(target, profile=smaller)
-            except KernelRefused as error:
-                if target.chooser is simplest:
-                    raise
-                warnings.warn(f"trying simpler kernels, since {error}", GpuAccWarning, stacklevel=2)
-                target = replace(target, chooser=simplest)

@@ -15,11 +15,11 @@ from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 
 _CHAINS = 12
-_LONG_ENOUGH = 0.02
+_LONG_ENOUGH = 0.003
 """Seconds for one launch: far above a launch's cost, and far below a display's watchdog."""
 _TRAFFIC_BYTES = 2**27
 _LAUNCHES = 200
-_REPEATS = 5
+_REPEATS = 12
 
 
 @dataclass(frozen=True)

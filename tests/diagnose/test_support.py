@@ -61,7 +61,8 @@ def test_an_unknown_operator_is_a_no_in_json_too(wide, tmp_path, monkeypatch, ca
 def test_load_under_a_profile_moves_that_layer_to_the_next_backend(wide):
     backends, device = ["GpuAcc", "CpuRef"], device_for("GpuAcc")
     model = gpuacc.load("m.onnx", backends=backends, device=device, profile="small.json")
-    assert [row.kind for row in model.placement if row.backend == "CpuRef"] == ["FullyConnected"]
+    refused = [(row.kind, row.backend) for row in model.placement if row.refusals]
+    assert refused == [("FullyConnected", "CpuRef")]
     expected = load("m.onnx", "CpuRef").run(wide.feeds)
     assert_close(*model.run(wide.feeds).values(), *expected.values())
 

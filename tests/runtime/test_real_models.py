@@ -11,7 +11,7 @@ from gpuacc.cli.pictures import PixelScaling, read_picture
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import relative_l2
-from tests.support.machine import device_for, gpu_profile
+from tests.support.machine import device_for, exhaustive, gpu_profile
 from tests.support.onnx_models import onnx_runtime_outputs
 from tests.support.tflite_models import litert_outputs
 from tools import zoo
@@ -30,7 +30,7 @@ USUAL = (
 OTHERS = (
     "anomaly_int8.tflite",
     "blazeface_fp16.tflite",
-    "deeplabv3_dm05_uint8.tflite",
+    exhaustive("deeplabv3_dm05_uint8.tflite"),
     "keyword_svdf_int8.tflite",
     "kws_hybrid.tflite",
     "micro_speech_int8.tflite",
@@ -47,11 +47,11 @@ TOLERANCES = {"kws_hybrid.tflite": 5e-2}
 KERNELS = {"selfie_segmentation_fp16.tflite": OpResolverType.AUTO}
 
 
-def own_runtime_outputs(path, name, x):
+def own_runtime_outputs(path, feeds):
     if path.suffix == ".onnx":
-        return onnx_runtime_outputs(str(path), {name: x})
+        return onnx_runtime_outputs(str(path), feeds)
     kernels = KERNELS.get(path.name, OpResolverType.BUILTIN_REF)
-    return litert_outputs(path.read_bytes(), [x], kernels=kernels)
+    return litert_outputs(path.read_bytes(), list(feeds.values()), kernels=kernels)
 
 
 def assert_agrees_with_its_own_runtime(path, backend, photo=None):
@@ -60,14 +60,17 @@ def assert_agrees_with_its_own_runtime(path, backend, photo=None):
     assert {row.kind for row in model.placement if row.backend != backend} <= {
         "DetectionPostProcess"
     }
-    ((name, declared),) = model.inputs.items()
+    # An input before the last is the output shape of a transposed convolution.
+    *shapes, (name, declared) = model.inputs.items()
+    given = {name: np.int32(next(iter(model.outputs.values())).shape) for name, _ in shapes}
     info = declared.with_shape(n or 1 for n in declared.shape)
     inputs = [random_input(info, seed) for seed in range(2)]
     if photo and info.rank == 4 and min(info.shape[1:3]) > 1 and info.shape[3] in (1, 3):
         inputs.append(read_picture(photo, info, PixelScaling())[0])
     for x in inputs:
         model.reset_state()
-        results = zip(model.run(x).values(), own_runtime_outputs(path, name, x), strict=True)
+        feeds = given | {name: x}
+        results = zip(model.run(feeds).values(), own_runtime_outputs(path, feeds), strict=True)
         for actual, expected in results:
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             if expected.dtype.kind == "f" and not np.array_equal(actual, expected):

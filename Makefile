@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark conformance
+.PHONY: demo test lint benchmark conformance portability
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -22,6 +22,10 @@ benchmark: $(VENV)/.has-peers
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tools.conformance
 	$(BIN)/python -m pytest -n auto -m exhaustive
+
+portability: $(VENV)/.has-dev $(VENV)/.has-intel
+	tools/apt-install pocl-opencl-icd mesa-opencl-icd oclgrind
+	$(BIN)/python -m tools.portability $(ARGS)
 
 # Installs one extra of pyproject.toml, and a CPU driver where pip has one.
 $(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip

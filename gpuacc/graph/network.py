@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuacc.errors import ModelError
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.graph import limits
 from gpuacc.graph.layer import Layer
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
 
@@ -87,6 +88,7 @@ class Network:
         self.outputs: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         """Every node comes after the nodes that it reads from."""
+        self._steps = 0
         self._names: set[str] = set()
         self._members: set[Tensor] = set()
 
@@ -95,6 +97,7 @@ class Network:
             raise ModelError(f"two inputs are named {name!r}")
         if info.is_dynamic:
             raise ModelError(f"input {name!r} is {info}, but a Network needs every dimension")
+        limits.require_within_limits(info, f"input {name!r}")
         self.inputs[name] = tensor = Tensor(info)
         self._members.add(tensor)
         return tensor
@@ -120,6 +123,9 @@ class Network:
         if reasons := layer.problems([tensor.info for tensor in inputs]):
             raise ModelError(f"{layer.kind} layer {name!r} is invalid: {'; '.join(reasons)}")
         node = Node(layer, tuple(inputs), name, origins or (name,))
+        for tensor in node.outputs:
+            limits.require_within_limits(tensor.info, f"the output of layer {name!r}")
+        self.count_step()
         self.nodes.append(node)
         self._names.add(name)
         self._members.update(node.outputs)
@@ -130,6 +136,14 @@ class Network:
             raise ModelError(f"two outputs are named {name!r}")
         self._require_members([tensor], f"output {name!r}")
         self.outputs[name] = tensor
+
+    def count_step(self) -> None:
+        """Front ends also count calls and turns of loops, which may add no layer."""
+        self._steps += 1
+        if self._steps > limits.MOST_STEPS:
+            raise UnsupportedError(
+                f"the model unrolls to over {limits.MOST_STEPS:,} layers and calls"
+            )
 
     def live_nodes(self) -> list[Node]:
         """The nodes that some output depends on, in order."""

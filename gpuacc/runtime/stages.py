@@ -11,11 +11,12 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from gpuacc.errors import NeedsData
+from gpuacc.errors import DeviceError, NeedsData
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, Node, Shape, Tensor, TensorInfo
 from gpuacc.runtime.partition import extract
@@ -60,13 +61,17 @@ class Stages:
 
     def prepare(self, shapes: Mapping[str, Shape]) -> Stage:
         """Compiles as far as is possible without data."""
-        with self._lock:
+        with self._lock, _host_memory():
             trace = _Trace(self, shapes, None)
             trace.finish()
             self.last, self.last_shapes = trace.stages, shapes
             return trace.stages[0]
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        with _host_memory():
+            return self._run(arrays)
+
+    def _run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         shapes = {name: array.shape for name, array in arrays.items()}
         values, taken = dict(enumerate(arrays.values())), []
         path: Path = (tuple(shapes.values()), b"")
@@ -197,6 +202,14 @@ class _Trace:
                 nodes.add(source)
                 pending += source.inputs
         return sorted(nodes, key=self._order.__getitem__)
+
+
+@contextmanager
+def _host_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DeviceError("the host is out of memory; try smaller inputs") from None
 
 
 def _extended(path: Path, value: Array) -> Path:

@@ -42,6 +42,7 @@ class Scope:
     def _entered(self, graph: Graph, inputs: Sequence[Tensor | None], name: str) -> Scope:
         if len(self.path) > _DEEPEST_NESTING:
             raise ModelError(f"functions and subgraphs nest over {_DEEPEST_NESTING} deep")
+        self.network.count_step()
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"a graph of {len(graph.inputs)} inputs is given {len(inputs)}")
         given = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}

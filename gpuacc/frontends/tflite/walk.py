@@ -16,7 +16,7 @@ from gpuacc.frontends.tflite.options import Options, items, text
 from gpuacc.graph import Network, Tensor
 from gpuacc.graph.evaluate import static_value, value_of
 
-_MOST_TURNS = 100_000
+_MOST_TURNS = 10_000
 _DEEPEST_CALL = 32
 
 
@@ -82,6 +82,7 @@ class Walk:
     def _call(self, graph: Subgraph, arguments: Sequence[Tensor]) -> list[Tensor]:
         if self._depth == _DEEPEST_CALL:
             raise ModelError(f"subgraphs call each other more than {_DEEPEST_CALL} deep")
+        self._network.count_step()
         self._depth += 1
         try:
             return self.through(graph, zip(graph.inputs, arguments, strict=True), graph.outputs)

@@ -19,8 +19,12 @@ RoiMethod: TypeAlias = Literal["average", "max"]
 
 FARTHEST = 2.0**23
 """Coordinates are held within this, and NaN goes to its negative, so that they fit integers."""
-MOST_SAMPLES = 4096
-"""Along each axis of a bin, so that a wild box takes bounded time."""
+_MOST_SAMPLES = 1024
+
+
+def most_adaptive_samples(length: int) -> int:
+    """Along an axis of an image. Only a wild box has larger bins, and it must take bounded time."""
+    return 2 * length + 16
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,8 @@ class RoiAlign(RegionPooling):
             super().check(inputs)
             + rules.option_in(RoiMethod, method=self.method)
             + rules.holds(
-                len(self.samples) == 2 and all(0 <= n <= MOST_SAMPLES for n in self.samples),
-                f"samples {self.samples} are not two numbers from 0 to {MOST_SAMPLES}",
+                len(self.samples) == 2 and all(0 <= n <= _MOST_SAMPLES for n in self.samples),
+                f"samples {self.samples} are not two numbers from 0 to {_MOST_SAMPLES}",
             )
         )
 
@@ -139,7 +143,8 @@ class RoiAlign(RegionPooling):
         bins, offset = self.size[axis], 0.5 * self.half_pixel
         first, last = first - offset, last - offset
         extent = last - first if self.half_pixel else np.maximum(last - first, 1)
-        count = self.samples[axis] or int(np.clip(-(-np.ceil(extent) // bins), 0, MOST_SAMPLES))
+        adaptive = np.clip(-(-np.ceil(extent) // bins), 0, most_adaptive_samples(length))
+        count = self.samples[axis] or int(adaptive)
         step = extent / np.float32(bins)
         starts = first + np.arange(bins, dtype=np.float32)[:, None] * step
         at = starts + (np.arange(count, dtype=np.float32) + 0.5) * step / np.float32(count)

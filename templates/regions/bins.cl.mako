@@ -55,7 +55,8 @@ const float2 first = corners.lo - 0.5f, extent = corners.hi - 0.5f - first;
 const float2 first = corners.lo, extent = fmax(corners.hi - first, 1.0f);
 % endif
 const int2 asked = (int2)(${align.samples[1]}, ${align.samples[0]});
-const int2 samples = asked > 0 ? asked : clamp((convert_int2(ceil(extent)) + bins - 1) / bins, 0, ${most_samples});
+const int2 most = (int2)(${k.size(most_samples[1])}, ${k.size(most_samples[0])});
+const int2 samples = asked > 0 ? asked : clamp((convert_int2(ceil(extent)) + bins - 1) / bins, (int2)(0), most);
 if (exists && all(samples > 0)) {
     const float2 step = extent / convert_float2(bins), start = first + bin * step;
     % if align.method == "max":

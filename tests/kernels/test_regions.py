@@ -65,7 +65,7 @@ def wild_regions(t):
     x = t.input((2, 3, 4, 5))
     boxes = t.fed(np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [np.nan, 0, np.inf, 2], [1e30] * 4]))
     images = t.fed(np.int32([-1, 2, 0, 1]))
-    for layer in (RoiAlign((2, 2), samples=(2, 2)), RoiPooling((2, 2))):
+    for layer in (RoiAlign((2, 2)), RoiPooling((2, 2))):
         t.case(layer, x, boxes, images)
     # Peaks on every border, and one heatmap that is flat.
     heatmaps = np.float32(t.random.standard_normal((4, 3, 3, 5)) * (np.arange(5) > 0))

@@ -1,9 +1,10 @@
 """Android's conformance vectors: all on CpuRef, and a fixed sample on OpenCL."""
 
+import numpy as np
 import pytest
 
-from gpuacc import nnapi
 from gpuacc.frontends.nnapi.signatures import SIGNATURES
+from tests.nnapi.models import driver
 from tests.support.machine import OPENCL_BACKENDS, device_for, samples
 from tools.conformance.nnapi import HOST_OPERATIONS, read_cases, run
 
@@ -24,8 +25,9 @@ def features(case):
 
 def sample(name):
     """Few cases that have every feature between them, and at least one for each backend."""
-    cases = [case for case in cases_of(name) if "zero_sized" not in case.described["tags"]]
-    cases = [case for case in cases if "large" not in case.described["tags"]] or cases
+    every = cases_of(name)
+    cases = [c for c in every if {"zero_sized", "large"}.isdisjoint(c.described["tags"])]
+    cases = cases or every[:1]
     chosen, missing = [], set().union(*map(features, cases))
     while missing:
         chosen.append(max(cases, key=lambda case: len(features(case) & missing)))
@@ -57,11 +59,23 @@ def test_empty_tensors_flow_through_opencl(backend):
         run(case, backend, device_for(backend))
 
 
+def test_the_count_of_boxes_may_change_between_executions(any_backend):
+    case = sample("BOX_WITH_NMS_LIMIT")[0]
+    prepared, (scores, *rest) = (
+        driver(any_backend, "CpuRef").prepare_model(case.model()),
+        case.feeds(),
+    )
+    for _ in range(2):
+        case.check(prepared.execute([scores, *rest]))
+        nothing = prepared.execute([np.full_like(scores, scores.min()), *rest])
+        assert [result.shape for result in nothing] == [(0,), (0, 4), (0,), (0,)]
+
+
 def test_only_host_operations_are_refused_without_cpuref():
-    driver = nnapi.Driver(["GpuAcc"], device_for("GpuAcc"))
+    alone = driver("GpuAcc")
     for case in (case for name in FILES for case in sample(name)[:1]):
         expected = [operation not in HOST_OPERATIONS for operation in case.operations]
-        assert driver.get_supported_operations(case.model()) == expected, case.name
+        assert alone.get_supported_operations(case.model()) == expected, case.name
 
 
 @pytest.mark.parametrize(("name", "error"), [("ABS", 1), ("QUANTIZE", 2), ("ARGMAX", 1)])

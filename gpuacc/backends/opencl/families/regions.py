@@ -18,7 +18,7 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Reshape, Slice
 from gpuacc.layers.keypoints import LONGEST_STEP, HeatmapMaxKeypoint
-from gpuacc.layers.regions import FARTHEST, MOST_SAMPLES, RegionPooling, RoiAlign
+from gpuacc.layers.regions import FARTHEST, RegionPooling, RoiAlign, most_adaptive_samples
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -44,7 +44,7 @@ class Bins(Routine):
             "scale": np.array(layer.scale, np.float32),
             "reciprocals": ", ".join(c.literal(1 / n, np.float32) for n in layer.size[::-1]),
             "farthest": c.literal(FARTHEST, np.float32),
-            "most_samples": MOST_SAMPLES,
+            "most_samples": [most_adaptive_samples(n) for n in inputs[0].shape[1:3]],
             "fold": partial(
                 combine, "add" if align and align.method == "average" else "max", y.dtype
             ),

@@ -95,6 +95,11 @@ def test_unknown_attribute_of_an_expanded_operator():
         load(parsed("(float[1] x) => (float[1] y) { y = Selu <delta = 1.0> (x) }"), "CpuRef")
 
 
+def test_attribute_of_the_wrong_type():
+    with pytest.raises(ModelError, match=r"Elu.*attribute alpha has the wrong type"):
+        load(parsed('(float[1] x) => (float[1] y) { y = Elu <alpha = "one"> (x) }'), "CpuRef")
+
+
 def test_input_of_undeclared_rank():
     content = parsed("(float[] x) => (float[] y) { y = Transpose (x) }")
     model = load(content, "CpuRef")

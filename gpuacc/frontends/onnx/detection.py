@@ -14,7 +14,7 @@ from gpuacc.graph.evaluate import value_of
 
 def non_max_suppression(op: OnnxOperation) -> Tensor:
     layer = layers.NonMaxSuppression(
-        limit=max(op.scalar(2, 0), 0),
+        limit=max(int(op.scalar(2, 0)), 0),
         overlap=op.scalar(3, 0.0),
         threshold=op.scalar(4, -math.inf),
         centred=bool(op.choice("center_point_box", 0, 1)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -150,8 +151,26 @@ def _node(node: onnx.NodeProto) -> Node:
     kind = kind_of(node.domain, node.op_type, node.overload)
     name = node.name or next(filter(None, node.output), kind)
     with reading(f"node {name!r} ({kind})"):
+        for attribute in node.attribute:
+            if attribute.type not in _attribute_types().get(
+                (kind, attribute.name), [attribute.type]
+            ):
+                raise ModelError(f"attribute {attribute.name} has the wrong type")
         attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
     return Node(kind, name, tuple(node.input), tuple(node.output), attributes)
+
+
+@cache
+def _attribute_types() -> dict[tuple[str, str], set[int]]:
+    """What an operator's attribute has been in any opset. An integer may stand for a float."""
+    types: dict[tuple[str, str], set[int]] = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        for name, attribute in schema.attributes.items():
+            allowed = types.setdefault((kind_of(schema.domain, schema.name), name), set())
+            allowed.add(int(attribute.type))
+            if onnx.AttributeProto.FLOAT in allowed:
+                allowed.add(onnx.AttributeProto.INT)
+    return types
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

@@ -60,13 +60,15 @@ def arg_extreme(operation: str, op: OnnxOperation) -> Tensor:
 
 def top_k(op: OnnxOperation) -> tuple[Tensor, ...]:
     op.ignore("sorted")  # Sorted is one of the orders that 0 allows.
-    k, largest = op.scalar(1) if op.opset >= 10 else op.get("k"), bool(op.get("largest", 1))
+    k, largest = int(op.scalar(1)) if op.opset >= 10 else op.get("k"), bool(op.get("largest", 1))
     return op.add_all(layers.TopK(k, op.axis(-1), largest=largest, index_type="int64"), op[0])
 
 
 def cumulative(operation: str, op: OnnxOperation) -> Tensor:
     exclusive, reverse = bool(op.get("exclusive", 0)), bool(op.get("reverse", 0))
-    layer = layers.CumSum(op.scalar(1), exclusive=exclusive, reverse=reverse, operation=operation)
+    layer = layers.CumSum(
+        int(op.scalar(1)), exclusive=exclusive, reverse=reverse, operation=operation
+    )
     return op.add(layer, op[0])
 
 

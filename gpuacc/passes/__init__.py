@@ -8,6 +8,7 @@ from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fo
 from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
 from gpuacc.passes.patterns import layer_normalization, small_powers
 from gpuacc.passes.rewrite import rewrite
+from gpuacc.passes.signals import signals_as_images
 
 
 def optimize(network: Network) -> Network:
@@ -19,6 +20,7 @@ def optimize(network: Network) -> Network:
         channels_last,
         decompose,
         merge_views,
+        signals_as_images,
         sink_transposes,
         small_powers,
         layer_normalization,

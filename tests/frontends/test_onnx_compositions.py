@@ -5,6 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from gpuacc.frontends import open_model
+from gpuacc.passes import optimize
+from gpuacc.passes.layout import moves_nothing
 from tests.support.onnx_models import OnnxModel
 
 COORDINATES = (
@@ -83,6 +86,19 @@ def test_convolutions_of_signals_and_volumes():
         ):
             m.case("ConvTranspose", x, m.weights(4, 3, *size), m.weights(6), **moves | options)
     m.check("CpuRef")
+
+
+def test_signals_stay_channels_last_between_convolutions(backend):
+    m = OnnxModel()
+    x = m.node("Conv", m.input(2, 1, 21), m.weights(8, 1, 3))
+    gate = m.node("Slice", x, *(m.constant(row) for row in ([4, -1], [8, -99], [1, 2], [1, -1])))
+    x = m.node("Concat", m.node("Mul", x, m.weights(8, 1)), m.node("Tanh", gate), axis=-2)
+    x = m.node("Pad", m.node("Add", x, m.weights(19)), m.constant([0, 0, 2, 0, 0, 1]), mode="edge")
+    m.case("Transpose", m.node("Conv", x, m.weights(5, 12, 2)), perm=[0, 2, 1])
+    m.check(backend)
+    source = open_model(m.content())
+    nodes = optimize(source.build(source.usual_shapes)).live_nodes()
+    assert all(moves_nothing(n.layer, n.output.shape) for n in nodes if n.layer.kind == "Transpose")
 
 
 @pytest.mark.parametrize("order", [0, 1])

@@ -61,10 +61,10 @@ def test_empty_tensors_flow_through_opencl(backend):
 
 def test_the_count_of_boxes_may_change_between_executions(any_backend):
     case = sample("BOX_WITH_NMS_LIMIT")[0]
-    prepared, (scores, *rest) = (
-        driver(any_backend, "CpuRef").prepare_model(case.model()),
-        case.feeds(),
-    )
+    model, (scores, *rest) = case.model(), case.feeds()
+    for index in model.outputs:
+        model.operands[index].dimensions = ()
+    prepared = driver(any_backend, "CpuRef").prepare_model(model)
     for _ in range(2):
         case.check(prepared.execute([scores, *rest]))
         nothing = prepared.execute([np.full_like(scores, scores.min()), *rest])

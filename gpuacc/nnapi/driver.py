@@ -10,10 +10,11 @@ from pathlib import Path
 
 from gpuacc import runtime
 from gpuacc.backends.base import Backend
+from gpuacc.backends.opencl.tuner import Effort
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import Device, DeviceChoice, DeviceType, device_type_from_backends
 from gpuacc.errors import InputError, UnsupportedError
-from gpuacc.frontends.nnapi import Model, Operand, OperandType
+from gpuacc.frontends.nnapi import Model, NnapiSource, Operand, OperandType
 from gpuacc.nnapi import support
 from gpuacc.nnapi.prepared import PreparedModel
 
@@ -37,6 +38,7 @@ class Driver:
 
     `precision="fp16"` applies only to models that allow relaxed computation.
     `unsupported_operations` has indices that are refused in every model, to test a partitioner.
+    With a `tuning_level`, a model whose input shapes are declared is tuned as it is compiled.
     `cache_folder` holds the compiled programs, in place of the user's cache folder.
     """
 
@@ -47,14 +49,18 @@ class Driver:
         *,
         precision: str = "fp32",
         unsupported_operations: Collection[int] = (),
+        tuning_level: str | None = None,
         cache_folder: str | os.PathLike[str] | None = None,
     ) -> None:
+        if tuning_level is not None:
+            Effort.of(tuning_level, None, None)  # Refuses an unknown level.
         opened = open_backends(backends, device, precision)
         folder = None if cache_folder is None else Path(cache_folder).resolve()
         self._exact = [_reopened(backend, "fp32", folder) for backend in opened]
         self._relaxed = [_reopened(backend, precision, folder) for backend in opened]
         self._relaxes = precision == "fp16" and any(backend.device for backend in opened)
         self._warns_of_fallback = backends is None
+        self._tuning_level = tuning_level
         self._forced = frozenset(unsupported_operations)
 
     @property
@@ -92,13 +98,13 @@ class Driver:
         refusals = enumerate(self.get_refusals(model))
         if lines := [f"{model.label(at)}: {why}" for at, reasons in refusals for why in reasons]:
             raise UnsupportedError("\n  ".join(["some operations are not supported:", *lines]))
-        load = partial(
-            runtime.Model,
-            backends=self._backends_for(model),
-            shapes={},
-            warn_of_fallback=self._warns_of_fallback,
-        )
-        return PreparedModel(model, load)
+        return PreparedModel(model, partial(self._load, self._backends_for(model)))
+
+    def _load(self, backends: Sequence[Backend], source: NnapiSource) -> runtime.Model:
+        loaded = runtime.Model(source, backends, {}, warn_of_fallback=self._warns_of_fallback)
+        if self._tuning_level and not any(info.is_dynamic for info in source.inputs.values()):
+            loaded.tune(self._tuning_level)
+        return loaded
 
     def _backends_for(self, model: Model) -> list[Backend]:
         return self._relaxed if model.relaxed else self._exact

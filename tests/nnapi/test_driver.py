@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import gpuacc
 from gpuacc import DeviceType, InputError, UnsupportedError, nnapi
 from tests.nnapi.models import described, driver, one_operation
-from tests.support.machine import ROOT, python
+from tests.support.machine import ROOT, device_for, python
 
 X = np.float32([-3, 5])
 
@@ -80,8 +80,20 @@ def test_float16_only_where_the_model_allows_it():
     assert_array_equal(result("fp16", True), np.ones((2, 2)))
 
 
+def test_tuning_level(tmp_path, monkeypatch):
+    device_for("GpuAcc")  # Drivers settle on their own cache folders before ours moves.
+    monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
+    model = nnapi.Model.from_dict(described())
+    for level in (None, "rapid"):
+        prepared = driver("GpuAcc", tuning_level=level).prepare_model(model)
+        assert_array_equal(prepared.execute([X]), [[0, 7]])
+        assert (tmp_path / "tuning").exists() == bool(level)
+    with pytest.raises(InputError, match="unknown tuning level"):
+        driver("CpuRef", tuning_level="slow")
+
+
 def test_cache_folder(tmp_path, monkeypatch):
-    # pyopencl leaves caching to the drivers that have a cache of their own, as PoCL does.
+    # A driver that has a cache of its own, as PoCL does, is otherwise left to it.
     monkeypatch.setattr("pyopencl.characterize.has_src_build_cache", lambda device: False)
     model = nnapi.Model.from_dict(described())
     made = driver("GpuAcc", cache_folder=tmp_path)

@@ -24,7 +24,7 @@ def loop(op: OnnxOperation) -> list[Tensor]:
     body, carried, trips = _graph(op, "body"), op.present(2), op.scalar(0, np.inf)
     going = op.optional(1) or Tensor.of(True)
     steps: list[list[Tensor]] = []
-    # ONNX Runtime, like ONNX's reference, heeds the body's condition even if the node gives none.
+    # As in ONNX Runtime, the body's condition is heeded even if the node gives none.
     while len(steps) < trips and value_of(op.network, going, [*carried, *_last(steps)]).item():
         inputs = [Tensor.of(np.int64(len(steps))), Tensor.of(np.ones(going.shape, bool)), *carried]
         going, *results = _iterate(op, body, inputs, len(steps))

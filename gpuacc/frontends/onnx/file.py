@@ -164,7 +164,7 @@ def _node(node: onnx.NodeProto) -> Node:
 def _attribute_types() -> dict[tuple[str, str], set[int]]:
     """What an operator's attribute has been in any opset. An integer may stand for a float."""
     types: dict[tuple[str, str], set[int]] = {}
-    schemas: list[Any] = onnx.defs.get_all_schemas_with_history()
+    schemas: Iterable[Any] = onnx.defs.get_all_schemas_with_history()
     for schema in schemas:
         for name, attribute in schema.attributes.items():
             allowed = types.setdefault((kind_of(schema.domain, schema.name), name), set())

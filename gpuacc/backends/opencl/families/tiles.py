@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import derived, typical, varies
 
@@ -83,7 +84,8 @@ class GpuTiles:
 def choose_tiles(p: Product, target: Target) -> CpuTiles | GpuTiles:
     if target.for_cpu:
         return target.choose(p, _cpu_candidates(replace(p, rows=typical(p.rows)), p, target))
-    return target.choose(p, _gpu_candidates(replace(p, rows=typical(p.rows)), target))
+    usual = replace(p, rows=typical(p.rows))
+    return target.choose(p, _gpu_candidates(usual, target.profile, target.busy_items))
 
 
 _CPU_CACHE_BYTES = 256 * 1024
@@ -142,7 +144,13 @@ def _cpu_block(p: Product, rows: int, panel: int, gathers: bool, target: Target)
     return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1
 
 
-def _gpu_candidates(p: Product, target: Target) -> list[GpuTiles]:
+_GPU_TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
+_MOST_INTEGRATED_ROWS = 4
+"""Taller tiles spill registers on integrated GPUs, so there only the tuner may pick them."""
+
+
+@lru_cache(1024)
+def _gpu_candidates(p: Product, profile: DeviceProfile, busy_items: int) -> list[GpuTiles]:
     steps = p.taps * ceil_div(p.depth, 4)
 
     def time(s: GpuTiles) -> float:
@@ -153,7 +161,7 @@ def _gpu_candidates(p: Product, target: Target) -> list[GpuTiles]:
         per_item = ceil_div(steps, splits) * (16 * s.rows * s.vectors + 8 * loads)
         per_item += 40 * s.rows * s.vectors * splits + 100
         idle_lanes = max(64 / math.prod(s.work_group), 1)
-        return per_item * max(items * idle_lanes, target.busy_items)
+        return per_item * max(items * idle_lanes, busy_items)
 
     groups = [
         (across, size // (across * splits), splits)
@@ -167,7 +175,11 @@ def _gpu_candidates(p: Product, target: Target) -> list[GpuTiles]:
             group,
             (group[2] > 1) * math.prod(group) * rows * vectors * 4 * p.sum_bytes,
         )
-        for (rows, vectors), group in product(((4, 2), (4, 1), (2, 2), (2, 1), (1, 1)), groups)
+        for (rows, vectors), group in product(_GPU_TILES, groups)
     ]
-    fitting = [s for s in candidates if target.profile.fits(s.work_group, s.local_bytes)]
-    return sorted(fitting, key=time)[:12]
+    ranked = sorted((s for s in candidates if profile.fits(s.work_group, s.local_bytes)), key=time)
+    is_roomy = not profile.shares_host_memory
+    first = [s for s in ranked if is_roomy or s.rows <= _MOST_INTEGRATED_ROWS][:1]
+    # The model is rough, so the tuner gets the best of each tile before the runners-up.
+    best_of_each = {(s.rows, s.vectors): s for s in reversed(ranked)}.values()
+    return list(dict.fromkeys([*first, *sorted(best_of_each, key=time), *ranked]))[:12]

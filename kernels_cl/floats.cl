@@ -18,10 +18,11 @@ static ushortN to_bfloatN(floatN x) {
 }
 
 // x / scale, correctly rounded even where the device's division is not, by two corrections with
-// the correctly rounded reciprocal. Quotients too large for any code are left as they come.
+// the correctly rounded reciprocal. Quotients too large for any code are left as they come,
+// and NaN gives 0.
 static floatN exact_stepsN(floatN x, floatN scale, floatN reciprocal) {
     const floatN rough = x * reciprocal;
     const floatN closer = fma(fma(-rough, scale, x), reciprocal, rough);
     const floatN exact = fma(fma(-closer, scale, x), reciprocal, closer);
-    return fabs(rough) < 1e6f ? exact : rough;
+    return fabs(rough) < 1e6f ? exact : isnan(rough) ? (floatN)(0) : rough;
 }

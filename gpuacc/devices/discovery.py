@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -49,6 +50,11 @@ class Device:
         return None
 
     def build(self, source: str, options: tuple[str, ...] = ()) -> Any:
+        # Intel's and NVIDIA's drivers log their successes, and pyopencl warns of any log.
+        with warnings.catch_warnings(action="ignore", category=opencl().CompilerWarning):
+            return self._build(source, options)
+
+    def _build(self, source: str, options: tuple[str, ...]) -> Any:
         cl, flags = opencl(), ["-w", *options]
         if cl.characterize.has_src_build_cache(self.handle):
             return cl.Program(self.context, source).build(flags)

@@ -94,6 +94,7 @@ def test_float16_needs_no_extension(backend):
     t.check(backend)
 
 
+@pytest.mark.large
 def test_channel_tails(backend):
     t = Cases()
     x = t.input((1, 3, 231, 231))

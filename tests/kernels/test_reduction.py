@@ -44,6 +44,7 @@ def test_reductions(backend):
     t.check(backend)
 
 
+@pytest.mark.large
 def test_a_long_sum_keeps_its_precision(backend):
     t = Cases()
     t.case(Reduce("sum", (0,)), t.fed(np.full((300_000, 3), 0.1, np.float32)))
@@ -61,6 +62,7 @@ def test_softmax(backend):
     t.check(backend)
 
 
+@pytest.mark.large
 def test_fp16_keeps_float32_between_a_sum_and_its_scaling(backend):
     t = Cases()
     total = t.add(Reduce("sum", (1, 2)), t.fed(np.full((1, 112, 112, 32), 8, np.float32)))

@@ -34,6 +34,7 @@ def run_with(t, name, **target):
         assert_close(result, expected, label)
 
 
+@pytest.mark.large
 def test_every_candidate_schedule(backend):
     t, rank, most = awkward_layers(), 0, [1]
 

@@ -180,6 +180,8 @@ def _(layer: Cast, site: Site) -> str:
     if wanted.kind == "b":
         return f"{c.convert(f'{x} != 0', register, site.width)} & 1"
     if source.kind == "f" and wanted.kind in "iu":
+        # Drivers differ on NaN: Intel's gives the highest unsigned number.
+        x = f"isnan({x}) ? {site.constant(0, source)} : {x}"
         return c.convert(f"convert_{c.stored(wanted, site.width)}_sat({x})", register, site.width)
     if c.register_dtype(source) != register:
         x = c.convert(x, register, site.width)

@@ -68,7 +68,9 @@ class Convolution3d(Weighted):
     def sums(self, x: Array, weights: Array) -> Array:
         padded = np.pad(x, ((0, 0), self.padding[0], *_NO_PADDING))
         total = sum(
-            self.planar.sums(padded[:, read].reshape(-1, *x.shape[2:]), weights[:, tap])
+            self.planar.sums(
+                padded[:, read].reshape(len(x) * len(read), *x.shape[2:]), weights[:, tap]
+            )
             for tap, read in enumerate(self.planes(x.shape, weights.shape).T)
         )
         return np.reshape(total, self.output_shape(x.shape, weights.shape))

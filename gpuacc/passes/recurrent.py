@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Tensor
 from gpuacc.layers import (
     Activation,
@@ -31,6 +32,8 @@ Step: TypeAlias = Callable[..., Sequence[Tensor]]
 """From one step's products of the input, and the states, to the next states."""
 
 ADD, SUB, MUL, DIV = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
+_MOST_STEPS = 4096
+"""Each step costs time at load, and launches in every run."""
 
 
 def unroll(
@@ -41,6 +44,10 @@ def unroll(
         fed, axis = graph.add(Reshape((1, *fed.shape)), fed), 0
     else:
         axis = 0 if layer.time_major else 1
+    if fed.shape[axis] > _MOST_STEPS:
+        raise UnsupportedError(
+            f"{fed.shape[axis]:,} steps are over the {_MOST_STEPS:,} that unroll"
+        )
     output, results = states[0].info, {}
     for t in layer.order(fed.shape[axis]):
         stepped = step(graph.add(Pick(axis, t), fed), *states)

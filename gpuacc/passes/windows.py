@@ -21,6 +21,8 @@ def _(
 ) -> Replacement:
     """A convolution computes the stride x stride phases of the output as channels."""
     x, weights, *biases = inputs
+    if not weights.info.size:
+        raise UnsupportedError("the weights are empty, but the output is not")
     y = layer.infer([tensor.info for tensor in inputs])
     (down, across), groups, filters = layer.stride, layer.groups, weights.shape[0]
     taps = [

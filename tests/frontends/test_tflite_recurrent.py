@@ -204,7 +204,7 @@ def test_a_gate_without_weights_is_an_error():
         load(m.content(), "CpuRef")
 
 
-@pytest.mark.parametrize("name", ["mnist_lstm_float", "mnist_lstm_int8"])
+@pytest.mark.parametrize("name", ["mnist_lstm_float", "mnist_lstm_int8", "keyword_svdf_int8"])
 def test_real_models(models, name, any_backend):
     content = (models / f"{name}.tflite").read_bytes()
     model = load(content, any_backend)

@@ -4,7 +4,7 @@ import numpy as np
 
 import gpuacc
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.layers import Lstm
+from gpuacc.layers import Lstm, Rnn
 from gpuacc.layers.cell_parts import FixedPoint
 from tests.support.cases import Cases
 from tests.support.machine import gpu_profile
@@ -29,3 +29,9 @@ def test_division_by_a_root_at_every_size(backend):
     t.check(backend)
     exact = t.feeds["x0"] / np.sqrt(np.where(variances, variances, 4))
     np.testing.assert_allclose(*t.expected().values(), exact, 1e-4, 1)
+
+
+def test_a_sequence_too_long_to_unroll_is_refused():
+    infos = [gpuacc.TensorInfo(shape) for shape in ((10**6, 1, 2), (1, 2), (2, 2), (2, 2), (2,))]
+    (reason,) = gpuacc.layer_support("GpuAcc", gpu_profile()).is_supported(Rnn(), infos).reasons
+    assert "1,000,000 steps" in reason

@@ -1,10 +1,13 @@
 """What the checker accepts runs and agrees with CpuRef; what it refuses has a reason."""
 
+import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import gpuacc
 from gpuacc import layers
 from tests.support import honesty
+from tests.support.cases import Cases
 from tests.support.machine import OPENCL_BACKENDS, device_for, gpu_profile
 from tools.draws import DRAWERS
 
@@ -42,3 +45,21 @@ def test_plans_keep_within_a_small_device(name):
             else:
                 refused += drawn.is_accepted(reference)
     assert planned > 50 and refused > 5
+
+
+@pytest.mark.parametrize(
+    ("layer", "rank"), [(layers.TransposeConvolution2d(), 4), (layers.Convolution3d(), 5)]
+)
+def test_a_convolution_of_no_channels_gives_its_bias(layer, rank):
+    t = Cases()
+    empty = t.input((1,) * (rank - 1) + (0,))
+    t.case(layer, empty, empty, t.fed(np.float32([7])))
+    model = gpuacc.load(t.net, backends=["GpuAcc", "CpuRef"], device=device_for("GpuAcc"))
+    assert [result.item() for result in model.run(t.feeds).values()] == [7]
+
+
+def test_routines_on_constants_and_transposed_bfloat16(backend):
+    t = Cases()
+    t.case(layers.FullyConnected(), t.constant((2, 3)), t.constant((4, 3)), t.input((4,)))
+    t.case(layers.SpaceToDepth(2, layout="NCHW"), t.input((1, 3, 2, 4), bfloat16))
+    t.check(backend, tolerance=1e-5)

@@ -146,6 +146,33 @@ def test_shape_arithmetic_follows_a_resized_input(reference):
     m.check(reference)
 
 
+def test_open_image_sizes_are_not_tried_at_1_by_1():
+    m = TfliteModel()
+    x = m.input((1, 6, 7, 2), F32)
+    m.graph.tensors[x].shape, m.graph.tensors[x].shapeSignature = [1, 1, 1, 2], [-1, -1, -1, 2]
+    window = {"filterHeight": 3, "filterWidth": 3, "strideH": 1, "strideW": 1, "padding": 1}
+    m.op("MAX_POOL_2D", [x], F32, None, "Pool2DOptions", **window)
+    m.check("CpuRef")
+
+
+def test_slicing_by_offset():
+    m = TfliteModel()
+    operands = [m.input((6, 7), F32), m.ints([1, 2]), m.ints([3, 4]), m.ints([1, 2])]
+    m.op("STRIDED_SLICE", operands, F32, None, "StridedSliceOptions", offset=True)
+    m.check("CpuRef")
+
+
+def test_pixels_that_have_no_quantization(reference):
+    m = TfliteModel()
+    x, size = m.input((1, 5, 7, 3), "uint8"), m.ints([9, 4])
+    m.op("RESIZE_BILINEAR", [x, size], "uint8", None, "ResizeBilinearOptions")
+    both = {"alignCorners": True, "halfPixelCenters": True}
+    m.op(
+        "RESIZE_NEAREST_NEIGHBOR", [x, size], "uint8", None, "ResizeNearestNeighborOptions", **both
+    )
+    m.check(reference)
+
+
 @MOVED
 def test_indexing(reference, dtype):
     m, same = TfliteModel(), codes(dtype, 0.05, 7)
@@ -310,6 +337,8 @@ def test_volumes_and_products(reference):
     a, b = m.input((2, 1, 3, 3), F32), m.input((4, 3, 3), F32)
     for first, second in itertools.product((False, True), repeat=2):
         m.op("BATCH_MATMUL", [a, b], F32, None, "BatchMatMulOptions", adjX=first, adjY=second)
+        weights = m.constant(m.feeds[-1][0])
+        m.op("BATCH_MATMUL", [a, weights], F32, None, "BatchMatMulOptions", adjX=first, adjY=second)
     m.check(reference)
 
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.frontends import test_tflite_operators
 from tests.support.cases import assert_close, random_array
 from tests.support.machine import exhaustive, load
 from tests.support.tflite_models import TfliteModel, codes, litert_outputs, schema
@@ -93,6 +94,24 @@ def test_batched_products(reference, dtype):
     if dtype == "int8":
         m.op("BATCH_MATMUL", [a, b], "int32", None, "BatchMatMulOptions", adjY=True)
     m.check(reference)
+
+
+def test_batched_product_with_a_scale_for_each_column():
+    """LiteRT's reference kernel gives zeros for this, so its fully connected one is the measure."""
+    ours, measure = TfliteModel(), TfliteModel()
+    weights, own = random_array(ours.random, (9, 3), "int8"), [0.01, 0.02, 0.03]
+    x = random_array(ours.random, (50, 9), "int8")
+    operands = [ours.fed(x, (0.1, 2)), ours.constant(weights, (own, 0, 1))]
+    ours.op("BATCH_MATMUL", operands, "int8", (1, 0), "BatchMatMulOptions")
+    operands = [measure.fed(x, (0.1, 2)), measure.constant(weights.T, (own, 0)), -1]
+    measure.op("FULLY_CONNECTED", operands, "int8", (1, 0), "FullyConnectedOptions")
+    (actual,) = load(ours.content(), "CpuRef").run(x).values()
+    assert_close(actual, *litert_outputs(measure.content(), [x]))
+
+
+@pytest.mark.parametrize("test", ["pooling_and_reductions", "layout", "resizing"])
+def test_16_bit_codes_in_the_common_operators(reference, test):
+    getattr(test_tflite_operators, f"test_{test}")(reference, "int16")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])

@@ -94,3 +94,27 @@ def test_unused_tensors_of_any_type_do_no_harm():
     m.tensor((2,), "string"), m.variable((2,), "complex64")
     m.op("RELU", [m.input((), "float32")], "float32")
     m.check("CpuRef")
+
+
+def test_old_dynamic_range_weights_are_int8_stored_as_uint8():
+    m = TfliteModel()
+    weights = m.constant(
+        random_array(m.random, (8, 50), "int8").clip(min=-127).view(np.uint8), (0.01, 0)
+    )
+    m.op(
+        "FULLY_CONNECTED",
+        [m.input((2, 50), "float32"), weights, -1],
+        "float32",
+        None,
+        "FullyConnectedOptions",
+    )
+    (actual,) = load(m.content(), "CpuRef").run(m.feeds).values()
+    assert relative_l2(actual, *litert_outputs(m.content(), m.feeds)) < 2e-2
+
+
+@pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
+def test_an_operator_code_in_either_of_its_fields(field):
+    m = TfliteModel()
+    m.op("MUL", [m.input((3,), "float32"), m.input((3,), "float32")], "float32", None, "MulOptions")
+    setattr(m.model.operatorCodes[0], field, 0)
+    m.check("CpuRef")

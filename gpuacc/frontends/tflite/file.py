@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends.source import reading
@@ -15,6 +16,7 @@ from gpuacc.frontends.tflite.options import Options, enum_names, items, text
 from gpuacc.frontends.tflite.tensors import StoredTensor, read_tensor
 
 _OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
+_BUILTIN_CODE_SLOT = 10
 _CALLEES = {
     "CALL_ONCE": ("InitSubgraphIndex",),
     "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
@@ -140,5 +142,8 @@ class Subgraph:
 
 
 def _operator_name(code: Any) -> str:
-    name = _OPERATOR_NAMES.get(code.BuiltinCode(), f"builtin operator {code.BuiltinCode()}")
+    # Writers fill in either of two fields. `BuiltinCode()` would take an empty old one for ADD.
+    newer = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+    number = max(newer, code.DeprecatedBuiltinCode())
+    name = _OPERATOR_NAMES.get(number, f"builtin operator {number}")
     return text(code.CustomCode()) if name == "CUSTOM" else name

@@ -5,14 +5,17 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
-from gpuacc.graph import Shape, Tensor
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
+from gpuacc.graph import Quantization, Shape, Tensor
 from gpuacc.layers.pooling import PoolingMethod
 from gpuacc.layers.resize import Coordinates, ResizeMethod
 from gpuacc.layers.shuffles import BatchBlocks
 from gpuacc.layers.spatial import Pair, Window, same_padding
+from gpuacc.quant.fixed_point import round_away
 
 
 def same_margins(size: int, span: int, stride: int) -> Pair:
@@ -28,15 +31,34 @@ def padding(op: TfliteOperation, window: Shape, stride: Shape, dilation: Shape) 
     )
 
 
+def _as_codes(op: TfliteOperation) -> Tensor:
+    """LiteRT takes plain 8-bit pixels for codes, since neither scale nor zero point matters."""
+    is_narrow = op[0].info.dtype in (np.uint8, np.int8, np.int16)
+    return op.relabelled(op[0], op.output.quantization or Quantization(1)) if is_narrow else op[0]
+
+
 def pooling(method: PoolingMethod, op: TfliteOperation) -> Tensor:
     size = op.options.get("FilterHeight"), op.options.get("FilterWidth")
     margins = padding(op, size, op.stride, (1, 1))
     layer = layers.Pooling2d(method, size, stride=op.stride, padding=margins, clamp=op.clamp)
-    return op.add(layer, op.copied(0))
+    return op.add(layer, _as_codes(op))
+
+
+def _nearest_by_both_rules(op: TfliteOperation) -> Tensor:
+    """Corners aligned, and yet half-pixel centres: a mix that only TFLite allows."""
+    x = op[0]
+    for axis, size in enumerate(op.integers(1), 1):
+        have = x.shape[axis]
+        step = np.float32(have - 1) / np.float32(size - 1) if size > 1 else np.float32(have)
+        sources = round_away((counting(size, np.float32) + 0.5) * step)
+        x = op.add(layers.Gather(axis), x, Tensor.of(sources.clip(0, have - 1).astype(np.int32)))
+    return x
 
 
 def resize(method: ResizeMethod, op: TfliteOperation) -> Tensor:
     aligned, half = op.options.get("AlignCorners"), op.options.get("HalfPixelCenters")
+    if aligned and half and method == "nearest":
+        return _nearest_by_both_rules(op)
     if aligned and half:
         raise UnsupportedError("unsupported options AlignCorners and HalfPixelCenters together")
     centred: Coordinates = "half_pixel" if method == "bilinear" else "half_pixel_forward"
@@ -47,7 +69,7 @@ def resize(method: ResizeMethod, op: TfliteOperation) -> Tensor:
         coordinates="align_corners" if aligned else centred if half else "asymmetric",
         rounding="round_prefer_ceil" if aligned else "floor",
     )
-    return op.add(layer, op[0])
+    return op.add(layer, _as_codes(op))
 
 
 def batch_blocks(layer: type[BatchBlocks], op: TfliteOperation) -> Tensor:

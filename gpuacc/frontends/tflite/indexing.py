@@ -11,7 +11,7 @@ import tflite
 
 from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Shape, Tensor
 from gpuacc.graph.evaluate import value_of
 from gpuacc.layers.hashing import Projection
@@ -25,7 +25,7 @@ def _indices(op: TfliteOperation, tensor: Tensor) -> Tensor:
 
 
 def _positions(indices: Tensor, count: int, axes_after: int = 0) -> Tensor:
-    return like(indices, np.arange(count).reshape((count,) + (1,) * axes_after))
+    return like(indices, counting(count).reshape((count,) + (1,) * axes_after))
 
 
 def _filled(op: TfliteOperation, shape: Shape, value: Tensor) -> Tensor:
@@ -155,10 +155,9 @@ def set_diagonal(op: TfliteOperation, matrices: Tensor, diagonals: Tensor) -> Te
     *_, rows, columns = matrices.shape
     if diagonals.shape[-1] != min(rows, columns):
         raise ModelError(f"{diagonals.info} is not the diagonal of {matrices.info}")
-    along_rows = op.add(layers.Gather(-1), diagonals, Tensor.of(np.arange(rows)[:, None]))
-    return op.add(
-        layers.Select(), Tensor.of(np.eye(rows, columns, dtype=bool)), along_rows, matrices
-    )
+    row = Tensor.of(counting(rows)[:, None])
+    is_diagonal = op.binary("equal", row, counting(columns))
+    return op.add(layers.Select(), is_diagonal, op.add(layers.Gather(-1), diagonals, row), matrices)
 
 
 def diagonal(op: TfliteOperation) -> Tensor:

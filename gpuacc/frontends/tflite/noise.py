@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.frontends.tflite.options import Options
 from gpuacc.graph import Array, Tensor
 
@@ -40,7 +40,7 @@ def _words(op: TfliteOperation, count: int, skip: int | None = None) -> Tensor:
         return op.binary("and", x, _WORD), op.binary("shift_right", x, 32)
 
     counts = op.add(layers.BroadcastTo((blocks,)), like(start, seeds[1] % 2**64))
-    words = [*halves(op.binary("add", start, np.arange(blocks))), *halves(counts)]
+    words = [*halves(op.binary("add", start, counting(blocks))), *halves(counts)]
     for turn in range(_ROUNDS):
         keys = [((seeds[0] >> 32 * i) + turn * step) & _WORD for i, step in enumerate(_KEY_STEPS)]
         products = [halves(op.binary("mul", words[2 * i], _FACTORS[i])) for i in (1, 0)]

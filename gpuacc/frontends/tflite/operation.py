@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import Operation
 from gpuacc.frontends.tflite.options import Options, enum_names
-from gpuacc.graph import Network, Quantization, Tensor, TensorInfo
+from gpuacc.graph import Array, Network, Quantization, Tensor, TensorInfo
 from gpuacc.layers import Cast, Comparison, ElementwiseBinary, Reshape
 from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.spatial import Pair
@@ -26,6 +26,7 @@ CLAMPS: dict[str, Clamp] = {
     "RELU_N1_TO_1": (-1, 1),
     "RELU_0_TO_1": (0, 1),
 }
+_LONGEST_COUNT = 2**27
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 
 
@@ -101,6 +102,13 @@ class TfliteOperation(Operation):
 
     def relabelled(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
         return relabelled(self.network, tensor, quantization, self.name)
+
+
+def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
+    """0, 1, 2 and so on, up to a count that the file names, and so may be absurd."""
+    if not 0 <= count <= _LONGEST_COUNT:
+        raise ModelError(f"cannot count to {count:,}")
+    return np.arange(count, dtype=dtype)
 
 
 def like(tensor: Tensor, values: ArrayLike) -> Tensor:

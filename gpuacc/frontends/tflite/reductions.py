@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Tensor
 from gpuacc.layers.reduction import Reduction
 from gpuacc.quant.affine import code_range
@@ -68,10 +68,8 @@ def reduce_window(op: TfliteOperation) -> Tensor:
     operation, dtype = _WINDOW_FUNCTIONS[code], op.output.dtype
     x, first = (op.cast(op[i], np.uint8 if dtype == np.bool_ else dtype) for i in (0, 1))
     for axis, (taps, stride, step) in enumerate(zip(*map(op.integers, (2, 3, 4)), strict=True)):
-        starts = np.arange(0, x.shape[axis] - (taps - 1) * step, stride, dtype=np.int32)
-        cells = Tensor.of(
-            starts[:, None] + np.arange(min(taps, x.shape[axis]), dtype=np.int32) * step
-        )
+        starts = counting(len(range(0, x.shape[axis] - (taps - 1) * step, stride))) * stride
+        cells = Tensor.of(starts[:, None] + counting(taps) * step)
         fold = layers.Reduce(operation, (axis + 1,))
         x = op.add(fold, op.add(layers.Gather(axis), x, cells))
     return op.cast(op.binary(layers.Reduce(operation, ()).fold, x, op.reshaped(first, ())), dtype)

@@ -9,13 +9,10 @@ from types import EllipsisType
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.errors import ModelError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Shape, Tensor
 from gpuacc.layers.layout import PadMode
 from gpuacc.quant.affine import dequantize
-
-_LONGEST_RANGE = 2**28
 
 
 def _known(op: TfliteOperation, values: int | Shape) -> Tensor:
@@ -32,9 +29,7 @@ def count_from(op: TfliteOperation) -> Tensor:
     start, limit, step = (op.value(position).reshape(()) for position in range(3))
     is_float = start.dtype.kind == "f"
     count = math.ceil((limit - start) / step) if is_float else len(range(start, limit, step))
-    if not 0 <= count <= _LONGEST_RANGE:
-        raise ModelError(f"cannot count from {start} to {limit} by {step}")
-    return Tensor.of(np.append(start, np.full(count, step))[:count].cumsum(dtype=start.dtype))
+    return Tensor.of(np.where(counting(count), step, start).cumsum(dtype=start.dtype))
 
 
 def reshape(op: TfliteOperation) -> Tensor:
@@ -47,7 +42,7 @@ def reshape(op: TfliteOperation) -> Tensor:
 
 
 def squeeze(op: TfliteOperation) -> Tensor:
-    axes = tuple({axis % op[0].info.rank for axis in op.options.get("SqueezeDims", ())})
+    axes = tuple({range(op[0].info.rank)[axis] for axis in op.options.get("SqueezeDims", ())})
     return op.reshaped(op[0], np.squeeze(np.broadcast_to(0, op[0].shape), axes or None).shape)
 
 
@@ -106,12 +101,14 @@ def pack(op: TfliteOperation) -> Tensor:
 def unpack(op: TfliteOperation) -> list[Tensor]:
     op.options.ignore("Num")
     axis, shape = op.options.get("Axis"), list(op[0].shape)
-    pieces = op.add_all(layers.Splitter(axis, (1,) * shape.pop(axis)), op[0])
+    pieces = op.add_all(layers.Splitter(axis, (1,) * len(op.outputs)), op[0])
+    del shape[axis]
     return [op.reshaped(piece, shape) for piece in pieces]
 
 
 def split(op: TfliteOperation) -> Sequence[Tensor]:
-    axis, count = op.integer(0), op.options.get("NumSplits")
+    op.options.ignore("NumSplits")
+    axis, count = op.integer(0), len(op.outputs)
     return op.add_all(layers.Splitter(axis, (op[1].shape[axis] // count,) * count), op[1])
 
 

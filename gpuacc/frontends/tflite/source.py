@@ -38,8 +38,13 @@ class TfliteSource(Source):
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
-        ends = self._ends
-        return {name: ends.graph.tensor(index).info.shape for name, index in ends.inputs.items()}
+        """Converters store 1 for a dimension that is open. That is usual only for a batch."""
+        stored = {name: self._ends.graph.tensor(i) for name, i in self._ends.inputs.items()}
+        return {
+            name: t.info.shape
+            for name, t in stored.items()
+            if t.info.shape[1:].count(1) == t.declared.shape[1:].count(1)
+        }
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         ends = self._ends

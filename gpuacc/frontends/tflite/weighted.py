@@ -75,14 +75,18 @@ def _as_int16(op: TfliteOperation, codes: Tensor) -> Tensor:
 
 
 def batch_matmul(op: TfliteOperation) -> Tensor:
+    """One matrix of weights makes a fully connected layer, which packs them at load."""
     a, b = _operands(op, op[0], op[1], None)
+    turns_a, turns_b = (bool(op.options.get(name)) for name in ("AdjX", "AdjY"))
+    output = op.output.quantization
     if op.output.dtype == np.int32:  # The sums of the codes themselves.
         a, b = op.cast(a, np.int32), op.cast(b, np.int32)
-    layer = layers.BatchMatMul(
-        transpose_a=bool(op.options.get("AdjX")),
-        transpose_b=bool(op.options.get("AdjY")),
-        output=op.output.quantization,
-    )
+    # Codes with one scale stay a batched product, because that rounds differently.
+    are_weights = b.info.is_per_axis or (b.is_static and b.info.dtype.kind == "f")
+    if are_weights and b.info.rank == 2 and not turns_a:
+        weights = b if turns_b else op.add(layers.Transpose((1, 0)), b)
+        return op.add(layers.FullyConnected(output=output), a, weights)
+    layer = layers.BatchMatMul(transpose_a=turns_a, transpose_b=turns_b, output=output)
     return op.add(layer, a, b)
 
 
@@ -108,7 +112,7 @@ def transpose_convolution(op: TfliteOperation) -> Tensor:
 
 
 def transpose_convolution_with_bias(op: TfliteOperation) -> Tensor:
-    """MediaPipe's operator, whose options are a C structure. It crops both ends alike."""
+    """MediaPipe's operator, whose options are a C structure."""
     mode, across, down = struct.unpack_from("<3i", op.options.custom)
     if mode not in (1, 2):
         raise ModelError(f"padding {mode} is neither SAME (1) nor VALID (2)")

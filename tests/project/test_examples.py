@@ -1,0 +1,33 @@
+"""The examples for pictures, run as a user runs them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support.machine import python, without_drivers
+
+
+@pytest.fixture
+def example(tmp_path):
+    """Without a driver the default backend is CpuRef, which compiles nothing."""
+
+    def run(name, *arguments):
+        done = python(f"examples/{name}", *arguments, **without_drivers(tmp_path))
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_224_uint8", "mobilenet_v1_0.25_224_float"])
+def test_classify(example, models, name):
+    files = (f"{name}.tflite", "imagenet_labels.txt", "chelsea_cat.png")
+    assert "cat" in example("classify.py", *(models / file for file in files))[0]
+
+
+def test_detect(example, models, tmp_path):
+    files = ("ssd_mobilenet_v1_uint8.tflite", "coco_labels.txt", "grace_hopper.bmp")
+    lines = example("detect.py", *(models / file for file in files), tmp_path / "boxes.png")
+    assert {line.split()[0] for line in lines} == {"person", "tie"}
+    before, after = (np.asarray(Image.open(p)) for p in (models / files[2], tmp_path / "boxes.png"))
+    assert 0.01 < (before != after).any(2).mean() < 0.1

@@ -83,6 +83,7 @@ class Svdf(Layer):
         history = np.dstack([state.reshape(len(x), *times.shape)[..., 1:], newest])
         sums = (history * times).reshape(*y.shape, -1).sum(2) + sum(bias)
         if self.output:
+            sums = sums.astype(np.int64).astype(np.int32)  # They can overflow, and LiteRT wraps.
             sums = to_codes(Multiplier.of(self.ratios(inputs)[1]).apply(sums), y)
         result = activate(self.activation, sums) if self.activation else sums
         return result, history.reshape(state.shape)

@@ -135,6 +135,15 @@ def test_rnns_and_svdf(any_backend):
     m.check(any_backend, runs=4)
 
 
+def test_svdf_sums_wrap_in_32_bits(any_backend):
+    m = TfliteModel()
+    inputs = [m.input((BATCH, DEPTH), "int8", (0.03, 9)), weights(m, 6, DEPTH)]
+    inputs += [weights(m, 6, 3, dtype="int16", scale=4e-5), m.constant(np.full(6, 2**31 - 9, "i4"))]
+    inputs += [m.variable((BATCH, 18), "int16", (0.001, 0))]
+    m.op("SVDF", inputs, "int8", (0.09, -20), "SVDFOptions", rank=1, fusedActivationFunction=RELU)
+    m.check(any_backend)
+
+
 @pytest.mark.parametrize("bits", range(7))
 def test_integer_lstms_are_exact(bits):
     m = TfliteModel(seed=bits)

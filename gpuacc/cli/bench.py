@@ -66,6 +66,7 @@ def bench(
         timeline = Timeline(Traced.of(job.source, job.feeds.arrays), loaded.backends)
         if dump_kernels:
             timeline.dump_kernels(dump_kernels)
+    if layers or trace:
         spans = np.array([timeline.run() for _ in range(1 + runs)][1:])
         if trace:
             write_whole(trace, timeline.trace(spans[-1]).encode())

@@ -21,6 +21,7 @@ def tune(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
     json: options.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def tune(
     Example: gpuacc tune resnet50.onnx --level rapid --seconds 60
     """
     job = Job.read(model, None, shape)
-    with job.load(backends, device, precision, None) as loaded:
+    with job.load(backends, device, precision, keep_float32) as loaded:
         with progress_bar("Trying schedules") as progress:
             found = loaded.tune(level, seconds=seconds, progress=progress)
         report = job.summary(loaded) | asdict(found)

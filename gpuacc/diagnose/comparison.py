@@ -118,8 +118,6 @@ def _advice(
 ) -> tuple[tuple[str, ...], set[str]]:
     """The layers whose float32 makes the comparison pass, or else those that it does not cure."""
     names, shares = dict.fromkeys(kept), iter(_SHARES_KEPT)
-    if trial.ok:
-        return (), set()
     while not trial.ok:
         halved = [row for unit, row in trial.rows.items() if unit.is_halved]
         faulty = [row for row in trial.rows.values() if not row.ok]
@@ -133,7 +131,7 @@ def _advice(
         more = [row.name for row in blamed if row.name not in names]
         more = more or [name for row in blamed for name in row.layers if name not in names]
         if not more:
-            return (), set()
+            return (), {row.name for row in blamed}
         names.update(dict.fromkeys(more))
         trial = attempt(names)
-    return tuple(names), set()
+    return tuple(names) if len(names) > len(set(kept)) else (), set()

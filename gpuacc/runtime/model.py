@@ -69,7 +69,7 @@ class Model:
         }
         self._initial_state = self._state = dict(source.variables)
         self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)
-        self._process = os.getpid()
+        self._process, self._unchecked_names = os.getpid(), named_layers
         stages = Stages(source, _Compiler(self.backends, progress, warn_of_fallback))
         self._stages: Stages | None = stages
 
@@ -78,8 +78,7 @@ class Model:
             return
         state = {name: value.shape for name, value in self._state.items()}
         first = stages.prepare({name: known[name] for name in self.inputs} | state)
-        if first.asks is None:
-            require_layers(named_layers, [row.name for row in self.placement])
+        self._check_names(stages)
         if first.asks is None and not any(info.is_dynamic for info in self.inputs.values()):
             self.outputs = {name: first.infos[name] for name in self.outputs}
 
@@ -108,11 +107,13 @@ class Model:
         """Takes a dict by name, a list in the order of `inputs`, or one bare array."""
         arrays, stages = conform(inputs, self._accepted), self._open_stages()
         if not self._state:
-            return stages.run(arrays)
-        with self._state_lock:
-            results = stages.run(arrays | self._state)
-            self._state = {name: results.pop(name) for name in self._state}
-            return results
+            results = stages.run(arrays)
+        else:
+            with self._state_lock:
+                results = stages.run(arrays | self._state)
+                self._state = {name: results.pop(name) for name in self._state}
+        self._check_names(stages)
+        return results
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
         """Runs in the background. The inputs are copied, so their arrays may be filled again."""
@@ -164,6 +165,12 @@ class Model:
         if (stages := self._stages) is None:
             raise InputError("the model is closed")
         return stages
+
+    def _check_names(self, stages: Stages) -> None:
+        """Once all the layers are known, which they never are if the graph depends on the data."""
+        if self._unchecked_names and stages.last[0].asks is None:
+            require_layers(self._unchecked_names, [row.name for row in self.placement])
+            self._unchecked_names = ()
 
     @property
     def _programs(self) -> list[Program]:

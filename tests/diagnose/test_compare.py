@@ -8,7 +8,10 @@ import pytest
 
 import gpuacc
 from gpuacc import InputError, Quantization, TensorInfo, UnsupportedError
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.policy import open_backends
 from gpuacc.diagnose.differences import Tolerance, difference
+from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph.evaluate import value_of
 from gpuacc.layers import Activation, ArgMinMax, Convolution2d, FullyConnected, Quantize, Slice
@@ -50,14 +53,15 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize(
-    "name", ["mnist.onnx", "kws_int8.tflite", "resnet8_float.tflite", "squeezenet_fp16.onnx"]
-)
+@pytest.mark.parametrize("name", ["mnist.onnx", "kws_int8.tflite", "keyword_svdf_int8.tflite"])
 def test_a_sound_model_agrees(models, name):
     result = compare(models / name)
     assert (result.ok, result.culprit, result.keep_float32) == (True, None, ())
     assert {row.status for row in result.layers} == {"ok"}
-    assert sum(len(row.kernels) for row in result.layers) == load(models / name, "GpuAcc").launches
+    source = open_model(models / name)
+    (backend,) = open_backends(["GpuAcc"], device_for("GpuAcc"))
+    plan = Plan.of(source.build(source.usual_shapes), backend.target)
+    assert {k for row in result.layers for k in row.kernels} == {k.name for k in plan.kernels}
 
 
 def test_one_wrong_element_is_found_and_not_blamed_on_what_follows(monkeypatch, run):

@@ -28,7 +28,9 @@ print(model.run(x)["y"], flush=True)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
-def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path):
+def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
+
     def run():
         assert python("-c", RELU, GPUACC_CACHE_DIR=str(tmp_path)).stdout == "[0. 2.]\n"
         files = (path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size)
@@ -42,7 +44,8 @@ def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path):
     run()
 
 
-def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
     (tmp_path / "file").touch()
     folder = str(tmp_path / "file" / "cache")
     done = python("-c", RELU, GPUACC_CACHE_DIR=folder, XDG_CACHE_HOME=folder)

@@ -16,6 +16,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import Cases
 from tests.support.machine import gpu_profile, load
+from tests.support.onnx_models import OnnxModel
 
 ADD, SUB, MUL = map(ElementwiseBinary, ("add", "sub", "mul"))
 
@@ -72,3 +73,8 @@ def test_a_kept_layer_has_float32_input_weights_and_output(kept, halves):
 def test_an_unknown_layer_cannot_be_kept():
     with pytest.raises(InputError, match="no layer named 'bb'; is it 'b'"):
         load(convolutions(), "CpuRef", precision="fp16", keep_float32="bb")
+    m = OnnxModel()
+    m.case("Relu", m.fed(np.ones(2, np.float32), ["n"]))
+    dynamic = load(m.content(), "CpuRef", keep_float32=["absent"])
+    with pytest.raises(InputError, match="no layer named 'absent'"):
+        dynamic.run(m.feeds)

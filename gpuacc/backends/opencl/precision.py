@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuacc.backends.opencl.fusion import Group
 from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.evaluate import static_value
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.holdings import holdings_of
 
@@ -88,5 +89,6 @@ def _is_product(node: Node) -> bool:
 
 
 def _has_huge_constant(node: Node) -> bool:
-    constants = (t.data for t in node.inputs if t.data is not None and t.info.dtype.kind == "f")
+    operands = node.inputs if isinstance(node.layer, Elementwise) else ()
+    constants = (static_value(t) for t in operands if t.is_static and t.info.dtype.kind == "f")
     return any((np.isfinite(c) & (np.abs(c) > FLOAT16_MAX)).any() for c in constants)

@@ -75,7 +75,8 @@ def dtype_of(code: int) -> np.dtype[Any]:
 
 
 def kind_of(domain: str, operator: str, overload: str = "") -> str:
-    kind = operator if domain in _DEFAULT_DOMAINS else f"{domain}.{operator}"
+    # Protobuf hands over a name that is not UTF-8 as bytes.
+    kind = str(operator) if domain in _DEFAULT_DOMAINS else f"{domain}.{operator}"
     return f"{kind}:{overload}" if overload else kind
 
 

@@ -18,17 +18,22 @@ static intN fixed_quotientN(intN a, intN b, intN mantissa, intN exponent) {
     return b == 0 ? clamp(a, -1, 1) * (1 << 30) : shift < -31 ? (intN)(0) : steps;
 }
 
-// 1 / sqrt(a) by five Newton steps, as x * 2^(y - 31). It is 1 for a = 0.
-static int2 inverse_root(int a) {
-    const int pairs = (clz(max(a, 2)) - 3) >> 1;
-    const int halved = rounding_shift((pairs < 0 ? a >> 2 : a << 2 * pairs) >> 1, 1);
-    int x = 1 << 28;
+// 1 / sqrt(a) by five Newton steps, with 31 + inverse_root_shift(a) fraction bits. 1 for a = 0.
+static intN inverse_rootN(intN a) {
+    const intN pairs = (clz(max(a, 2)) - 3) >> 1;
+    const intN halved = rounding_shiftN((pairs < 0 ? a >> 2 : a << 2 * pairs) >> 1, (intN)(1));
+    intN x = (intN)(1 << 28);
     for (int i = 0; i < 5; ++i) {
-        const int cube = saturating_shift(high_multiply(high_multiply(x, x), x), 6);
-        x = saturating_shift(high_multiply(3 << 27, x) - high_multiply(halved, cube), 3);
+        const intN cube = saturating_shiftN(high_multiplyN(high_multiplyN(x, x), x), (intN)(6));
+        const intN next = high_multiplyN((intN)(3 << 27), x) - high_multiplyN(halved, cube);
+        x = saturating_shiftN(next, (intN)(3));
     }
-    const int mantissa = high_multiply(x, 1518500250) << max(pairs - 11, 0);  // 2^(-1/2)
-    return (int2)(a > 1 ? mantissa : INT_MAX, min(pairs - 11, 0));
+    const intN mantissa = high_multiplyN(x, (intN)(1518500250)) << max(pairs - 11, 0);  // sqrt(1/2)
+    return a > 1 ? mantissa : (intN)(INT_MAX);
+}
+
+static intN inverse_root_shiftN(intN a) {
+    return max(11 - ((clz(a) - 3) >> 1), 0);
 }
 
 // log(a) for a >= 1, from 19 fraction bits to 26. quant/newton.py says what the constants are.

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph import Array
-from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, high_multiply, rounding_shift
+from gpuacc.quant.fixed_point import rounding_shift
+from gpuacc.quant.newton import inverse_root
 
 Squashing: TypeAlias = Literal["sigmoid", "tanh"]
 
@@ -52,18 +53,8 @@ def squash_table(function: Squashing, integer_bits: int) -> Array:
 
 
 def divide_by_root(a: Array, variance: Array, least: Array) -> Array:
-    """a / sqrt(variance), by five Newton steps with 28 fraction bits. `least` stands in for 0."""
-    variance = np.where(variance < 1, least, variance)
-    pairs = (29 - np.frexp(variance)[1].astype(np.int64)) >> 1
-    scaled = np.where(pairs < 0, variance >> 2, variance << 2 * np.maximum(pairs, 0))
-    half, x = rounding_shift(scaled >> 1, 1), np.full_like(variance, 2**28)
-    for _ in range(5):
-        cube = np.clip(high_multiply(high_multiply(x, x), x) << 6, INT32_MIN, INT32_MAX)
-        x = high_multiply(3 * 2**27, x) - high_multiply(half, cube)
-        x = np.clip(x << 3, INT32_MIN, INT32_MAX)
-    mantissa = high_multiply(x, _fixed(math.sqrt(0.5), 31)) << np.maximum(pairs - 11, 0)
-    quotient = rounding_shift(high_multiply(a, mantissa), np.maximum(11 - pairs, 0))
-    return np.where(variance <= 1, a, quotient)
+    """a / sqrt(variance). `least` stands in for 0."""
+    return inverse_root(np.where(variance < 1, least, variance)).apply(a)
 
 
 def _fixed(value: float, fraction_bits: int = 15) -> int:

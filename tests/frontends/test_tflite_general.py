@@ -308,12 +308,12 @@ def test_mediapipe_transposed_convolution(size, mode):
     """Only LiteRT's XNNPACK delegate has this operator, so the builtin one is the measure."""
     ours, builtin = TfliteModel(), TfliteModel()
     for m in (ours, builtin):
-        x, weights, bias = (m.input(s, F32) for s in ((1, 4, 6, 3), (2, size, size, 3), (2,)))
+        x, weights, bias = (m.input(s, F32) for s in ((1, 4, 5, 3), (2, size, size, 3), (2,)))
     ours.op(
         "Convolution2DTransposeBias", [x, weights, bias], F32, None, struct.pack("<3i", mode, 2, 2)
     )
     (actual,) = load(ours.content(), "CpuRef").run(ours.feeds).values()
-    shape = [1, 8, 12, 2] if mode == 1 else [1, 6 + size, 10 + size, 2]
+    shape = [1, 8, 10, 2] if mode == 1 else [1, 6 + size, 8 + size, 2]
     options = {"padding": mode - 1, "strideH": 2, "strideW": 2}
     operands = [builtin.ints(shape), weights, x, bias]
     builtin.op("TRANSPOSE_CONV", operands, F32, None, "TransposeConvOptions", **options)

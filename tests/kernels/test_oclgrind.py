@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpuacc import Quantization
 from gpuacc.backends.opencl.codegen import sources, writer
 from gpuacc.layers import (
     BatchMatMul,
@@ -52,6 +53,7 @@ def every_template():
         t.case(Gather(1), x, t.fed(np.int32([-6, 5, 2**31 - 1])))
         t.case(BatchMatMul(transpose_a=True, output=codes), x, x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
+    t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
     wild_regions(t)
     t.weighted(Convolution2d, t.input((1, 1, 61, 64)), (64, 3, 3, 64), padding=SAME)
     t.case(CumSum(1), t.input((2, 3, 5)))

@@ -13,18 +13,14 @@ from gpuacc.graph import Quantization, Tensor
 from gpuacc.quant.fixed_point import round_away
 
 
-def symmetric(op: TfliteOperation, weights: Tensor) -> Tensor:
-    """Under float inputs LiteRT ignores zero points, and reads uint8 weights as int8."""
-    codes = weights.info.codes
-    return op.cast(weights, np.int8, Quantization(codes.scales, 0, codes.axis))
-
-
 def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
-    return (
-        op.add(layers.Dequantize(), symmetric(op, weights))
-        if weights.info.quantization
-        else weights
-    )
+    """Under float inputs LiteRT ignores zero points, and reads old files' uint8 as int8."""
+    codes = weights.info.quantization
+    if codes is None:
+        return weights
+    dtype = np.int8 if weights.info.dtype == np.uint8 else weights.info.dtype
+    symmetric = op.cast(weights, dtype, Quantization(codes.scales, 0, codes.axis))
+    return op.add(layers.Dequantize(), symmetric)
 
 
 def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:

@@ -17,13 +17,12 @@ from gpuacc.frontends.recurrent import (
     rnn,
     span,
 )
+from gpuacc.frontends.tflite.conversions import real_weights
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.graph import Quantization, Tensor
 from gpuacc.layers import (
     Activation,
-    Cast,
     Concat,
-    Dequantize,
     ElementwiseBinary,
     FullyConnected,
     Lstm,
@@ -45,18 +44,10 @@ def _activation(op: TfliteOperation) -> Activation:
 
 
 def _weights(op: TfliteOperation, start: int, count: int) -> Operands:
-    """Dynamic-range weights are computed on as floats. Old files store their int8 as uint8."""
+    """Dynamic-range weights are computed on as floats."""
     op.options.ignore("AsymmetricQuantizeInputs")
-
-    def real(tensor: Tensor | None) -> Tensor | None:
-        if tensor is None or op[0].info.quantization or not tensor.info.quantization:
-            return tensor
-        codes = tensor.info.codes
-        if tensor.info.dtype == np.uint8:
-            tensor = op.add(Cast(np.int8, Quantization(codes.scales, 0, codes.axis)), tensor)
-        return op.add(Dequantize(), tensor)
-
-    return [real(tensor) for tensor in span(op, start, count)]
+    is_float = not op[0].info.quantization
+    return [real_weights(op, t) if t and is_float else t for t in span(op, start, count)]
 
 
 def _state(op: TfliteOperation, position: int, x: Tensor, time_major: bool = True) -> Tensor:

@@ -124,6 +124,8 @@ def _children(places: Array, level: Any, size: int) -> Array:
 
 
 def _vector(kind: int, raw: Any) -> Array:
+    if not (kind and raw):
+        raise ModelError("its sparse indices are missing")
     vector = getattr(tflite, _INDEX_VECTORS[kind])()
     vector.Init(raw.Bytes, raw.Pos)
     return np.asarray(vector.ValuesAsNumpy() if vector.ValuesLength() else [], np.int64)

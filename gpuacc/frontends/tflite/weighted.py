@@ -16,7 +16,7 @@ from gpuacc.frontends.tflite.images import padding, same_margins
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
 from gpuacc.frontends.tflite.shapes import dilated
 from gpuacc.graph import Shape, Tensor
-from gpuacc.layers.spatial import Pair
+from gpuacc.layers.spatial import NO_PADDING, Pair
 
 
 def _operands(op: TfliteOperation, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
@@ -116,14 +116,10 @@ def transpose_convolution_with_bias(op: TfliteOperation) -> Tensor:
     mode, across, down = struct.unpack_from("<3i", op.options.custom)
     if mode not in (1, 2):
         raise ModelError(f"padding {mode} is neither SAME (1) nor VALID (2)")
-    totals = (
-        max(span - (size - 1) % stride - 1, 0) if mode == 1 else 0
-        for size, span, stride in zip(
-            op[0].shape[1:3], op[1].shape[1:3], (down, across), strict=True
-        )
-    )
-    rows, columns = ((total // 2, total - total // 2) for total in totals)
-    layer = layers.TransposeConvolution2d(stride=(down, across), padding=(rows, columns))
+    given, stride = op[0].shape[1:3], (down, across)
+    same = tuple(size * step for size, step in zip(given, stride, strict=True))
+    rows, columns = _crops(given, same, op[1].shape[1:3], stride, True) if mode == 1 else NO_PADDING
+    layer = layers.TransposeConvolution2d(stride=stride, padding=(rows, columns))
     return op.add(layer, *_operands(op, op[0], op[1], op[2]))
 
 

@@ -70,12 +70,13 @@ def _softmax(layer: Softmax, x: TensorInfo, y: TensorInfo) -> Formula:
 
 
 def _l2_normalization(x: TensorInfo) -> Formula:
-    left = "max(root.y + 7, 0)" if x.dtype.kind == "i" else "7"
+    left = "max(7 - shift, 0)" if x.dtype.kind == "i" else "7"
     shared = (
-        "const int2 root = inverse_root(convert_int_sat(total))",
-        f"const int left = {left}, right = left - 7 - root.y",
+        "const int squares = convert_int_sat(total)",
+        "const int mantissa = inverse_root(squares), shift = inverse_root_shift(squares)",
+        f"const int left = {left}, right = left - 7 + shift",
     )
-    steps = "rescale((element - zero) * (1 << left), root.x, right)"
+    steps = "rescale((element - zero) * (1 << left), mantissa, right)"
     return Formula("l2_normalization", "(element - zero) * (element - zero)", shared, steps)
 
 

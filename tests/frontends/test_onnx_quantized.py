@@ -101,6 +101,16 @@ def test_dynamic_quantization_needs_one_plan(any_backend):
     assert model.executables == [executable]
 
 
+def test_dynamic_scales_keep_their_range_at_fp16():
+    m = OnnxModel()
+    x = m.fed(random_array(m.random, (4, 6), "float32") / 100)
+    m.graph.node.append(onnx.helper.make_node("DynamicQuantizeLinear", [x], ["q", "scale", "zero"]))
+    sums = m.node("Cast", m.node("MatMulInteger", "q", codes(m, 6, 3), "zero"), to=1)
+    m.case("Mul", sums, m.node("Mul", "scale", m.constant([1e-4, 2e-4, 3e-4], np.float32)))
+    (actual,) = load(m.content(), "GpuAcc", precision="fp16").run(m.feeds).values()
+    assert_close(actual, onnx_runtime_outputs(m.content(), m.feeds)[0])
+
+
 @pytest.mark.parametrize(
     "scales", [[0.5, 0, -2], [[0.5, 1], [2, 3], [4, 5]]], ids=["odd", "blocks"]
 )

@@ -31,6 +31,7 @@ def halved_tensors(
             kept += [group.output, *(tensor for node in group.nodes for tensor in node.inputs)]
     nodes = [node for node in model.live_nodes() if not node.is_static]
     wide = {node.name for node in _after_sums_and_masks(nodes) | _before_scalings(nodes)}
+    wide.update(node.name for node in nodes if _is_scale(node))
     wide.update(tensor.producer.name for tensor in model.outputs.values() if tensor.producer)
 
     def may_halve(tensor: Tensor) -> bool:
@@ -70,6 +71,12 @@ def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
         if (_operation(node) in _SCALING and has_factor) or (node in scaled and only_moves):
             scaled.update(sources)
     return scores | scaled | terms
+
+
+def _is_scale(node: Node) -> bool:
+    """One number, or constants times one. In dynamic quantization they are too small for half."""
+    varying = [tensor for tensor in node.inputs if not tensor.is_static]
+    return any(all(t.info.size == 1 for t in tensors) for tensors in (varying, node.outputs))
 
 
 def _operation(node: Node) -> str | None:

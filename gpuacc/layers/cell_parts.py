@@ -11,7 +11,7 @@ from gpuacc.graph import Array, Layer, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.quant import gates
 from gpuacc.quant.affine import UNBOUNDED, Clamp
-from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, high_multiply, rounding_shift
+from gpuacc.quant.fixed_point import high_multiply, rounding_shift, saturating_shift
 
 # Each has a namesake in kernels_cl/.
 _FIXED_POINT: dict[str, Callable[..., Array]] = {
@@ -19,7 +19,7 @@ _FIXED_POINT: dict[str, Callable[..., Array]] = {
     "high_multiply": high_multiply,
     "rescale": lambda a, mantissa, bits: rounding_shift(high_multiply(a, mantissa), bits),
     "rounding_shift": rounding_shift,
-    "saturating_shift": lambda a, bits: np.clip(a << bits, INT32_MIN, INT32_MAX),
+    "saturating_shift": saturating_shift,
 }
 
 

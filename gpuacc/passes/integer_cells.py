@@ -26,10 +26,10 @@ from gpuacc.passes.decompose import cast, parts
 from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
-from gpuacc.quant.fixed_point import Multiplier
-from gpuacc.quant.gates import INT16, ONE
+from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier
+from gpuacc.quant.gates import ONE
 
-_SATURATING_ADD = ElementwiseBinary("add", clamp=INT16)
+_SATURATING_ADD = ElementwiseBinary("add", clamp=INT16_RANGE)
 _ADDEND = (-(2**16), 2**16)
 """Wide enough to saturate any sum with an int16, and narrow enough not to overflow one."""
 
@@ -105,7 +105,7 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
                 ratio = ratios["norm_weights"][layer.rows(name, cells)]
                 factor, bias = (of_gate(n, layer.gates, name) for n in ("norm_weights", "bias"))
                 total = do(ADD, do(MUL, do.normalized(total, least_variance(ratio)), factor), bias)
-                total = do.rescale(do.shift(total, NORM_BITS), ratio, INT16)
+                total = do.rescale(do.shift(total, NORM_BITS), ratio, INT16_RANGE)
             return do(Squash("tanh" if name == "cell" else "sigmoid"), total)
 
         written = do.shift(do(MUL, gate("input", c), gate("cell", c)), 15 + bits)
@@ -122,7 +122,7 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
     fed = do.sums(given["input"], given["weights"])
     fed = fed if layer.layer_norm else do(ADD, fed, given["bias"])
-    return unroll(graph, layer, given, do.rescale(fed, ratios["weights"], INT16), step)
+    return unroll(graph, layer, given, do.rescale(fed, ratios["weights"], INT16_RANGE), step)
 
 
 @parts.register
@@ -131,7 +131,7 @@ def _(layer: QuantizedLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replac
     ratio = layer.ratio(layer.named([tensor.info for tensor in inputs]))
 
     def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        sums = do.rescale(do(ADD, do.sums(h, given["recurrent_weights"]), fed), ratio, INT16)
+        sums = do.rescale(do(ADD, do.sums(h, given["recurrent_weights"]), fed), ratio, INT16_RANGE)
         gates = {name: share(graph, sums, layer.gates, name, 1) for name in layer.gates}
 
         def gated(name: str, a: Tensor) -> Tensor:

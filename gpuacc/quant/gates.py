@@ -15,8 +15,7 @@ from gpuacc.quant.newton import inverse_root
 
 Squashing: TypeAlias = Literal["sigmoid", "tanh"]
 
-INT16 = (-(2**15), 2**15 - 1)
-ONE = INT16[1]
+ONE = INT16_RANGE[1]
 """As near to 1 as 15 fraction bits come."""
 GATE_BITS = 3
 """The integer bits of what goes into a gate."""
@@ -24,7 +23,7 @@ GATE_SCALE = 2.0 ** (GATE_BITS - 15)
 
 
 def saturate(a: Array) -> Array:
-    return np.asarray(np.clip(a, *INT16))
+    return np.asarray(np.clip(a, *INT16_RANGE))
 
 
 def multiply(a: ArrayLike, b: ArrayLike) -> Array:
@@ -38,13 +37,13 @@ def single_ratio(a: ArrayLike, b: float, divisor: ArrayLike) -> Array:
 
 
 def squash(function: Squashing, a: Array, integer_bits: int = GATE_BITS) -> Array:
-    return np.asarray(squash_table(function, integer_bits)[a - INT16[0]], np.int64)
+    return np.asarray(squash_table(function, integer_bits)[a - INT16_RANGE[0]], np.int64)
 
 
 @cache
 def squash_table(function: Squashing, integer_bits: int) -> Array:
     """The function, with 15 fraction bits, of each int16 from the lowest on."""
-    a = np.arange(INT16[0], INT16[1] + 1)
+    a = np.arange(INT16_RANGE[0], INT16_RANGE[1] + 1)
     if function == "tanh":
         size = saturate(4 * (_over_one_plus(_exp_of_negative(-abs(a), integer_bits + 1)) - 2**13))
         return np.asarray(np.sign(a) * size, np.int16)
@@ -53,12 +52,8 @@ def squash_table(function: Squashing, integer_bits: int) -> Array:
 
 
 def divide_by_root(a: Array, variance: Array, least: Array) -> Array:
-    """a / sqrt(variance). `least` stands in for 0."""
+    """a / sqrt(variance), where `least` stands in for a variance of 0."""
     return inverse_root(np.where(variance < 1, least, variance)).apply(a)
-
-
-def _fixed(value: float, fraction_bits: int = 15) -> int:
-    return round(math.ldexp(value, fraction_bits))
 
 
 def _exp_of_negative(a: Array, integer_bits: int) -> Array:
@@ -68,11 +63,12 @@ def _exp_of_negative(a: Array, integer_bits: int) -> Array:
     v = (within << integer_bits) + 2**12
     square = multiply(v, v)
     higher = rounding_shift(multiply(square, square), 2) + multiply(square, v)
-    tail = rounding_shift(multiply(higher, _fixed(1 / 3)) + square, 1)
-    y = saturate(_fixed(math.exp(-1 / 8)) + multiply(_fixed(math.exp(-1 / 8)), v + tail))
+    tail = rounding_shift(multiply(higher, fixed(1 / 3, 15)) + square, 1)
+    centre = fixed(math.exp(-1 / 8), 15)
+    y = saturate(centre + multiply(centre, v + tail))
     for bit in range(min(integer_bits + 2, 7)):
         y = np.where(
-            (within - a) & (quarter << bit), multiply(y, _fixed(math.exp(-(2**bit) / 4))), y
+            (within - a) & (quarter << bit), multiply(y, fixed(math.exp(-(2**bit) / 4), 15)), y
         )
     return np.select([a == 0, a < -128 * quarter], [ONE, 0], y)
 
@@ -80,7 +76,7 @@ def _exp_of_negative(a: Array, integer_bits: int) -> Array:
 def _over_one_plus(y: Array) -> Array:
     """2 / (1 + y) with 13 fraction bits, by three Newton steps."""
     half = (y + 2**15) >> 1
-    q = _fixed(48 / 17, 13) + multiply(half, _fixed(-32 / 17, 13))
+    q = fixed(48 / 17, 13) + multiply(half, fixed(-32 / 17, 13))
     for _ in range(3):
         q = q + saturate(4 * multiply(q, 2**13 - multiply(half, q)))
     return np.asarray(q)

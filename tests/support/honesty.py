@@ -1,12 +1,13 @@
 """Holds the checker to its word on random layers. To run it for longer than the tests do:
 
-python -m tests.support.honesty --rounds 50 --seed 1 [--backend CpuAcc] [--only Convolution]
+python -m tests.support.honesty --rounds 50 --seed 1 [--backend CpuAcc] [--only Pad] [--types bool]
 """
 
 import re
 import sys
 import traceback
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import typer
@@ -83,11 +84,11 @@ def draw(kind, seed, type_name=None, edgy=True):
     return Drawn(layer, inputs, [i == fed or d.flag() for i in range(len(inputs))], seed)
 
 
-def accepted(checker, kinds, seed):
+def accepted(checker, kinds, seed, type_name=None):
     """For each kind of layer, the first draw that the checker accepts, if any."""
     found = []
     for kind in kinds:
-        draws = (draw(kind, f"{seed} {kind.__name__} {n}") for n in range(_TRIES))
+        draws = (draw(kind, f"{seed} {kind.__name__} {n}", type_name) for n in range(_TRIES))
         if drawn := next((drawn for drawn in draws if drawn.is_accepted(checker)), None):
             found.append(replace(drawn, has_neighbours=Draw(f"beside {drawn.seed}", "bool").flag()))
     return found
@@ -133,11 +134,12 @@ def _faults(draws, backend):
             yield from _faults(half, backend)
 
 
-def main(rounds: int = 10, seed: int = 1, backend: str = "GpuAcc", only: str = ""):
+def main(rounds: int = 10, seed: int = 1, backend: str = "GpuAcc", only: str = "", types: str = ""):
     checker, count, faults = gpuacc.layer_support(backend, device_for(backend)), 0, 0
     kinds = [kind for kind in DRAWERS if re.search(only, kind.__name__)]
+    type_names = cycle(types.split(","))
     for number in range(rounds):
-        draws = accepted(checker, kinds, f"{seed}.{number}")
+        draws = accepted(checker, kinds, f"{seed}.{number}", next(type_names))
         for fault in _faults(draws, backend):
             print(fault)
             faults += 1

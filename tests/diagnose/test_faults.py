@@ -110,6 +110,15 @@ def test_running_out_of_device_memory_says_what_to_try(monkeypatch):
         load(convolution().net, "GpuAcc")
 
 
+def test_a_device_that_fails_in_a_run_says_what_to_try(monkeypatch):
+    t = convolution()
+    model, enqueue = load(t.net, "GpuAcc"), pyopencl.enqueue_nd_range_kernel
+    stranger = pyopencl.CommandQueue(pyopencl.Context([device_for("GpuAcc").handle]))
+    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", lambda _, *a: enqueue(stranger, *a))
+    with pytest.raises(DeviceError, match=r"failed to run the model.*load the model again"):
+        model.run(t.feeds)
+
+
 @posix_only
 def test_use_after_fork_is_an_error():
     child = """

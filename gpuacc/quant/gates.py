@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph import Array
-from gpuacc.quant.fixed_point import rounding_shift
+from gpuacc.quant.fixed_point import INT16_RANGE, fixed, rounding_shift
 from gpuacc.quant.newton import inverse_root
 
 Squashing: TypeAlias = Literal["sigmoid", "tanh"]

@@ -33,8 +33,8 @@ class FullyConnected(Weighted):
         return np.asarray(x @ weights.T)
 
     def rounding(self, inputs: Sequence[TensorInfo]) -> Rounding:
-        # Unlike its convolutions, LiteRT's fully connected kernel rounds once, in float64.
-        return "float64"
+        # Unlike its convolutions, LiteRT's kernel for 8-bit weights rounds once, in float64.
+        return "short" if inputs[1].dtype == np.int16 else "float64"
 
 
 @dataclass(frozen=True, kw_only=True)

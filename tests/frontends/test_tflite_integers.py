@@ -52,6 +52,21 @@ def test_16_bit_weighted_layers(any_backend, bias):
     m.check(any_backend)
 
 
+def test_rarer_weighted_layers(reference):
+    """int16 weights, int16 results from uint8, and groups."""
+    m = TfliteModel()
+    operands = [m.input((900, 8), "int16", (0.0002, 0)), m.input((5, 8), "int16", (1e-5, 0)), -1]
+    m.op("FULLY_CONNECTED", operands, "int16", (0.0003, 0), "FullyConnectedOptions")
+    operands = [m.input(shape, "uint8", (0.02, 131)) for shape in ((900, 8), (5, 8))]
+    operands.append(m.input((5,), "int32", (0.0004, 0)))
+    m.op("FULLY_CONNECTED", operands, "int16", (0.0024, 0), "FullyConnectedOptions")
+    x = m.input((1, 9, 9, 8), "int8", (0.05, 3))
+    weights, _ = weights_and_bias(m, (6, 3, 3, 4), 0, 0.05, "int32")
+    operands = [x, weights, m.constant(np.zeros(6, np.int32))]
+    m.op("CONV_2D", operands, "int8", (0.4, -2), "Conv2DOptions", **STRIDE)
+    m.check(reference)
+
+
 def test_sums_beyond_32_bits(any_backend):
     m = TfliteModel()
     values = m.random.integers(30000, 32768, (1, 1, 6, 1500)) * np.array([[1], [-1]] * 3)

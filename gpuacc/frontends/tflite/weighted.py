@@ -15,7 +15,7 @@ from gpuacc.frontends.tflite.conversions import real_weights
 from gpuacc.frontends.tflite.images import padding, same_margins
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
 from gpuacc.frontends.tflite.shapes import dilated
-from gpuacc.graph import Shape, Tensor
+from gpuacc.graph import Quantization, Shape, Tensor
 from gpuacc.layers.spatial import NO_PADDING, Pair
 
 
@@ -64,14 +64,12 @@ def fully_connected(op: TfliteOperation) -> Tensor:
     if not op.options.get("KeepNumDims") and x.shape[1:] != op[1].shape[1:]:
         x = op.reshaped(x, (-1, op[1].shape[-1]))
     weights = op[1]
-    if x.info.dtype.itemsize == 1 and op.output.dtype == np.int16:
-        x, weights = (_as_int16(op, tensor) for tensor in (x, weights))
+    if x.info.type_name == "QAsymmU8" and op.output.dtype == np.int16:  # As in the first LSTMs.
+        signed = Quantization(weights.info.codes.scale, weights.info.codes.zero_point - 128)
+        weights = op.add(layers.Quantize(np.int8, signed), weights)
+        x = op.cast(x, np.int16, x.info.quantization)
     layer = layers.FullyConnected(clamp=op.clamp, output=op.output.quantization)
     return op.add(layer, *_operands(op, x, weights, op.optional(2)))
-
-
-def _as_int16(op: TfliteOperation, codes: Tensor) -> Tensor:
-    return op.cast(codes, np.int16, codes.info.quantization)
 
 
 def batch_matmul(op: TfliteOperation) -> Tensor:

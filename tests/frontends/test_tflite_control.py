@@ -115,16 +115,17 @@ def test_refusals_are_gathered_from_every_operator_and_subgraph():
     m = TfliteModel()
     x = m.input((1, 4), "float32")
     m.op("ADD", [x, x], "float32", None, "AddOptions", fusedActivationFunction=5)
+    m.graph.outputs.remove(m.op("CAST", [x], "complex64"))
     weights = m.constant(np.ones((2, 4), np.float32))
     m.op("FULLY_CONNECTED", [x, weights], "float32", None, "FullyConnectedOptions", weightsFormat=1)
-    with pytest.raises(
-        UnsupportedError, match=r"(?s)ADD.*SIGN_BIT.*FULLY_CONNECTED.*WeightsFormat"
-    ):
+    with pytest.raises(UnsupportedError, match=r"(?s)ADD.*SIGN_BIT.*COMPLEX64.*WeightsFormat"):
         load(m.content(), "CpuRef")
 
     inner = m.subgraph()
     inner.op("FlexErf", [], "float32")
+    inner.op("CUSTOM", [], "float32")
+    m.model.operatorCodes[-1].customCode = "ADD"
     m.op("RFFT2D", [x], "complex64")
     m.op("IF", [x], "float32", None, "IfOptions", elseSubgraphIndex=inner.number)
-    with pytest.raises(UnsupportedError, match=r"FlexErf \(1x\), RFFT2D \(1x\)"):
+    with pytest.raises(UnsupportedError, match=r"FlexErf \(1x\), RFFT2D \(1x\), custom ADD"):
         load(m.content(), "CpuRef")

@@ -146,4 +146,7 @@ def _operator_name(code: Any) -> str:
     newer = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
     number = max(newer, code.DeprecatedBuiltinCode())
     name = _OPERATOR_NAMES.get(number, f"builtin operator {number}")
-    return text(code.CustomCode()) if name == "CUSTOM" else name
+    if name != "CUSTOM":
+        return name
+    custom = text(code.CustomCode())
+    return f"custom {custom}" if custom in _OPERATOR_NAMES.values() else custom

@@ -76,18 +76,18 @@ def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
         return sums
     if combiner == tflite.CombinerType.MEAN:
         divisors = by_bag(weights)
-    else:
+    elif combiner == tflite.CombinerType.SQRTN:
         divisors = op.add(layers.Activation("sqrt"), by_bag(op.binary("mul", weights, weights)))
+    else:
+        raise UnsupportedError(f"unsupported option Combiner = {combiner}")
     is_empty = op.binary("equal", by_bag(_filled(op, weights.shape, like(weights, 1))), 0)
     return op.add(layers.Select(), is_empty, sums, op.binary("div", sums, divisors))
 
 
 def hashtable_lookup(op: TfliteOperation) -> Sequence[Tensor]:
     """Inputs: what is looked for, keys, and a row for each key. A miss gives zeros."""
-    matches, table = (
-        op.binary("equal", op.reshaped(op[0], (-1, 1)), op[1]),
-        op.relabelled(op[2], None),
-    )
+    matches = op.binary("equal", op.reshaped(op[0], (-1, 1)), op[1])
+    table = op.relabelled(op[2], None)
     hits = op.add(layers.Reduce("any", (1,)), matches)
     rows = _rows(op, table, op.add(layers.ArgMinMax("max"), matches))
     is_hit = op.reshaped(hits, (-1,) + (1,) * (table.info.rank - 1))
@@ -121,11 +121,8 @@ def segments(operation: str, op: TfliteOperation) -> Tensor:
     if op.optional(2):
         count = op.integer(2)
     else:
-        count = (
-            int(value_of(op.network, op.add(layers.Reduce("max", (0,)), ids))) + 1
-            if ids.info.size
-            else 0
-        )
+        highest = value_of(op.network, op.add(layers.Reduce("max", (0,)), ids))
+        count = max(int(highest) + 1, 0)
     limits = np.finfo(x.info.dtype) if x.info.dtype.kind == "f" else np.iinfo(x.info.dtype)
     empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[operation]
     places = op.add(layers.Select(), op.binary("less", ids, 0), like(ids, count), ids)
@@ -144,9 +141,8 @@ def one_hot(op: TfliteOperation) -> Tensor:
 def bucketize(op: TfliteOperation) -> Tensor:
     """The bucket is the count of the boundaries that are not above the value."""
     x, boundaries = op[0], op.options.get("Boundaries", ())
-    x = op.cast(
-        op.reshaped(x, (*x.shape, 1)), np.float64 if x.info.dtype == np.float64 else np.float32
-    )
+    dtype = np.float64 if x.info.dtype == np.float64 else np.float32
+    x = op.cast(op.reshaped(x, (*x.shape, 1)), dtype)
     passed = op.add(layers.ElementwiseUnary("not"), op.binary("less", x, boundaries))
     return op.add(layers.Reduce("sum", (-1,)), op.cast(passed, np.int32))
 
@@ -174,6 +170,10 @@ def reverse_sequence(op: TfliteOperation) -> Tensor:
     return op.add(layers.GatherElements(along), x, _filled(op, x.shape, sources))
 
 
+def _within(op: TfliteOperation, x: Tensor, highest: int) -> Tensor:
+    return op.binary("min", op.binary("max", x, 0), highest)
+
+
 def update_slice(op: TfliteOperation) -> Tensor:
     """The start is data, such as a position in a cache, so one plan serves all its values."""
     x, update = op.copied(0), op.copied(1)
@@ -184,13 +184,10 @@ def update_slice(op: TfliteOperation) -> Tensor:
         if part > whole:
             raise ModelError(f"{update.info} does not fit into {x.info}")
         if part < whole:
-            start = op.add(layers.Slice((axis,), (1,)), op[2])
-            start = op.binary("min", op.binary("max", start, 0), whole - part)
+            start = _within(op, op.add(layers.Slice((axis,), (1,)), op[2]), whole - part)
             places = op.binary("sub", _positions(start, whole), start)
             update = op.add(layers.Gather(axis), update, places)
-            within = op.binary(
-                "equal", places, op.binary("min", op.binary("max", places, 0), part - 1)
-            )
+            within = op.binary("equal", places, _within(op, places, part - 1))
             within = op.reshaped(within, (whole,) + (1,) * (x.info.rank - 1 - axis))
             is_inside = op.add(layers.LogicalBinary("and"), is_inside, within)
     return op.add(layers.Select(), is_inside, update, x)
@@ -201,16 +198,9 @@ def _marked(op: TfliteOperation, marks: Tensor) -> tuple[Tensor, Tensor]:
     ones = op.cast(marks, np.int32)
     before = op.add(layers.CumSum(exclusive=True), ones)
     count = int(value_of(op.network, op.add(layers.Reduce("sum", (0,)), ones), [marks]))
-    slots = op.reshaped(
-        op.add(layers.Select(), marks, before, like(ones, count)), (marks.info.size, 1)
-    )
-    return _scattered(
-        op,
-        "replace",
-        _filled(op, (count,), like(ones, 0)),
-        slots,
-        _positions(ones, marks.info.size),
-    ), before
+    slots, size = op.add(layers.Select(), marks, before, like(ones, count)), marks.info.size
+    empty, places = _filled(op, (count,), like(ones, 0)), _positions(ones, size)
+    return _scattered(op, "replace", empty, op.reshaped(slots, (size, 1)), places), before
 
 
 def where(op: TfliteOperation) -> Tensor:
@@ -230,9 +220,8 @@ def unique(op: TfliteOperation) -> Sequence[Tensor]:
     if x.info.size > _MOST_UNIQUE:
         raise UnsupportedError(f"{x.info.size:,} values are too many to compare in pairs")
     stored = op.relabelled(x, None)
-    first = op.add(
-        layers.ArgMinMax("max"), op.binary("equal", op.reshaped(stored, (-1, 1)), stored)
-    )
+    are_equal = op.binary("equal", op.reshaped(stored, (-1, 1)), stored)
+    first = op.add(layers.ArgMinMax("max"), are_equal)
     places, before = _marked(op, op.binary("equal", first, _positions(first, x.info.size)))
     return _rows(op, x, places), op.cast(_rows(op, before, first), op.outputs[1].dtype)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class Walk:
                         self._convert(graph, operator, tensors)
                 except UnsupportedError as error:
                     refusals.append(str(error))
-                    tensors |= {index: _stand_in(graph, index) for index in operator.outputs}
+                    with suppress(UnsupportedError):  # Its readers will name the type again.
+                        tensors |= {index: _stand_in(graph, index) for index in operator.outputs}
         except Exception:  # Whatever fails after a refusal may only follow from a stand-in.
             if not refusals:
                 raise

@@ -80,14 +80,13 @@ class Window:
             yield row, column, seen[:, :height, :width]
 
 
-def same_padding(image: Shape, window: Window, extra_first: bool = False) -> Padding:
-    """The padding that gives ceil(image / stride) outputs. An odd cell goes last by default."""
+def same_padding(image: Shape, window: Window) -> Padding:
+    """The padding that gives ceil(image / stride) outputs. An odd cell goes last."""
 
     def along(axis: int) -> Pair:
         stride = max(window.stride[axis], 1)
         total = max(window.span[axis] - (image[axis] % stride or stride), 0)
-        less, more = total // 2, total - total // 2
-        return (more, less) if extra_first else (less, more)
+        return total // 2, total - total // 2
 
     return along(0), along(1)
 

@@ -31,7 +31,7 @@ _BINARY = {
     "GreaterOrEqual": "greater_equal",
     "LessOrEqual": "less_equal",
 }
-_SIMPLE_POWERS = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+_SIMPLE_POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
 
 def unary(name: str, op: OnnxOperation) -> Tensor:
@@ -94,11 +94,8 @@ def clip(op: OnnxOperation) -> Tensor:
 def power(op: OnnxOperation) -> Tensor:
     x, exponent = op[0], op[1]
     is_number = exponent.is_static and exponent.info.size == 1 and exponent.info.rank <= x.info.rank
-    if x.info.is_float and is_number:
-        if (number := op.scalar(1)) in _SIMPLE_POWERS:
-            return op.math(_SIMPLE_POWERS[number], x)
-        if number == 3:
-            return op.math("mul", op.math("square", x), x)
+    if x.info.is_float and is_number and op.scalar(1) in _SIMPLE_POWERS:
+        return op.math(_SIMPLE_POWERS[op.scalar(1)], x)
     common = np.dtype(np.float64) if exponent.info.is_float > x.info.is_float else x.info.dtype
     return op.cast(op.math("pow", op.cast(x, common), op.cast(exponent, common)), x.info.dtype)
 

@@ -5,6 +5,19 @@ static floatN round_to_halfN(floatN x) {
     return vload_halfN(0, (__private const half *)&bits);
 }
 
+// Older PoCL takes the address of vload_halfN to be aligned to the whole vector, and may crash.
+static floatN load_halvesN(__global const half *at) {
+    const ushortN bits = vloadN(0, (__global const ushort *)at);
+    return vload_halfN(0, (__private const half *)&bits);
+}
+
+// It does the same with the address of vstore_halfN.
+static void store_halvesN(floatN x, __global half *at) {
+    ushortN bits;
+    vstore_halfN(x, 0, (__private half *)&bits);
+    vstoreN(bits, 0, (__global ushort *)at);
+}
+
 // A bfloat16 is the upper half of a float.
 static floatN from_bfloatN(ushortN bits) {
     return as_floatN(convert_uintN(bits) << 16);

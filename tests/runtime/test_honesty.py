@@ -63,3 +63,11 @@ def test_routines_on_constants_and_transposed_bfloat16(backend):
     t.case(layers.FullyConnected(), t.constant((2, 3)), t.constant((4, 3)), t.input((4,)))
     t.case(layers.SpaceToDepth(2, layout="NCHW"), t.input((1, 3, 2, 4), bfloat16))
     t.check(backend, tolerance=1e-5)
+
+
+def test_float16_rows_that_start_between_vectors(backend):
+    """An aligned store here took the process down."""
+    t = Cases()
+    t.case(layers.Pad(((0, 1), (0, 1))), t.input((2, 70), "float16"))
+    t.case(layers.Slice((0, 1), (3, 69)), t.input((3, 71), "float16"))
+    t.check(backend)

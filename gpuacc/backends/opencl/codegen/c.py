@@ -72,6 +72,8 @@ def literal(value: float, dtype: DTypeLike) -> str:
 def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bool = False) -> str:
     """An expression, in the register type, for `width` neighbours from `pointer[index]`."""
     if np.dtype(dtype) == np.float16:
+        if width > 1 and not aligned:
+            return f"load_halves{width}({pointer} + ({index}))"
         return f"vload_half{suffix(width)}(0, {pointer} + ({index}))"
     if width == 1:
         raw = f"{pointer}[{index}]"
@@ -87,6 +89,8 @@ def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bo
 
 def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, aligned: bool) -> str:
     if np.dtype(dtype) == np.float16:
+        if width > 1 and not aligned:
+            return f"store_halves{width}({value}, {pointer} + ({index}));"
         return f"vstore_half{suffix(width)}({value}, 0, {pointer} + ({index}));"
     if np.dtype(dtype).name == "bfloat16":
         value = f"to_bfloat{suffix(width)}({value})"

@@ -128,8 +128,8 @@ class Resize(Spatial):
         blend = np.asarray(
             sum(
                 images[:, row][:, :, column] * down[:, None, None] * across[:, None]
-                for column, across in _shares(columns, one)
-                for row, down in _shares(rows, one)
+                for column, across in _shares(columns, one, images.dtype)
+                for row, down in _shares(rows, one, images.dtype)
             )
         )
         if x.quantization:
@@ -137,5 +137,6 @@ class Resize(Spatial):
         return self.from_nhwc(blend)
 
 
-def _shares(taps: Taps, one: int) -> list[tuple[Array, Array]]:
-    return [(taps.low, one - taps.weight), (taps.high, taps.weight)]
+def _shares(taps: Taps, one: int, dtype: np.dtype[np.generic]) -> list[tuple[Array, Array]]:
+    weight = taps.weight.astype(dtype)
+    return [(taps.low, one - weight), (taps.high, weight)]

@@ -71,3 +71,11 @@ def test_float16_rows_that_start_between_vectors(backend):
     t.case(layers.Pad(((0, 1), (0, 1))), t.input((2, 70), "float16"))
     t.case(layers.Slice((0, 1), (3, 69)), t.input((3, 71), "float16"))
     t.check(backend)
+
+
+def test_a_float64_resize_keeps_a_flat_image_flat():
+    t = Cases()
+    t.case(
+        layers.Resize("bilinear", (10, 3), coordinates="half_pixel"), t.fed(np.ones((1, 4, 4, 1)))
+    )
+    np.testing.assert_allclose(*t.expected().values(), 1, 1e-14)

@@ -19,6 +19,7 @@ lint: $(VENV)/.has-dev
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
 
+conformance: export POCL_CACHE_DIR ?= $(CURDIR)/build/pocl
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tools.conformance
 	$(BIN)/python -m pytest -n auto -m exhaustive

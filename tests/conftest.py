@@ -1,5 +1,10 @@
+import os
+from pathlib import Path
+
 import pytest
 
+# Thousands of test kernels stay out of the user's cache, which every start checks.
+os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "pocl"))
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402

@@ -8,6 +8,7 @@ import os
 import shutil
 import struct
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from gpuacc.files import make_folder, write_whole
 
 _DIGEST_BYTES = 32
 _LEAST_FREE_BYTES = 2**24
+_POCL_PROGRAMS_KEPT = 100
+_MAY_BE_RUNNING_SECONDS = 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -41,22 +44,34 @@ def write_binary(key: str, binary: bytes, folder: Path | None) -> None:
 
 def settle_driver_caches() -> None:
     """PoCL and NVIDIA keep caches of their own, and read these settings as they load."""
-    is_ours = bool(os.environ.get("GPUACC_CACHE_DIR"))
-    if is_ours:
+    if os.environ.get("GPUACC_CACHE_DIR"):
         os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
     pocl = cache_folder() / "pocl"
     if os.environ.get("POCL_CACHE_DIR", str(pocl)) != str(pocl):
         return
-    if not _has_room(pocl if is_ours else cache_folder()):  # PoCL would list no device.
-        with suppress(OSError):
-            os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="gpuacc-")
-            atexit.register(_remove, scratch, os.getpid())
-    elif is_ours:
+    if _has_room(pocl):
         os.environ["POCL_CACHE_DIR"] = str(pocl)
-        for path in (*pocl.glob("*/*/program.bc"), *pocl.glob("*/*/*/*/*.so")):
-            with suppress(OSError):
-                if not _is_whole(path):  # It would kill the process from inside PoCL.
-                    path.unlink()
+        _tidy_pocl_cache(pocl)
+        return
+    with suppress(OSError):  # PoCL would list no device.
+        os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="gpuacc-")
+        atexit.register(_remove, scratch, os.getpid())
+
+
+def _tidy_pocl_cache(folder: Path) -> None:
+    """A file that is cut short would kill the process from inside PoCL.
+
+    Every start checks them all, so programs that have long been unused go too.
+    """
+    with suppress(OSError):
+        uses = sorted((mark.stat().st_mtime, mark) for mark in folder.glob("*/*/last_accessed"))
+        for used, mark in uses[:-_POCL_PROGRAMS_KEPT]:
+            if used < time.time() - _MAY_BE_RUNNING_SECONDS:
+                shutil.rmtree(mark.parent, ignore_errors=True)
+    for path in (*folder.glob("*/*/program.bc"), *folder.glob("*/*/*/*/*.so")):
+        with suppress(OSError):
+            if not _is_whole(path):
+                path.unlink()
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pyopencl
@@ -28,11 +29,13 @@ print(model.run(x)["y"], flush=True)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
-def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path, monkeypatch):
+@pytest.mark.parametrize("setting", ["GPUACC_CACHE_DIR", "XDG_CACHE_HOME"])
+def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path, monkeypatch, setting):
     monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
+    monkeypatch.delenv("GPUACC_CACHE_DIR", raising=False)
 
     def run():
-        assert python("-c", RELU, GPUACC_CACHE_DIR=str(tmp_path)).stdout == "[0. 2.]\n"
+        assert python("-c", RELU, **{setting: str(tmp_path)}).stdout == "[0. 2.]\n"
         files = (path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size)
         return {path: path.stat().st_mtime_ns for path in files}
 
@@ -42,6 +45,28 @@ def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path, monkeypatch):
     for path in first:
         os.truncate(path, path.stat().st_size // 2)
     run()
+
+
+def test_processes_share_a_cache_and_may_be_killed_in_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
+    monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
+    command = [sys.executable, "-c", RELU]
+    with subprocess.Popen(command, cwd=ROOT) as doomed:
+        while doomed.poll() is None and not any(tmp_path.rglob("*.bc")):
+            time.sleep(0.001)
+        doomed.kill()
+    both = [subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) for _ in range(2)]
+    assert [process.communicate()[0].strip() for process in both] == [b"[0. 2.]"] * 2
+
+
+def test_programs_that_are_long_unused_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"GPUACC_CACHE_DIR": str(tmp_path)})
+    for days in range(105):
+        (mark := tmp_path / "pocl" / "AA" / str(days) / "last_accessed").parent.mkdir(parents=True)
+        mark.touch()
+        os.utime(mark, (0, time.time() - days * 24 * 3600))
+    cache.settle_driver_caches()
+    assert {int(path.name) for path in (tmp_path / "pocl" / "AA").iterdir()} == set(range(100))
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):

@@ -55,15 +55,23 @@ def interleaved(
 
 def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> dict[str, Any]:
     reference = gpuacc.load(path, backends=["CpuRef"])
+    shapes = {
+        name: [
+            n or (options.tokens if axis else options.batch) for axis, n in enumerate(info.shape)
+        ]
+        for name, info in reference.inputs.items()
+    }
     arrays = [
-        random_input(i.with_shape(n or 1 for n in i.shape)) for i in reference.inputs.values()
+        random_input(info.with_shape(shapes[name])) for name, info in reference.inputs.items()
     ]
     expected = list(reference.run(arrays).values())
     kind, backend = expected[0].dtype.kind, options.backend or backend_for(device.type)
     ours, first_result = f"gpuacc ({backend})", {}
 
     started = time.perf_counter()
-    model = gpuacc.load(path, backends=[backend], device=device, precision=options.precision)
+    model = gpuacc.load(
+        path, backends=[backend], device=device, precision=options.precision, shapes=shapes
+    )
     runners: dict[str, Runner] = {ours: lambda given: list(model.run(given).values())}
     runners[ours](arrays)
     first_result[ours] = time.perf_counter() - started
@@ -120,9 +128,16 @@ def print_result(result: Mapping[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="default: MobileNetV2 and ResNet-50")
-    parser.add_argument("--random-weights", action="store_true", help="download nothing")
-    parser.add_argument("--batch", type=int, default=1, help="for the default models")
+    parser.add_argument(
+        "models", nargs="*", type=Path, help="default: MobileNetV2, ResNet-50 and MiniLM"
+    )
+    parser.add_argument(
+        "--random-weights", action="store_true", help="download nothing, and leave MiniLM out"
+    )
+    parser.add_argument(
+        "--batch", type=int, default=1, help="for the default models, and a dynamic first axis"
+    )
+    parser.add_argument("--tokens", type=int, default=128, help="for any other dynamic axis")
     parser.add_argument("--backend", help="default: the one for the device's type")
     parser.add_argument("--device")
     parser.add_argument("--precision", default="fp32", choices=_TOLERANCES)
@@ -133,7 +148,8 @@ def main() -> None:
 
     device = best_device(options.device)
     paths = options.models or [
-        zoo.onnx_file(name, not options.random_weights, options.batch) for name in zoo.NETWORKS
+        *(zoo.onnx_file(name, not options.random_weights, options.batch) for name in zoo.NETWORKS),
+        *([] if options.random_weights else [zoo.minilm_file()]),
     ]
     hardware = (
         f"{device.name} ({device.type}), driver {device.profile.driver_version}, {cores()} cores"

@@ -143,6 +143,10 @@ def onnx_file(name: str, trained: bool = True, batch: int = 1) -> Path:
     return path
 
 
+def minilm_file() -> Path:
+    return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
 def imagenet_labels() -> list[str]:
     names = json.loads(_download("microsoft/resnet-50", "config.json").read_bytes())["id2label"]
     return [names[str(index)] for index in range(len(names))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gpuacc.devices.profile import DeviceProfile
 
@@ -15,17 +16,21 @@ class Quirks:
     declare_work_group: bool = True
     """Whether `reqd_work_group_size` helps the compiler."""
     build_options: tuple[str, ...] = ()
+    most_loop_steps: int = 0
+    """After this many in one work-item, the driver silently ends every loop. 0 is never."""
 
 
 _KNOWN = {
     r"Mali": Quirks(flush_every=24),
     r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False),
     r"Adreno": Quirks(declare_work_group=False),
+    r"llvmpipe": Quirks(most_loop_steps=65535),
     # Its optimizer makes intrinsics, such as llvm.usub.sat, that its interpreter lacks.
     r"Oclgrind": Quirks(build_options=("-cl-opt-disable",)),
 }
 
 
+@lru_cache(32)
 def quirks_of(profile: DeviceProfile) -> Quirks:
     # Adreno's model number is in the version string, not in the name.
     identity = f"{profile.opencl_version}\n{profile.name}\n{profile.platform}"

@@ -17,7 +17,7 @@ ${k.signature}
         pixel = ix.ravel([*map(ix.variable, ("image", "y", "x"), x.shape), channel], x.shape)
     %>
     ${winograd.place(x)}
-    ${vector} halfway[4][6], sums[4][4], poison = 0;
+    ${vector} halfway[4][6], sums[4][4], total = 0;
     #pragma unroll
     for (int j = 0; j < 6; ++j) {
         % for i in range(6):
@@ -32,10 +32,10 @@ ${k.signature}
         % for j, factors in enumerate(matrix):
         sums[i][${j}] = ${winograd.dot(factors, [f"halfway[i][{n}]" for n in range(6)])};
         % endfor
-        poison += (sums[i][0] + sums[i][1] + sums[i][2] + sums[i][3]) * 0.0f;
+        total += sums[i][0] + sums[i][1] + sums[i][2] + sums[i][3];
     }
     // The transforms smear NaN and infinity over the tile, so such a tile is summed again directly.
-    const bool is_smeared = ${"any(poison != 0.0f)" if width > 1 else "poison != 0.0f"};
+    const bool is_smeared = ${"!all(isfinite(total))" if width > 1 else "!isfinite(total)"};
     #pragma unroll
     for (int i = 0; i < 4; ++i) {
         #pragma unroll

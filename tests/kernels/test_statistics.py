@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from gpuacc import layers
 from tests.support.cases import I8, Cases
@@ -28,9 +29,15 @@ def test_rankings_and_running_totals(backend):
     t.case(layers.TopK(9, largest=False, index_type="int64"), codes)
     t.case(layers.CumSum(1, exclusive=True, reverse=True), x)
     t.case(layers.CumSum(0, operation="mul"), t.input((4, 9), "int16"))
-    t.case(layers.CumSum(), t.fed(np.full(100_000, 0.1, np.float32)))
     t.case(layers.Reduce("prod", (0,)), x)
     t.case(layers.Reduce("all", (1,)), t.input((40, 2), "bool"))
+    t.check(backend)
+
+
+@pytest.mark.large
+def test_a_long_running_sum_keeps_its_precision(backend):
+    t = Cases()
+    t.case(layers.CumSum(), t.fed(np.full(30_000, 0.1, np.float32)))
     t.check(backend)
 
 

@@ -4,7 +4,14 @@ import pytest
 
 import gpuacc
 from gpuacc import GpuAccWarning, Quantization, TensorInfo, UnsupportedError, layer_support
-from gpuacc.layers import Activation, Convolution2d, ElementwiseBinary, FullyConnected, Reduce
+from gpuacc.layers import (
+    Activation,
+    Convolution2d,
+    CumSum,
+    ElementwiseBinary,
+    FullyConnected,
+    Reduce,
+)
 from tests.support.cases import U8, Cases, assert_close
 from tests.support.machine import gpu_profile, limited_device
 
@@ -66,6 +73,14 @@ def test_every_reason_is_given():
 )
 def test_refusals(layer, infos, limits, reason):
     assert reason in "\n".join(reasons(layer, *infos, **limits))
+
+
+def test_a_loop_that_the_driver_would_cut_short_is_refused():
+    long_row, profile = TensorInfo((100_000,)), gpu_profile(name="llvmpipe (LLVM 15.0.6, 256 bits)")
+    for backend in ("GpuAcc", "CpuAcc"):
+        (reason,) = layer_support(backend, profile).is_supported(CumSum(), [long_row]).reasons
+        assert "100,000 steps" in reason
+    assert reasons(CumSum(), long_row) == []
 
 
 def test_float16_is_no_refusal_without_the_extension():

@@ -17,6 +17,7 @@ from gpuacc.backends.opencl.tuned import TunedSchedules
 from gpuacc.backends.opencl.tuner import Effort, Tuner, Tuning
 from gpuacc.backends.opencl.weights import Weights
 from gpuacc.devices import Device, DeviceProfile
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError, GpuAccWarning
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
@@ -37,7 +38,7 @@ class OpenClBackend(Backend):
         self._tuned = TunedSchedules(profile, f"{name} {precision}")
         self.target = Target(
             profile,
-            for_cpu=name == "CpuAcc",
+            for_cpu=name == "CpuAcc" and not quirks_of(profile).most_loop_steps,
             half_storage=precision == "fp16",
             chooser=self._tuned,
             keep_float32=frozenset(keep_float32),

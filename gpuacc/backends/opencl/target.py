@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from gpuacc.devices import DeviceProfile
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph.sizes import divides
 
@@ -62,6 +63,14 @@ class Target:
     def busy_items(self) -> int:
         """About how many work-items keep the whole device busy."""
         return self.profile.compute_units * (8 if self.for_cpu else 512)
+
+    def require_steps(self, steps: int) -> None:
+        """`steps` is about how often one work-item loops. Half the limit leaves room for error."""
+        limit = quirks_of(self.profile).most_loop_steps
+        if limit and steps > limit // 2:
+            raise UnsupportedError(
+                f"a loop of {steps:,} steps is too near the driver's limit of {limit:,}"
+            )
 
     def choose(self, problem: object, candidates: Sequence[S]) -> S:
         profile = self.profile

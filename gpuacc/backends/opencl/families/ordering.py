@@ -33,7 +33,7 @@ class BestIndices(Routine):
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
         (x,) = inputs
         rows = math.prod(x.shape[:-1])
-        schedule = choose_sweep(rows, 1, target, effort=x.shape[-1])
+        schedule = choose_sweep(rows, 1, target, effort=x.shape[-1] * self.k.bit_length())
         names = {"rows": rows, "count": self.k, "largest": self.largest}
         return Recipe(
             "ordering/top_k", f"top_k_{c.stored(x.dtype)}", schedule, schedule.items(rows, 1), names

@@ -60,8 +60,8 @@ class Teams:
         return self.members, ceil_div(rows, self.block)
 
 
-def choose_teams(rows: int, steps: int, width: int, target: Target) -> Teams:
-    """For `rows` folds of `steps` vectors each."""
+def choose_teams(rows: int, steps: int, width: int, target: Target, passes: int = 3) -> Teams:
+    """For `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
     if target.for_cpu:
         candidates = [Teams(width, 1, 0, derived(max(_CPU_ITEM_LOADS // max(steps, 1), 1), steps))]
     else:
@@ -70,7 +70,9 @@ def choose_teams(rows: int, steps: int, width: int, target: Target) -> Teams:
         candidates = [
             Teams(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
         ]
-    return target.choose(("teams", rows, steps, width), candidates)
+    teams = target.choose(("teams", rows, steps, width), candidates)
+    target.require_steps(passes * steps // teams.members)
+    return teams
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Fold(Routine):
             )
             return outer + inner
 
-        schedule = choose_teams(rows, steps, width, target)
+        schedule = choose_teams(rows, steps, width, target, passes=1)
         names = {
             "rows": rows,
             "length": length,

@@ -52,6 +52,7 @@ def choose_sweep(
     rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16
 ) -> Sweep:
     """`effort` is about the number of loads for one vector."""
+    target.require_steps(effort)
     width = min(vector_width(columns, target), widest)
     if not target.for_cpu:
         candidates = [Sweep(width, group) for group in (64, 128, 256, 32, 8, 1)]

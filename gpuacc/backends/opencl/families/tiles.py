@@ -82,6 +82,7 @@ class GpuTiles:
 
 
 def choose_tiles(p: Product, target: Target) -> CpuTiles | GpuTiles:
+    target.require_steps(p.taps * p.depth)
     if target.for_cpu:
         return target.choose(p, _cpu_candidates(replace(p, rows=typical(p.rows)), p, target))
     usual = replace(p, rows=typical(p.rows))

@@ -9,18 +9,18 @@ static intN half_reciprocalN(intN h) {
 
 // a / b * mantissa * 2^(exponent - 31), by way of b's reciprocal. A divisor of 0 saturates.
 static intN fixed_quotientN(intN a, intN b, intN mantissa, intN exponent) {
-    const intN above = b < 0 ? -a : a, below = max(as_intN(abs(b)), 1);
+    const intN above = b < 0 ? -a : a, below = max(as_intN(abs(b)), (intN)(1));
     const intN headroom = clz(above ^ (above >> 31)) - 1, spare = clz(below) - 1;
     const intN rough = high_multiplyN(above << headroom, half_reciprocalN(below << spare));
     const intN shift = exponent + spare - 30 - headroom;
-    const intN raised = saturating_shiftN(rough, clamp(shift, 0, 31));
-    const intN steps = rescaleN(raised, mantissa, clamp(-shift, 0, 31));
-    return b == 0 ? clamp(a, -1, 1) * (1 << 30) : shift < -31 ? (intN)(0) : steps;
+    const intN raised = saturating_shiftN(rough, clamp(shift, (intN)(0), (intN)(31)));
+    const intN steps = rescaleN(raised, mantissa, clamp(-shift, (intN)(0), (intN)(31)));
+    return b == 0 ? clamp(a, (intN)(-1), (intN)(1)) * (1 << 30) : shift < -31 ? (intN)(0) : steps;
 }
 
 // 1 / sqrt(a) by five Newton steps, with 31 + inverse_root_shift(a) fraction bits. 1 for a = 0.
 static intN inverse_rootN(intN a) {
-    const intN pairs = (clz(max(a, 2)) - 3) >> 1;
+    const intN pairs = (clz(max(a, (intN)(2))) - 3) >> 1;
     const intN halved = rounding_shiftN((pairs < 0 ? a >> 2 : a << 2 * pairs) >> 1, (intN)(1));
     intN x = (intN)(1 << 28);
     for (int i = 0; i < 5; ++i) {
@@ -28,12 +28,12 @@ static intN inverse_rootN(intN a) {
         const intN next = high_multiplyN((intN)(3 << 27), x) - high_multiplyN(halved, cube);
         x = saturating_shiftN(next, (intN)(3));
     }
-    const intN mantissa = high_multiplyN(x, (intN)(1518500250)) << max(pairs - 11, 0);  // sqrt(1/2)
+    const intN mantissa = high_multiplyN(x, (intN)(1518500250)) << max(pairs - 11, (intN)(0));  // sqrt(1/2)
     return a > 1 ? mantissa : (intN)(INT_MAX);
 }
 
 static intN inverse_root_shiftN(intN a) {
-    return max(11 - ((clz(a) - 3) >> 1), 0);
+    return max(11 - ((clz(a) - 3) >> 1), (intN)(0));
 }
 
 // log(a) for a >= 1, from 19 fraction bits to 26. quant/newton.py says what the constants are.

@@ -161,3 +161,13 @@ def test_exp_and_erf_are_within_a_few_ulp(backend):
         load(t.net, backend).run(t.feeds).values(), t.expected().values(), strict=True
     ):
         np.testing.assert_array_max_ulp(actual, expected, 3)
+
+
+def test_a_vast_angle_leaves_its_neighbours_alone(backend):
+    t = Cases()
+    angles = np.geomspace(1e-8, 1e9, 256, dtype=np.float32)
+    angles[::8], angles[4::8] = np.inf, 1e30
+    x = t.fed(angles)
+    t.case(Stack(), *(t.add(ElementwiseUnary(name), x) for name in ("sin", "cos", "tan")))
+    (actual,), (expected,) = load(t.net, backend).run(t.feeds).values(), t.expected().values()
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)

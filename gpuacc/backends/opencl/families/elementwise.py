@@ -38,7 +38,10 @@ _ACTIVATIONS = {
     "tanh": "tanh({x})",
     "thresholded_relu": "{x} > {a} ? {x} : 0.0f",
 }
+# In PoCL one vast or infinite lane spoils the tiny ones beside it, so they are computed apart.
+_PERIODIC = "fabs({x}) < 1.0f ? F(fabs({x}) < 1.0f ? {x} : ({T})(0)) : F({x})"
 _FLOAT_FUNCTIONS = {
+    **{name: _PERIODIC.replace("F", name) for name in ("sin", "cos", "tan")},
     "abs": "fabs({x})",
     "erf": "{ERF}({x})",
     "exp": "{EXP}({x})",

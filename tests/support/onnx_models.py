@@ -8,6 +8,9 @@ from onnx import helper, numpy_helper
 from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
 
+# On Oclgrind, anything on standard error fails the run.
+onnxruntime.set_default_logger_severity(3)
+
 
 def onnx_runtime_outputs(content, feeds):
     settings = onnxruntime.SessionOptions()

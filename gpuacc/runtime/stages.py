@@ -11,7 +11,7 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -75,7 +75,7 @@ class Stages:
         shapes = {name: array.shape for name, array in arrays.items()}
         values, taken = dict(enumerate(arrays.values())), []
         path: Path = (tuple(shapes.values()), b"")
-        while stage := self.find(path):
+        while stage := self.find(path, values):
             stage.run(values)
             taken.append(stage)
             if stage.asks is None:
@@ -93,11 +93,14 @@ class Stages:
             results[name] = values[number].copy() if is_shared else values[number]
         return results
 
-    def find(self, path: Path) -> Stage | None:
+    def find(self, path: Path, at_hand: Container[int]) -> Stage | None:
+        """Another thread may have compiled it to read what this run's earlier stages let go."""
         with self._lock:
-            if path in self._known:
-                self._known.move_to_end(path)
-            return self._known.get(path)
+            stage = self._known.get(path)
+            if stage is None or not all(number in at_hand for number in stage.reads):
+                return None
+            self._known.move_to_end(path)
+            return stage
 
     def keep(self, path: Path, stage: Stage) -> None:
         self._known[path] = stage
@@ -154,7 +157,8 @@ class _Trace:
         if len(self.stages) < len(self._done):
             stage = self._done[len(self.stages)]
         else:
-            stage = self._owner.find(self._path) or self._compile(nodes, wanted, asked)
+            known = self._owner.find(self._path, self._at_hand)
+            stage = known or self._compile(nodes, wanted, asked)
             self._owner.keep(self._path, stage)
             if self._values is not None:
                 stage.run(self._values)

@@ -19,7 +19,7 @@ from gpuacc.cli.terminal import print_table, say
 from gpuacc.graph import Array
 from gpuacc.runtime.inputs import random_input
 from tools import zoo
-from tools.peers import PEERS, Runner, Unavailable, cores
+from tools.peers import PEERS, Runner, cores
 
 _TURN_SECONDS = 0.25
 _SETTLING_SECONDS = 0.1
@@ -79,11 +79,12 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
         if peer.takes(path) and peer.module not in options.without:
             started = time.perf_counter()
             try:
-                runners[peer.name] = peer.start(path, device)
-            except Unavailable as reason:
-                print(f"{peer.name} is left out: {reason}", file=sys.stderr)
+                runner = peer.start(path, device)
+                runner(arrays)
+            except Exception as error:  # Whatever keeps a peer from a model is the peer's affair.
+                print(f"{peer.name} is left out of {path.name}: {error!r}", file=sys.stderr)
                 continue
-            runners[peer.name](arrays)
+            runners[peer.name] = runner
             first_result[peer.name] = time.perf_counter() - started
 
     distances = {}

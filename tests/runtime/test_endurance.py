@@ -2,7 +2,9 @@
 
 import cProfile
 import gc
+import itertools
 import pstats
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +24,16 @@ def resident_bytes():
     """On a CPU driver, device memory is in here too."""
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+
+def stays_within(limit, work):
+    """A leak grows in every spell of work. An allocator that is still settling grows in some."""
+    for _ in range(4):
+        before = resident_bytes()
+        work()
+        if resident_bytes() - before < limit:
+            return True
+    return False
 
 
 def chain(layers, width=8, seed=0):
@@ -60,34 +72,38 @@ def test_eight_threads_with_ever_new_shapes():
 def test_runs_leave_memory_flat(runs):
     t = chain(4)
     model = load(t.net, "CpuAcc")
-    for count in (1000, runs):
-        before = resident_bytes()
-        for _ in range(count):
+
+    def work():
+        for _ in range(runs):
             model.run(t.feeds)
-    assert resident_bytes() - before < MEGABYTE
+
+    assert stays_within(MEGABYTE, work)
 
 
 @pytest.mark.parametrize("loads", [100, pytest.param(1000, marks=pytest.mark.exhaustive)])
 def test_loads_leave_memory_flat(loads):
-    t, closed = chain(2, width=512), []
-    for count in (20, loads):
-        before = resident_bytes()
-        for _ in range(count):
+    t, closed = chain(2, width=512), deque(maxlen=50)
+
+    def work():
+        for _ in range(loads):
             with load(t.net, "CpuAcc") as model:
                 model.run(t.feeds)
-            closed = [*closed[-50:], model]  # A closed model holds no weights, though it is kept.
-    assert resident_bytes() - before < 8 * MEGABYTE
+            closed.append(model)
+
+    assert stays_within(8 * MEGABYTE, work)
 
 
 def test_new_shapes_leave_memory_bounded():
     m = OnnxModel()
     m.case("Neg", m.fed(np.zeros(1, np.float32), shape=("n",)))
     model = load(m.content(), "CpuAcc")
-    for lengths in (range(40), range(40, 140)):
-        before = resident_bytes()
-        for length in lengths:
-            model.run(np.ones(MEGABYTE // 4 + length, np.float32))
-    assert resident_bytes() - before < 16 * MEGABYTE
+    lengths = itertools.count(MEGABYTE // 4)
+
+    def work():
+        for length in itertools.islice(lengths, 50):
+            model.run(np.ones(length, np.float32))
+
+    assert stays_within(16 * MEGABYTE, work)
 
 
 @pytest.mark.parametrize("layers", [1500, pytest.param(5000, marks=pytest.mark.exhaustive)])

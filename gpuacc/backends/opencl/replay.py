@@ -99,8 +99,10 @@ class Replay(Executable):
         written = enumerate(self._written)
 
         def enqueue(queue: Any, *launch: Any) -> None:
-            opencl().enqueue_nd_range_kernel(queue, *launch)
             position, buffer = next(written)
+            # All ones is NaN. Without it, an element that is never written could be right by luck.
+            opencl().enqueue_fill_buffer(queue, buffer, np.uint8(255), 0, buffer.size)
+            opencl().enqueue_nd_range_kernel(queue, *launch)
             watch(position, Memory(queue, buffer))
 
         return self._run(inputs, self._queue, enqueue)

@@ -46,8 +46,8 @@ def cast(graph: Rewriter, x: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
 
 
 def widened(graph: Rewriter, x: Tensor) -> Tensor:
-    """Floats in at least float32, in which sums of squares do not overflow."""
-    return cast(graph, x, np.float64 if x.info.dtype == np.float64 else np.float32)
+    """Floats in at least float32, in which sums of squares do not overflow. Integers stay."""
+    return cast(graph, x, np.float32) if x.info.is_float and x.info.dtype.itemsize < 4 else x
 
 
 @parts.register

@@ -22,8 +22,8 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.cell_parts import FixedPoint, Squash
 from gpuacc.layers.integer_lstm import NORM_BITS, integer_bits, least_variance
-from gpuacc.passes.decompose import cast, parts
-from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll, widened
+from gpuacc.passes.decompose import cast, parts, widened
+from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier

@@ -25,7 +25,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.cell_parts import Pick
 from gpuacc.layers.recurrent import NORM_EPSILON, Recurrent
-from gpuacc.passes.decompose import cast, parts
+from gpuacc.passes.decompose import cast, parts, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 Step: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -74,11 +74,6 @@ def share(graph: Rewriter, stacked: Tensor, gates: Sequence[str], gate: str, axi
     before, (length, *after) = stacked.shape[:axis], stacked.shape[axis:]
     split = graph.add(Reshape((*before, len(gates), length // len(gates), *after)), stacked)
     return graph.add(Pick(axis, gates.index(gate)), split)
-
-
-def widened(graph: Rewriter, x: Tensor) -> Tensor:
-    """float16 is computed in float32, states and all."""
-    return cast(graph, x, np.float32) if x.info.dtype == np.float16 else x
 
 
 class _FloatCell:

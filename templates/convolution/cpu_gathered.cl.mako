@@ -13,7 +13,7 @@
 %>
 ## Copies `count` neighbours of the image into the row's patch.
 <%def name="copy(source, target, count, cell, centre)">
-<% width = next(w for w in (16, 8, 4, 2, 1) if w <= count) %>
+<% width = c.widest(count) %>
 for (int next = 0; next < ${count}; next += ${width}) {
     const int at = min(next, ${count - width});
     <% value = c.convert(c.load(k.storage(k.inputs[0]), "input", f"{source} + at", width) + centre, cell, width) %>

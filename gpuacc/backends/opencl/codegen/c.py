@@ -34,6 +34,11 @@ def register_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.int32 if dtype.kind in "biu" else np.float32)
 
 
+def widest(count: int) -> int:
+    """The widest vector of at most `count` lanes."""
+    return next(width for width in (16, 8, 4, 2, 1) if width <= count)
+
+
 def suffix(width: int) -> str:
     return str(width) if width > 1 else ""
 

@@ -42,7 +42,7 @@ class StridedProduct(Routine):
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
-        width = next(w for w in (16, 8, 4, 2, 1) if w <= min(columns, target.vector_width))
+        width = c.widest(min(columns, target.vector_width))
         is_roomy = target.for_cpu or (not varies(y.size) and y.size >= 32 * target.busy_items)
         vectors = 2 if is_roomy and columns >= 2 * width else 1
         height = next(
@@ -77,9 +77,9 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         return Tensor(y, np.full(y.shape, zero_point(y)))
 
     def product(a: Tensor, b: Tensor) -> Tensor:
-        a, first = _beneath_transposes(graph, a, y.rank, needs_rows=False)
+        a, first = _beneath_transposes(a, y.rank, needs_rows=False)
         # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
-        b, second = _beneath_transposes(graph, b, y.rank, needs_rows=target.for_cpu)
+        b, second = _beneath_transposes(b, y.rank, needs_rows=target.for_cpu)
         return graph.add(StridedProduct(y.shape, depth, first, second, tuple(range(y.rank))), a, b)
 
     sums = exact_sums(graph, a, b, (-2,), product)
@@ -89,9 +89,7 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
     return graph.add(Requantize(y.dtype, y.codes, ratio, rounding=rounding), sums)
 
 
-def _beneath_transposes(
-    graph: Rewriter, x: Tensor, rank: int, needs_rows: bool
-) -> tuple[Tensor, Shape]:
+def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor, Shape]:
     """The tensor to read for `x`, and the strides of the axes of `x` in it."""
     shape, order, source = x.shape, tuple(range(x.info.rank)), x
     found = (x, strides_of(shape))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import Recipe
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Node, Shape
@@ -44,7 +45,7 @@ def vector_width(columns: int, target: Target) -> int:
             if known_factor(columns) < 4
             else vector_width(known_factor(columns), target)
         )
-    width = next(w for w in (16, 8, 4, 2, 1) if w <= min(columns, target.vector_width))
+    width = c.widest(min(columns, target.vector_width))
     return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
 
 

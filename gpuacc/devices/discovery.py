@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +153,7 @@ def _describe(handle: Any) -> DeviceProfile:
     cl = opencl()
     extensions = tuple(handle.extensions.split())
     kinds = ((cl.device_type.GPU, DeviceType.GPU), (cl.device_type.CPU, DeviceType.CPU))
+    kind = next((kind for bit, kind in kinds if handle.type & bit), DeviceType.ACCELERATOR)
     exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     return DeviceProfile(
         name=handle.name.strip(),
@@ -159,7 +161,7 @@ def _describe(handle: Any) -> DeviceProfile:
         platform=handle.platform.name.strip(),
         driver_version=handle.driver_version.strip(),
         opencl_version=handle.version.strip(),
-        type=next((kind for bit, kind in kinds if handle.type & bit), DeviceType.ACCELERATOR),
+        type=kind,
         compute_units=handle.max_compute_units,
         clock_mhz=handle.max_clock_frequency,
         vector_width=handle.native_vector_width_float,
@@ -178,4 +180,11 @@ def _describe(handle: Any) -> DeviceProfile:
         exact_division=bool(handle.single_fp_config & exact_division),
         images=bool(handle.image_support),
         extensions=extensions,
+        cpu_features=_cpu_features() if kind == DeviceType.CPU else (),
     )
+
+
+def _cpu_features() -> tuple[str, ...]:
+    """OpenCL has no query for these, but a CPU device is the processor that NumPy looked at."""
+    present = import_module("numpy._core._multiarray_umath").__cpu_features__
+    return tuple(name for name in ("AVX512VNNI",) if present.get(name))

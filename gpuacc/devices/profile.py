@@ -57,6 +57,8 @@ class DeviceProfile:
     """Whether float32 division and square root can be rounded correctly."""
     images: bool
     extensions: tuple[str, ...]
+    cpu_features: tuple[str, ...] = ()
+    """Instructions that a CPU has, and that its driver's compiler may not know of."""
     source: str = "the driver"
     """Where the values come from."""
     assumed: tuple[str, ...] = ()
@@ -105,6 +107,7 @@ class DeviceProfile:
         common: dict[str, Any] = {n: min(getattr(self, n), getattr(device, n)) for n in _LIMITS}
         axes = tuple(map(min, self.max_work_item_sizes, device.max_work_item_sizes))
         extensions = tuple(name for name in self.extensions if name in device.extensions)
+        common["cpu_features"] = tuple(n for n in self.cpu_features if n in device.cpu_features)
         return replace(self, max_work_item_sizes=axes, extensions=extensions, **common)
 
     def fits(self, work_group: tuple[int, ...], local_bytes: int = 0) -> bool:

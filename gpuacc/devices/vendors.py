@@ -18,12 +18,17 @@ class Quirks:
     build_options: tuple[str, ...] = ()
     most_loop_steps: int = 0
     """After this many in one work-item, the driver silently ends every loop. 0 is never."""
+    prefers_images: bool = False
+    """Whether reads through images are faster than from buffers."""
+    inline_ptx: bool = False
+    """Whether kernels may hold NVIDIA's assembly, the only way to its dot and matrix units."""
 
 
 _KNOWN = {
     r"Mali": Quirks(flush_every=24),
-    r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False),
-    r"Adreno": Quirks(declare_work_group=False),
+    r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False, prefers_images=True),
+    r"Adreno": Quirks(declare_work_group=False, prefers_images=True),
+    r"(?m)^NVIDIA( CUDA)?$": Quirks(inline_ptx=True),
     r"llvmpipe": Quirks(most_loop_steps=65535),
     # Its optimizer makes intrinsics, such as llvm.usub.sat, that its interpreter lacks.
     r"Oclgrind": Quirks(build_options=("-cl-opt-disable",)),

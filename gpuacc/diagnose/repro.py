@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.codegen.arguments import Argument, Image
 from gpuacc.backends.opencl.compiler import build_options
+from gpuacc.backends.opencl.weights import CHANNEL_TYPES
 from gpuacc.devices import Device
 from gpuacc.diagnose.results import LayerComparison
 from gpuacc.diagnose.units import Unit
@@ -34,7 +36,11 @@ def save_repro(
     fed = dict(zip(outline.network.inputs.values(), unit.part.partition.inputs, strict=True))
     names: dict[Tensor, str] = {unit.kernels[-1].tensors[0]: "output"}
 
-    def described(argument: Tensor | np.generic) -> dict[str, Any]:
+    def described(argument: Argument) -> dict[str, Any]:
+        if isinstance(argument, Image):
+            return described(argument.tensor) | {
+                "image": CHANNEL_TYPES[argument.tensor.info.dtype.name]
+            }
         if not isinstance(argument, Tensor):
             return {"type": argument.dtype.name, "value": argument.item()}
         return {"buffer": names.setdefault(outline.owner(argument), f"buffer{len(names)}")}
@@ -59,7 +65,7 @@ def save_repro(
     ]
     case = {
         "fault": row.describe(),
-        "build_options": build_options(device.profile),
+        "build_options": build_options(device.profile, source),
         "output_type": unit.storage.name,
         "tolerance": asdict(row.tolerance),
         "launches": launches,

@@ -23,15 +23,21 @@ def run(device: Any, case: dict[str, Any]) -> Any:
     arrays = dict(np.load(HERE / "inputs.npz"))
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     buffers = {name: cl.Buffer(context, flags, hostbuf=array) for name, array in arrays.items()}
+
+    def argument(each: dict[str, Any]) -> Any:
+        if "value" in each:
+            return np.dtype(each["type"]).type(each["value"])
+        if "image" not in each:
+            return buffers[each["buffer"]]
+        texels = cl.ImageFormat(cl.channel_order.RGBA, getattr(cl.channel_type, each["image"]))
+        matrix = arrays[each["buffer"]]
+        sides = matrix.shape[1] // 4, matrix.shape[0]
+        return cl.create_image(context, flags, texels, sides, hostbuf=matrix)
+
     for launch in case["launches"]:
-        arguments = [
-            buffers[each["buffer"]]
-            if "buffer" in each
-            else np.dtype(each["type"]).type(each["value"])
-            for each in launch["arguments"]
-        ]
+        arguments = [argument(each) for each in launch["arguments"]]
         kernel = cl.Kernel(program, launch["kernel"])
-        kernel(queue, launch["global_size"], launch["local_size"], *arguments)
+        kernel(queue, launch["global_size"], launch["local_size"], *arguments).wait()
     output = arrays["output"]
     cl.enqueue_copy(queue, output, buffers["output"])
     if case["output_type"] == "bfloat16":

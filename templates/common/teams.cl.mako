@@ -65,7 +65,14 @@ for (int i = member; i < ${k.size(tail)}; i += ${s.members}) {
     ${name} = ${combine(operation, dtype, 1, name, "term")};
 }
 % endif
-% if s.members > 1:
+% if s.sub_groups and operation == "add" and np.dtype(dtype).itemsize <= 4:
+__local ${result} ${name}_shares[${s.members}];
+${name} = (${result})(${", ".join(f"sub_group_reduce_add({c.lane(name, n, result_width)})" for n in range(result_width))});
+if (get_sub_group_local_id() == 0) ${name}_shares[get_sub_group_id()] = ${name};
+barrier(CLK_LOCAL_MEM_FENCE);
+${name} = ${name}_shares[0];
+for (int i = 1; i < get_num_sub_groups(); ++i) ${name} += ${name}_shares[i];
+% elif s.members > 1:
 __local ${result} ${name}_shares[${s.teams}][${s.members}];
 ${name}_shares[get_local_id(1)][member] = ${name};
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -16,11 +16,8 @@ ${c.register(sum_dtype, s.width)} ${", ".join(f"sum{i}_{j} = 0" for j in range(s
 % endfor
 </%def>
 
-## Declares the sums, and where each row's window starts in the input.
-<%def name="start(may_overshoot=False)">
-${clear()}
-% for i in range(s.rows):
-const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.rows) and not may_overshoot else f"min(first_row + {i}, ROWS - 1)"};
+## Declares where the window of `row{i}` starts in the input.
+<%def name="window_start(i)">
 % if is_pointwise:
 const int start${i} = row${i} * CHANNELS + group * DEPTH;
 % else:
@@ -28,8 +25,23 @@ const int top${i} = modulo(quotient(row${i}, OUT_WIDTH), OUT_HEIGHT) * ${window.
 const int left${i} = modulo(row${i}, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
 const int start${i} = ((quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + group * DEPTH;
 % endif
+</%def>
+
+## Declares the sums, and where each row's window starts.
+<%def name="start(may_overshoot=False)">
+${clear()}
+% for i in range(s.rows):
+const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.rows) and not may_overshoot else f"min(first_row + {i}, ROWS - 1)"};
+${window_start(i)}
 % endfor
 </%def>
+
+<%def name="tap_offsets()">
+const int dy = quotient(tap, ${window.size[1]}) * ${window.dilation[0]}, dx = modulo(tap, ${window.size[1]}) * ${window.dilation[1]};
+</%def>
+
+## The condition under which the tap of row `i` is inside the image.
+<%def name="inside(i)"><% return f"within(top{i} + dy, HEIGHT) & within(left{i} + dx, WIDTH)" %></%def>
 
 ## Runs the caller's body for each tap, which lies `shift` after a window's start. The body gets,
 ## for each row, the condition under which the tap is inside the image; None if it always is.
@@ -39,10 +51,9 @@ const int tap = 0, shift = 0;
 ${caller.body(inside=None)}
 % else:
 for (int tap = 0; tap < ${p.taps}; ++tap) {
-    const int dy = quotient(tap, ${window.size[1]}) * ${window.dilation[0]}, dx = modulo(tap, ${window.size[1]}) * ${window.dilation[1]};
+    ${tap_offsets()}
     const int shift = (dy * WIDTH + dx) * CHANNELS;
-    <% inside = [f"within(top{i} + dy, HEIGHT) & within(left{i} + dx, WIDTH)" for i in range(s.rows)] %>
-    ${caller.body(inside=inside if any(map(any, window.padding)) else None)}
+    ${caller.body(inside=[inside(i) for i in range(s.rows)] if any(map(any, window.padding)) else None)}
 }
 % endif
 </%def>

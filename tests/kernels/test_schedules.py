@@ -1,17 +1,16 @@
 """Every schedule gives the right answer."""
 
 import math
-from dataclasses import replace
 
 import pyopencl
 import pytest
 
-from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
 from gpuacc.layers import Convolution2d, DepthwiseConvolution2d, Softmax
-from tests.support.cases import Cases, assert_close
-from tests.support.machine import device_for, gpu_profile
+from tests.support.cases import Cases
+from tests.support.machine import gpu_profile
+from tests.support.schedules import run_every_candidate, run_with
 
 SAME = ((1, 1), (1, 1))
 
@@ -25,33 +24,14 @@ def awkward_layers():
     return t
 
 
-def run_with(t, name, **target):
-    device = device_for(name)
-    backend = OpenClBackend(name, device.profile, device)
-    backend.target = replace(backend.target, **target)
-    results = backend.prepare(t.net).run(list(t.feeds.values()))
-    for (label, expected), result in zip(t.expected().items(), results, strict=True):
-        assert_close(result, expected, label)
-
-
 @pytest.mark.large
 def test_every_candidate_schedule(backend):
-    t, rank, most = awkward_layers(), 0, [1]
-
-    def chooser(problem, candidates):
-        most.append(len(candidates))
-        return candidates[min(rank, len(candidates) - 1)]
-
-    while rank < max(most):
-        run_with(t, backend, chooser=chooser)
-        rank += 1
-    assert rank > 4
+    assert len(run_every_candidate(awkward_layers(), backend)) > 12
 
 
 @pytest.mark.parametrize("vector_width", [4, 8])
 def test_processors_with_narrower_vectors(vector_width):
-    profile = replace(device_for("CpuAcc").profile, vector_width=vector_width)
-    run_with(awkward_layers(), "CpuAcc", profile=profile)
+    run_with(awkward_layers(), "CpuAcc", vector_width=vector_width)
 
 
 @pytest.mark.parametrize("limit", [1, 24])
@@ -60,7 +40,7 @@ def test_small_work_group_limits_are_kept(limit):
     profile = gpu_profile(max_work_group_size=limit, local_memory=1024)
     for kernel in Plan.of(t.net, Target(profile, for_cpu=False)).kernels:
         assert profile.fits(kernel.schedule.work_group, kernel.schedule.local_bytes)
-    run_with(t, "GpuAcc", profile=profile)
+    run_with(t, "GpuAcc", max_work_group_size=limit, local_memory=1024)
 
 
 def test_a_built_kernel_with_a_lower_limit_gets_a_smaller_schedule(monkeypatch):

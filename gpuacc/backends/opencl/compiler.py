@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -51,9 +52,13 @@ def driver_errors(device: Device, doing: str) -> Iterator[None]:
         raise kind(f"{device.name} failed {doing}: {first_cause(error)}. {advice}") from error
 
 
-def build_options(profile: DeviceProfile) -> tuple[str, ...]:
-    exact = ("-cl-fp32-correctly-rounded-divide-sqrt",) if profile.exact_division else ()
-    return (*exact, *quirks_of(profile).build_options)
+def build_options(profile: DeviceProfile, source: str) -> tuple[str, ...]:
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * profile.exact_division
+    # Compilers default to OpenCL C 1.2, in which Khronos's later extensions are hidden.
+    version = re.match(r"OpenCL ([23])", profile.opencl_version)
+    if version and re.search("sub_group|4x8packed", source):
+        options += [f"-cl-std=CL{version[1]}.0", "-cl-uniform-work-group-size"]
+    return (*options, *quirks_of(profile).build_options)
 
 
 class Compiler:
@@ -77,9 +82,9 @@ class Compiler:
     def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
         names = list(missing)[:_KERNELS_PER_PROGRAM]
-        options = build_options(self._device.profile)
+        source = program_source(missing[name] for name in names)
         with driver_errors(self._device, "to compile kernels"):
-            program = self._device.build(program_source(missing[name] for name in names), options)
+            program = self._device.build(source, build_options(self._device.profile, source))
         self._programs.update(dict.fromkeys(names, program))
         self.compiled += len(names)
         while len(self._programs) > _KERNELS_REMEMBERED:

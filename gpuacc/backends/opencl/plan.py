@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,15 @@ class Outline:
     def nbytes(self, tensor: Tensor) -> int:
         return tensor.info.size * self.storage(tensor).itemsize
 
+    def wholly_halved(self) -> frozenset[tuple[str, ...]]:
+        """The origins of which every routine reads and writes only float16."""
+        verdicts: dict[tuple[str, ...], bool] = {}
+        for group in self.groups:
+            if core := group.core:
+                types = {self.storage(tensor).name for tensor in (*core.inputs, group.output)}
+                verdicts[core.origins] = verdicts.get(core.origins, True) and types == {"float16"}
+        return frozenset(origins for origins, is_halved in verdicts.items() if is_halved)
+
     def _recipe(self, group: Group) -> Recipe:
         core = group.core
         if core and isinstance(core.layer, Routine):
@@ -65,10 +74,14 @@ class Plan:
     @staticmethod
     def of(network: Network, target: Target) -> Plan:
         outline = Outline(network, target)
-        declare_work_group = quirks_of(target.profile).declare_work_group
+        quirks = quirks_of(target.profile)
+        may_multiply_halves = not target.for_cpu and (target.profile.float16 or quirks.inline_ptx)
+        if target.half_storage and may_multiply_halves:
+            # What is halved is known only after fusion, and it decides how weights are packed.
+            outline = Outline(network, replace(target, wholly_halved=outline.wholly_halved()))
         kernels = tuple(
             KernelWriter(group.nodes, group.core, group.output, outline.storage).render(
-                recipe, declare_work_group
+                recipe, quirks.declare_work_group
             )
             for group, recipe in zip(outline.groups, outline.recipes, strict=True)
         )

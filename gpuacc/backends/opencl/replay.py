@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuacc.backends.base import Executable, Progress
+from gpuacc.backends.opencl.codegen.arguments import Image
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.transfers import Copied, Use, cheapest
 from gpuacc.backends.opencl.weights import Upload, Weights
 from gpuacc.devices import Device
 from gpuacc.devices.discovery import opencl
@@ -48,7 +52,7 @@ class Replay(Executable):
     """Holds no host copy of the weights: the plan is let go once it is bound."""
 
     def __init__(self, plan: Plan, device: Device, weights: Weights, progress: Progress | None):
-        cl, network = opencl(), plan.outline.network
+        cl, network, owner = opencl(), plan.outline.network, plan.outline.owner
         self._device, self._lock = device, threading.Lock()
         self._flush_every = quirks_of(device.profile).flush_every
         self._queue = cl.CommandQueue(device.context)
@@ -57,28 +61,41 @@ class Replay(Executable):
         ]
         self._uploads: set[Upload] = set()
 
-        def buffer(tensor: Tensor) -> Any:
+        def memory(tensor: Tensor, as_image: bool = False) -> Any:
             if not tensor.is_static:
-                return self._pool[plan.pool.slots[plan.outline.owner(tensor)]]
-            self._uploads.add(upload := weights.upload(static_value(tensor)))
+                return self._pool[plan.pool.slots[owner(tensor)]]
+            self._uploads.add(upload := weights.upload(static_value(tensor), as_image))
             return upload.buffer
 
-        self._inputs = [buffer(tensor) for tensor in network.inputs.values()]
-        self._outputs = [(buffer(tensor), tensor.info) for tensor in network.outputs.values()]
-        self._written = [buffer(kernel.tensors[0]) for kernel in plan.kernels]
+        self._written = [memory(kernel.tensors[0]) for kernel in plan.kernels]
         self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
+        uses: defaultdict[Tensor, list[Use]] = defaultdict(list)
         instances = compiler_for(device).instances(plan.kernels)
         for done, kernel in enumerate(plan.kernels):
             if progress:
                 progress(done, len(plan.kernels))
             instance = next(instances)
             for position, value in enumerate(kernel.arguments):
-                instance.set_arg(position, buffer(value) if isinstance(value, Tensor) else value)
+                if isinstance(value, Tensor):
+                    instance.set_arg(position, memory(value))
+                    uses[owner(value)].append((instance, position))
+                elif isinstance(value, Image):
+                    instance.set_arg(position, memory(value.tensor, as_image=True))
+                else:
+                    instance.set_arg(position, value)
             self._first_launch(instance, kernel.global_size, kernel.schedule.work_group)
         if progress:
             progress(len(plan.kernels), len(plan.kernels))
+
+        ends = [*network.inputs.values(), *network.outputs.values()]
+        facing_host, width = Counter(map(owner, ends)), plan.outline.target.vector_width
+        self._copies = [Copied(tensor.info, memory(tensor)) for tensor in ends]
+        self._transfers = []
+        for copy, held in zip(self._copies, map(owner, ends), strict=True):
+            is_own = facing_host[held] == 1 and not held.is_static
+            self._transfers.append(cheapest(copy, uses[held] * is_own, device, self._queue, width))
         self.launches = len(self._launches)
-        self.device_bytes = sum(plan.pool.sizes) + sum(u.buffer.size for u in self._uploads)
+        self.device_bytes = sum(plan.pool.sizes) + sum(upload.nbytes for upload in self._uploads)
 
     def _first_launch(self, instance: Any, items: tuple[int, ...], group: tuple[int, ...]) -> None:
         """Drivers leave work for a kernel's first launch, and no run should pay for it."""
@@ -90,7 +107,7 @@ class Replay(Executable):
         self._launches.append((instance, items, group))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run(inputs, self._queue, opencl().enqueue_nd_range_kernel)
+        return self._run(inputs, self._transfers, self._queue, opencl().enqueue_nd_range_kernel)
 
     def run_watched(
         self, inputs: Sequence[Array], watch: Callable[[int, Memory], None]
@@ -105,7 +122,7 @@ class Replay(Executable):
             opencl().enqueue_nd_range_kernel(queue, *launch)
             watch(position, Memory(queue, buffer))
 
-        return self._run(inputs, self._queue, enqueue)
+        return self._run(inputs, self._copies, self._queue, enqueue)
 
     def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
         """Also gives each kernel's start and end, in nanoseconds on the device's clock."""
@@ -117,25 +134,39 @@ class Replay(Executable):
         with driver_errors(self._device, "to time kernels"):
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(self._device.context, properties=profiling)
-            outputs = self._run(inputs, queue, enqueue)
+            outputs = self._run(inputs, self._transfers, queue, enqueue)
             return outputs, [(event.profile.start, event.profile.end) for event in events]
 
-    def _run(self, inputs: Sequence[Array], queue: Any, enqueue: Callable[..., Any]) -> list[Array]:
-        cl, flush_every = opencl(), self._flush_every
-        outputs = [np.empty(info.shape, info.dtype) for _, info in self._outputs]
-        # pyopencl waits for a transfer when its event is dropped, so these are kept to the end.
-        transfers = []
+    def _run(
+        self,
+        inputs: Sequence[Array],
+        transfers: Sequence[Copied],
+        queue: Any,
+        enqueue: Callable[..., Any],
+    ) -> list[Array]:
+        entries, exits = transfers[: len(inputs)], transfers[len(inputs) :]
+        flush_every = self._flush_every
         with self._lock, driver_errors(self._device, "to run the model"):
-            for buffer, array in zip(self._inputs, inputs, strict=True):
-                if array.size:
-                    transfers.append(cl.enqueue_copy(queue, buffer, array, is_blocking=False))
-            for count, launch in enumerate(self._launches, 1):
-                enqueue(queue, *launch)
-                if flush_every and count % flush_every == 0:
-                    queue.flush()
-            for (buffer, _), array in zip(self._outputs, outputs, strict=True):
-                if array.size:
-                    transfers.append(cl.enqueue_copy(queue, array, buffer, is_blocking=False))
-            # Unlike finish(), this reports a command that failed on the device.
-            cl.wait_for_events(transfers[-1:]) if any(a.size for a in outputs) else queue.finish()
+            try:
+                for position, entry in enumerate(entries):
+                    entry.send(queue, inputs[position], inputs[:position])
+                outputs = [end.expect() for end in exits]
+                for count, launch in enumerate(self._launches, 1):
+                    enqueue(queue, *launch)
+                    if flush_every and count % flush_every == 0:
+                        queue.flush()
+                events = [
+                    end.fetch(queue, y) for end, y in zip(exits, outputs, strict=True) if y.size
+                ]
+                # Unlike finish(), this reports a command that failed on the device.
+                opencl().wait_for_events(events[-1:]) if events else queue.finish()
+                for end, array in zip(exits, outputs, strict=True):
+                    end.collect(array)
+            except BaseException:
+                with suppress(opencl().Error):
+                    queue.finish()  # Kernels may be at work in arrays that are about to be freed.
+                raise
+            finally:
+                for transfer in transfers:
+                    transfer.release()
         return outputs

@@ -33,11 +33,11 @@ def best_guess(problem: object, candidates: Sequence[Schedule]) -> Schedule:
 
 
 def simplest(problem: object, candidates: Sequence[Schedule]) -> Schedule:
-    """The one that asks least of a compiler: no local memory, and the smallest tiles."""
+    """The one that asks least of a compiler: no extension or local memory, and small tiles."""
 
-    def demands(schedule: Schedule) -> tuple[int, int]:
+    def demands(schedule: Schedule) -> tuple[int, int, int]:
         sizes = (value for value in vars(schedule).values() if isinstance(value, int) and value)
-        return schedule.local_bytes, math.prod(sizes)
+        return getattr(schedule, "fast_paths", 0), schedule.local_bytes, math.prod(sizes)
 
     return min(candidates, key=demands)
 
@@ -52,6 +52,8 @@ class Target:
     chooser: Chooser = best_guess
     keep_float32: frozenset[str] = frozenset()
     """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
+    wholly_halved: frozenset[tuple[str, ...]] = frozenset()
+    """The origins of the routines whose operands and results all turned out to be float16."""
 
     @property
     def vector_width(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,15 @@ from gpuacc.backends.opencl.codegen import c
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.sizes import Varying
 
-Argument: TypeAlias = Tensor | np.generic
+
+@dataclass(frozen=True)
+class Image:
+    """A constant matrix as a 2D image, with four columns in each texel."""
+
+    tensor: Tensor
+
+
+Argument: TypeAlias = Tensor | Image | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
@@ -34,6 +43,9 @@ class Arguments:
     def buffer(self, tensor: Tensor, label: str = "operand") -> str:
         declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
         return self._declare(tensor, label, declaration, tensor)
+
+    def image(self, tensor: Tensor, label: str) -> str:
+        return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))
 
     def scalar(self, key: Hashable, value: Array, label: str) -> str:
         """Passing numbers as arguments lets layers that differ only in them share a kernel."""

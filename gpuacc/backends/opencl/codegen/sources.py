@@ -13,6 +13,13 @@ from mako.lookup import TemplateLookup
 _CALL = re.compile(r"\b([a-z_]+?)(16|8|4|2|)\(")
 _DEFINITION = re.compile(r"^static \w+ ([a-z_]+?)N?\(", re.MULTILINE)
 _WIDTH_MARK = re.compile(r"(?<=[a-z])N(?=\b|_)")
+_EXTENSIONS = {
+    "cl_khr_fp64": "double",
+    "cl_khr_fp16": r"\bhalf\d",
+    "cl_arm_integer_dot_product_int8": "dot_by_arm",
+    "cl_qcom_dot_product8": "dot_by_qualcomm",
+}
+"""With what shows that a kernel needs each."""
 
 
 def render_template(name: str, **names: Any) -> str:
@@ -32,7 +39,12 @@ def program_source(kernels: Iterable[str]) -> str:
                 functions[name, width] = definition
 
     include(text)
-    pragmas = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if "double" in text else []
+    needed = (name for name, sign in _EXTENSIONS.items() if re.search(sign, text))
+    pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in needed]
+    if "sub_group" in text:  # Intel's has the same functions, and needs no pragma.
+        pragmas.append(
+            "#ifdef cl_khr_subgroups\n#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n#endif"
+        )
     return "\n\n".join([*pragmas, *functions.values(), text])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c, index
-from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Storage
+from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Image, Storage
 from gpuacc.backends.opencl.codegen.block import Block
 from gpuacc.backends.opencl.codegen.index import Index
 from gpuacc.backends.opencl.codegen.sources import render_template
@@ -48,7 +48,8 @@ class Kernel:
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+        held = (a.tensor if isinstance(a, Image) else a for a in self.arguments)
+        return [argument for argument in held if isinstance(argument, Tensor)]
 
 
 class KernelWriter:
@@ -63,7 +64,11 @@ class KernelWriter:
         self.inputs = core.inputs if core else ()
         self._nodes, self._core, self._output = nodes, core, output
         self._arguments = Arguments(output, storage)
-        self.storage, self.buffer = storage, self._arguments.buffer
+        self.storage, self.buffer, self.image = (
+            storage,
+            self._arguments.buffer,
+            self._arguments.image,
+        )
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table
 

@@ -2,7 +2,6 @@
 
 from gpuacc.backends.opencl.families import (
     code_rows,
-    convolution,
     depthwise,
     elementwise,
     indexing,
@@ -11,6 +10,7 @@ from gpuacc.backends.opencl.families import (
     matmul,
     ordering,
     pooling,
+    products,
     quantized,
     recurrent,
     reduction,
@@ -21,7 +21,6 @@ from gpuacc.backends.opencl.families.sweep import map_recipe
 
 __all__ = [
     "code_rows",
-    "convolution",
     "depthwise",
     "elementwise",
     "indexing",
@@ -31,6 +30,7 @@ __all__ = [
     "matmul",
     "ordering",
     "pooling",
+    "products",
     "quantized",
     "recurrent",
     "reduction",

@@ -47,6 +47,12 @@ class Teams:
     teams: int
     """In a work-group. 0 for a CPU, where one work-item takes `block` rows."""
     block: int = 1
+    sub_groups: bool = False
+    """Whether a lone team adds up within its sub-groups, before it turns to local memory."""
+
+    @property
+    def fast_paths(self) -> int:
+        return self.sub_groups
 
     @property
     def work_group(self) -> Shape:
@@ -70,6 +76,10 @@ def choose_teams(rows: int, steps: int, width: int, target: Target, passes: int 
         candidates = [
             Teams(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
         ]
+        if target.profile.sub_groups and target.profile.fits((64, 1)):
+            # No driver has run Khronos's in gpuacc's tests, so only the tuner picks those.
+            leads = sizes[0] == 64 and "cl_intel_subgroups" in target.profile.extensions
+            candidates.insert(0 if leads else 1, Teams(width, 64, 1, sub_groups=True))
     teams = target.choose(("teams", rows, steps, width), candidates)
     target.require_steps(passes * steps // teams.members)
     return teams

@@ -1,0 +1,111 @@
+"""Schedules of tiled products on a CPU, and the count of cycles that ranks them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+
+from gpuacc.backends.opencl.families.products.problem import Product
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Shape
+from gpuacc.graph.sizes import derived, typical, varies
+
+_CACHE_BYTES = 256 * 1024
+"""What may be counted on to stay in one core's own cache."""
+_LONGEST_PATCH = 8192
+"""Gathered windows lie on a CPU thread's stack."""
+
+
+@dataclass(frozen=True)
+class CpuTiles:
+    """A work-item computes a block of tiles, each `rows` by `vectors` registers."""
+
+    rows: int
+    vectors: int
+    width: int
+    block: tuple[int, int]
+    """Tiles down, and tiles across."""
+    gathers: bool = False
+    """Whether a tile's windows are first copied together, instead of read from the image."""
+    together: int = 1
+    """The gathered 8-bit codes that one lane multiplies and adds at once."""
+    work_group = (1, 1, 1)
+    local_bytes = 0
+    dot = ""
+    in_image = False
+
+    @property
+    def template(self) -> str:
+        return "cpu_gathered" if self.gathers else "cpu"
+
+    @property
+    def panel(self) -> int:
+        """The columns that lie together in the packed weights."""
+        return self.vectors * self.width
+
+    def items(self, p: Product) -> Shape:
+        down, across = self.block
+        return (
+            ceil_div(p.rows, self.rows * down),
+            ceil_div(p.columns, self.panel * across),
+            p.groups,
+        )
+
+
+def cpu_schedules(actual: Product, target: Target) -> list[CpuTiles]:
+    p = replace(actual, rows=typical(actual.rows))
+    may_gather = p.length <= _LONGEST_PATCH and not varies(p.taps, p.depth)
+    together = 1
+    if may_gather and p.operands == "bytes":
+        together = 4 if "AVX512VNNI" in target.profile.cpu_features else 2
+    # With few channels, finding each tap's pixels would cost more than its products.
+    gathers = together > 1 or (may_gather and p.taps > 1 and p.depth < 8)
+    candidates = []
+    for rows, vectors, width in _tiles(p, target.vector_width, gathers, together):
+        down, across = _block(actual, rows, vectors * width, gathers, target)
+        block = derived(down, actual.rows), derived(across, actual.rows, p.columns)
+        candidates.append(CpuTiles(rows, vectors, width, block, gathers, together))
+    return candidates
+
+
+def vector_registers(width: int) -> int:
+    return 16 if width == 8 else 32
+
+
+def step_cycles(rows: int, vectors: int) -> float:
+    """Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to."""
+    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.15 * (rows + 2 * vectors)
+
+
+@lru_cache(1024)
+def _tiles(p: Product, native: int, gathers: bool, together: int) -> list[tuple[int, int, int]]:
+    """The best (rows, vectors, width)."""
+    # A product of pairs needs a register of its own before it is added.
+    registers = vector_registers(native) * 4 // p.sum_bytes - (together == 2)
+    # Each row of a window in the image needs a pointer, and those share 16 general registers.
+    most_rows = min(12 if p.taps == 1 or gathers else 8, p.rows)
+
+    def cycles(tile: tuple[int, int, int]) -> float:
+        rows, vectors, width = tile
+        tiles = ceil_div(p.rows, rows) * ceil_div(p.columns, vectors * width)
+        tail = p.rows * (p.columns % width) * 2
+        return tiles * (p.length * step_cycles(rows, vectors) + 2 * rows * vectors) + tail
+
+    tiles = [
+        (rows, vectors, width)
+        for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
+        if width <= native and (rows + 1) * vectors < registers
+    ]
+    return sorted(tiles, key=cycles)[:8]
+
+
+def _block(p: Product, rows: int, panel: int, gathers: bool, target: Target) -> tuple[int, int]:
+    """Keeps in cache whichever is read again: all the weights, or else one panel of them."""
+    tiles, panels = ceil_div(p.rows, rows), ceil_div(p.columns, panel)
+    weights = p.length * panel * panels * (1 if p.operands == "bytes" else p.sum_bytes)
+    if weights <= _CACHE_BYTES and tiles >= target.busy_items:
+        return max(min(tiles // target.busy_items, 4), 1), panels
+    if gathers:  # Each work-item gathers anew, so it takes as many panels as it can.
+        return 1, ceil_div(panels, ceil_div(target.busy_items, tiles * p.groups))
+    return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1

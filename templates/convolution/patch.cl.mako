@@ -1,0 +1,81 @@
+## A CPU's tile over `patches`: private copies of its rows' windows, each a flat list of steps.
+## With 8-bit codes, a step is an int that holds `s.together` of them.
+
+<%def name="cell_type()"><% return np.dtype({1: sum_dtype, 2: np.int16, 4: np.uint8}[s.together]) %></%def>
+
+## Whether each row's total is needed, which is then summed a vector at a time.
+<%def name="has_totals()"><% return bool(recoding and recoding.weights_zero) %></%def>
+
+<%def name="steps()"><% return ceil_div(p.length, s.together) %></%def>
+
+<%def name="total_width()"><% return c.widest(min(max(steps(), 4), s.width)) %></%def>
+
+<%def name="declare(count)">
+<% room = ceil_div(steps(), total_width()) * total_width() if has_totals() else steps() %>
+union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; } patches[${count}];
+% if room * s.together > p.length:
+for (int i = 0; i < ${count}; ++i) {
+    for (int at = ${p.length}; at < ${room * s.together}; ++at) patches[i].cells[at] = 0;
+}
+% endif
+% if has_totals():
+int corrections[${count}];
+% endif
+</%def>
+
+## An expression for lanes of the input, as the patch holds them.
+<%def name="cells(x, at, width)"><%
+    value = c.load(k.storage(x), "input", at, width)
+    if recoding:
+        value += " + 128" * recoding.flips_input
+    elif x.info.quantization:
+        value += f" - {k.scalar('input_zero', zero)}"
+    return c.convert(value, cell_type(), width)
+%></%def>
+
+## Copies `count` neighbours of the input into `patch`.
+<%def name="copy(x, source, target, count)">
+<% width = c.widest(count) %>
+for (int next = 0; next < ${count}; next += ${width}) {
+    const int at = min(next, ${count - width});
+    <% value = cells(x, f"{source} + at", width) %>
+    ${f"vstore{width}({value}, 0, patch + ({target} + at))" if width > 1 else f"patch[{target} + at] = {value}"};
+}
+</%def>
+
+## Notes what the weights' zero point takes from the sums of patch `i`.
+<%def name="correct(i)">
+% if has_totals():
+<% width = total_width() %>
+int${width} totals_${width} = 0;
+for (int step = 0; step < ${steps()}; step += ${width}) {
+    totals_${width} = ${add(width)}(totals_${width}, vload${width}(0, patches[${i}].steps + step), ${"0x01010101" if s.together == 4 else "0x00010001"});
+}
+% while width > 1:
+const int${c.suffix(width // 2)} totals_${width // 2} = totals_${width}.lo + totals_${width}.hi;
+<% width //= 2 %>
+% endwhile
+corrections[${i}] = -${k.scalar("weights_zero", np.int32(recoding.weights_zero))} * totals_1;
+% endif
+</%def>
+
+<%def name="add(width)"><% return f"add_{'quads' if s.together == 4 else 'pairs'}{width}" %></%def>
+
+## Declares the sums of `rows` patches, from `first`, with the weights of `panel`.
+<%def name="multiply(weights, rows, first, panel)">
+<% vector, stored = c.register(sum_dtype, s.width), k.storage(weights) %>
+% for i in range(rows):
+${vector} ${", ".join(f"sum{i}_{j} = {f'corrections[{first} + {i}]' if has_totals() else 0}" for j in range(s.vectors))};
+% endfor
+__global const ${c.stored(stored)} *w = weights + (${panel}) * ${steps() * s.panel};
+for (int step = 0; step < ${steps()}; ++step, w += ${s.panel}) {
+    % for j in range(s.vectors):
+    <% words = f"*(__global const {c.stored(stored, s.width)} *)(w + {j * s.width})" %>
+    const ${vector} w${j} = ${{1: c.load(stored, "w", str(j * s.width), s.width, True), 2: f"widened_pairs{s.width}({words})", 4: f"as_{vector}({words})"}[s.together]};
+    % endfor
+    % for i in range(rows):
+    const ${vector} x${i} = (${vector})(patches[${first} + ${i}].steps[step]);
+    ${" ".join(f"sum{i}_{j} = {add(s.width)}(sum{i}_{j}, x{i}, w{j});" if recoding else f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
+    % endfor
+}
+</%def>

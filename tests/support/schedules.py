@@ -1,0 +1,67 @@
+"""Runs layers under chosen schedules, on a device that may claim more than it has."""
+
+from dataclasses import replace
+from unittest import mock
+
+from gpuacc.backends.opencl import OpenClBackend, compiler
+from gpuacc.layers import Reverse, Transpose
+from tests.support.cases import Cases, assert_close
+from tests.support.machine import device_for
+from tests.support.stand_ins import source_with_stand_ins
+
+EVERY_FEATURE = {
+    "platform": "NVIDIA CUDA",
+    "dedicated_local_memory": True,
+    "extensions": (
+        *("cl_intel_subgroups", "cl_khr_integer_dot_product"),
+        *("cl_arm_integer_dot_product_int8", "cl_qcom_dot_product8"),
+    ),
+}
+ADRENO = {"name": "Adreno 730"}
+
+
+class HalvedCases(Cases):
+    """Puts kernels before and after each layer, since fp16 leaves what faces the host alone."""
+
+    precision = "fp16"
+
+    def input(self, shape, dtype="float32", quantization=None):
+        turned = super().input(shape[::-1], dtype, quantization)
+        return self.add(Transpose(tuple(range(len(shape)))[::-1]), turned)
+
+    def case(self, layer, *inputs):
+        return super().case(Reverse((-1,)), self.add(layer, *inputs))
+
+
+def run_with(t, name, /, chooser=None, **claims):
+    """Checks the cases against CpuRef, and gives the plan's kernels."""
+    device, precision = device_for(name), getattr(t, "precision", "fp32")
+    backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
+    backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
+    source = source_with_stand_ins(device.profile) if "extensions" in claims else None
+    with mock.patch.object(compiler, "program_source", source or compiler.program_source):
+        plan, replay = backend.bind(t.net)
+    results = replay.run(list(t.feeds.values()))
+    schedules = [kernel.schedule for kernel in plan.kernels]
+    for (label, expected), result in zip(t.expected().items(), results, strict=True):
+        assert_close(result, expected, f"{label} in {schedules}", (precision == "fp16") * 5e-3)
+    return plan.kernels
+
+
+def run_every_candidate(t, name, /, **claims):
+    """Gives the schedules that ran."""
+    rank, most, schedules = 0, [1], set()
+
+    def chooser(problem, candidates):
+        most.append(len(candidates))
+        return candidates[min(rank, len(candidates) - 1)]
+
+    while rank < max(most):
+        schedules.update(kernel.schedule for kernel in run_with(t, name, chooser, **claims))
+        rank += 1
+    return schedules
+
+
+def preferring(wanted):
+    """A chooser of the first candidate for which `wanted` holds, if there is one."""
+    return lambda problem, candidates: next(filter(wanted, candidates), candidates[0])

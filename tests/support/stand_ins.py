@@ -1,0 +1,82 @@
+"""Plain OpenCL C for vendors' instructions, written from their specifications.
+
+With these, any driver runs the kernels around the instructions, and so checks their indices, signs
+and layouts. The instructions themselves are only compiled, by `tools.spills`.
+"""
+
+import re
+
+from gpuacc.backends.opencl.codegen.sources import program_source
+
+_PRELUDE = """
+#define SEAT (get_local_id(1) * get_local_size(0) + get_local_id(0))
+
+static int four_products(int4 a, int4 b) { const int4 p = a * b; return p.x + p.y + p.z + p.w; }
+#define UNSIGNED(a) convert_int4(as_uchar4(a))
+#define SIGNED(a) convert_int4(as_char4(a))
+#define arm_dot(a, b) four_products(convert_int4(a), convert_int4(b))
+#define qcom_dot8_acc(a, b, sum) (sum + four_products(SIGNED(a), UNSIGNED(b)))
+#define dp4a_u32_s32(a, b, sum) (sum + four_products(UNSIGNED(a), SIGNED(b)))
+
+static float half_of(uint pair, int i) { return vload_half(i, (__private const half *)&pair); }
+
+// PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type".
+static float4 mma(uint4 a, uint2 b, float4 sums, __local uint *scratch) {
+    __local uint *warp = scratch + SEAT / 32 * 32 * 6;
+    const int lane = SEAT % 32;
+    float result[4] = {sums.x, sums.y, sums.z, sums.w};
+    barrier(CLK_LOCAL_MEM_FENCE);
+    vstore4(a, 0, warp + 6 * lane);
+    vstore2(b, 0, warp + 6 * lane + 4);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    #pragma unroll 1
+    for (int turn = 0; turn < 4 * 16; ++turn) {
+        const int i = turn / 16, k = turn % 16;
+        const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2;
+        const uint left = warp[6 * (row % 8 * 4 + k % 8 / 2) + row / 8 + 2 * (k / 8)];
+        const uint right = warp[6 * (column * 4 + k % 8 / 2) + 4 + k / 8];
+        result[i] += half_of(left, k % 2) * half_of(right, k % 2);
+    }
+    return vload4(0, result);
+}
+"""
+
+_KHRONOS_DOT = "#define dot_4x8packed_us_int(a, b) four_products(UNSIGNED(a), SIGNED(b))\n"
+
+# Sub-groups of 16, which all the work-group's items enter together.
+_SUB_GROUPS = """
+#define get_sub_group_id() (SEAT / 16)
+#define get_sub_group_local_id() (SEAT % 16)
+#define get_num_sub_groups() (get_local_size(0) * get_local_size(1) / 16)
+#define sub_group_broadcast(x, lane) summed(x, lane, 1, scratch)
+#define sub_group_reduce_add(x) summed(x, 0, 16, scratch)
+#define SUMMED(T) \\
+static __attribute__((overloadable)) T summed(T x, int first, int count, __local uint *scratch) { \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    scratch[SEAT] = as_uint(x); \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    T sum = 0; \\
+    for (int i = first; i < first + count; ++i) sum += as_##T(scratch[SEAT / 16 * 16 + i]); \\
+    return sum; \\
+}
+SUMMED(float) SUMMED(int) SUMMED(uint)
+"""
+
+
+def source_with_stand_ins(profile):
+    """Replaces `program_source`. What a device with this profile really has is left to it."""
+
+    def source(kernels):
+        prelude = _PRELUDE + _KHRONOS_DOT * ("cl_khr_integer_dot_product" not in profile.extensions)
+        text = program_source(kernels)
+        if "cl_intel_subgroups" not in profile.extensions:
+            prelude += _SUB_GROUPS
+            text = text.replace("__attribute__((intel_reqd_sub_group_size(16)))", "")
+        text = re.sub(
+            r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(codes, weights, sum);", text
+        )
+        text = re.sub(r"(?s)static float4 warp_product.*?\n}", "", text)
+        prelude += "#define warp_product(a, b, sums) mma(a, b, sums, scratch)\n"
+        return prelude + re.sub(r"(?m)^{$", "{ __local uint scratch[256 * 6];", text)
+
+    return source

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpuacc import layers, nnapi
+from gpuacc import layers
 from gpuacc.backends.policy import layer_support
 
 # The function `devices` hides the package of that name: reach the package with `from ... import`.
@@ -27,13 +27,13 @@ from gpuacc.graph import Network, Quantization, TensorInfo
 from gpuacc.runtime import Model, load, precompile
 
 if TYPE_CHECKING:
-    from gpuacc import compat, onnx_backend
+    from gpuacc import compat, nnapi, onnx_backend
     from gpuacc.diagnose.comparison import compare
 else:
 
     def __getattr__(name):
         """These are imported on first use, so that running a model does not wait for them."""
-        if name in ("compat", "onnx_backend"):
+        if name in ("compat", "nnapi", "onnx_backend"):
             return import_module(f"gpuacc.{name}")
         if name != "compare":
             raise AttributeError(f"module 'gpuacc' has no attribute {name!r}")

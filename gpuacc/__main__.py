@@ -1,3 +1,3 @@
-from gpuacc.cli import main
+from gpuacc.cli import start
 
-main()
+start()

@@ -44,6 +44,19 @@ static intN rescaleN(intN a, intN mantissa, intN bits) {
     return rounding_shiftN(high_multiplyN(a, mantissa), bits);
 }
 
+// The same where a >= 0, and at most 0 elsewhere, for bits >= 2. With no ties below zero to mind,
+// the product's upper word is enough.
+static intN rescale_rectifiedN(intN a, intN mantissa, intN bits) {
+#if LANES >= 4 && defined(__x86_64__)
+    const longHALF x = as_longHALF(a), y = as_longHALF(mantissa);
+    intN upper = as_intN((x >> 32) * (y >> 32) + (1L << 30));
+    upper.even = as_intN((x << 32 >> 32) * (y << 32 >> 32) + (1L << 30)).odd;
+#else
+    const intN upper = convert_intN((convert_longN(a) * convert_longN(mantissa) + (1L << 30)) >> 32);
+#endif
+    return (upper + ((intN)(1) << (bits - 2))) >> (bits - 1);
+}
+
 // round(a * r) with the product first rounded to float64, for r = mantissa / 2^(32 + bits).
 // The 53-bit mantissa makes a product of up to 84 bits, held as high * 2^32 + low. Adding half a
 // unit in float64's last place moves exactly those products that float64 would put on a tie.

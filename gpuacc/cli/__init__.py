@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -38,3 +40,12 @@ def main() -> None:
     except GpuAccError as error:
         complain("error", str(error))
         sys.exit(1 if isinstance(error, UnsupportedError) else 2)
+
+
+def start() -> None:
+    """`main`, in a process of its own."""
+    # Most objects live as long as the command does, and looking through them is a tenth of it.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    main()

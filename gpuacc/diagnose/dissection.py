@@ -56,11 +56,15 @@ class DevicePart:
     replay: Replay
 
     def leading_layer(self, position: int, layers: Mapping[str, Node]) -> Node:
-        """The layer that a kernel is known by: the one with its loops, or else its last."""
+        """The layer that a kernel is known by: the one with most of its loops, or else its last."""
         group = self.plan.outline.groups[position]
         working = [node for node in group.nodes if not isinstance(node.layer, Reshape)]
-        nodes = [layers[name] for name in reversed((group.core or working[-1]).origins)]
-        return max(nodes, key=lambda node: node.layer.multiply_adds(node.infos))
+        return heaviest_origin(group.routines or working[-1:], layers)
+
+
+def heaviest_origin(nodes: Sequence[Node], layers: Mapping[str, Node]) -> Node:
+    origins = [layers[name] for node in nodes for name in reversed(node.origins)]
+    return max(origins, key=lambda node: node.layer.multiply_adds(node.infos))
 
 
 def dissect(

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.diagnose.dissection import DevicePart, Traced, dissect
+from gpuacc.diagnose.dissection import DevicePart, Traced, dissect, heaviest_origin
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.graph.evaluate import static_value
@@ -31,7 +31,7 @@ class Step:
     kernel: str | None
     schedule: str | None
     flops: int
-    """Twice the multiply-adds of the model's layer, whatever algorithm the kernel follows."""
+    """Twice the multiply-adds of the model's layers, whatever algorithm the kernel follows."""
     bytes: int
     """Each tensor that it reads or writes, once."""
 
@@ -92,7 +92,11 @@ class Timeline:
         outline, kernels = part.plan.outline, part.plan.kernels
         leaders = [part.leading_layer(i, self._traced.layers) for i in range(len(kernels))]
         # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
-        workers = {leaders[i]: i for i, group in enumerate(outline.groups) if group.core}
+        workers = {
+            heaviest_origin([routine], self._traced.layers): position
+            for position, group in enumerate(outline.groups)
+            for routine in group.routines
+        }
         for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
             yield Step(
                 node.name,
@@ -101,7 +105,7 @@ class Timeline:
                 part.partition.backend,
                 kernel.name,
                 _schedule(kernel.schedule),
-                _flops(node) if workers.get(node) == position else 0,
+                sum(_flops(layer) for layer, worker in workers.items() if worker == position),
                 sum(map(outline.nbytes, {outline.owner(tensor) for tensor in kernel.tensors})),
             )
 

@@ -6,7 +6,7 @@
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
     down, across = s.block
     if any(map(any, window.padding)):
-        k.table("zeros", zeros.astype(k.storage(x)), "zeros")
+        k.table("zeros", np.full(max(p.depth, 2), zero, k.storage(x)), "zeros")
 %>
 // A work-item computes a block of tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
 // Images are NHWC. Weights are [group][panel][tap][channel][${s.panel} filters], read front to back.

@@ -10,16 +10,16 @@
 
 <%def name="total_width()"><% return c.widest(min(max(steps(), 4), s.width)) %></%def>
 
-<%def name="declare(count)">
+<%def name="declare()">
 <% room = ceil_div(steps(), total_width()) * total_width() if has_totals() else steps() %>
-union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; } patches[${count}];
+union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; } patches[${s.rows}];
 % if room * s.together > p.length:
-for (int i = 0; i < ${count}; ++i) {
+for (int i = 0; i < ${s.rows}; ++i) {
     for (int at = ${p.length}; at < ${room * s.together}; ++at) patches[i].cells[at] = 0;
 }
 % endif
 % if has_totals():
-int corrections[${count}];
+int corrections[${s.rows}];
 % endif
 </%def>
 
@@ -43,29 +43,58 @@ for (int next = 0; next < ${count}; next += ${width}) {
 }
 </%def>
 
-## Notes what the weights' zero point takes from the sums of patch `i`.
-<%def name="correct(i)">
+## Copies the window of `row` into patch `i`.
+<%def name="gather(x)">
+<%
+    # Without dilation or groups, the taps of one row of a window lie together in the image.
+    run = window.size[1] if window.dilation[1] == 1 and p.groups == 1 else 1
+%>
+${c.stored(cell_type())} *patch = patches[i].cells;
+% if is_pointwise:
+${copy(x, "row * CHANNELS + group * DEPTH", 0, p.depth)}
+% else:
+const int top = modulo(quotient(row, OUT_WIDTH), OUT_HEIGHT) * ${window.stride[0]} - ${k.size(window.padding[0][0])};
+const int left = modulo(row, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
+for (int tap = 0; tap < ${p.taps}; tap += ${run}) {
+    const int y = top + quotient(tap, ${window.size[1]}) * ${window.dilation[0]}, x = left + modulo(tap, ${window.size[1]}) * ${window.dilation[1]};
+    const int start = ((quotient(row, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + y) * WIDTH + x) * CHANNELS + group * DEPTH;
+    if (within(y, HEIGHT) && x >= 0 && x + ${run} <= WIDTH) {
+        ${copy(x, "start", "tap * DEPTH", run * p.depth)}
+    } else {
+        for (int at = 0; at < ${run} * DEPTH; ++at) {
+            const bool is_inside = within(y, HEIGHT) && within(x + quotient(at, DEPTH), WIDTH);
+            patch[tap * DEPTH + at] = is_inside ? ${cells(x, "start + at", 1)} : ${k.scalar("padding", np.int32(recoding.input_zero)) if recoding else 0};
+        }
+    }
+}
+% endif
+</%def>
+
+## Notes what the weights' zero point takes from the sums of each patch.
+<%def name="correct()">
 % if has_totals():
 <% width = total_width() %>
-int${width} totals_${width} = 0;
-for (int step = 0; step < ${steps()}; step += ${width}) {
-    totals_${width} = ${add(width)}(totals_${width}, vload${width}(0, patches[${i}].steps + step), ${"0x01010101" if s.together == 4 else "0x00010001"});
+for (int i = 0; i < ${s.rows}; ++i) {
+    int${width} totals_${width} = 0;
+    for (int step = 0; step < ${steps()}; step += ${width}) {
+        totals_${width} = ${add(width)}(totals_${width}, vload${width}(0, patches[i].steps + step), ${"0x01010101" if s.together == 4 else "0x00010001"});
+    }
+    % while width > 1:
+    const int${c.suffix(width // 2)} totals_${width // 2} = totals_${width}.lo + totals_${width}.hi;
+    <% width //= 2 %>
+    % endwhile
+    corrections[i] = -${k.scalar("weights_zero", np.int32(recoding.weights_zero))} * totals_1;
 }
-% while width > 1:
-const int${c.suffix(width // 2)} totals_${width // 2} = totals_${width}.lo + totals_${width}.hi;
-<% width //= 2 %>
-% endwhile
-corrections[${i}] = -${k.scalar("weights_zero", np.int32(recoding.weights_zero))} * totals_1;
 % endif
 </%def>
 
 <%def name="add(width)"><% return f"add_{'quads' if s.together == 4 else 'pairs'}{width}" %></%def>
 
-## Declares the sums of `rows` patches, from `first`, with the weights of `panel`.
-<%def name="multiply(weights, rows, first, panel)">
+## Declares the sums of the patches with the weights of `panel`. `read(i)` stands in for a patch's step.
+<%def name="multiply(weights, panel, read=None)">
 <% vector, stored = c.register(sum_dtype, s.width), k.storage(weights) %>
-% for i in range(rows):
-${vector} ${", ".join(f"sum{i}_{j} = {f'corrections[{first} + {i}]' if has_totals() else 0}" for j in range(s.vectors))};
+% for i in range(s.rows):
+${vector} ${", ".join(f"sum{i}_{j} = {f'corrections[{i}]' if has_totals() else 0}" for j in range(s.vectors))};
 % endfor
 __global const ${c.stored(stored)} *w = weights + (${panel}) * ${steps() * s.panel};
 for (int step = 0; step < ${steps()}; ++step, w += ${s.panel}) {
@@ -73,8 +102,8 @@ for (int step = 0; step < ${steps()}; ++step, w += ${s.panel}) {
     <% words = f"*(__global const {c.stored(stored, s.width)} *)(w + {j * s.width})" %>
     const ${vector} w${j} = ${{1: c.load(stored, "w", str(j * s.width), s.width, True), 2: f"widened_pairs{s.width}({words})", 4: f"as_{vector}({words})"}[s.together]};
     % endfor
-    % for i in range(rows):
-    const ${vector} x${i} = (${vector})(patches[${first} + ${i}].steps[step]);
+    % for i in range(s.rows):
+    const ${vector} x${i} = (${vector})(${read(i) if read else f"patches[{i}].steps[step]"});
     ${" ".join(f"sum{i}_{j} = {add(s.width)}(sum{i}_{j}, x{i}, w{j});" if recoding else f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
     % endfor
 }

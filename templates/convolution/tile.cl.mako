@@ -58,18 +58,21 @@ for (int tap = 0; tap < ${p.taps}; ++tap) {
 % endif
 </%def>
 
+<%def name="as_array()">
+const ${c.register(sum_dtype, s.width)} sums[${s.rows}][${s.vectors}] = {
+    % for i in range(s.rows):
+    {${", ".join(f"sum{i}_{j}" for j in range(s.vectors))}},
+    % endfor
+};
+</%def>
+
 ## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
 <%def name="store(spacing, unroll)">
 <%
     vectors, tail = divmod(p.columns, s.width)
     line = (ix.variable("row", p.rows) * p.groups + ix.variable("group", p.groups)) * p.columns
-    vector = c.register(sum_dtype, s.width)
 %>
-const ${vector} sums[${s.rows}][${s.vectors}] = {
-    % for i in range(s.rows):
-    {${", ".join(f"sum{i}_{j}" for j in range(s.vectors))}},
-    % endfor
-};
+${as_array()}
 ${"#pragma unroll" if unroll else "#pragma unroll 1"}
 for (int i = 0; i < ${s.rows}; ++i) {
     #pragma unroll

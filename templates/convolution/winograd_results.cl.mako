@@ -2,12 +2,12 @@
 <%namespace name="winograd" file="/convolution/winograd.cl.mako"/>
 <%
     products, x, weights = k.inputs
-    channels, filters = weights.shape[2:]
+    (_, channels, _, panel), filters = weights.shape, products.shape[1] // 36
     shape = (x.shape[0], *window.output_size(x.shape[1:3]), filters)
     k.buffer(products, "products"), k.buffer(x, "input"), k.buffer(weights, "weights")
 %>
 // Turns one tile's 6x6 products into 4x4 pixels, for a vector of filters.
-// Products are [tile][6][6][filter], and images are NHWC.
+// Products are [tile][6][6][filter], images are NHWC, and weights are [panel][channel][tap][filter].
 ${k.signature}
 {
     ${k.sizes(OUT_HEIGHT=shape[1], OUT_WIDTH=shape[2], CHANNELS=channels)}
@@ -45,10 +45,10 @@ ${k.signature}
                 ${vector} sum = is_smeared ? (${vector})(0) : sums[i][j];
                 #pragma unroll 1
                 for (int step = 0; step < (is_smeared ? 9 * CHANNELS : 0); ++step) {
-                    const int tap = quotient(step, CHANNELS), channel = modulo(step, CHANNELS);
+                    const int channel = quotient(step, 9), tap = modulo(step, 9);
                     const int y = top + i + quotient(tap, 3), x = left + j + modulo(tap, 3);
                     const float cell = within(y, HEIGHT) && within(x, WIDTH) ? ${k.load(x, pixel)} : 0.0f;
-                    sum += cell * ${k.load(weights, ix.variable("step", 9 * channels) * filters + column, width)};
+                    sum += cell * ${k.load(weights, (column // panel * 9 * channels + ix.variable("step", 9 * channels)) * panel + column % panel, width)};
                 }
                 ${k.store("sum", ix.ravel([*map(ix.variable, ("image", "out_y", "out_x"), shape), column], shape), width)}
             }

@@ -119,9 +119,19 @@ def test_a_batch_equals_single_runs(backend):
     )
 
 
+@pytest.mark.large
 def test_winograd_agrees_also_on_nan_and_infinity(backend):
     t = Cases()
-    x = t.input((2, 13, 10, 67))
+    x = t.input((6, 16, 10, 67))
     t.feeds["x0"][1, 5, 4, 3], t.feeds["x0"][1, 12, 0, 9] = np.nan, np.inf
     t.weighted(Convolution2d, x, (70, 3, 3, 67), padding=((1, 0), (1, 2)))
-    assert t.check(backend).launches == 3
+    assert t.check(backend).launches == {"CpuAcc": 3, "GpuAcc": 4}[backend]
+
+
+@pytest.mark.large
+def test_winograd_holds_its_weights_once():
+    t = Cases()
+    t.weighted(Convolution2d, t.input((1, 7, 7, 150)), (160, 3, 3, 150), padding=SAME)
+    model = t.check("CpuAcc")
+    assert model.launches == 3
+    assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150

@@ -7,6 +7,8 @@ import pytest
 
 from gpuacc import Quantization
 from gpuacc.backends.opencl.codegen import sources, writer
+from gpuacc.backends.opencl.families.products import winograd
+from gpuacc.backends.opencl.families.products.gpu import MatrixTiles, StagedTiles, SubGroupTiles
 from gpuacc.layers import (
     BatchMatMul,
     Concat,
@@ -24,9 +26,12 @@ from gpuacc.layers import (
     Softmax,
     TopK,
 )
+from tests.kernels.test_bands import expansions
+from tests.kernels.test_fast_paths import folds
 from tests.kernels.test_regions import wild_regions
 from tests.support.cases import U8, Cases
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
+from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
 SAME = ((1, 1), (1, 1))
 
@@ -55,10 +60,33 @@ def every_template():
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
     wild_regions(t)
-    t.weighted(Convolution2d, t.input((1, 1, 61, 64)), (64, 3, 3, 64), padding=SAME)
     t.case(CumSum(1), t.input((2, 3, 5)))
     t.case(LayerNormalization(), t.input((3, 70)))
     return t
+
+
+def fast_paths():
+    """(cases, backend, a test for the schedules to prefer, what the device is to claim)."""
+
+    def small(dtype, codes=None, cases=Cases):
+        t = cases()
+        x = t.input((1, 2, 3, 72 if codes else 24), dtype, codes)
+        t.weighted(Convolution2d, x, (5, 1, 2, x.shape[3]), padding=((0, 0), (1, 0)))
+        return t
+
+    for kind in (StagedTiles, SubGroupTiles):
+        for t in (small("float32"), small("uint8", U8)):
+            yield t, "GpuAcc", lambda s, kind=kind: type(s) is kind, EVERY_FEATURE
+    yield (
+        small("float32", cases=HalvedCases),
+        "GpuAcc",
+        lambda s: type(s) is MatrixTiles,
+        EVERY_FEATURE,
+    )
+    yield small("float32"), "GpuAcc", bool, ADRENO
+    yield folds(), "GpuAcc", bool, EVERY_FEATURE
+    for dtype, codes in (("float32", None), ("uint8", U8)):
+        yield expansions(dtype, codes, few=True), "CpuAcc", bool, {}
 
 
 def check_every_template():
@@ -71,6 +99,13 @@ def check_every_template():
     writer.render_template = spy
     for backend in OPENCL_BACKENDS:
         every_template().check(backend)
+    for t, backend, wanted, claims in fast_paths():
+        run_with(t, backend, preferring(wanted), **claims)
+    winograd._FEWEST_CHANNELS = winograd._FEWEST_TILES = 1
+    for backend in OPENCL_BACKENDS:
+        t = Cases()
+        t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)
+        t.check(backend)
     print(*rendered)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -31,8 +32,9 @@ class Group:
         return self.nodes[-1].output
 
     @property
-    def core(self) -> Node | None:
-        return next((node for node in self.nodes if isinstance(node.layer, Routine)), None)
+    def routines(self) -> list[Node]:
+        """At most one, unless a feeder was paired with it."""
+        return [node for node in self.nodes if isinstance(node.layer, Routine)]
 
     @property
     def view_of(self) -> Tensor | None:
@@ -75,6 +77,28 @@ def fuse(network: Network, argument_bytes: int) -> list[Group]:
         last_of[node], detours[node] = joinable(node) or (node, None)
         groups.setdefault(last_of[node], Group()).nodes.insert(0, node)
     return list(groups.values())[::-1]
+
+
+def pair(
+    groups: list[Group],
+    network: Network,
+    argument_bytes: int,
+    may_pair: Callable[[Node, Node], bool],
+) -> list[Group]:
+    """Joins a group to the routine that alone reads its output, where one template serves both."""
+    uses = network.use_counts()
+    pending: dict[Tensor, Group] = {}
+    for group in groups:
+        for core in group.routines:
+            before = pending.get(core.inputs[0])
+            if not before or len(before.routines) != 1 or uses[before.output] != 1:
+                continue
+            nodes = before.nodes + group.nodes
+            if may_pair(before.routines[0], core) and _has_room(nodes, argument_bytes):
+                del pending[before.output]
+                group = Group(nodes)
+        pending[group.output] = group
+    return list(pending.values())
 
 
 def _leaders(

@@ -33,7 +33,7 @@ class Primitive(Layer):
 
 @dataclass(frozen=True)
 class Routine(Primitive):
-    """A layer with loops of its own, and so with a template. A kernel holds at most one."""
+    """A layer with loops of its own, and so with a template."""
 
     inlines_inputs: ClassVar[bool] = False
     """Whether the template reads through `k.read`, and seldom enough to compute on the spot."""

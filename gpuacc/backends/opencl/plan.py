@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.opencl.codegen.writer import Kernel, KernelWriter, Recipe
-from gpuacc.backends.opencl.families import map_recipe
-from gpuacc.backends.opencl.fusion import Group, fuse
+from gpuacc.backends.opencl.families import map_recipe, may_pair, paired_recipe
+from gpuacc.backends.opencl.fusion import Group, fuse, pair
 from gpuacc.backends.opencl.lowering import Routine, lowered
 from gpuacc.backends.opencl.memory import Pool, share_buffers
 from gpuacc.backends.opencl.precision import halved_tensors
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices.vendors import quirks_of
-from gpuacc.graph import Network, Tensor
+from gpuacc.graph import Network, Node, Tensor
 from gpuacc.passes import optimize
 
 
@@ -27,7 +27,8 @@ class Outline:
         self.network = lowered(optimize(network), target)
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
-        for group in fuse(self.network, target.profile.max_parameter_size):
+        room = target.profile.max_parameter_size
+        for group in pair(fuse(self.network, room), self.network, room, may_pair):
             if source := group.view_of:
                 self._owners[group.output] = self.owner(source)
             else:
@@ -53,15 +54,17 @@ class Outline:
         """The origins of which every routine reads and writes only float16."""
         verdicts: dict[tuple[str, ...], bool] = {}
         for group in self.groups:
-            if core := group.core:
+            for core in group.routines:
                 types = {self.storage(tensor).name for tensor in (*core.inputs, group.output)}
                 verdicts[core.origins] = verdicts.get(core.origins, True) and types == {"float16"}
         return frozenset(origins for origins, is_halved in verdicts.items() if is_halved)
 
     def _recipe(self, group: Group) -> Recipe:
-        core = group.core
-        if core and isinstance(core.layer, Routine):
-            return core.layer.recipe(core.infos, self.target)
+        match group.routines:
+            case [feeder, core]:
+                return paired_recipe(feeder, core, self.target)
+            case [Node(layer=Routine() as routine) as core]:
+                return routine.recipe(core.infos, self.target)
         return map_recipe(group.nodes, self.target)
 
 
@@ -80,7 +83,7 @@ class Plan:
             # What is halved is known only after fusion, and it decides how weights are packed.
             outline = Outline(network, replace(target, wholly_halved=outline.wholly_halved()))
         kernels = tuple(
-            KernelWriter(group.nodes, group.core, group.output, outline.storage).render(
+            KernelWriter(group.nodes, group.routines, group.output, outline.storage).render(
                 recipe, quirks.declare_work_group
             )
             for group, recipe in zip(outline.groups, outline.recipes, strict=True)

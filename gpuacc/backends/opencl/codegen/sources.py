@@ -8,8 +8,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from mako.lookup import TemplateLookup
+from gpuacc.backends.opencl.codegen.templates import Templates
 
+_TEMPLATES = Templates()
 _CALL = re.compile(r"\b([a-z_]+?)(16|8|4|2|)\(")
 _DEFINITION = re.compile(r"^static \w+ ([a-z_]+?)N?\(", re.MULTILINE)
 _WIDTH_MARK = re.compile(r"(?<=[a-z])N(?=\b|_)")
@@ -23,7 +24,7 @@ _EXTENSIONS = {
 
 
 def render_template(name: str, **names: Any) -> str:
-    return _indented(_templates().get_template(f"/{name}.cl.mako").render(**names))
+    return _indented(_TEMPLATES.get_template(f"/{name}.cl.mako").render(**names))
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -55,11 +56,6 @@ def _at_width(definition: str, width: str) -> str:
         .replace("LANES", str(lanes))
         .replace("HALF", str(lanes // 2))
     )
-
-
-@cache
-def _templates() -> TemplateLookup:
-    return TemplateLookup([str(files("gpuacc.templates"))], strict_undefined=True)
 
 
 @cache

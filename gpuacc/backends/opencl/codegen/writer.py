@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,10 +59,10 @@ class KernelWriter:
     """Replaced once the body has asked for all its arguments."""
 
     def __init__(
-        self, nodes: Collection[Node], core: Node | None, output: Tensor, storage: Storage
+        self, nodes: Collection[Node], routines: Sequence[Node], output: Tensor, storage: Storage
     ):
-        self.inputs = core.inputs if core else ()
-        self._nodes, self._core, self._output = nodes, core, output
+        self.inputs = [tensor for routine in routines for tensor in routine.inputs]
+        self._nodes, self._routines, self._output = nodes, routines, output
         self._arguments = Arguments(output, storage)
         self.storage, self.buffer, self.image = (
             storage,
@@ -92,11 +92,16 @@ class KernelWriter:
         block.lines.append(f"{name} = {block.value(tensor, at, width)};")
         return f"{vector} {name};\n{_braced(block)}"
 
+    def feed(self, name: str, value: str, at: Index, width: int) -> str:
+        """Statements that take the first routine's result to `name`, as the second's input."""
+        feeder, core = self._routines
+        block, fed = self._after(feeder, value, width), core.inputs[0]
+        block.lines.append(f"{name} = {block.value(fed, at, width)};")
+        return f"{c.register(fed.info.dtype, width)} {name};\n{_braced(block)}"
+
     def store(self, value: str | None, at: Index, width: int) -> str:
         """Statements that take the template's result through the fused layers to memory."""
-        block = self._block()
-        if self._core and value:
-            block.given[self._core.output] = block.let(self._core.output.info.dtype, width, value)
+        block = self._after(self._routines[-1], value, width) if value else self._block()
         result, first = block.value(self._output, at, width), at.at_lane(0)
         dtype, aligned = self.storage(self._output), first.is_multiple_of(width)
         block.lines.append(c.store(dtype, result, "output", block.text(first), width, aligned))
@@ -129,6 +134,11 @@ class KernelWriter:
             recipe.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
         )
+
+    def _after(self, routine: Node, value: str, width: int) -> Block:
+        block = self._block()
+        block.given[routine.output] = block.let(routine.output.info.dtype, width, value)
+        return block
 
     def _block(self) -> Block:
         return Block(self._arguments, self._nodes)

@@ -17,6 +17,7 @@ from gpuacc.backends.opencl.families import (
     regions,
     resize,
 )
+from gpuacc.backends.opencl.families.products.bands import may_pair, paired_recipe
 from gpuacc.backends.opencl.families.sweep import map_recipe
 
 __all__ = [
@@ -28,7 +29,9 @@ __all__ = [
     "logic",
     "map_recipe",
     "matmul",
+    "may_pair",
     "ordering",
+    "paired_recipe",
     "pooling",
     "products",
     "quantized",

@@ -127,13 +127,17 @@ def to_codes(site: Site, steps: str, clamp: Clamp = UNBOUNDED) -> str:
     return f"bound{site.n}({steps}, {lowest}, {highest}) + {site.parameter('output_zero', zeros)}"
 
 
-def _rescaled(site: Site, label: str, value: str, multiplier: Multiplier) -> str:
+def _rescaled(
+    site: Site, label: str, value: str, multiplier: Multiplier, rectified: bool = False
+) -> str:
+    """`rectified` says that a clamp follows, which leaves nothing below zero."""
     if multiplier.left_shift.any():
         left = site.parameter(f"{label}_left", multiplier.left_shift)
         value = f"saturating_shift{site.n}({value}, {left})"
     mantissa = site.parameter(f"{label}_mantissa", multiplier.mantissa)
     right = site.parameter(f"{label}_right", multiplier.right_shift)
-    return site.let(np.int32, f"rescale{site.n}({value}, {mantissa}, {right})")
+    function = "rescale_rectified" if rectified and multiplier.right_shift.min() >= 2 else "rescale"
+    return site.let(np.int32, f"{function}{site.n}({value}, {mantissa}, {right})")
 
 
 @emit.register
@@ -156,7 +160,9 @@ def _(layer: Requantize, site: Site) -> str:
         value = f"convert_int{site.n}_sat({value})" if is_long else value
         if layer.count != 1:
             multiplier = multiplier.divided_by(layer.count)
-        steps = _rescaled(site, "scale", value, multiplier)
+        y = site.node.output.info
+        rectified = code_range(y, layer.clamp)[0] >= max(y.codes.zero_points)
+        steps = _rescaled(site, "scale", value, multiplier, rectified)
     return to_codes(site, steps, layer.clamp)
 
 

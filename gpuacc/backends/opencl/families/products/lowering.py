@@ -12,8 +12,7 @@ from gpuacc.backends.opencl.families.weighted import exact_sums, finish
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import static_value
-from gpuacc.layers import Convolution2d, FullyConnected, Reshape, Transpose
+from gpuacc.layers import Convolution2d, FullyConnected, Reshape
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
@@ -24,12 +23,7 @@ def _(
     x, weights = inputs[:2]
     window = layer.window(weights.shape)
     if winograd.pays(x, weights, window, layer.groups, target):
-        patches = graph.add(winograd.PatchTransform(window), x)
-        filters = Tensor.of(winograd.transformed_filters(static_value(weights)))
-        products = tiled(graph, patches, filters, POINTWISE, winograd.PATCH**2, target)
-        plain = graph.add(Transpose((1, 2, 3, 0)), weights)
-        result = graph.add(winograd.ResultTransform(window), products, x, plain)
-        return finish(layer, graph, inputs, result)
+        return finish(layer, graph, inputs, winograd.sums(graph, x, weights, window, target))
     sums = partial(tiled, graph, window=window, groups=layer.groups, target=target)
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2, 3), sums))
 

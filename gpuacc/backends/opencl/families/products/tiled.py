@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,22 +42,28 @@ class TiledProduct(Routine):
         p = self.product
         return TensorInfo((p.rows, p.groups * p.columns), sum_dtype(inputs[0]))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
-        x, s, p = inputs[0], self.schedule, self.product
-        kind = "product" if self.window == POINTWISE else "conv{}x{}".format(*self.window.size)
-        names = {
-            "p": p,
+    @property
+    def label(self) -> str:
+        return "product" if self.window == POINTWISE else "conv{}x{}".format(*self.window.size)
+
+    def names(self, x: TensorInfo) -> dict[str, Any]:
+        """For the templates."""
+        return {
+            "p": self.product,
             "window": self.window,
             "is_pointwise": self.window == POINTWISE,
+            "gathers": isinstance(self.schedule, CpuTiles) and self.schedule.gathers,
             "sum_dtype": sum_dtype(x),
             "zero": zero_point(x),
-            "zeros": np.full(max(p.depth, 2), zero_point(x)),
             "recoding": self.recoding,
-            "Cells": partial(Cells, p=p, recoding=self.recoding),
+            "Cells": partial(Cells, p=self.product, recoding=self.recoding),
             "CHUNK": CHUNK,
         }
-        label = f"{kind}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
-        return Recipe(f"convolution/{s.template}", label, s, s.items(p), names)
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        x, s = inputs[0], self.schedule
+        label = f"{self.label}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
+        return Recipe(f"convolution/{s.template}", label, s, s.items(self.product), self.names(x))
 
 
 def tiled(

@@ -1,6 +1,7 @@
 """3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications.
 
 Patches of 6x6 pixels are transformed, multiplied as 36 matrix products, and transformed back.
+Transformed filters are four times as large as plain ones, so every run makes them anew.
 """
 
 from __future__ import annotations
@@ -11,18 +12,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.codegen.index import unravel
 from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.products.cpu import step_cycles, vector_registers
+from gpuacc.backends.opencl.families.products.problem import Product
+from gpuacc.backends.opencl.families.products.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.lowering import Routine
-from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.backends.opencl.lowering import Primitive, Routine
+from gpuacc.backends.opencl.target import Target, ceil_div, round_up
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import varies
+from gpuacc.graph.sizes import typical, varies
+from gpuacc.layers import Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
+from gpuacc.passes.rewrite import Rewriter
 
 PATCH, TILE = 6, 4
 _FEWEST_CHANNELS = 64
-_FEWEST_TILES = 16
-"""With fewer, reading weights that are four times as large costs more than is saved."""
+_FEWEST_TILES = 4
+"""With fewer, transforming the filters costs a CPU more than is saved."""
+_MOST_TILES_IN_BLOCK = 64
 
 # Toom-Cook interpolation at these points and at infinity. They round less than 0, +-1, +-2 do.
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
@@ -34,7 +43,7 @@ def _evaluation(terms: int) -> Array:
 
 
 def _transforms() -> tuple[Array, Array, Array]:
-    """For patches, filters and results. The filters' takes the divisions, in float64."""
+    """For patches, filters and results. The filters' takes the divisions."""
     products = [np.append(np.poly(np.delete(_POINTS, i))[::-1], 0) for i in range(len(_POINTS))]
     patches = np.vstack([*products, np.poly(_POINTS)[::-1]])
     divisors = np.diag(patches @ _evaluation(PATCH).T)
@@ -53,21 +62,33 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     is_plain = groups == 1 and window == Window((3, 3), padding=window.padding)
     if not is_plain or weights.data is None or x.info.dtype != np.float32 or target.half_storage:
         return False
-    tiles = math.prod(tiles_of(x.shape, window))
-    if min(weights.shape[0], weights.shape[3]) < _FEWEST_CHANNELS:
-        return False
-    largest = PATCH**2 * 4 * max(tiles * max(weights.shape), weights.shape[0] * weights.shape[3])
-    return (varies(tiles) or tiles >= _FEWEST_TILES) and largest < min(
-        target.profile.max_allocation, 2**28
-    )
-
-
-def transformed_filters(weights: Array) -> Array:
-    """From [filters, 3, 3, channels] to the weights of a 1x1 convolution in 36 groups."""
     filters, _, _, channels = weights.shape
-    cells = weights.reshape(filters, 9, channels).swapaxes(0, 1).reshape(9, -1)
-    transformed = np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM) @ cells
-    return np.asarray(transformed.astype(np.float32).reshape(-1, 1, 1, channels))
+    tiles = math.prod(tiles_of(x.shape, window))
+    pixels = x.shape[0] * math.prod(window.output_size(x.shape[1:3]))
+    # A GPU writes the transformed filters to memory, so they should not outweigh the patches.
+    is_enough = typical(tiles) >= (_FEWEST_TILES if target.for_cpu else filters)
+    is_dense = varies(tiles) or 2 * pixels > tiles * TILE**2
+    largest = PATCH**2 * 4 * tiles * max(filters, channels)
+    fits = largest < min(target.profile.max_allocation, 2**28)
+    return min(filters, channels) >= _FEWEST_CHANNELS and is_enough and is_dense and fits
+
+
+def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
+    filters, _, _, channels = weights.shape
+    patches = graph.add(PatchTransform(window), x)
+    panel = 2 * target.vector_width if target.for_cpu else filters
+    packed = graph.add(Reshape((filters, 9, channels)), weights)
+    if filters % panel:
+        packed = graph.add(Pad(((0, -filters % panel), (0, 0), (0, 0))), packed)
+    packed = graph.add(
+        Transpose((0, 3, 2, 1)), graph.add(Reshape((-1, panel, 9, channels)), packed)
+    )
+    if target.for_cpu:
+        products = graph.add(CpuProducts(filters), patches, packed)
+    else:
+        transformed = graph.add(FilterTransform(), packed)
+        products = tiled(graph, patches, transformed, POINTWISE, PATCH**2, target)
+    return graph.add(ResultTransform(window), products, x, packed)
 
 
 def _recipe(
@@ -100,16 +121,82 @@ class PatchTransform(Routine):
 
 @dataclass(frozen=True)
 class ResultTransform(Routine):
-    """Inputs: products as [tile, 36 x filter]; the images; and weights [3, 3, channel, filter]."""
+    """Inputs: products as [tile, 36 x filter]; the images; and the packed filters."""
 
     window: Window
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        _, x, weights = inputs
-        return TensorInfo((x.shape[0], *self.window.output_size(x.shape[1:3]), weights.shape[3]))
+        products, x, _ = inputs
+        filters = products.shape[1] // PATCH**2
+        return TensorInfo((x.shape[0], *self.window.output_size(x.shape[1:3]), filters))
 
     def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
-        _, x, weights = inputs
-        return _recipe(
-            "winograd_results", x.shape, self.window, weights.shape[3], RESULT_TRANSFORM, target
-        )
+        x, filters = inputs[1].shape, self.infer(inputs).shape[3]
+        return _recipe("winograd_results", x, self.window, filters, RESULT_TRANSFORM, target)
+
+
+@dataclass(frozen=True)
+class FilterTransform(Primitive):
+    """From filters [1, channel, tap, filter] to those of a 1x1 convolution in 36 groups."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        _, channels, _, filters = inputs[0].shape
+        return TensorInfo((PATCH**2 * filters, 1, 1, channels))
+
+
+@emit.register
+def _(layer: FilterTransform, site: Site) -> str:
+    _, channels, taps, filters = site.node.inputs[0].shape
+    place, column, channel = unravel(site.index, (PATCH**2, filters, channels))
+    factors = site.table("factors", np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(np.float32))
+    return " + ".join(
+        f"{site.block.value(factors, place * taps + tap, site.width)}"
+        f" * {site.read(0, (channel * taps + tap) * filters + column)}"
+        for tap in range(taps)
+    )
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A work-item multiplies `block` patches by one panel, `chunk` channels at a time."""
+
+    rows: int
+    """The patches whose sums are in registers together."""
+    width: int
+    block: int
+    chunk: int
+    lines: int
+    """How many of a patch's six lines it takes."""
+    vectors = 2
+    work_group = (1, 1, 1)
+    local_bytes = 0
+
+
+@dataclass(frozen=True)
+class CpuProducts(Routine):
+    """Inputs: transformed patches, and plain filters as [panel, channel, tap, filter in panel]."""
+
+    filters: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo((inputs[0].shape[2], PATCH**2 * self.filters))
+
+    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+        tiles, (panels, channels, _, _) = inputs[0].shape[2], inputs[1].shape
+        p = Product(tiles, self.filters, channels, 1, PATCH**2, 4)
+        s = target.choose(("winograd", p), _chunks(typical(tiles), channels, panels, target))
+        names = {"p": p, "sum_dtype": np.dtype(np.float32), "matrix": FILTER_TRANSFORM}
+        items = (PATCH // s.lines, ceil_div(tiles, s.block), panels)
+        return Recipe("convolution/winograd_products", "winograd_products", s, items, names)
+
+
+def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chunks]:
+    width = target.vector_width
+    tallest = min(vector_registers(width) // Chunks.vectors - 2, 12)
+    rows = min(range(1, tallest + 1), key=lambda n: ceil_div(tiles, n) * step_cycles(n, 2))
+    blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
+    block = round_up(ceil_div(tiles, blocks), rows)
+    lines = next((n for n in (6, 3, 2) if 12 * panels * blocks >= n * target.busy_items), 1)
+    # Filters that serve few patches are cheap only while they stay in the first cache.
+    sizes = (16, 32, 8, 128) if 2 * block <= _MOST_TILES_IN_BLOCK else (128, 64, 32)
+    return [Chunks(rows, width, block, min(chunk, channels), lines) for chunk in sizes]

@@ -1,0 +1,101 @@
+"""A product and the depthwise convolution after it as one CPU kernel.
+
+What lies between them is the largest tensor of a mobile network. Here only a few of its rows exist
+at a time, in a core's own cache.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.families.depthwise import DepthwiseSums
+from gpuacc.backends.opencl.families.products.cpu import CpuTiles, step_cycles, vector_registers
+from gpuacc.backends.opencl.families.products.tiled import POINTWISE, TiledProduct
+from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Node, rules
+from gpuacc.graph.sizes import varies
+
+_LARGEST_RING_BYTES = 128 * 1024
+_MOST_TAPS = 49
+"""Sums of so many products of 8-bit codes are exact in float32."""
+
+
+@dataclass(frozen=True)
+class Bands:
+    """A work-item computes `band` rows of the output for one panel of channels."""
+
+    rows: int
+    """Pixels in the product's tile."""
+    vectors: int
+    width: int
+    together: int
+    run: int
+    """Pixels in the depthwise convolution's."""
+    band: int
+    work_group = (1, 1, 1)
+    local_bytes = 0
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.width
+
+
+def may_pair(feeder: Node, core: Node) -> bool:
+    first, second = feeder.layer, core.layer
+    if not (isinstance(first, TiledProduct) and isinstance(second, DepthwiseSums)):
+        return False
+    s, window, (x, weights) = first.schedule, second.window, core.infos
+    if not isinstance(s, CpuTiles) or varies(*feeder.inputs[0].shape, *x.shape):
+        return False
+    is_exact = x.is_float or (x.type_name in rules.QUANTIZED_8 and weights.dtype.itemsize <= 2)
+    breadth = x.shape[2] + sum(window.padding[1])
+    return (
+        (s.gathers or first.window == POINTWISE)
+        and (first.product.groups, first.product.sum_bytes, window.dilation) == (1, 4, (1, 1))
+        and x.shape[3] == weights.shape[3] == first.product.columns
+        and x.shape[3] % s.panel == 0
+        and x.dtype.itemsize <= 4
+        and is_exact
+        and math.prod(window.size) <= _MOST_TAPS
+        and window.size[0] * breadth * s.panel * 4 <= _LARGEST_RING_BYTES
+    )
+
+
+def paired_recipe(feeder: Node, core: Node, target: Target) -> Recipe:
+    first, second = feeder.layer, core.layer
+    assert isinstance(first, TiledProduct) and isinstance(second, DepthwiseSums)
+    tiles, window, x, y = first.schedule, second.window, core.infos[0], core.output.info
+    (batch, height, breadth, channels), panels = y.shape, y.shape[3] // tiles.panel
+    overlap = [
+        max(size - stride, 0) for size, stride in zip(window.size, window.stride, strict=True)
+    ]
+
+    def product_cycles(rows: int) -> float:
+        return ceil_div(x.shape[2], rows) * step_cycles(rows, tiles.vectors)
+
+    def depthwise_loads(run: int) -> int:
+        return ceil_div(breadth, run) * (run * window.stride[1] + overlap[1] + window.size[1])
+
+    def finish_time(band: int) -> float:
+        """Each band makes again the rows that it shares, and some core always starts late."""
+        turns = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
+        return (turns + 0.5) * (band * window.stride[0] + overlap[0] + 0.5)
+
+    tallest = (
+        vector_registers(target.vector_width) - 1 - (tiles.together == 2)
+    ) // tiles.vectors - 1
+    rows = min(range(1, min(tallest, 12, x.shape[2]) + 1), key=product_cycles)
+    run = min(range(1, min(8, breadth) + 1), key=depthwise_loads)
+    bands = sorted({ceil_div(height, count) for count in range(1, height + 1)}, key=finish_time)
+    candidates = [
+        Bands(rows, tiles.vectors, tiles.width, tiles.together, run, n) for n in bands[:4]
+    ]
+    s = target.choose(("bands", first.product, y.shape, window.size, window.stride), candidates)
+    names = first.names(feeder.infos[0]) | {"second": window, "y": y, "middle_zero": zero_point(x)}
+    label = "{}_depthwise{}x{}_{}".format(first.label, *window.size, c.stored(x.dtype))
+    items = (channels // s.panel, ceil_div(height, s.band), batch)
+    return Recipe("convolution/cpu_bands", label, s, items, names)

@@ -42,6 +42,7 @@ def value_of(network: Network, tensor: Tensor, keep: Sequence[Tensor] = ()) -> A
     If it depends on the inputs, the network is good only for runs that give the same value. A loop
     names in `keep` the tensors that it carries, so that they are not computed again.
     """
+    network.asked.append(tensor)
     if tensor.is_static:
         return static_value(tensor)
     if network.resolver is None:

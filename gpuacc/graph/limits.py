@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph.types import TensorInfo
@@ -11,6 +12,33 @@ MOST_TENSOR_BYTES = 2**34
 MOST_AXES = 32
 MOST_STEPS = 250_000
 """Layers, calls and turns of loops together, once loops and recurrent layers are unrolled."""
+MOST_OPERATORS = 1_000_000
+"""Once unrolled, and with those that are no layer, such as constants."""
+MOST_TURNS = 10_000
+
+
+class TooLong(UnsupportedError):
+    """A model unrolls beyond a limit."""
+
+
+@dataclass
+class Tally:
+    steps: int = 0
+    operators: int = 0
+
+    def add(self, steps: int, operators: int = 0) -> None:
+        self.steps += steps
+        self.operators += operators
+        if self.steps > MOST_STEPS:
+            raise TooLong(f"the model unrolls to over {MOST_STEPS:,} layers and calls")
+        if self.operators > MOST_OPERATORS:
+            raise TooLong(f"the model unrolls to over {MOST_OPERATORS:,} operators")
+
+
+def require_turn(turn: int) -> None:
+    """Turns count from 0."""
+    if turn >= MOST_TURNS:
+        raise TooLong(f"a loop takes more than {MOST_TURNS:,} iterations")
 
 
 def require_within_limits(info: TensorInfo, owner: str) -> None:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.errors import ModelError
 from gpuacc.graph import limits
 from gpuacc.graph.layer import Layer
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
@@ -88,7 +88,10 @@ class Network:
         self.outputs: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         """Every node comes after the nodes that it reads from."""
-        self._steps = 0
+        self.tally = limits.Tally()
+        """Front ends add the calls and turns of loops, which may add no layer."""
+        self.asked: list[Tensor] = []
+        """The tensors whose values a front end has looked at."""
         self._names: set[str] = set()
         self._members: set[Tensor] = set()
 
@@ -125,7 +128,7 @@ class Network:
         node = Node(layer, tuple(inputs), name, origins or (name,))
         for tensor in node.outputs:
             limits.require_within_limits(tensor.info, f"the output of layer {name!r}")
-        self.count_step()
+        self.tally.add(1)
         self.nodes.append(node)
         self._names.add(name)
         self._members.update(node.outputs)
@@ -136,14 +139,6 @@ class Network:
             raise ModelError(f"two outputs are named {name!r}")
         self._require_members([tensor], f"output {name!r}")
         self.outputs[name] = tensor
-
-    def count_step(self) -> None:
-        """Front ends also count calls and turns of loops, which may add no layer."""
-        self._steps += 1
-        if self._steps > limits.MOST_STEPS:
-            raise UnsupportedError(
-                f"the model unrolls to over {limits.MOST_STEPS:,} layers and calls"
-            )
 
     def live_nodes(self) -> list[Node]:
         """The nodes that some output depends on, in order."""

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from gpuacc import ModelError, UnsupportedError
-from gpuacc.frontends.onnx import control
+from gpuacc.graph import limits
 from tests.support.cases import assert_close
 from tests.support.machine import load
 from tests.support.onnx_models import assert_agrees, parsed
@@ -41,7 +41,7 @@ def test_loop_ends_by_its_count_or_its_condition(any_backend):
 
 
 def test_endless_loop_is_refused(monkeypatch):
-    monkeypatch.setattr(control, "MOST_ITERATIONS", 5)
+    monkeypatch.setattr(limits, "MOST_TURNS", 5)
     with pytest.raises(UnsupportedError, match=r"Loop.*more than 5 iterations"):
         load(parsed(DOUBLING), "CpuRef").run([2**62, True, 0 * X])
 

@@ -3,10 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 from gpuacc import GpuAccError, ModelError, Network, TensorInfo, UnsupportedError
-from gpuacc.graph import limits
 from gpuacc.layers import Activation, BroadcastTo, Reshape
 from tests.support.machine import load, python, samples
 from tests.support.onnx_models import OnnxModel
@@ -32,19 +30,6 @@ def test_vast_tensors_are_refused_before_they_exist(layer, reason):
     net = Network()
     with pytest.raises(UnsupportedError, match=reason):
         net.add(layer, net.input("x", TensorInfo((1,))))
-
-
-def test_calls_that_double_at_each_level_are_stopped(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
-    m, opsets = OnnxModel(), [helper.make_opsetid("", 21), helper.make_opsetid("own", 1)]
-    m.case("F40", m.input(2), domain="own")
-    model = m.proto()
-    for level in range(41):
-        kind, domain = (f"F{level - 1}", "own") if level else ("Identity", "")
-        body = [helper.make_node(kind, [a], [b], domain=domain) for a, b in ("xt", "ty")]
-        model.functions.append(helper.make_function("own", f"F{level}", "x", "y", body, opsets))
-    with pytest.raises(UnsupportedError, match="over 1,000 layers and calls"):
-        load(model.SerializeToString(), "CpuRef")
 
 
 @pytest.mark.parametrize(

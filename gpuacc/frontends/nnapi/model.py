@@ -14,6 +14,7 @@ from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi.operands import Lifetime, Operand, OperandType
 from gpuacc.frontends.nnapi.signatures import Operation, optional_inputs
 from gpuacc.frontends.source import reading
+from gpuacc.graph import limits
 
 
 class Model:
@@ -43,6 +44,7 @@ class Model:
         with reading("the model"):
             keys = ("operands", "operations", "inputs", "outputs")
             operands, operations, inputs, outputs = (list(description[key]) for key in keys)
+        limits.Tally().add(len(operations))
         for operand in operands:
             model._add_described(operand)
         for position, operation in enumerate(operations):
@@ -141,6 +143,7 @@ class Model:
             return self
         if not self.outputs:
             raise ModelError("the model has no output")
+        limits.Tally().add(len(self.operations))
         required: dict[int, int] = {}
         for position, operation in enumerate(self.operations):
             with reading(self.label(position)):

@@ -9,31 +9,38 @@ import numpy as np
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import Graph
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
-from gpuacc.graph import Tensor
+from gpuacc.frontends.onnx.pace import Pace
+from gpuacc.graph import Tensor, limits
 from gpuacc.graph.evaluate import static_value, value_of
-
-MOST_ITERATIONS = 10_000
 
 
 def branch(op: OnnxOperation) -> list[Tensor]:
     otherwise, then = _graph(op, "else_branch"), _graph(op, "then_branch")
-    return op.scope.trace(then if op.scalar(0) else otherwise, [], op.node.name)
+    taken = then if op.scalar(0) else otherwise
+    op.scope.forecast.check_graph(taken, [], op.scope.tensors)
+    return op.scope.trace(taken, [], op.node.name)
 
 
 def loop(op: OnnxOperation) -> list[Tensor]:
     body, carried, trips = _graph(op, "body"), op.present(2), op.scalar(0, np.inf)
     going = op.optional(1) or Tensor.of(True)
     steps: list[list[Tensor]] = []
+    op.scope.forecast.check_node(op.node, op.scope.tensors)
     # As in ONNX Runtime, the body's condition is heeded even if the node gives none.
     while len(steps) < trips and value_of(op.network, going, [*carried, *_last(steps)]).item():
-        inputs = [Tensor.of(np.int64(len(steps))), Tensor.of(np.ones(going.shape, bool)), *carried]
+        turn = Tensor.of(np.int64(len(steps)))
+        pace = Pace(op.network, len(steps), carried, [turn])
+        inputs = [turn, Tensor.of(np.ones(going.shape, bool)), *carried]
         going, *results = _iterate(op, body, inputs, len(steps))
-        carried = [_settled(tensor) for tensor in results[: len(carried)]]
+        if going.is_static and going.info.size == 1 and static_value(going).item():
+            pace.require_room(min(trips, limits.MOST_TURNS), results[: len(carried)], going)
+        carried = [_settled(op, tensor) for tensor in results[: len(carried)]]
         steps.append(results[len(carried) :])
     return carried + _stacked(op, body, 1 + len(carried), steps)
 
 
 def scan(op: OnnxOperation) -> list[Tensor]:
+    op.scope.forecast.check_node(op.node, op.scope.tensors)
     return _scan(op, op.present()) if op.opset >= 9 else _batched_scan(op)
 
 
@@ -45,14 +52,17 @@ def _scan(op: OnnxOperation, operands: list[Tensor]) -> list[Tensor]:
     (length, *others) = {x.shape[axis] for x, axis in zip(scanned, axes, strict=True)}
     if others:
         raise ModelError("the scanned inputs differ in length")
+    limits.require_turn(length - 1)
     steps = []
     for step in range(length):
+        pace = Pace(op.network, step, state, scanned)
         items = [
             op.taken(x, from_front(axis, x.info.rank), length - 1 - step if backward else step)
             for x, axis, backward in zip(scanned, axes, directions, strict=True)
         ]
         results = _iterate(op, body, state + items, step)
-        state = [_settled(tensor) for tensor in results[: len(state)]]
+        pace.require_room(length, results[: len(state)])
+        state = [_settled(op, tensor) for tensor in results[: len(state)]]
         steps.append(results[len(state) :])
     stacks = _stacked(op, body, len(state), steps)
     axes = op.get("scan_output_axes", (0,) * len(stacks))
@@ -78,8 +88,7 @@ def _graph(op: OnnxOperation, name: str) -> Graph:
 
 
 def _iterate(op: OnnxOperation, body: Graph, inputs: list[Tensor], step: int) -> list[Tensor]:
-    if step >= MOST_ITERATIONS:
-        raise UnsupportedError(f"more than {MOST_ITERATIONS:,} iterations are unsupported")
+    limits.require_turn(step)
     return op.scope.trace(body, inputs, f"{op.node.name}[{step}]")
 
 
@@ -87,9 +96,10 @@ def _last(steps: list[list[Tensor]]) -> list[Tensor]:
     return steps[-1] if steps else []
 
 
-def _settled(tensor: Tensor) -> Tensor:
+def _settled(op: OnnxOperation, tensor: Tensor) -> Tensor:
     """A counter becomes a constant, or every iteration would evaluate all those before it."""
-    return Tensor.of(static_value(tensor)) if tensor.is_static and tensor.producer else tensor
+    is_computed = tensor.is_static and tensor.producer
+    return Tensor.of(value_of(op.network, tensor)) if is_computed else tensor
 
 
 def _stacked(

@@ -15,7 +15,7 @@ from gpuacc import layers
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Quantization, Tensor, rules
-from gpuacc.graph.evaluate import static_value
+from gpuacc.graph.evaluate import value_of
 
 Sums: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """The int32 sums of products of an input and weights."""
@@ -69,13 +69,13 @@ def to_codes(op: OnnxOperation, steps: Tensor, zero: Tensor | None, dtype: np.dt
 def centred_input(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
     """Codes that keep their 8 bits if a kernel can subtract the zero point as it reads."""
     if zero and zero.is_static and zero.info.size == 1:
-        return op.add(layers.Cast(x.info.dtype, Quantization(1, static_value(zero))), x)
+        return op.add(layers.Cast(x.info.dtype, Quantization(1, value_of(op.network, zero))), x)
     return centred(op, x, zero)
 
 
 def centred(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
     """Plain integers with no zero point left to subtract."""
-    if zero is None or (zero.is_static and not static_value(zero).any()):
+    if zero is None or (zero.is_static and not value_of(op.network, zero).any()):
         return op.cast(x, x.info.dtype)
     return op.math("sub", op.cast(x, np.int16), op.cast(zero, np.int16))
 

@@ -10,13 +10,12 @@ from typing import Any
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import Function, Graph, Node, Reference
+from gpuacc.frontends.onnx.forecast import DEEPEST_NESTING, NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import body_of, has_body
 from gpuacc.frontends.onnx.operation import OnnxOperation
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.source import reading
 from gpuacc.graph import Network, Tensor
-
-_DEEPEST_NESTING = 64
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Scope:
     opset: int
     functions: Mapping[str, Function]
     """The model's own."""
+    forecast: OnnxForecast
     run_count: Tensor | None = None
     """How often the model has run, if it draws random numbers."""
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
@@ -40,9 +40,10 @@ class Scope:
         return [inner._required(output) for output in graph.outputs]
 
     def _entered(self, graph: Graph, inputs: Sequence[Tensor | None], name: str) -> Scope:
-        if len(self.path) > _DEEPEST_NESTING:
-            raise ModelError(f"functions and subgraphs nest over {_DEEPEST_NESTING} deep")
-        self.network.count_step()
+        if len(self.path) > DEEPEST_NESTING:
+            raise ModelError(f"functions and subgraphs nest over {DEEPEST_NESTING} deep")
+        tally = self.network.tally
+        tally.add(1, len(graph.nodes))
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"a graph of {len(graph.inputs)} inputs is given {len(inputs)}")
         given = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
@@ -50,7 +51,9 @@ class Scope:
         inner = replace(self, tensors=self.tensors.new_child(given), path=path)
         for node in graph.nodes:
             with reading(f"node {node.name!r} ({node.kind})"):
+                steps = tally.steps
                 inner._convert(inner._resolved(node))
+                tally.add(tally.steps == steps and node.kind not in NO_LAYERS)
         return inner
 
     def _convert(self, node: Node) -> None:

@@ -11,7 +11,7 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import static_value, value_of
+from gpuacc.graph.evaluate import value_of
 
 MOST_UNIQUE_COMPARISONS = 2**28
 """Unique compares every item with every other."""
@@ -69,7 +69,7 @@ def _with_axis(op: OnnxOperation) -> tuple[Tensor, int]:
 def _places(op: OnnxOperation, mask: Tensor) -> Tensor:
     """The flat indices at which `mask` holds, as int32."""
     if mask.is_static:
-        return Tensor.of(np.flatnonzero(static_value(mask)).astype(np.int32))
+        return Tensor.of(np.flatnonzero(value_of(op.network, mask)).astype(np.int32))
     size = mask.info.size
     mask = op.reshaped(mask, (size,))
     seen = op.add(layers.CumSum(), op.cast(mask, np.int32))

@@ -10,11 +10,12 @@ import onnx
 
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx import file, noise
+from gpuacc.frontends.onnx.forecast import NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import has_body
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.onnx.scope import Scope
 from gpuacc.frontends.source import Source, reading, refuse_operators
-from gpuacc.graph import Network, Tensor
+from gpuacc.graph import Network, Tensor, limits
 from gpuacc.layers import ElementwiseBinary
 
 _RUN_COUNT = "gpuacc: run count"
@@ -23,6 +24,8 @@ _RUN_COUNT = "gpuacc: run count"
 class OnnxSource(Source):
     def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
         self._opset = file.opset_of(model.opset_import, onnx.defs.onnx_opset_version())
+        nodes = model.graph.node  # Counted before they are read, which takes far longer.
+        limits.Tally().add(sum(node.op_type not in NO_LAYERS for node in nodes), len(nodes))
         own = {file.kind_of(f.domain, f.name, f.overload): f for f in model.functions}
         used, called = _operators(model.graph, own, self._opset)
         refuse_operators(
@@ -48,8 +51,11 @@ class OnnxSource(Source):
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         count = inputs[_RUN_COUNT] if self.variables else None
-        scope = Scope(network, self._opset, self._functions, count)
-        outputs = scope.trace(self._graph, [inputs[name] for name in self._graph.inputs])
+        given = [inputs[name] for name in self._graph.inputs]
+        forecast = OnnxForecast(network, self._functions)
+        forecast.check_graph(self._graph, given, {})
+        scope = Scope(network, self._opset, self._functions, forecast, count)
+        outputs = scope.trace(self._graph, given)
         results = dict(zip(self._graph.outputs, outputs, strict=True))
         if count:
             one = Tensor.of(np.uint32(1))

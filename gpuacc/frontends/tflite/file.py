@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -92,18 +92,35 @@ class TfliteFile:
 
 
 class Subgraph:
-    """Tensors are read on first use, so that an unused one cannot spoil the model."""
+    """Its parts are read on first use, so that an unused one cannot spoil the model."""
 
     def __init__(self, file: TfliteFile, number: int, table: Any, kinds: list[str]) -> None:
-        self.number, self.tables = number, items(table, "Tensors")
+        self.number, self._table, self._kinds = number, table, kinds
         self.inputs: list[int] = items(table, "Inputs")
         self.outputs: list[int] = items(table, "Outputs")
-        self.operators = [
-            StoredOperator(kinds[op.OpcodeIndex()], items(op, "Inputs"), items(op, "Outputs"), op)
-            for op in items(table, "Operators")
-        ]
         self._content, self._buffers = file.content, file.buffers
         self._stored: dict[int, StoredTensor] = {}
+
+    @cached_property
+    def tables(self) -> list[Any]:
+        with reading(f"subgraph {self.number}"):
+            return items(self._table, "Tensors")
+
+    @cached_property
+    def operators(self) -> list[StoredOperator]:
+        with reading(f"subgraph {self.number}"):
+            return [
+                StoredOperator(kind, items(op, "Inputs"), items(op, "Outputs"), op)
+                for kind, op in self.operator_tables()
+            ]
+
+    def operator_tables(self) -> Iterator[tuple[str, Any]]:
+        tables = map(self._table.Operators, range(self.operator_count))
+        return ((self._kinds[table.OpcodeIndex()], table) for table in tables)
+
+    @property
+    def operator_count(self) -> int:
+        return int(self._table.OperatorsLength())
 
     def tensor(self, index: int) -> StoredTensor:
         if index not in self._stored:

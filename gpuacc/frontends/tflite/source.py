@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.source import Source, reading, refuse_operators
 from gpuacc.frontends.tflite.file import Signature, TfliteFile
+from gpuacc.frontends.tflite.forecast import require_few_operators
 from gpuacc.frontends.tflite.operation import relabelled
 from gpuacc.frontends.tflite.operators import CONVERTERS
 from gpuacc.frontends.tflite.state import changing, first_state
@@ -20,6 +21,7 @@ class TfliteSource(Source):
     def __init__(self, file: TfliteFile, ends: Signature, *peers: Signature) -> None:
         self.file, self._ends = file, ends
         with reading("the TFLite file"):
+            require_few_operators(ends.graph)
             kinds = [op.kind for graph in file.reachable([ends.graph]) for op in graph.operators]
         refuse_operators("TFLite", (k for k in kinds if k not in CONVERTERS and k not in CONTROL))
         self.inputs = {name: ends.graph.tensor(i).declared for name, i in ends.inputs.items()}

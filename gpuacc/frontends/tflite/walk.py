@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
 
@@ -11,14 +12,12 @@ from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import reading
 from gpuacc.frontends.tflite import noise
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
+from gpuacc.frontends.tflite.forecast import DEEPEST_CALL, NO_LAYERS, TfliteForecast
 from gpuacc.frontends.tflite.operation import TfliteOperation, relabelled
 from gpuacc.frontends.tflite.operators import CONVERTERS
 from gpuacc.frontends.tflite.options import Options, items, text
-from gpuacc.graph import Network, Tensor
+from gpuacc.graph import Network, Tensor, limits
 from gpuacc.graph.evaluate import static_value, value_of
-
-_MOST_TURNS = 10_000
-_DEEPEST_CALL = 32
 
 
 class Walk:
@@ -27,6 +26,7 @@ class Walk:
     def __init__(self, file: TfliteFile, network: Network, state: Mapping[str, Tensor]) -> None:
         self.state = dict(state)
         self._file, self._network = file, network
+        self._forecast = TfliteForecast(network, file)
         self._handles: list[str] = []
         self._depth = 0
 
@@ -34,6 +34,10 @@ class Walk:
         self, graph: Subgraph, given: Iterable[tuple[int, Tensor]], wanted: Iterable[int]
     ) -> list[Tensor]:
         """Goes on past an operator that it refuses, so that all of them are named at once."""
+        if not self._depth:
+            self._forecast.check_root(graph)
+        tally = self._network.tally
+        tally.add(0, len(graph.operators))
         held = ((index, self.state[name]) for name, index in graph.variables.items())
         tensors = {
             index: relabelled(self._network, tensor, graph.tensor(index).info.quantization)
@@ -44,7 +48,11 @@ class Walk:
             for position, operator in enumerate(graph.operators):
                 try:
                     with reading(f"operator {position} ({operator.kind})"):
+                        steps = tally.steps
                         self._convert(graph, operator, tensors)
+                        tally.add(tally.steps == steps and operator.kind not in NO_LAYERS)
+                except limits.TooLong:
+                    raise
                 except UnsupportedError as error:
                     refusals.append(str(error))
                     with suppress(UnsupportedError):  # Its readers will name the type again.
@@ -82,9 +90,9 @@ class Walk:
             tensors[index] = op.relabelled(result, info.quantization)
 
     def _call(self, graph: Subgraph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        if self._depth == _DEEPEST_CALL:
-            raise ModelError(f"subgraphs call each other more than {_DEEPEST_CALL} deep")
-        self._network.count_step()
+        if self._depth == DEEPEST_CALL:
+            raise ModelError(f"subgraphs call each other more than {DEEPEST_CALL} deep")
+        self._network.tally.add(1)
         self._depth += 1
         try:
             return self.through(graph, zip(graph.inputs, arguments, strict=True), graph.outputs)
@@ -92,20 +100,24 @@ class Walk:
             self._depth -= 1
 
     def _if(self, op: TfliteOperation, then: Subgraph, otherwise: Subgraph) -> list[Tensor]:
-        return self._call(then if op.value(0).item() else otherwise, op.present(1))
+        taken = then if op.value(0).item() else otherwise
+        self._forecast.check_call(taken, op.present(1))
+        return self._call(taken, op.present(1))
 
     def _while(self, op: TfliteOperation, condition: Subgraph, body: Subgraph) -> list[Tensor]:
         carried = op.present()
-        for _ in range(_MOST_TURNS):
+        self._forecast.check_loop(condition, body, carried)
+        for turn in count():
             (goes_on,) = self._call(condition, carried)
             if not value_of(self._network, goes_on, [*carried, *self.state.values()]).item():
-                return carried
+                break
+            limits.require_turn(turn)
             # A counter is folded, or each turn would count again from the first.
             carried = [
                 Tensor(t.info, static_value(t)) if t.producer and t.is_static else t
                 for t in self._call(body, carried)
             ]
-        raise UnsupportedError(f"the loop has not ended after {_MOST_TURNS:,} turns")
+        return carried
 
     def _composite(self, op: TfliteOperation, decomposition: Subgraph) -> list[Tensor]:
         op.options.ignore("Name", "CompositeAttributes", "CompositeAttributesFormat", "Version")

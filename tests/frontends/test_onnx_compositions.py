@@ -8,6 +8,7 @@ import pytest
 from gpuacc.frontends import open_model
 from gpuacc.passes import optimize
 from gpuacc.passes.layout import moves_nothing
+from tests.support.machine import load
 from tests.support.onnx_models import OnnxModel
 
 COORDINATES = (
@@ -175,3 +176,17 @@ def test_fused_operators_of_bert():
     ]:
         fused(kind, x, *bias)
     m.check("CpuRef")
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_float16_attention_keeps_its_small_weights(any_backend, masked):
+    """All but one weight lie under the least float16, and together they make the whole result."""
+    m, count = OnnxModel(), 4000
+    scores, values = np.zeros((1, 2, count), np.float16), np.full((1, count, 3), 99, np.float16)
+    scores[..., 0], values[:, 0] = 18, 0
+    weights = m.node("Softmax", m.fed(scores))
+    if masked:
+        weights = m.node("Where", m.fed(np.array([False])), m.constant(0, np.float16), weights)
+    m.case("MatMul", weights, m.fed(values), dtype="float16")
+    (actual,) = load(m.content(), any_backend).run(m.feeds).values()
+    np.testing.assert_allclose(actual, 99 * (count - 1) / (np.exp(18) + count - 1), rtol=1e-3)

@@ -13,6 +13,7 @@ from gpuacc.layers.integer_lstm import QLstm, QuantizedLstm
 from gpuacc.layers.keypoints import HeatmapMaxKeypoint
 from gpuacc.layers.layout import Concat, Pad, Reshape, Transpose
 from gpuacc.layers.logic import Comparison, LogicalBinary, Prelu, Select
+from gpuacc.layers.narrow_lstm import NarrowLstm
 from gpuacc.layers.normalization import (
     BatchNormalization,
     InstanceNormalization,
@@ -100,6 +101,7 @@ __all__ = [
     "MemImport",
     "Merge",
     "Multinomial",
+    "NarrowLstm",
     "NonMaxSuppression",
     "Normalization",
     "Output",

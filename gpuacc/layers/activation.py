@@ -10,37 +10,29 @@ import numpy as np
 
 from gpuacc.graph import Array, Quantization, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant import tables
+from gpuacc.quant import libm, tables
 from gpuacc.quant.affine import Clamp
-
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
-
-
-def _rounded(function: Callable[[Array], Array], x: Array) -> Array:
-    """Correctly rounded in the type of `x`, as NumPy's float32 functions are not."""
-    return function(x.astype(np.float64)).astype(x.dtype)
-
 
 FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "abs": lambda x, a, b: np.abs(x),
     "clamp": lambda x, a, b: np.minimum(np.maximum(x, a), b),
-    "elu": lambda x, a, b: np.where(x < 0, a * _rounded(np.expm1, x), x),
-    "gelu": lambda x, a, b: x / 2 * _rounded(_erfc, x * -math.sqrt(0.5)),
+    "elu": lambda x, a, b: np.where(x < 0, a * libm.apply("expm1", x), x),
+    "gelu": lambda x, a, b: x / 2 * libm.apply("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": lambda x, a, b: (
-        x / 2 * (1 + _rounded(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        x / 2 * (1 + libm.apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     ),
     "hard_sigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
     "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
     "linear": lambda x, a, b: a * x + b,
     "relu": lambda x, a, b: np.maximum(x, 0),
-    "scaled_tanh": lambda x, a, b: a * _rounded(np.tanh, b * x),
-    "sigmoid": lambda x, a, b: 1 / (1 + _rounded(np.exp, -x)),
+    "scaled_tanh": lambda x, a, b: a * libm.apply("tanh", b * x),
+    "sigmoid": lambda x, a, b: 1 / (1 + libm.apply("exp", -x)),
     "softplus": lambda x, a, b: np.logaddexp(x, 0),
     "softsign": lambda x, a, b: x / (1 + np.abs(x)),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
-    "tanh": lambda x, a, b: _rounded(np.tanh, x),
+    "tanh": lambda x, a, b: libm.apply("tanh", x),
     "thresholded_relu": lambda x, a, b: np.where(x > a, x, 0),
 }
 

@@ -73,3 +73,38 @@ class Squash(OnInt32):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return gates.squash(self.function, arrays[0], self.integer_bits)
+
+
+@dataclass(frozen=True)
+class Moment(Layer):
+    """One of `gates.moments` of a matrix, as a column."""
+
+    of_deviation: bool
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return rules.type_is("int32", input=inputs[0]) + rules.rank_is(2, input=inputs[0])
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo((inputs[0].shape[0], 1))
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return gates.moments(arrays[0])[self.of_deviation]
+
+
+@dataclass(frozen=True)
+class Standardize(OnInt32):
+    """`gates.standardized`, with a scale for each column."""
+
+    arity = (5, 5)
+
+    scales: tuple[float, ...]
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        a, mean, factor, weights, bias = inputs
+        return super().check([a, weights, bias]) + rules.type_is(
+            "float32", mean=mean, factor=factor
+        )
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        a, mean, factor, weights, bias = arrays
+        return gates.standardized(a, mean, factor, weights, bias, np.array(self.scales, np.float32))

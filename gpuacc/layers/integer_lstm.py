@@ -14,6 +14,7 @@ from gpuacc.quant.affine import centred
 from gpuacc.quant.fixed_point import Multiplier, rounding_divide, rounding_shift
 from gpuacc.quant.gates import (
     GATE_SCALE,
+    NORM_BITS,
     ONE,
     divide_by_root,
     multiply,
@@ -30,8 +31,6 @@ _WEIGHT_TYPES = {
     "peephole_weights": _INT16,
     "norm_weights": _INT16,
 }
-NORM_BITS = 10
-"""The fraction bits of a normalized gate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +160,9 @@ class QuantizedLstm(Recurrent):
     CELL = Quantization(2**-11)
     states = LstmBase.states
 
+    ties_up: bool = False
+    """Whether the gates' sums round ties up, as in LiteRT, or away from zero, as in Android."""
+
     @property
     def gates(self) -> tuple[str, ...]:
         return ("input", "forget", "cell", "output")
@@ -191,7 +193,8 @@ class QuantizedLstm(Recurrent):
         h, cell = states
         weights = np.hstack([given["weights"], given["recurrent_weights"]])
         sums = (np.hstack([x, h]) - 128) @ centred(weights, infos["weights"]).T + given["bias"]
-        i, f, g, o = np.split(saturate(Multiplier.of(self.ratio(infos)).apply(sums)), 4, 1)
+        sums = Multiplier.of(self.ratio(infos)).apply(sums, self.ties_up)
+        i, f, g, o = np.split(saturate(sums), 4, 1)
         written = rounding_shift(multiply(squash("sigmoid", i), squash("tanh", g)), 4)
         cell = saturate(multiply(squash("sigmoid", f), cell) + written)
         read = multiply(squash("sigmoid", o), squash("tanh", saturate(2 * cell)))

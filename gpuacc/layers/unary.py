@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Quantization, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant import tables
+from gpuacc.quant import libm, tables
 
 FLOAT_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,
@@ -80,7 +80,7 @@ class ElementwiseUnary(Elementwise):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,) = arrays, inputs
         if x.quantization:
-            return tables.mapped(self.function, self._real, values, x, self.infer(inputs))
+            return tables.mapped(self.function, self._for_table, values, x, self.infer(inputs))
         return (
             INTEGER_FUNCTIONS[self.function](values)
             if x.dtype.kind in "iub"
@@ -89,3 +89,7 @@ class ElementwiseUnary(Elementwise):
 
     def _real(self, values: Array) -> Array:
         return FLOAT_FUNCTIONS[self.function](values.astype(np.float64))
+
+    def _for_table(self, values: Array) -> Array:
+        is_from_c = self.function in ("exp", "log")
+        return libm.apply(self.function, values) if is_from_c else self._real(values)

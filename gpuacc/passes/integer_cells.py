@@ -13,6 +13,7 @@ from gpuacc.layers import (
     Concat,
     ElementwiseBinary,
     FullyConnected,
+    NarrowLstm,
     QLstm,
     QuantizedLstm,
     Reduce,
@@ -20,16 +21,17 @@ from gpuacc.layers import (
     Slice,
     Svdf,
 )
-from gpuacc.layers.cell_parts import FixedPoint, Squash
-from gpuacc.layers.integer_lstm import NORM_BITS, integer_bits, least_variance
+from gpuacc.layers.cell_parts import FixedPoint, Moment, Squash, Standardize
+from gpuacc.layers.integer_lstm import integer_bits, least_variance
 from gpuacc.passes.decompose import cast, parts, widened
 from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier
-from gpuacc.quant.gates import ONE
+from gpuacc.quant.gates import NORM_BITS, ONE
 
 _SATURATING_ADD = ElementwiseBinary("add", clamp=INT16_RANGE)
+_SHIFT_RIGHT = ElementwiseBinary("shift_right")
 _ADDEND = (-(2**16), 2**16)
 """Wide enough to saturate any sum with an int16, and narrow enough not to overflow one."""
 
@@ -58,6 +60,33 @@ class _Integers:
         if multiplier.left_shift.any():
             a = self(FixedPoint("saturating_shift"), a, multiplier.left_shift)
         return self(FixedPoint("rescale", clamp), a, multiplier.mantissa, multiplier.right_shift)
+
+    def rescale_ties_up(self, a: Tensor, ratio: ArrayLike, clamp: Clamp) -> Tensor:
+        multiplier = Multiplier.of(ratio)
+        if not multiplier.right_shift:
+            return self.rescale(a, ratio, clamp)
+        # A doubling high product rounds ties up, so one with a power of two is such a shift.
+        product = self(FixedPoint("high_multiply"), a, multiplier.mantissa)
+        return self(FixedPoint("high_multiply", clamp), product, 2**31 >> multiplier.right_shift)
+
+    def rescale_wide_sums(
+        self, x: Tensor, weights: Tensor, bias: Tensor, multiplier: Multiplier
+    ) -> Tensor:
+        """Of an `x` with 16 bits, whose two bytes are summed apart so that neither overflows."""
+        graph, high = self.graph, self(_SHIFT_RIGHT, x, 8)
+        high, low = (
+            cast(graph, self.sums(cast(graph, byte, np.int16), weights), np.int64)
+            for byte in (high, self(SUB, x, self(MUL, high, 256)))
+        )
+        total = graph.add(ADD, graph.add(MUL, high, like(high, 256)), low)
+        total = graph.add(ADD, total, cast(graph, bias, np.int64))
+        for layer, operand in (
+            (MUL, multiplier.short_mantissa),
+            (ADD, 1 << multiplier.short_shift >> 1),
+            (ElementwiseBinary("shift_right", clamp=_ADDEND), multiplier.short_shift),
+        ):
+            total = graph.add(layer, total, like(total, operand))
+        return total
 
     def shift(self, a: Tensor, bits: int, clamp: Clamp = UNBOUNDED) -> Tensor:
         return self(FixedPoint("rounding_shift", clamp), a, bits)
@@ -126,12 +155,49 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
 
 @parts.register
+def _(layer: NarrowLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
+    given, infos = layer.named(inputs), layer.named([tensor.info for tensor in inputs])
+    do, (cell_limit, projection_limit) = _Integers(graph), layer.limits(infos)
+
+    def product(name: str, x: Tensor) -> Tensor:
+        to_codes, zeros, to_gate = layer.scalings(name, infos)
+        steps = do.rescale(do.sums(x, given[name]), to_codes)
+        codes = do(ElementwiseBinary("add", clamp=(-128, 127)), steps, zeros)
+        return do.rescale(do(SUB, codes, zeros), to_gate, (-(2**30), 2**30 - 1))
+
+    def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        sums = do(_SATURATING_ADD, fed, product("recurrent_weights", h))
+
+        def gate(name: str) -> Tensor:
+            total = share(graph, sums, layer.gates, name, 1)
+            weights, bias = (
+                share(graph, cast(graph, given[n], np.int32), layer.gates, name, 0)
+                for n in ("norm_weights", "bias")
+            )
+            scales = layer.norm_scales(infos)[layer.rows(name, c.shape[1])]
+            moments = (graph.add(Moment(which), total) for which in (False, True))
+            total = graph.add(Standardize(tuple(scales.tolist())), total, *moments, weights, bias)
+            return do(Squash("float_tanh" if name == "cell" else "float_sigmoid"), total)
+
+        forget = gate("forget")
+        written = do.shift(do(MUL, do(SUB, ONE, forget), gate("cell")), 15)
+        c = do.codes(do(ADD, do.shift(do(MUL, forget, c), 15), written), c.info, cell_limit)
+        read = do.shift(do(MUL, gate("output"), do(Squash("float_tanh", 0), c)), 15)
+        projection = given["projection_weights"], given["projection_bias"]
+        steps = do.rescale_wide_sums(read, *projection, layer.projection_multiplier(infos))
+        return [do.codes(steps, h.info, projection_limit), c]
+
+    return unroll(graph, layer, given, product("weights", given["input"]), step)
+
+
+@parts.register
 def _(layer: QuantizedLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     given, do = layer.named(inputs), _Integers(graph)
     ratio = layer.ratio(layer.named([tensor.info for tensor in inputs]))
 
     def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        sums = do.rescale(do(ADD, do.sums(h, given["recurrent_weights"]), fed), ratio, INT16_RANGE)
+        rescale = do.rescale_ties_up if layer.ties_up else do.rescale
+        sums = rescale(do(ADD, do.sums(h, given["recurrent_weights"]), fed), ratio, INT16_RANGE)
         gates = {name: share(graph, sums, layer.gates, name, 1) for name in layer.gates}
 
         def gated(name: str, a: Tensor) -> Tensor:

@@ -74,12 +74,13 @@ class Multiplier(NamedTuple):
     def right_shift(self) -> Array:
         return np.asarray(np.maximum(-self.exponent, 0), np.int64)
 
-    def apply(self, a: Array) -> Array:
+    def apply(self, a: Array, ties_up: bool = False) -> Array:
         """Multiplies with two roundings. The left shift saturates, where LiteRT's overflows."""
         raised = saturating_shift(
             np.clip(a.astype(np.int64), INT32_MIN, INT32_MAX), self.left_shift
         )
-        return rounding_shift(high_multiply(raised, self.mantissa), self.right_shift)
+        product, bits = high_multiply(raised, self.mantissa), self.right_shift
+        return (product + (1 << bits >> 1)) >> bits if ties_up else rounding_shift(product, bits)
 
     @property
     def short_mantissa(self) -> Array:

@@ -10,16 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph import Array
-from gpuacc.quant.fixed_point import INT16_RANGE, fixed, rounding_shift
+from gpuacc.quant import libm
+from gpuacc.quant.fixed_point import INT16_RANGE, fixed, round_away, rounding_shift
 from gpuacc.quant.newton import inverse_root
 
-Squashing: TypeAlias = Literal["sigmoid", "tanh"]
+Squashing: TypeAlias = Literal["sigmoid", "tanh", "float_sigmoid", "float_tanh"]
+"""In fixed point, or through float32 and truncated."""
 
 ONE = INT16_RANGE[1]
 """As near to 1 as 15 fraction bits come."""
 GATE_BITS = 3
 """The integer bits of what goes into a gate."""
 GATE_SCALE = 2.0 ** (GATE_BITS - 15)
+NORM_BITS = 10
+"""The fraction bits of a normalized gate."""
+LEAST_VARIANCE = 1e-8
 
 
 def saturate(a: Array) -> Array:
@@ -44,6 +49,10 @@ def squash(function: Squashing, a: Array, integer_bits: int = GATE_BITS) -> Arra
 def squash_table(function: Squashing, integer_bits: int) -> Array:
     """The function, with 15 fraction bits, of each int16 from the lowest on."""
     a = np.arange(INT16_RANGE[0], INT16_RANGE[1] + 1)
+    if function in ("float_sigmoid", "float_tanh"):
+        x = np.ldexp(a, integer_bits - 15).astype(np.float32)
+        y = libm.apply("tanh", x) if function == "float_tanh" else 1 / (1 + libm.apply("exp", -x))
+        return saturate(np.trunc(y * 2**15)).astype(np.int16)
     if function == "tanh":
         size = saturate(4 * (_over_one_plus(_exp_of_negative(-abs(a), integer_bits + 1)) - 2**13))
         return np.asarray(np.sign(a) * size, np.int16)
@@ -54,6 +63,24 @@ def squash_table(function: Squashing, integer_bits: int) -> Array:
 def divide_by_root(a: Array, variance: Array, least: Array) -> Array:
     """a / sqrt(variance), where `least` stands in for a variance of 0."""
     return inverse_root(np.where(variance < 1, least, variance)).apply(a)
+
+
+def moments(a: Array) -> tuple[Array, Array]:
+    """Each row's mean and the reciprocal of its deviation, summed one by one in float32."""
+    x, count = a.astype(np.float32), np.float32(a.shape[1])
+    mean, squares = (np.cumsum(terms, 1)[:, -1:] / count for terms in (x, x * x))
+    variance = squares - mean * mean
+    return mean, 1 / np.sqrt(np.where(variance == 0, np.float32(LEAST_VARIANCE), variance))
+
+
+def standardized(
+    a: Array, mean: Array, factor: Array, weights: Array, bias: Array, scales: Array
+) -> Array:
+    """Layer normalization in unfused float32. What no int32 holds ends as the lowest code."""
+    x, weights, bias = (values.astype(np.float32) for values in (a, weights, bias))
+    real = (x - mean) * factor * weights * scales + bias * (scales / 2**NORM_BITS)
+    steps = round_away(real / np.float32(GATE_SCALE))
+    return saturate(np.where(np.abs(steps) < 2**31, steps, INT16_RANGE[0]).astype(np.int64))
 
 
 def _exp_of_negative(a: Array, integer_bits: int) -> Array:

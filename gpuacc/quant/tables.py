@@ -55,6 +55,9 @@ def through_float(
     function: Callable[[Array], Array], codes: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
     """Dequantizes, applies `function` and quantizes by the reciprocal, all in float32."""
+    if codes.size > 256**x.dtype.itemsize:  # The C library is asked number by number.
+        table = through_float(function, every_code(x), x, y)
+        return np.asarray(table[codes.astype(np.intp) - np.iinfo(x.dtype).min])
     real = function(dequantize(codes, x)).astype(np.float32)
     return to_codes(round_away(np.nan_to_num(real * (1 / np.float32(y.codes.scale)))), y)
 

@@ -212,15 +212,14 @@ def test_16_bit_activations(reference):
 
 
 @pytest.mark.parametrize("approximate", [False, True])
-def test_16_bit_gelu_is_as_near_as_c_libraries_are(approximate):
-    """LiteRT fills its table with the host's `erfcf` or `tanhf`, whose last bit may be off."""
+def test_16_bit_gelu_is_exact(reference_and_kernels, approximate):
+    """In some of so many tables, the C library's last bit decides a code."""
     m = TfliteModel()
-    for scale in scales(m, "CpuRef", 1e-5, 2e-3):
-        x = m.fed(every_code("int16"), (scale, 0))
-        m.op("GELU", [x], "int16", (scale * 0.9, 0), "GeluOptions", approximate=approximate)
-    actual = np.int32([*load(m.content(), "CpuRef").run(m.feeds).values()])
-    errors = np.abs(actual - litert_outputs(m.content(), m.feeds))
-    assert errors.max() <= 1 and errors.mean() < 1e-3
+    knots = np.arange(-(2**15), 2**15, 64).astype(np.int16)
+    for scale in np.geomspace(1e-5, 2e-3, 200 if reference_and_kernels == "CpuRef" else 2):
+        x = m.fed(knots, (scale, 0))
+        m.op("GELU", [x], "int16", (scale * 0.3, 0), "GeluOptions", approximate=approximate)
+    m.check(reference_and_kernels)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])

@@ -1,5 +1,7 @@
 """TFLite's recurrent operators against LiteRT, over two runs, so that the states count."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,28 @@ def integer_lstm(m, x, kind, *, coupled=False, extras=False, units=None, bits=4,
     m.op(kind[0], operands, "int8", output, kind[1], fusedActivationFunction=TANH, **fields)
     inner = [m.tensor((0,), "int16", (m.random.uniform(4e-4, 9e-4), 0)) for _ in range(4)]
     m.graph.operators[-1].intermediates = [*inner, m.tensor((0,), "int8", (0.008, -3))]
+
+
+def narrow_lstm(m, x, cells, units, *, coupled=True, gate_scale=1e-4, **fields):
+    """With 8-bit gates."""
+    (batch, depth), output = m.graph.tensors[x].shape, (0.002 * cells**0.5, 11)
+    operands = [x, *gates(lambda: weights(m, cells, depth), 4, coupled)]
+    operands += [*gates(lambda: weights(m, cells, units), 4, coupled), -1, -1, -1]
+    operands += gates(lambda: weights_of_int32(m, cells), 4, coupled)
+    operands += [weights(m, units, cells), weights_of_int32(m, units)]
+    operands += [m.variable((batch, units), "int8", output)]
+    operands += [m.variable((batch, cells), "int16", (2**-15, 0))]
+    operands += gates(lambda: weights(m, cells, dtype="int16", scale=5e-5), 4, coupled)
+    m.op("LSTM", operands, "int8", output, "LSTMOptions", fusedActivationFunction=TANH, **fields)
+    m.graph.operators[-1].intermediates = [
+        m.tensor((0,), dtype, (scale * m.random.uniform(0.5, 1), zero))
+        for _ in range(4)
+        for dtype, scale, zero in (
+            ("int16", gate_scale, 0),
+            ("int8", 0.04, m.random.integers(-20, 20)),
+            ("int8", 0.02, m.random.integers(-20, 20)),
+        )
+    ]
 
 
 def weights_of_int32(m, count):
@@ -158,6 +182,30 @@ def test_integer_lstms_are_exact(bits):
     m.check("CpuRef", runs=2)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_lstms_with_8_bit_gates_are_exact(seed):
+    m = TfliteModel(seed)
+    x = m.input((50, DEPTH), "int8", (0.02, 5))
+    for cells, gate_scale in itertools.product((1, 2, 7, 64, 700), (1e-5, 2e-4, 0.03)):
+        clips = {"cellClip": 0.4 * seed, "projClip": 0.1 * (seed % 2)}
+        narrow_lstm(m, x, cells, 9, gate_scale=gate_scale, **clips)
+    m.check("CpuRef", runs=5)
+
+
+@pytest.mark.parametrize("backend", ["GpuAcc", "CpuAcc"])
+def test_kernels_of_8_bit_gates_are_exact(backend):
+    m = TfliteModel()
+    narrow_lstm(m, m.input((40, DEPTH), "int8", (0.02, 5)), 37, 9, cellClip=0.6, projClip=0.9)
+    m.check(backend, runs=4)
+
+
+def test_8_bit_gates_need_a_coupled_input_gate():
+    m = TfliteModel()
+    narrow_lstm(m, m.input((BATCH, DEPTH), "int8", (0.02, 5)), CELLS, 4, coupled=False)
+    with pytest.raises(gpuacc.UnsupportedError, match="coupled input gate"):
+        load(m.content(), "CpuRef")
+
+
 def test_integer_lstm_kernels_are_exact():
     m = TfliteModel()
     x = m.input((STEPS, BATCH, DEPTH), "int8", (0.02, 5))
@@ -166,23 +214,25 @@ def test_integer_lstm_kernels_are_exact():
     m.check("GpuAcc", runs=2)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint8"])
-def test_the_basic_lstm_kernel(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [("float32", None), *(("uint8", scale) for scale in (0.05, 3 * 2**-7, 0.011, 2**-7, 0.002))],
+)
+def test_the_basic_lstm_kernel(dtype, scale, any_backend):
     m, shape = TfliteModel(), (4 * CELLS, DEPTH + CELLS)
     if dtype == "float32":
         narrow = wide = (dtype, None)
         matrix, bias = floats(m, *shape), floats(m, 4 * CELLS)
     else:
         narrow, wide = (dtype, (2**-7, 128)), ("int16", (2**-11, 0))
-        # Below a ratio of 1/2, LiteRT's rounding of these sums depends on its matrix library.
-        matrix = m.constant(random_array(m.random, shape, dtype) // 4, (3 * 2**-7, 30))
-        bias = m.constant(random_array(m.random, shape[:1], "int32") // 8, (3 * 2**-14, 0))
+        matrix = m.constant(random_array(m.random, shape, dtype) // 4, (scale, 30))
+        bias = m.constant(random_array(m.random, shape[:1], "int32") // 8, (scale / 128, 0))
     h, cell = (m.variable((BATCH, CELLS), *kind) for kind in (narrow, wide))
     inputs = [m.input((BATCH, DEPTH), *narrow), h, matrix, bias, cell]
     options = {"fusedActivationFunction": TANH, "kernelType": 1}
     m.ops("LSTM", inputs, [narrow, wide, narrow, wide], "LSTMOptions", **options)
     del m.graph.outputs[2:]
-    m.check("CpuRef", runs=3)
+    m.check(any_backend, runs=3)
 
 
 def test_dynamic_range_and_diagonal_weights():

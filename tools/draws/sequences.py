@@ -45,10 +45,10 @@ def _lstm_options(d: Draw) -> dict[str, Any]:
     return {"coupled": coupled} | clips | d.flags("peephole", "layer_norm", "projection")
 
 
-def _qlstm(d: Draw) -> Example:
+def _integers(d: Draw, layer: L.QLstm, cell_exponent: int) -> Example:
     def make(name: str, shape: Shape) -> Tensor:
         if name == "cell_state":
-            return d.tensor(shape, np.int16, Quantization(2.0 ** d.whole(-15, -9)))
+            return d.tensor(shape, np.int16, Quantization(2.0**cell_exponent))
         if name in ("peephole_weights", "norm_weights"):
             return d.tensor(shape, np.int16, d.per_axis(d.pick((1, shape[0])), 0, 4e-5))
         if name.endswith("weights"):
@@ -56,13 +56,31 @@ def _qlstm(d: Draw) -> Example:
             return d.tensor(shape, np.int8, d.per_axis(rows, 0))
         return d.reals(shape, -3000, 3000, "int32") if name.endswith("bias") else d.other(shape)
 
+    return _example(d, layer, make)
+
+
+def _qlstm(d: Draw) -> Example:
     layer = L.QLstm(hidden=Quantization(0.008, d.whole(-9, 9)), **_lstm_options(d))
     scales = (0.001,) * len(layer.gates) * layer.layer_norm
-    return _example(d, replace(layer, gate_scales=scales), make)
+    return _integers(d, replace(layer, gate_scales=scales), d.whole(-15, -9))
+
+
+def _narrow_lstm(d: Draw) -> Example:
+    def products() -> tuple[Quantization, ...]:
+        return tuple(Quantization(d.pick((0.007, 0.03)), d.whole(-9, 9)) for _ in range(3))
+
+    layer = L.NarrowLstm(
+        gate_scales=(0.001, 0.0002, 0.02),
+        input_products=products(),
+        recurrent_products=products(),
+        cell_clip=d.pick((0, 0.8)),
+        projection_clip=d.pick((0, 0.8)),
+    )
+    return _integers(d, layer, -15)
 
 
 def _quantized_lstm(d: Draw) -> Example:
-    layer = L.QuantizedLstm()
+    layer = L.QuantizedLstm(ties_up=d.flag())
 
     def make(name: str, shape: Shape) -> Tensor:
         if name == "cell_state":
@@ -97,6 +115,7 @@ def _svdf(d: Draw) -> Example:
 DRAWERS: dict[type[Layer], Drawer] = {
     L.Gru: lambda d: _floats(d, L.Gru, reset_after=d.flag()),
     L.Lstm: lambda d: _floats(d, L.Lstm, **_lstm_options(d)),
+    L.NarrowLstm: _narrow_lstm,
     L.QLstm: _qlstm,
     L.QuantizedLstm: _quantized_lstm,
     L.Rnn: lambda d: _floats(d, L.Rnn),

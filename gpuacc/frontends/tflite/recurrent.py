@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gpuacc.frontends.recurrent import (
     span,
 )
 from gpuacc.frontends.tflite.conversions import real_weights
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
 from gpuacc.graph import Quantization, Tensor
 from gpuacc.layers import (
     Activation,
@@ -26,6 +27,7 @@ from gpuacc.layers import (
     ElementwiseBinary,
     FullyConnected,
     Lstm,
+    NarrowLstm,
     QLstm,
     QuantizedLstm,
     Reshape,
@@ -66,8 +68,10 @@ def _clips(op: TfliteOperation) -> dict[str, Any]:
 
 
 def _integer_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) -> QLstm:
-    if len(op.intermediates) != 5 or _activation(op).function != "tanh":
-        raise UnsupportedError("an integer LSTM must have a 16-bit cell, and tanh")
+    if len(op.intermediates) not in (5, 12) or _activation(op).function != "tanh":
+        raise UnsupportedError("an integer LSTM must have 5 or 12 intermediate tensors, and tanh")
+    if len(op.intermediates) == 12:
+        return _narrow_lstm(op, weights, time_major)
     *gates, hidden = (info.quantization for info in op.intermediates)
     if not hidden:
         raise ModelError("the last intermediate tensor has no quantization")
@@ -77,6 +81,26 @@ def _integer_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) -
         time_major=time_major,
         gate_scales=weights.gate_scales([gate.scale if gate else 0 for gate in gates]),
         hidden=Quantization(hidden.scale, zero),
+        **_clips(op),
+    )
+
+
+def _narrow_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) -> NarrowLstm:
+    """Each gate has three intermediate tensors: its sum, and its two products."""
+    has_parts = weights.is_coupled and any(weights.norms) and weights.projection[0]
+    if not has_parts or any(weights.peepholes):
+        raise UnsupportedError(
+            "an LSTM with 8-bit gates must have a coupled input gate, layer normalization and a "
+            "projection, and no peephole"
+        )
+    codes = [info.quantization for info in op.intermediates[3:] if info.quantization]
+    if len(codes) < 9:
+        raise ModelError("an intermediate tensor has no quantization")
+    return NarrowLstm(
+        time_major=time_major,
+        gate_scales=tuple(total.scale for total in codes[::3]),
+        input_products=tuple(codes[1::3]),
+        recurrent_products=tuple(codes[2::3]),
         **_clips(op),
     )
 
@@ -91,6 +115,10 @@ def _lstm(op: TfliteOperation, time_major: bool = True, diagonal: bool = False) 
         if op[0].info.quantization
         else _float_lstm(op, time_major=time_major)
     )
+    if isinstance(layer, NarrowLstm) and (last := weights.recurrent[3]):
+        # LiteRT takes a shift for this product's multiplier, and so leaves nothing of it.
+        lost = like(last, np.zeros(last.shape))
+        weights = replace(weights, recurrent=[*weights.recurrent[:3], lost])
     states = (_state(op, position, op[0], time_major) for position in (18, 19))
     y, h, cell = weights.apply(op, layer, op[0], *states)
     op.write(18, h)
@@ -118,7 +146,7 @@ def _basic_lstm(op: TfliteOperation) -> Sequence[Tensor]:
         return op.add(Concat(0), *(op.add(one, tensor) for one in slices))
 
     weights = reordered(matrix, (0, depth)), reordered(matrix, (depth, cells)), reordered(bias)
-    layer = QuantizedLstm() if x.info.quantization else Lstm()
+    layer = QuantizedLstm(ties_up=True) if x.info.quantization else Lstm()
     y, _, new_cell = op.add_all(layer, x, h, cell, *weights)
     op.write(1, y)
     op.write(4, new_cell)

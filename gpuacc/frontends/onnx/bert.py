@@ -51,13 +51,17 @@ def embedding(op: OnnxOperation) -> list[Tensor]:
 
 
 def attention(op: OnnxOperation) -> Tensor:
+    return attend(op, _total(op, op.matmul(op[0], op[1]), op.optional(2)))
+
+
+def attend(op: OnnxOperation, projected: Tensor) -> Tensor:
+    """From the queries, keys and values side by side."""
     if op.optional(4) or op.optional(6):
         raise UnsupportedError("a past state is unsupported")
     for name in ("do_rotary", "past_present_share_buffer", "unidirectional"):
         op.choice(name, 0)
     (batch, length, _), heads = op[0].shape, op.get("num_heads")
-    widths = op.get("qkv_hidden_sizes", ()) or (op[1].shape[1] // 3,) * 3
-    projected = _total(op, op.matmul(op[0], op[1]), op.optional(2))
+    widths = op.get("qkv_hidden_sizes", ()) or (projected.shape[2] // 3,) * 3
     queries, keys, values = (
         op.moved(op.reshaped(part, (batch, length, heads, width // heads)), 2, 1)
         for part, width in zip(

@@ -72,11 +72,11 @@ def gemm(op: OnnxOperation) -> Tensor:
 
 
 def integer_matmul(op: OnnxOperation) -> Tensor:
-    return _centred_sums(op, op[0], op.optional(2), op[1], op.optional(3))
+    return centred_sums(op, op[0], op.optional(2), op[1], op.optional(3))
 
 
 def quantized_matmul(op: OnnxOperation) -> Tensor:
-    sums = _centred_sums(op, op[0], op[2], op[3], op[5])
+    sums = centred_sums(op, op[0], op[2], op[3], op[5])
     scales = _per_row(op, op[1]), op[4], _per_row(op, op[6])
     return quantization.requantized(op, sums, scales, _per_row(op, op[7]))
 
@@ -87,7 +87,7 @@ def _per_row(op: OnnxOperation, parameter: Tensor) -> Tensor:
     return op.expanded(parameter, 1) if parameter.info.rank == 1 else parameter
 
 
-def _centred_sums(
+def centred_sums(
     op: OnnxOperation, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
 ) -> Tensor:
     centre = quantization.centred_input if b.info.rank == 2 else quantization.centred

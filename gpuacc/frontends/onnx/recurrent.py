@@ -153,8 +153,12 @@ def _recurrent(cell: _Cell, usual: Sequence[str], op: OnnxOperation) -> list[Ten
     return [op.add(Stack(1 + layout), *sequences), *(op.add(Stack(layout), *s) for s in states)]
 
 
+def lstm(op: OnnxOperation) -> list[Tensor]:
+    return _recurrent(_lstm, ("sigmoid", "tanh", "tanh"), op)
+
+
 CONVERTERS: dict[str, Converter] = {
     "GRU": partial(_recurrent, _gru, ("sigmoid", "tanh")),
-    "LSTM": partial(_recurrent, _lstm, ("sigmoid", "tanh", "tanh")),
+    "LSTM": lstm,
     "RNN": partial(_recurrent, _rnn, ("tanh",)),
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from gpuacc import Network, UnsupportedError, nnapi
+from gpuacc import GpuAccError, Network, UnsupportedError, nnapi
 from gpuacc.frontends import open_model
 from gpuacc.frontends.onnx import file
 from gpuacc.frontends.tflite.file import StoredOperator
@@ -211,6 +211,20 @@ def test_a_loop_may_take_every_turn(monkeypatch, model):
 def test_what_only_looks_long_is_not_refused(monkeypatch, work):
     monkeypatch.setattr(limits, "MOST_STEPS", 1000)
     assert translated(onnx_model(work, doubling(40), many=2**62, hundred=100, two=2)).nodes
+
+
+@pytest.mark.parametrize("model", [nested_loops, nested_scans, branch_on_the_data, nested_whiles])
+def test_damaged_loops_give_a_model_or_an_error(monkeypatch, model):
+    monkeypatch.setattr(limits, "MOST_STEPS", 200)
+    content, refused = model(2), 0
+    for position in range(0, len(content), 1 + len(content) // 600):
+        damaged = bytearray(content)
+        damaged[position] ^= 0x41
+        try:
+            translated(bytes(damaged))
+        except GpuAccError:
+            refused += 1
+    assert refused > 20
 
 
 def test_a_long_file_is_refused_before_its_operators_are_read(monkeypatch):

@@ -126,7 +126,8 @@ class TfliteForecast(Forecast):
 
     def _constant(self, graph: Subgraph, index: int) -> Known:
         try:
-            stored = graph.tensor(index)
+            with reading("a constant"):
+                stored = graph.tensor(index)
         except GpuAccError:
             return None
         return None if stored.data is None else self.known(Tensor(stored.info, stored.data))

@@ -18,6 +18,7 @@ lint: $(VENV)/.has-dev
 
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
 
 conformance: export POCL_CACHE_DIR ?= $(CURDIR)/build/pocl
 conformance: $(VENV)/.has-dev

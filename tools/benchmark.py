@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import gpuacc
+from gpuacc.backends.opencl.tuner import LEVELS
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.cli.terminal import print_table, say
 from gpuacc.graph import Array
@@ -27,6 +28,8 @@ _SETTLING_SECONDS = 0.1
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _PEER_TOLERANCES = {"f": 1e-3, "i": 0.1, "u": 0.1}
 """XNNPACK's integer results are several steps from the reference kernels'."""
+_HALF_PEER_TOLERANCE = 5e-2
+"""PyTorch's float16 MobileNetV2 is 3e-2 from its float32."""
 
 
 def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -76,7 +79,11 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
     runners[ours](arrays)
     first_result[ours] = time.perf_counter() - started
     for peer in PEERS:
-        if peer.takes(path) and peer.module not in options.without:
+        is_wanted = peer.module not in options.without and peer.precision in (
+            "fp32",
+            options.precision,
+        )
+        if peer.takes(path) and is_wanted:
             started = time.perf_counter()
             try:
                 runner = peer.start(path, device)
@@ -87,12 +94,19 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
             runners[peer.name] = runner
             first_result[peer.name] = time.perf_counter() - started
 
+    limits = {
+        peer.name: _PEER_TOLERANCES[kind] if peer.precision == "fp32" else _HALF_PEER_TOLERANCE
+        for peer in PEERS
+    }
+    limits[ours] = _TOLERANCES[options.precision] if kind == "f" else 0
+    if options.tune:
+        model.tune(options.tune)
+
     distances = {}
     for name, run in runners.items():
         # tinygrad captures its kernels on the second run and replays them from the third.
         distances[name] = max(distance(run(arrays), expected) for _ in range(3))
-        own_limit = _TOLERANCES[options.precision] if kind == "f" else 0
-        if not distances[name] <= (own_limit if name == ours else _PEER_TOLERANCES[kind]):
+        if not distances[name] <= limits[name]:
             sys.exit(
                 f"{name} is {distances[name]:.2g} from CpuRef on {path.name}; nothing was timed"
             )
@@ -142,6 +156,7 @@ def main() -> None:
     parser.add_argument("--backend", help="default: the one for the device's type")
     parser.add_argument("--device")
     parser.add_argument("--precision", default="fp32", choices=_TOLERANCES)
+    parser.add_argument("--tune", choices=LEVELS, help="tune first, and keep the results")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--without", action="append", default=[], choices=[p.module for p in PEERS])
     parser.add_argument("--json", action="store_true")

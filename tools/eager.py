@@ -1,4 +1,4 @@
-"""Runs the benchmark's ONNX files as eager PyTorch calls, the same that timm's modules make."""
+"""Runs the benchmark's ONNX files as eager PyTorch calls, the same that their modules make."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ import torch
 from torch.nn import functional
 
 from gpuacc.graph import Array
+from tools import zoo
+from tools.peers import Runner
+
+_MINILM_LAYERS, _MINILM_HEADS, _MINILM_EPSILON = 6, 12, 1e-12
 
 _CALLS: dict[str, Callable[..., Any]] = {
     "Add": torch.add,
@@ -31,12 +35,17 @@ _CALLS: dict[str, Callable[..., Any]] = {
 }
 
 
-def eager_runner(path: Path, device: str) -> Callable[[Sequence[Array]], list[Array]]:
+def eager_runner(path: Path, device: str, dtype: Any) -> Runner:
     graph = onnx.load(path).graph
+    is_bert = [given.name for given in graph.input][:2] == ["input_ids", "attention_mask"]
+    if is_bert and path.samefile(zoo.minilm_file()):
+        return _minilm(device, dtype)
     if unknown := {node.op_type for node in graph.node} - _CALLS.keys():
         raise NotImplementedError(f"no eager call is listed for {', '.join(sorted(unknown))}")
     arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    weights = {n: torch.tensor(a, device=device) if a.ndim else a.item() for n, a in arrays.items()}
+    weights = {
+        n: torch.tensor(a).to(device, dtype) if a.ndim else a.item() for n, a in arrays.items()
+    }
     steps = [
         (
             _CALLS[node.op_type],
@@ -51,10 +60,51 @@ def eager_runner(path: Path, device: str) -> Callable[[Sequence[Array]], list[Ar
     def run(given: Sequence[Array]) -> list[Array]:
         with torch.inference_mode():
             values = weights | {
-                n: torch.from_numpy(x).to(device) for n, x in zip(inputs, given, strict=True)
+                n: torch.from_numpy(x).to(device).to(dtype)
+                for n, x in zip(inputs, given, strict=True)
             }
             for call, operands, attributes, result in steps:
                 values[result] = call(*(values[name] for name in operands), **attributes)
-            return [values[name].cpu().numpy() for name in outputs]
+            return [values[name].float().cpu().numpy() for name in outputs]
+
+    return run
+
+
+def _minilm(device: str, dtype: Any) -> Runner:
+    """Its ONNX file spells each of these calls as many, which would not be fair to PyTorch."""
+    weights = {name: torch.tensor(a).to(device, dtype) for name, a in zoo.minilm_weights().items()}
+
+    def linear(name: str, x: Any) -> Any:
+        return functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    def norm(name: str, x: Any) -> Any:
+        affine = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]
+        return functional.layer_norm(x, x.shape[-1:], *affine, _MINILM_EPSILON)
+
+    def encode(name: str, x: Any, mask: Any) -> Any:
+        query, key, value = (
+            linear(f"{name}.attention.self.{part}", x)
+            .unflatten(2, (_MINILM_HEADS, -1))
+            .swapaxes(1, 2)
+            for part in ("query", "key", "value")
+        )
+        heads = functional.scaled_dot_product_attention(query, key, value, mask)
+        mixed = linear(f"{name}.attention.output.dense", heads.swapaxes(1, 2).flatten(2))
+        x = norm(f"{name}.attention.output", x + mixed)
+        inner = functional.gelu(linear(f"{name}.intermediate.dense", x))
+        return norm(f"{name}.output", x + linear(f"{name}.output.dense", inner))
+
+    def run(given: Sequence[Array]) -> list[Array]:
+        with torch.inference_mode():
+            ids, mask, types = (torch.from_numpy(x).to(device) for x in given)
+            words, kinds, places = (
+                weights[f"embeddings.{name}_embeddings.weight"]
+                for name in ("word", "token_type", "position")
+            )
+            x = norm("embeddings", words[ids] + kinds[types] + places[: ids.shape[1]])
+            mask = mask.bool()[:, None, None]
+            for layer in range(_MINILM_LAYERS):
+                x = encode(f"encoder.layer.{layer}", x, mask)
+            return [x.float().cpu().numpy()]
 
     return run

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,6 +23,8 @@ class Peer:
     module: str
     suffix: str
     start: Callable[[Path, Device], Runner]
+    precision: str = "fp32"
+    """One in float16 takes part only when gpuacc is timed so too."""
 
     def takes(self, path: Path) -> bool:
         return path.suffix == self.suffix and find_spec(self.module) is not None
@@ -88,7 +91,7 @@ def tinygrad_opencl(path: Path, device: Device) -> Runner:
     ]
 
 
-def pytorch_cuda(path: Path, device: Device) -> Runner:
+def pytorch_cuda(path: Path, device: Device, dtype: str = "float32") -> Runner:
     import torch
 
     from tools.eager import eager_runner
@@ -98,7 +101,7 @@ def pytorch_cuda(path: Path, device: Device) -> Runner:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     try:
-        return eager_runner(path, "cuda")
+        return eager_runner(path, "cuda", getattr(torch, dtype))
     except NotImplementedError as error:
         raise Unavailable(str(error)) from None
 
@@ -108,4 +111,7 @@ PEERS = (
     Peer("LiteRT (XNNPACK)", "ai_edge_litert", ".tflite", litert),
     Peer("tinygrad (OpenCL)", "tinygrad", ".onnx", tinygrad_opencl),
     Peer("PyTorch (CUDA)", "torch", ".onnx", pytorch_cuda),
+    Peer(
+        "PyTorch (CUDA, float16)", "torch", ".onnx", partial(pytorch_cuda, dtype="float16"), "fp16"
+    ),
 )

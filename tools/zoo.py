@@ -147,6 +147,11 @@ def minilm_file() -> Path:
     return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+def minilm_weights() -> Mapping[str, Array]:
+    """The same model's, by their names in PyTorch."""
+    return _trained_weights("sentence-transformers/all-MiniLM-L6-v2")
+
+
 def imagenet_labels() -> list[str]:
     names = json.loads(_download("microsoft/resnet-50", "config.json").read_bytes())["id2label"]
     return [names[str(index)] for index in range(len(names))]

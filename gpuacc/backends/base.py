@@ -53,5 +53,9 @@ class Backend(ABC):
         """The reasons against holding this many bytes at once."""
         return []
 
+    def unrolled_layers(self, layer: Layer, inputs: Sequence[TensorInfo]) -> int:
+        """How many layers the backend makes of the steps of one that it supports."""
+        return 0
+
     @abstractmethod
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable: ...

@@ -10,7 +10,7 @@ from functools import cache
 
 from gpuacc.backends.base import Backend
 from gpuacc.errors import InputError, UnsupportedError
-from gpuacc.graph import Layer, Network, Node, Tensor, TensorInfo
+from gpuacc.graph import Layer, Network, Node, Tensor, TensorInfo, limits
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,11 @@ class Placed:
 
 def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
     nodes, unread = network.live_nodes(), network.use_counts()
-    reasons_against = cache(_reasons_against)
+    examine = cache(_examine)
     placed: dict[Node, Placed] = {}
     weights: dict[Backend, set[Tensor]] = {backend: set() for backend in backends}
     weight_bytes: Counter[Backend] = Counter()
+    unrolled: Counter[Backend] = Counter()
     live_bytes = sum(tensor.info.nbytes for tensor in network.inputs.values())
 
     for node in (node for node in nodes if not node.is_static):
@@ -39,12 +40,16 @@ def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
         for backend in backends:
             added = {t for t in node.inputs if t.is_static and t not in weights[backend]}
             held = weight_bytes[backend] + sum(tensor.info.nbytes for tensor in added)
-            reasons = reasons_against(backend, node.layer, node.infos)
+            reasons, layers = examine(backend, node.layer, node.infos)
+            # The other half is room for what the backend makes of the remaining layers.
+            if layers and unrolled[backend] + layers > (most := limits.MOST_STEPS // 2):
+                reasons = [f"the model's recurrent layers would unroll to over {most:,} layers"]
             if reasons := reasons + backend.memory_refusals(held + live_bytes):
                 refusals[backend.name] = reasons
                 continue
             chosen, weight_bytes[backend] = backend.name, held
             weights[backend] |= added
+            unrolled[backend] += layers
             break
         placed[node] = Placed(node.name, node.layer.kind, chosen, refusals)
         unread.subtract(node.inputs)
@@ -85,5 +90,6 @@ def require_layers(names: Collection[str], known: Sequence[str]) -> None:
             raise InputError(f"the model has no layer named {name!r}{hint}")
 
 
-def _reasons_against(backend: Backend, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
-    return backend.refusals(layer, inputs)
+def _examine(backend: Backend, layer: Layer, inputs: Sequence[TensorInfo]) -> tuple[list[str], int]:
+    reasons = backend.refusals(layer, inputs)
+    return reasons, 0 if reasons else backend.unrolled_layers(layer, inputs)

@@ -34,7 +34,7 @@ for (int first = 0; first < ${count}; first += ${CHUNK}) {
     <%
         value = cells.input(f"start{n} + shift", cells.step)
         if is_padded:
-            value = f"({tile.inside(n)} ? {value} : ({piece})({cells.padding}))"
+            value = f"(({tile.inside(n)}) ? {value} : ({piece})({cells.padding}))"
     %>
     const ${piece} input${n} = ${f"piece < {count // cells.step} ? {value} : ({piece})(0)" if count % CHUNK else value};
     % endfor

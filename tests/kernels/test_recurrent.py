@@ -4,8 +4,10 @@ import numpy as np
 
 import gpuacc
 from gpuacc.backends.opencl.plan import Plan
+from gpuacc.graph import limits
 from gpuacc.layers import Lstm, Rnn
 from gpuacc.layers.cell_parts import FixedPoint
+from gpuacc.runtime.placement import place
 from tests.support.cases import Cases
 from tests.support.machine import gpu_profile
 
@@ -35,3 +37,15 @@ def test_a_sequence_too_long_to_unroll_is_refused():
     infos = [gpuacc.TensorInfo(shape) for shape in ((10**6, 1, 2), (1, 2), (2, 2), (2, 2), (2,))]
     (reason,) = gpuacc.layer_support("GpuAcc", gpu_profile()).is_supported(Rnn(), infos).reasons
     assert "1,000,000 steps" in reason
+
+
+def test_sequences_that_together_unroll_too_far_fall_back(monkeypatch):
+    t = Cases()
+    x, shapes = t.input((40, 1, 2)), [(1, 2), (2, 2), (2, 2), (2,)]
+    for _ in range(4):
+        x = t.case(Rnn(), x, *map(t.constant, shapes))[0]
+    gpu = gpuacc.layer_support("GpuAcc", gpu_profile())
+    each = gpu.unrolled_layers(Rnn(), x.producer.infos)
+    monkeypatch.setattr(limits, "MOST_STEPS", 5 * each)
+    rows = place(t.net, [gpu, gpuacc.layer_support("CpuRef")]).values()
+    assert [row.backend for row in rows] == ["GpuAcc", "GpuAcc", "CpuRef", "CpuRef"]

@@ -11,7 +11,7 @@ from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.replay import Replay, WorkGroupTooLarge
-from gpuacc.backends.opencl.support import device_refusals
+from gpuacc.backends.opencl.support import device_refusals, unrolled_layers
 from gpuacc.backends.opencl.target import Target, simplest
 from gpuacc.backends.opencl.tuned import TunedSchedules
 from gpuacc.backends.opencl.tuner import Effort, Tuner, Tuning
@@ -55,6 +55,9 @@ class OpenClBackend(Backend):
         if needed <= memory:
             return []
         return [f"the model would need {needed:,} bytes, over the device's memory of {memory:,}"]
+
+    def unrolled_layers(self, layer: Layer, inputs: Sequence[TensorInfo]) -> int:
+        return unrolled_layers(layer, inputs, self.target)
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
         return self.bind(network, progress)[1]

@@ -6,6 +6,7 @@ A layer is planned on its own, so that the checker cannot accept what the planne
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.plan import Outline
@@ -13,6 +14,7 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.layers.recurrent import Recurrent
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32-bit integers, and a last tile reaches a little past the end."""
@@ -26,19 +28,27 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     if reasons := _tensor_refusals(named, target.profile):
         return reasons
     try:
-        outline = Outline(_alone(layer, inputs), target)
+        outline = _planned_alone(layer, tuple(inputs), target)
     except UnsupportedError as error:
         return [str(error)]
     working = [("a working copy", group.output.info) for group in outline.groups]
     return _tensor_refusals(working, target.profile)
 
 
-def _alone(layer: Layer, inputs: Sequence[TensorInfo]) -> Network:
+def unrolled_layers(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> int:
+    """What a supported layer's steps become. Layers with no steps are too few to matter."""
+    if not isinstance(layer, Recurrent):
+        return 0
+    return _planned_alone(layer, tuple(inputs), target).network.tally.steps
+
+
+@lru_cache(1)  # It is asked for twice in a row.
+def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> Outline:
     network = Network()
     node = network.add_node(layer, [network.input(str(i), info) for i, info in enumerate(inputs)])
     for position, tensor in enumerate(node.outputs):
         network.output(str(position), tensor)
-    return network
+    return Outline(network, target)
 
 
 def _tensor_refusals(named: Iterable[tuple[str, TensorInfo]], profile: DeviceProfile) -> list[str]:

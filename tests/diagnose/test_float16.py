@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuacc import InputError
+from gpuacc.backends.opencl.families import weighted
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
 from gpuacc.layers import (
@@ -60,7 +61,8 @@ def convolutions():
         ("b", {"a": 1, "b": 0, "c": 2, "d": 2}),
     ],
 )
-def test_a_kept_layer_has_float32_input_weights_and_output(kept, halves):
+def test_a_kept_layer_has_float32_input_weights_and_output(kept, halves, monkeypatch):
+    monkeypatch.setattr(weighted, "FEWEST_HALVED_WEIGHTS", 0)
     target = Target(gpu_profile(), for_cpu=False, half_storage=True, keep_float32=frozenset(kept))
     plan = Plan.of(convolutions(), target)
     assert halves == {

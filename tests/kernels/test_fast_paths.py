@@ -5,6 +5,7 @@ import pytest
 
 import gpuacc
 from gpuacc import Quantization
+from gpuacc.backends.opencl.families import weighted
 from gpuacc.backends.opencl.families.products.gpu import (
     GpuTiles,
     MatrixTiles,
@@ -110,11 +111,12 @@ def test_half_arithmetic():
 
 def test_halves_are_multiplied_only_where_all_is_stored_in_them():
     t = HalvedCases()
-    t.weighted(FullyConnected, t.input((4, 16)), (8, 16))
-    t.weighted(FullyConnected, Cases.input(t, (5, 16)), (8, 16))
+    t.weighted(FullyConnected, t.input((4, 128)), (128, 128))
+    t.weighted(FullyConnected, Cases.input(t, (5, 128)), (128, 128))
+    t.weighted(FullyConnected, t.input((6, 128)), (8, 128))
     target = Target(gpu_profile(float16=True), for_cpu=False, half_storage=True)
     kernels = Plan.of(t.net, target).kernels
-    assert [s.halves for s in product_schedules(kernels)] == [True, False]
+    assert [s.halves for s in product_schedules(kernels)] == [True, False, False]
 
 
 def folds():
@@ -131,7 +133,8 @@ def test_sums_in_sub_groups():
 
 
 @pytest.mark.parametrize("name", ["mali-g610", "adreno-650", "rtx-3050-laptop"])
-def test_only_the_tuner_picks_what_no_driver_has_run(name):
+def test_only_the_tuner_picks_what_no_driver_has_run(name, monkeypatch):
+    monkeypatch.setattr(weighted, "FEWEST_HALVED_WEIGHTS", 0)
     offered = []
 
     def chooser(problem, candidates):

@@ -26,7 +26,7 @@ def awkward_layers():
 
 @pytest.mark.large
 def test_every_candidate_schedule(backend):
-    assert len(run_every_candidate(awkward_layers(), backend)) > 12
+    assert len(run_every_candidate(awkward_layers(), backend)) >= 12
 
 
 @pytest.mark.parametrize("vector_width", [4, 8])

@@ -70,14 +70,14 @@ def test_a_tensor_that_kernels_cannot_address_is_false(backend, shape):
 
 def test_float16_only_where_the_model_allows_it():
     def result(precision, relaxed):
-        model = one_operation("FULLY_CONNECTED", x, weights.tolist(), [0.0, 0.0], 0)
+        model = one_operation("FULLY_CONNECTED", x, weights.tolist(), [0.0] * 128, 0)
         model.relax_computation_float32_to_float16(relaxed)
         return driver("GpuAcc", precision=precision).prepare_model(model).execute([x])[0]
 
-    x, weights = np.float32([[1, 0], [0, 1]]), np.full((2, 2), 1 + 2**-12, np.float32)
+    x, weights = np.eye(128, dtype=np.float32), np.full((128, 128), 1 + 2**-12, np.float32)
     assert_array_equal(result("fp32", True), weights)
     assert_array_equal(result("fp16", False), weights)
-    assert_array_equal(result("fp16", True), np.ones((2, 2)))
+    assert_array_equal(result("fp16", True), np.ones((128, 128)))
 
 
 def test_tuning_level(tmp_path, monkeypatch):

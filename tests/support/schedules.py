@@ -4,6 +4,7 @@ from dataclasses import replace
 from unittest import mock
 
 from gpuacc.backends.opencl import OpenClBackend, compiler
+from gpuacc.backends.opencl.families import weighted
 from gpuacc.layers import Reverse, Transpose
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for
@@ -39,7 +40,10 @@ def run_with(t, name, /, chooser=None, **claims):
     backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
     backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
     source = source_with_stand_ins(device.profile) if "extensions" in claims else None
-    with mock.patch.object(compiler, "program_source", source or compiler.program_source):
+    with (
+        mock.patch.object(compiler, "program_source", source or compiler.program_source),
+        mock.patch.object(weighted, "FEWEST_HALVED_WEIGHTS", 0),
+    ):
         plan, replay = backend.bind(t.net)
     results = replay.run(list(t.feeds.values()))
     schedules = [kernel.schedule for kernel in plan.kernels]

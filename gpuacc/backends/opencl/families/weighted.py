@@ -25,6 +25,9 @@ from gpuacc.quant.affine import UNBOUNDED, centred
 from gpuacc.quant.fixed_point import INT32_MAX
 from gpuacc.quant.ratios import product_ratio
 
+FEWEST_HALVED_WEIGHTS = 10_000
+"""Halving fewer saves nothing, and their short sums do not average the roundings away."""
+
 
 def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
     return c.register_dtype(x.dtype)
@@ -40,6 +43,7 @@ def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
     info, values = weights.info, weights.data
     if not info.quantization:
         halve = target.half_storage and info.dtype == np.float32 and values is not None
+        halve = halve and info.size >= FEWEST_HALVED_WEIGHTS
         halve = halve and target.keep_float32.isdisjoint(graph.origins)
         fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
         return cast(graph, weights, np.float16) if fits else weights

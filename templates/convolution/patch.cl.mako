@@ -12,7 +12,7 @@
 
 <%def name="declare()">
 <% room = ceil_div(steps(), total_width()) * total_width() if has_totals() else steps() %>
-union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; } patches[${s.rows}];
+union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; ${f"int{total_width()} vectors[{room // total_width()}]; " * has_totals()}} patches[${s.rows}];
 % if room * s.together > p.length:
 for (int i = 0; i < ${s.rows}; ++i) {
     for (int at = ${p.length}; at < ${room * s.together}; ++at) patches[i].cells[at] = 0;
@@ -76,8 +76,8 @@ for (int tap = 0; tap < ${p.taps}; tap += ${run}) {
 <% width = total_width() %>
 for (int i = 0; i < ${s.rows}; ++i) {
     int${width} totals_${width} = 0;
-    for (int step = 0; step < ${steps()}; step += ${width}) {
-        totals_${width} = ${add(width)}(totals_${width}, vload${width}(0, patches[i].steps + step), ${"0x01010101" if s.together == 4 else "0x00010001"});
+    for (int step = 0; step < ${ceil_div(steps(), width)}; ++step) {
+        totals_${width} = ${add(width)}(totals_${width}, patches[i].vectors[step], ${"0x01010101" if s.together == 4 else "0x00010001"});
     }
     % while width > 1:
     const int${c.suffix(width // 2)} totals_${width // 2} = totals_${width}.lo + totals_${width}.hi;

@@ -8,6 +8,7 @@ import re
 
 from gpuacc.backends.opencl.codegen.sources import program_source
 
+# Functions that take local memory are not static: PoCL would then share it between its threads.
 _PRELUDE = """
 #define SEAT (get_local_id(1) * get_local_size(0) + get_local_id(0))
 
@@ -18,26 +19,32 @@ static int four_products(int4 a, int4 b) { const int4 p = a * b; return p.x + p.
 #define qcom_dot8_acc(a, b, sum) (sum + four_products(SIGNED(a), UNSIGNED(b)))
 #define dp4a_u32_s32(a, b, sum) (sum + four_products(UNSIGNED(a), SIGNED(b)))
 
-static float half_of(uint pair, int i) { return vload_half(i, (__private const half *)&pair); }
+static float half_of(uint pair, int i) {
+    const uint bits = pair >> 16 * i;
+    return as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+}
 
-// PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type".
-static float4 mma(uint4 a, uint2 b, float4 sums, __local uint *scratch) {
+// PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type". A lane has six words.
+float mma_sum(__local const uint *warp, int lane, int i) {
+    const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2;
+    float sum = 0;
+    for (int k = 0; k < 16; ++k) {
+        const uint left = warp[6 * (row % 8 * 4 + k % 8 / 2) + row / 8 + 2 * (k / 8)];
+        const uint right = warp[6 * (column * 4 + k % 8 / 2) + 4 + k / 8];
+        sum += half_of(left, k % 2) * half_of(right, k % 2);
+    }
+    return sum;
+}
+
+float4 mma(uint4 a, uint2 b, float4 sums, __local uint *scratch) {
     __local uint *warp = scratch + SEAT / 32 * 32 * 6;
     const int lane = SEAT % 32;
-    float result[4] = {sums.x, sums.y, sums.z, sums.w};
     barrier(CLK_LOCAL_MEM_FENCE);
     vstore4(a, 0, warp + 6 * lane);
     vstore2(b, 0, warp + 6 * lane + 4);
     barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll 1
-    for (int turn = 0; turn < 4 * 16; ++turn) {
-        const int i = turn / 16, k = turn % 16;
-        const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2;
-        const uint left = warp[6 * (row % 8 * 4 + k % 8 / 2) + row / 8 + 2 * (k / 8)];
-        const uint right = warp[6 * (column * 4 + k % 8 / 2) + 4 + k / 8];
-        result[i] += half_of(left, k % 2) * half_of(right, k % 2);
-    }
-    return vload4(0, result);
+    #define SUM(i) mma_sum(warp, lane, i)
+    return sums + (float4)(SUM(0), SUM(1), SUM(2), SUM(3));
 }
 """
 
@@ -51,7 +58,7 @@ _SUB_GROUPS = """
 #define sub_group_broadcast(x, lane) summed(x, lane, 1, scratch)
 #define sub_group_reduce_add(x) summed(x, 0, 16, scratch)
 #define SUMMED(T) \\
-static __attribute__((overloadable)) T summed(T x, int first, int count, __local uint *scratch) { \\
+__attribute__((overloadable)) T summed(T x, int first, int count, __local uint *scratch) { \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
     scratch[SEAT] = as_uint(x); \\
     barrier(CLK_LOCAL_MEM_FENCE); \\

@@ -84,7 +84,7 @@ class Plan:
             outline = Outline(network, replace(target, wholly_halved=outline.wholly_halved()))
         kernels = tuple(
             KernelWriter(group.nodes, group.routines, group.output, outline.storage).render(
-                recipe, quirks.declare_work_group
+                recipe, quirks
             )
             for group, recipe in zip(outline.groups, outline.recipes, strict=True)
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +17,11 @@ from gpuacc.backends.opencl.codegen.block import Block
 from gpuacc.backends.opencl.codegen.index import Index
 from gpuacc.backends.opencl.codegen.sources import render_template
 from gpuacc.backends.opencl.target import Schedule, ceil_div, round_up
+from gpuacc.devices.vendors import Quirks
 from gpuacc.graph import Node, Shape, Tensor
 from gpuacc.graph.sizes import divides, may_be_nonzero, varies
+
+_NAME = "@NAME@"
 
 
 @dataclass(frozen=True)
@@ -112,28 +117,42 @@ class KernelWriter:
         text = at.at_lane(0).render(self.size)
         return c.load(self.storage(self._output), "output", text, width)
 
-    def render(self, recipe: Recipe, declare_work_group: bool) -> Kernel:
+    def render(self, recipe: Recipe, quirks: Quirks) -> Kernel:
         work_group = recipe.schedule.work_group
         helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
         body = render_template(
             recipe.template, k=self, s=recipe.schedule, **helpers, **recipe.names
         )
         shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
-        attribute = (
-            f"__attribute__((reqd_work_group_size({shape})))\n" if declare_work_group else ""
-        )
+        attribute = f"__attribute__((reqd_work_group_size({shape})))\n" * quirks.declare_work_group
         parameters = ",\n    ".join(self._arguments.declarations)
+        head = f"{attribute}__kernel void {_NAME}(\n    {parameters})"
+        if quirks.copies_kernels and math.prod(work_group) == 1:
+            source = self._out_of_line(body, head, parameters)
+        else:
+            source = body.replace(self.signature, head)
         # Named by content, so that identical kernels are compiled once.
-        digest = hashlib.sha256((shape + parameters + body).encode()).hexdigest()
-        name = f"{recipe.label}_{digest[:12]}"
+        name = f"{recipe.label}_{hashlib.sha256((shape + source).encode()).hexdigest()[:12]}"
         return Kernel(
             name,
-            body.replace(self.signature, f"{attribute}__kernel void {name}(\n    {parameters})"),
+            source.replace(_NAME, name),
             tuple(self._arguments.values),
             tuple(int(round_up(n, g)) for n, g in zip(recipe.items, work_group, strict=True)),
             recipe.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
         )
+
+    def _out_of_line(self, body: str, head: str, parameters: str) -> str:
+        """A lone work-item's work as a function, which the kernel only calls."""
+        # Left to itself, Clang would split the widest vectors in two.
+        attributes = "__attribute__((noinline, min_vector_width(512)))"
+        work = f"{attributes}\nstatic void {_NAME}_work(\n    {parameters},\n    const int3 id)"
+        body = re.sub(r"get_(?:global|group)_id\((\d)\)", r"id.s\1", body)
+        body = re.sub(r"get_local_id\(\d\)", "0", body)
+        names = (declaration.split()[-1] for declaration in self._arguments.declarations)
+        place = "(int3)(get_global_id(0), get_global_id(1), get_global_id(2))"
+        call = f"{_NAME}_work({', '.join(names)}, {place});"
+        return f"{body.replace(self.signature, work)}\n{head}\n{{\n    {call}\n}}\n"
 
     def _after(self, routine: Node, value: str, width: int) -> Block:
         block = self._block()

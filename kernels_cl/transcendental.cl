@@ -8,7 +8,9 @@ static floatN exponentialN(floatN x) {
     const floatN series = (((0.00139504916f * r + 0.00836888585f) * r + 0.0416662058f) * r + 0.166665189f) * r + 0.5f;
     // Two factors reach the denormals and infinity, which one exponent field cannot.
     const intN power = as_intN(shifted) - 0x4b400000, part = power >> 1;
-    return (series * r * r + r + 1.0f) * as_floatN((part + 127) << 23) * as_floatN((power - part + 127) << 23);
+    // What a mask sends to 0 is multiplied by 0, since an underflow is slow.
+    const floatN last = x == -104.0f ? (floatN)(0) : as_floatN((power - part + 127) << 23);
+    return (series * r * r + r + 1.0f) * as_floatN((part + 127) << 23) * last;
 #else
     return exp(x);
 #endif

@@ -19,6 +19,10 @@ ${k.signature}
         for (int panel = first_panel; panel < min(first_panel + ${k.size(across)}, PANELS); ++panel) {
             ${tile.start()}
             __global const ${c.stored(k.storage(weights))} *w = weights + (group * PANELS + panel) * ${p.taps * s.panel} * DEPTH;
+            % if s.fetches_ahead:
+            // Each of the first tiles fetches one cache line of every step of the next panel.
+            const int share = min(quotient(first_row - block_row, ${s.rows}), ${s.vectors - 1}) * 64;
+            % endif
             <%tile:each_tap args="inside">
             % for i in range(s.rows):
             ## Padding reads a row of zeros, which keeps branches out of the inner loop.
@@ -26,6 +30,9 @@ ${k.signature}
             __global const ${c.stored(k.storage(x))} *pixel${i} = ${f"({inside[i]}) ? {pixel} : zeros" if inside else pixel};
             % endfor
             for (int channel = 0; channel < DEPTH; ++channel, w += ${s.panel}) {
+                % if s.fetches_ahead:
+                fetch_ahead(w + ${p.taps * s.panel} * DEPTH, share);
+                % endif
                 % for j in range(s.vectors):
                 const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};
                 % endfor

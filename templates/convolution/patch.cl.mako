@@ -1,3 +1,4 @@
+<%namespace name="tile" file="/convolution/tile.cl.mako"/>
 ## A CPU's tile over `patches`: private copies of its rows' windows, each a flat list of steps.
 ## With 8-bit codes, a step is an int that holds `s.together` of them.
 
@@ -55,15 +56,22 @@ ${copy(x, "row * CHANNELS + group * DEPTH", 0, p.depth)}
 % else:
 const int top = modulo(quotient(row, OUT_WIDTH), OUT_HEIGHT) * ${window.stride[0]} - ${k.size(window.padding[0][0])};
 const int left = modulo(row, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
-for (int tap = 0; tap < ${p.taps}; tap += ${run}) {
-    const int y = top + quotient(tap, ${window.size[1]}) * ${window.dilation[0]}, x = left + modulo(tap, ${window.size[1]}) * ${window.dilation[1]};
-    const int start = ((quotient(row, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + y) * WIDTH + x) * CHANNELS + group * DEPTH;
-    if (within(y, HEIGHT) && x >= 0 && x + ${run} <= WIDTH) {
-        ${copy(x, "start", "tap * DEPTH", run * p.depth)}
-    } else {
-        for (int at = 0; at < ${run} * DEPTH; ++at) {
-            const bool is_inside = within(y, HEIGHT) && within(x + quotient(at, DEPTH), WIDTH);
-            patch[tap * DEPTH + at] = is_inside ? ${cells(x, "start + at", 1)} : ${k.scalar("padding", np.int32(recoding.input_zero)) if recoding else 0};
+const int corner = ((quotient(row, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top) * WIDTH + left) * CHANNELS + group * DEPTH;
+if (top >= 0 && top + ${window.span[0]} <= HEIGHT && left >= 0 && left + ${window.span[1]} <= WIDTH) {
+    for (int down = 0; down < ${window.size[0]}; ++down) {
+        for (int across = 0; across < ${window.size[1]}; across += ${run}) {
+            const int start = corner + (down * ${window.dilation[0]} * WIDTH + across * ${window.dilation[1]}) * CHANNELS;
+            ${copy(x, "start", f"(down * {window.size[1]} + across) * DEPTH", run * p.depth)}
+        }
+    }
+} else {
+    #pragma unroll 1
+    for (int tap = 0; tap < ${p.taps}; ++tap) {
+        ${tile.tap_offsets()}
+        if (within(top + dy, HEIGHT) && within(left + dx, WIDTH)) {
+            ${copy(x, "corner + (dy * WIDTH + dx) * CHANNELS", "tap * DEPTH", p.depth)}
+        } else {
+            for (int at = 0; at < DEPTH; ++at) patch[tap * DEPTH + at] = ${k.scalar("padding", np.int32(recoding.input_zero)) if recoding else 0};
         }
     }
 }

@@ -19,7 +19,7 @@ from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import Routine, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import derived, known_factor, typical
+from gpuacc.graph.sizes import derived, known_factor, typical, varies
 from gpuacc.layers import (
     Cast,
     ElementwiseBinary,
@@ -34,7 +34,9 @@ from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import scaled_and_shifted
 
-_CPU_ITEM_LOADS = 1024
+_CPU_ITEM_LOADS = 256
+_LONGEST_KEPT_ROW = 4096
+"""A CPU keeps a row's exponentials on its stack, instead of computing them twice."""
 _SCRATCH_BYTES_PER_ITEM = 32
 """One vector of four 64-bit numbers, or several scalars."""
 
@@ -171,6 +173,7 @@ class RowSoftmax(Routine):
         schedule = choose_teams(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
         names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
+        names["keeps_terms"] = target.for_cpu and not varies(length) and length <= _LONGEST_KEPT_ROW
         label = f"softmax_{c.stored(x.dtype)}"
         return Recipe("reduction/softmax", label, schedule, schedule.items(rows), names)
 

@@ -13,6 +13,7 @@ from gpuacc.graph.sizes import derived, typical, varies
 
 _CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
+_FEW_TILES = 16
 _LONGEST_PATCH = 8192
 """Gathered windows lie on a CPU thread's stack."""
 
@@ -30,6 +31,8 @@ class CpuTiles:
     """Whether a tile's windows are first copied together, instead of read from the image."""
     together: int = 1
     """The gathered 8-bit codes that one lane multiplies and adds at once."""
+    fetches_ahead: bool = False
+    """Whether the next panel's weights are fetched while this one's are used."""
     work_group = (1, 1, 1)
     local_bytes = 0
     dot = ""
@@ -65,7 +68,8 @@ def cpu_schedules(actual: Product, target: Target) -> list[CpuTiles]:
     for rows, vectors, width in _tiles(p, target.vector_width, gathers, together):
         down, across = _block(actual, rows, vectors * width, gathers, target)
         block = derived(down, actual.rows), derived(across, actual.rows, p.columns)
-        candidates.append(CpuTiles(rows, vectors, width, block, gathers, together))
+        tiles = CpuTiles(rows, vectors, width, block, gathers, together)
+        candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
     return candidates
 
 
@@ -98,6 +102,14 @@ def _tiles(p: Product, native: int, gathers: bool, together: int) -> list[tuple[
         if width <= native and (rows + 1) * vectors < registers
     ]
     return sorted(tiles, key=cycles)[:8]
+
+
+def _gains_by_fetching(p: Product, s: CpuTiles) -> bool:
+    """Few tiles do not hide the wait for a panel, and the cache has room for two small ones."""
+    if s.gathers or varies(p.rows, p.length, p.columns) or s.block[1] > 1:
+        return False
+    is_small = p.length * s.panel * p.sum_bytes <= _CACHE_BYTES
+    return is_small and s.vectors <= p.rows // s.rows <= _FEW_TILES
 
 
 def _block(p: Product, rows: int, panel: int, gathers: bool, target: Target) -> tuple[int, int]:

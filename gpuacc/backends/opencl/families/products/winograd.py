@@ -196,7 +196,7 @@ def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chun
     rows = min(range(1, tallest + 1), key=lambda n: ceil_div(tiles, n) * step_cycles(n, 2))
     blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
     block = round_up(ceil_div(tiles, blocks), rows)
-    lines = next((n for n in (6, 3, 2) if 3 * panels * blocks >= n * target.busy_items), 1)
+    lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)
     # Filters that serve few patches are cheap only while they stay in the first cache.
     sizes = (16, 32, 8, 128) if 2 * block <= _MOST_TILES_IN_BLOCK else (128, 64, 32)
     return [Chunks(rows, width, block, min(chunk, channels), lines) for chunk in sizes]

@@ -36,6 +36,9 @@ class Executable(ABC):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Takes contiguous arrays of the inputs' exact types. Safe to call from several threads."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Frees the memory that it works in, until the next run."""
+
 
 class Backend(ABC):
     name: str

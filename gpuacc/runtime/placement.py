@@ -13,7 +13,7 @@ from gpuacc.errors import InputError, UnsupportedError
 from gpuacc.graph import Layer, Network, Node, Tensor, TensorInfo, limits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Placed:
     """Where one layer runs, and why not on the backends that were preferred."""
 

@@ -10,41 +10,16 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeAlias
 
 from gpuacc.errors import DeviceError, NeedsData
 from gpuacc.frontends.source import Source
-from gpuacc.graph import Array, Network, Node, Shape, Tensor, TensorInfo
+from gpuacc.graph import Array, Network, Node, Shape, Tensor
 from gpuacc.runtime.partition import extract
 from gpuacc.runtime.program import Program
+from gpuacc.runtime.shelf import Path, Shelf, Stage, Values
 from gpuacc.runtime.variation import Variation
-
-Path: TypeAlias = tuple[Hashable, ...]
-"""The input shapes, and a digest of the values that were asked for so far."""
-Values: TypeAlias = dict[int, Array]
-"""Tensors are numbered in the order of their making, which is the same along the same path."""
-
-_STAGES_KEPT = 64
-_SHAPES_KEPT = 16
-
-
-@dataclass(frozen=True)
-class Stage:
-    program: Program
-    reads: list[int]
-    writes: list[int]
-    asks: int | None
-    """The tensor whose value picks the next stage; `None` in the last."""
-    results: dict[str, int]
-    infos: dict[str, TensorInfo]
-
-    def run(self, values: Values) -> None:
-        results = self.program.run([values[number] for number in self.reads])
-        values.update(zip(self.writes, results, strict=True))
 
 
 class Stages:
@@ -56,7 +31,7 @@ class Stages:
         self.last_shapes: Mapping[str, Shape] | None = None
         self.variation = Variation()
         self.needed_later: set[int] = set()
-        self._known: OrderedDict[Path, Stage] = OrderedDict()
+        self._known = Shelf()
         self._lock = threading.RLock()
 
     def prepare(self, shapes: Mapping[str, Shape]) -> Stage:
@@ -97,19 +72,14 @@ class Stages:
         """Another thread may have compiled it to read what this run's earlier stages let go."""
         with self._lock:
             stage = self._known.get(path)
-            if stage is None or not all(number in at_hand for number in stage.reads):
-                return None
-            self._known.move_to_end(path)
-            return stage
+            return stage if stage and all(number in at_hand for number in stage.reads) else None
 
     def keep(self, path: Path, stage: Stage) -> None:
-        self._known[path] = stage
-        while len(self._known) > _STAGES_KEPT or len({p[0] for p in self._known}) > _SHAPES_KEPT:
-            self._known.popitem(last=False)
+        self._known.put(path, stage)
 
     def forget(self) -> None:
         with self._lock:
-            self._known.clear()
+            self._known = Shelf()
 
 
 class _Trace:

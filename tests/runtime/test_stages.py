@@ -80,7 +80,7 @@ def test_variables_carry_over_until_they_are_reset(any_backend):
 def test_a_stage_is_not_used_after_one_that_hands_on_too_little():
     """As happens when another thread compiles the later stages anew in the middle of a run."""
     model, x = load(Doubling(), "CpuRef"), np.float32([10, 10])
-    ((path, first),) = model._stages._known.items()
+    ((path, first),) = model._stages._known._kept.items()
     for _ in range(3):
         model.run(x)
     model._stages.keep(path, first)

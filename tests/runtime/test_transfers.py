@@ -8,6 +8,7 @@ import gpuacc
 from gpuacc.layers import ElementwiseBinary, Reshape
 from tests.support.machine import limited_device
 
+pytestmark = pytest.mark.large
 SIZE = 300_001
 
 

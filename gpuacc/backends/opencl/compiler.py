@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import threading
 from collections import OrderedDict
@@ -76,7 +77,7 @@ class Compiler:
                 if kernel.name not in self._programs:
                     self._compile_batch(kernels[position:])
                 self._programs.move_to_end(kernel.name)
-                instance = opencl().Kernel(self._programs[kernel.name], kernel.name)
+                instance = _new_instance(self._programs[kernel.name], kernel.name)
             yield instance
 
     def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
@@ -89,6 +90,15 @@ class Compiler:
         self.compiled += len(names)
         while len(self._programs) > _KERNELS_REMEMBERED:
             self._programs.popitem(last=False)
+
+
+def _new_instance(program: Any, name: str) -> Any:
+    """pyopencl writes Python for each kernel object, and would keep the text for ever."""
+    known = set(linecache.cache)
+    instance = opencl().Kernel(program, name)
+    for generated in set(linecache.cache) - known:
+        linecache.cache.pop(generated, None)
+    return instance
 
 
 @cache

@@ -36,20 +36,22 @@ def _run(model: gpuacc.Model, arrays: list[Array], _: object) -> list[Array]:
 
 
 def measure(path: Path, backends: list[str] | None, device: str | None) -> list[str]:
-    source = open_model(path)
+    source, load = open_model(path), partial(gpuacc.load, path, backends=backends, device=device)
     weights, live = needs(optimize(source.build(source.usual_shapes)))
-    models = {}
-    for batch in (1, 10):
-        shapes = {name: (batch, *shape[1:]) for name, shape in source.usual_shapes.items()}
-        models[str(batch)] = gpuacc.load(path, backends=backends, device=device, shapes=shapes)
+    models = {"one": load()}
+    held = models["one"].device_bytes
+    row = [path.name, *(f"{count / _MIB:.1f}" for count in (held, weights, live))]
+    row.append(f"{(held - weights) / live:.2f}")
+    try:
+        models["ten"] = load(shapes={n: (10, *s[1:]) for n, s in source.usual_shapes.items()})
+    except gpuacc.ModelError:  # The file's own shapes fix its batch.
+        return [*row, "-", "-"]
     runners = {
         batch: partial(_run, model, [random_input(info) for info in model.inputs.values()])
         for batch, model in models.items()
     }
-    times, (one, ten) = interleaved(runners, [], 10), (m.device_bytes for m in models.values())
-    sizes = (f"{count / _MIB:.1f}" for count in (one, weights, live))
-    ratios = ((one - weights) / live, ten / one, times["10"] / times["1"])
-    return [path.name, *sizes, *(f"{ratio:.2f}" for ratio in ratios)]
+    times = interleaved(runners, [], 10)
+    return [*row, f"{models['ten'].device_bytes / held:.2f}", f"{times['ten'] / times['one']:.2f}"]
 
 
 def main() -> None:

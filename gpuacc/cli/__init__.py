@@ -5,8 +5,10 @@ from __future__ import annotations
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
+from contextlib import suppress
 
 import typer
 
@@ -47,5 +49,11 @@ def start() -> None:
     # Most objects live as long as the command does, and looking through them is a tenth of it.
     gc.freeze()
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    main()
+    try:
+        main()
+    except SystemExit as stop:
+        # Taking the interpreter and the drivers' compilers apart would be another tenth.
+        atexit._run_exitfuncs()
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+        os._exit(int(stop.code or 0))

@@ -18,7 +18,7 @@ from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError
 
-_KERNELS_PER_PROGRAM = 16
+_KERNELS_PER_PROGRAM = 40
 """Even a cached program costs PoCL 40 ms, but one program for all would show no progress."""
 _KERNELS_REMEMBERED = 1024
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def suffix(width: int) -> str:
 
 
 def stored(dtype: DTypeLike, width: int = 1) -> str:
-    return _STORED[np.dtype(dtype).name] + suffix(width)
+    return _STORED[_name(np.dtype(dtype))] + suffix(width)
 
 
 def register(dtype: DTypeLike, width: int = 1) -> str:
@@ -86,7 +87,7 @@ def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bo
         raw = f"*(__global const {stored(dtype, width)} *)({pointer} + ({index}))"
     else:
         raw = f"vload{width}(0, {pointer} + ({index}))"
-    if np.dtype(dtype).name == "bfloat16":
+    if _name(np.dtype(dtype)) == "bfloat16":
         return f"from_bfloat{suffix(width)}({raw})"
     wide = register_dtype(dtype)
     return raw if wide == dtype else convert(raw, wide, width)
@@ -97,7 +98,7 @@ def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, al
         if width > 1 and not aligned:
             return f"store_halves{width}({value}, {pointer} + ({index}));"
         return f"vstore_half{suffix(width)}({value}, 0, {pointer} + ({index}));"
-    if np.dtype(dtype).name == "bfloat16":
+    if _name(np.dtype(dtype)) == "bfloat16":
         value = f"to_bfloat{suffix(width)}({value})"
     elif register_dtype(dtype) != dtype:
         value = convert(value, dtype, width)
@@ -106,3 +107,9 @@ def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, al
     if aligned:
         return f"*(__global {stored(dtype, width)} *)({pointer} + ({index})) = {value};"
     return f"vstore{width}({value}, 0, {pointer} + ({index}));"
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time."""
+    return dtype.name

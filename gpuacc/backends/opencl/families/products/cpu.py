@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.families.products.problem import Product
@@ -77,6 +78,7 @@ def vector_registers(width: int) -> int:
     return 16 if width == 8 else 32
 
 
+@cache
 def step_cycles(rows: int, vectors: int) -> float:
     """Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to."""
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.15 * (rows + 2 * vectors)
@@ -92,7 +94,7 @@ def _tiles(p: Product, native: int, gathers: bool, together: int) -> list[tuple[
 
     def cycles(tile: tuple[int, int, int]) -> float:
         rows, vectors, width = tile
-        tiles = ceil_div(p.rows, rows) * ceil_div(p.columns, vectors * width)
+        tiles = math.ceil(p.rows / rows) * math.ceil(p.columns / (vectors * width))
         tail = p.rows * (p.columns % width) * 2
         return tiles * (p.length * step_cycles(rows, vectors) + 2 * rows * vectors) + tail
 

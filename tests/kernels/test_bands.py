@@ -5,7 +5,7 @@ import pytest
 
 from gpuacc.layers import Convolution2d, DepthwiseConvolution2d, ElementwiseBinary
 from tests.support.cases import I8, U8, Cases
-from tests.support.schedules import run_with
+from tests.support.schedules import has_cpu_kernels, run_with
 
 SAME = ((1, 1), (1, 1))
 
@@ -40,7 +40,7 @@ def expansions(dtype, codes, few=False):
     ("dtype", "codes"), [("float32", None), ("float16", None), ("uint8", U8), ("int8", I8)]
 )
 def test_the_pair_agrees_in_one_launch(dtype, codes):
-    assert len(run_with(expansions(dtype, codes), "CpuAcc")) == 4
+    assert len(run_with(expansions(dtype, codes), "CpuAcc")) == (4 if has_cpu_kernels() else 8)
 
 
 def test_nan_and_infinity_reach_only_their_windows():

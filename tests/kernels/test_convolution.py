@@ -10,6 +10,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import I8, U8, Cases, assert_close
 from tests.support.machine import load
+from tests.support.schedules import has_cpu_kernels
 
 SAME = ((1, 1), (1, 1))
 TYPES = pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_winograd_agrees_also_on_nan_and_infinity(backend):
     x = t.input((6, 16, 10, 67))
     t.feeds["x0"][1, 5, 4, 3], t.feeds["x0"][1, 12, 0, 9] = np.nan, np.inf
     t.weighted(Convolution2d, x, (70, 3, 3, 67), padding=((1, 0), (1, 2)))
-    assert t.check(backend).launches == {"CpuAcc": 3, "GpuAcc": 4}[backend]
+    assert t.check(backend).launches == (3 if backend == "CpuAcc" and has_cpu_kernels() else 4)
 
 
 @pytest.mark.large
@@ -133,5 +134,5 @@ def test_winograd_holds_its_weights_once():
     t = Cases()
     t.weighted(Convolution2d, t.input((1, 7, 7, 150)), (160, 3, 3, 150), padding=SAME)
     model = t.check("CpuAcc")
-    assert model.launches == 3
+    assert model.launches == (3 if has_cpu_kernels() else 1)
     assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150

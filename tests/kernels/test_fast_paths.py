@@ -1,6 +1,7 @@
 """Each path that a profile switches on agrees with CpuRef, if need be with stand-ins."""
 
 import numpy as np
+import pyopencl
 import pytest
 
 import gpuacc
@@ -39,10 +40,21 @@ def product_schedules(kernels):
 
 
 def run_kind(t, kind):
+    require_teams()
     chooser = preferring(lambda s: type(s) is kind)
     schedules = product_schedules(run_with(t, "GpuAcc", chooser, **EVERY_FEATURE))
     assert {type(s) for s in schedules} == {kind}
     return schedules
+
+
+def require_teams():
+    device = device_for("GpuAcc")
+    kernel = pyopencl.Kernel(device.build("__kernel void idle() {}"), "idle")
+    limit = kernel.get_work_group_info(
+        pyopencl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle
+    )
+    if limit < 64:
+        pytest.skip(f"the driver's kernels take work-groups of only {limit}")
 
 
 def require(feature):
@@ -128,6 +140,7 @@ def folds():
 
 
 def test_sums_in_sub_groups():
+    require_teams()
     kernels = run_with(folds(), "GpuAcc", **EVERY_FEATURE)
     assert ["sub_group_reduce_add" in kernel.source for kernel in kernels] == [True] * 3
 

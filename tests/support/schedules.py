@@ -3,6 +3,7 @@
 from dataclasses import replace
 from unittest import mock
 
+import gpuacc
 from gpuacc.backends.opencl import OpenClBackend, compiler
 from gpuacc.backends.opencl.families import weighted
 from gpuacc.layers import Reverse, Transpose
@@ -69,3 +70,8 @@ def run_every_candidate(t, name, /, **claims):
 def preferring(wanted):
     """A chooser of the first candidate for which `wanted` holds, if there is one."""
     return lambda problem, candidates: next(filter(wanted, candidates), candidates[0])
+
+
+def has_cpu_kernels():
+    """Where a driver cuts long loops short, CpuAcc has the GPU's."""
+    return gpuacc.layer_support("CpuAcc", device_for("CpuAcc")).target.for_cpu

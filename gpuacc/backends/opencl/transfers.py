@@ -111,8 +111,9 @@ class Shared(Copied):
     def fetch(self, queue: Any, array: Array) -> Any:
         """A driver that works on a copy after all writes it back when the buffer is mapped."""
         cl, (wrapped,) = opencl(), self._held
+        # This waits, since rusticl will not unmap what it has yet to map.
         mapped, _ = cl.enqueue_map_buffer(
-            queue, wrapped, cl.map_flags.READ, 0, array.nbytes, np.uint8, is_blocking=False
+            queue, wrapped, cl.map_flags.READ, 0, array.nbytes, np.uint8
         )
         return mapped.base.release(queue)
 

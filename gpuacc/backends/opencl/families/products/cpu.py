@@ -111,7 +111,7 @@ def _gains_by_fetching(p: Product, s: CpuTiles) -> bool:
     if s.gathers or varies(p.rows, p.length, p.columns) or s.block[1] > 1:
         return False
     is_small = p.length * s.panel * p.sum_bytes <= _CACHE_BYTES
-    return is_small and s.vectors <= p.rows // s.rows <= _FEW_TILES
+    return is_small and p.columns > s.panel and s.vectors <= p.rows // s.rows <= _FEW_TILES
 
 
 def _block(p: Product, rows: int, panel: int, gathers: bool, target: Target) -> tuple[int, int]:

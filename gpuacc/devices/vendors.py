@@ -20,6 +20,8 @@ class Quirks:
     """After this many in one work-item, the driver silently ends every loop. 0 is never."""
     prefers_images: bool = False
     """Whether reads through images are faster than from buffers."""
+    kernels_per_program: int = 16
+    """Each program costs a start some time, but a build shows no progress and ignores Ctrl-C."""
     copies_kernels: bool = False
     """Whether each kernel is compiled three times over, but a function that it calls only once."""
     inline_ptx: bool = False
@@ -31,7 +33,8 @@ _KNOWN = {
     r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False, prefers_images=True),
     r"Adreno": Quirks(declare_work_group=False, prefers_images=True),
     r"(?m)^NVIDIA( CUDA)?$": Quirks(inline_ptx=True),
-    r"Portable Computing Language": Quirks(copies_kernels=True),
+    # Even a cached program costs it 40 ms, and it leaves most work to each kernel's first launch.
+    r"Portable Computing Language": Quirks(kernels_per_program=40, copies_kernels=True),
     r"llvmpipe": Quirks(most_loop_steps=65535),
     # Its optimizer makes intrinsics, such as llvm.usub.sat, that its interpreter lacks.
     r"Oclgrind": Quirks(build_options=("-cl-opt-disable",)),

@@ -212,6 +212,18 @@ def test_the_repro_replays_the_fault_without_gpuacc(monkeypatch, run, tmp_path):
     assert python(script, cwd=tmp_path).returncode == 0
 
 
+def test_the_repro_passes_weights_as_an_image(monkeypatch, tmp_path):
+    t, fault = Cases(), "output[0] += 0.5f;"
+    t.weighted(FullyConnected, t.input((3, 8)), (12, 8))
+    plant(monkeypatch, "FullyConnected", at_element(0, fault))
+    gpuacc.compare(t.net, device=limited_device(name="Adreno 730")).save_repro(tmp_path)
+    kernel, replay = tmp_path / "kernel.cl", (tmp_path / "replay.py", device_for("GpuAcc").name)
+    assert "image2d_t" in kernel.read_text()
+    assert "1 of 36 elements are wrong" in python(*replay).stdout
+    kernel.write_text(kernel.read_text().replace(fault, ""))
+    assert python(*replay).returncode == 0
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()

@@ -18,8 +18,6 @@ from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError
 
-_KERNELS_PER_PROGRAM = 40
-"""Even a cached program costs PoCL 40 ms, but one program for all would show no progress."""
 _KERNELS_REMEMBERED = 1024
 
 
@@ -82,7 +80,7 @@ class Compiler:
 
     def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
-        names = list(missing)[:_KERNELS_PER_PROGRAM]
+        names = list(missing)[: quirks_of(self._device.profile).kernels_per_program]
         source = program_source(missing[name] for name in names)
         with driver_errors(self._device, "to compile kernels"):
             program = self._device.build(source, build_options(self._device.profile, source))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +98,9 @@ class Timeline:
             for position, group in enumerate(outline.groups)
             for routine in group.routines
         }
+        flops: Counter[int] = Counter()
+        for layer, position in workers.items():
+            flops[position] += _flops(layer)
         for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
             yield Step(
                 node.name,
@@ -105,7 +109,7 @@ class Timeline:
                 part.partition.backend,
                 kernel.name,
                 _schedule(kernel.schedule),
-                sum(_flops(layer) for layer, worker in workers.items() if worker == position),
+                flops[position],
                 sum(map(outline.nbytes, {outline.owner(tensor) for tensor in kernel.tensors})),
             )
 

@@ -2,7 +2,7 @@
 <%namespace name="gpu" file="/convolution/gpu_tile.cl.mako"/>
 <%
     cells = Cells(k, s)
-    count, piece = p.depth // s.together, cells.vector(cells.step)
+    count = p.depth // s.together
     tail = count % CHUNK
 %>
 ## Each lane loads one of `length` cells from `first`, for each row. All then multiply them all.

@@ -51,25 +51,23 @@ for (int next = 0; next < ${count}; next += ${width}) {
     run = window.size[1] if window.dilation[1] == 1 and p.groups == 1 else 1
 %>
 ${c.stored(cell_type())} *patch = patches[i].cells;
+${tile.window_start("")}
 % if is_pointwise:
-${copy(x, "row * CHANNELS + group * DEPTH", 0, p.depth)}
+${copy(x, "start", 0, p.depth)}
 % else:
-const int top = modulo(quotient(row, OUT_WIDTH), OUT_HEIGHT) * ${window.stride[0]} - ${k.size(window.padding[0][0])};
-const int left = modulo(row, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
-const int corner = ((quotient(row, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top) * WIDTH + left) * CHANNELS + group * DEPTH;
 if (top >= 0 && top + ${window.span[0]} <= HEIGHT && left >= 0 && left + ${window.span[1]} <= WIDTH) {
     for (int down = 0; down < ${window.size[0]}; ++down) {
         for (int across = 0; across < ${window.size[1]}; across += ${run}) {
-            const int start = corner + (down * ${window.dilation[0]} * WIDTH + across * ${window.dilation[1]}) * CHANNELS;
-            ${copy(x, "start", f"(down * {window.size[1]} + across) * DEPTH", run * p.depth)}
+            const int source = start + (down * ${window.dilation[0]} * WIDTH + across * ${window.dilation[1]}) * CHANNELS;
+            ${copy(x, "source", f"(down * {window.size[1]} + across) * DEPTH", run * p.depth)}
         }
     }
 } else {
     #pragma unroll 1
     for (int tap = 0; tap < ${p.taps}; ++tap) {
         ${tile.tap_offsets()}
-        if (within(top + dy, HEIGHT) && within(left + dx, WIDTH)) {
-            ${copy(x, "corner + (dy * WIDTH + dx) * CHANNELS", "tap * DEPTH", p.depth)}
+        if (${tile.inside("")}) {
+            ${copy(x, "start + (dy * WIDTH + dx) * CHANNELS", "tap * DEPTH", p.depth)}
         } else {
             for (int at = 0; at < DEPTH; ++at) patch[tap * DEPTH + at] = ${k.scalar("padding", np.int32(recoding.input_zero)) if recoding else 0};
         }

@@ -79,9 +79,9 @@ class Plan:
         outline = Outline(network, target)
         quirks = quirks_of(target.profile)
         may_multiply_halves = not target.for_cpu and (target.profile.float16 or quirks.inline_ptx)
-        if target.half_storage and may_multiply_halves:
+        if target.half_storage and may_multiply_halves and (halved := outline.wholly_halved()):
             # What is halved is known only after fusion, and it decides how weights are packed.
-            outline = Outline(network, replace(target, wholly_halved=outline.wholly_halved()))
+            outline = Outline(network, replace(target, wholly_halved=halved))
         kernels = tuple(
             KernelWriter(group.nodes, group.routines, group.output, outline.storage).render(
                 recipe, quirks

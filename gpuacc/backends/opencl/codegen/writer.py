@@ -69,11 +69,8 @@ class KernelWriter:
         self.inputs = [tensor for routine in routines for tensor in routine.inputs]
         self._nodes, self._routines, self._output = nodes, routines, output
         self._arguments = Arguments(output, storage)
-        self.storage, self.buffer, self.image = (
-            storage,
-            self._arguments.buffer,
-            self._arguments.image,
-        )
+        self.storage = storage
+        self.buffer, self.image = self._arguments.buffer, self._arguments.image
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table
 

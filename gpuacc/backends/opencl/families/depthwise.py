@@ -54,10 +54,15 @@ class DepthwiseSums(Routine):
 
 def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
     """Longer runs load less for each output, but waste more at the edge and fill a GPU less."""
-    width, overlap = typical(y.shape[2]), max(window.span[1] - window.stride[1], 0)
     longest = 8 if target.for_cpu else max(min(typical(y.size) // (4 * target.busy_items), 4), 1)
+    return cheapest_run(typical(y.shape[2]), window, min(longest, max(64 // window.size[1], 1)))
+
+
+def cheapest_run(width: int, window: Window, longest: int) -> int:
+    """The run of pixels that covers a row of `width` with the fewest loads."""
+    overlap = max(window.span[1] - window.stride[1], 0)
     return min(
-        range(1, min(longest, max(64 // window.size[1], 1)) + 1),
+        range(1, longest + 1),
         key=lambda run: ceil_div(width, run) * (run * window.stride[1] + overlap + window.size[1]),
     )
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import Recipe
-from gpuacc.backends.opencl.families.depthwise import DepthwiseSums
-from gpuacc.backends.opencl.families.products.cpu import CpuTiles, step_cycles, vector_registers
+from gpuacc.backends.opencl.families.depthwise import DepthwiseSums, cheapest_run
+from gpuacc.backends.opencl.families.products.cpu import CpuTiles, tile_rows
 from gpuacc.backends.opencl.families.products.tiled import POINTWISE, TiledProduct
 from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.target import Target, ceil_div
@@ -69,27 +69,16 @@ def paired_recipe(feeder: Node, core: Node, target: Target) -> Recipe:
     first, second = feeder.layer, core.layer
     assert isinstance(first, TiledProduct) and isinstance(second, DepthwiseSums)
     tiles, window, x, y = first.schedule, second.window, core.infos[0], core.output.info
-    (batch, height, breadth, channels), panels = y.shape, y.shape[3] // tiles.panel
-    overlap = [
-        max(size - stride, 0) for size, stride in zip(window.size, window.stride, strict=True)
-    ]
-
-    def product_cycles(rows: int) -> float:
-        return ceil_div(x.shape[2], rows) * step_cycles(rows, tiles.vectors)
-
-    def depthwise_loads(run: int) -> int:
-        return ceil_div(breadth, run) * (run * window.stride[1] + overlap[1] + window.size[1])
+    (batch, height, breadth, _), panels = y.shape, y.shape[3] // tiles.panel
+    overlap = max(window.size[0] - window.stride[0], 0)
 
     def finish_time(band: int) -> float:
         """Each band makes again the rows that it shares, and some core always starts late."""
         turns = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
-        return (turns + 0.5) * (band * window.stride[0] + overlap[0] + 0.5)
+        return (turns + 0.5) * (band * window.stride[0] + overlap + 0.5)
 
-    tallest = (
-        vector_registers(target.vector_width) - 1 - (tiles.together == 2)
-    ) // tiles.vectors - 1
-    rows = min(range(1, min(tallest, 12, x.shape[2]) + 1), key=product_cycles)
-    run = min(range(1, min(8, breadth) + 1), key=depthwise_loads)
+    rows = tile_rows(x.shape[2], tiles.vectors, target.vector_width, tiles.together)
+    run = cheapest_run(breadth, window, min(8, breadth))
     bands = sorted({ceil_div(height, count) for count in range(1, height + 1)}, key=finish_time)
     candidates = [
         Bands(rows, tiles.vectors, tiles.width, tiles.together, run, n) for n in bands[:4]
@@ -97,5 +86,5 @@ def paired_recipe(feeder: Node, core: Node, target: Target) -> Recipe:
     s = target.choose(("bands", first.product, y.shape, window.size, window.stride), candidates)
     names = first.names(feeder.infos[0]) | {"second": window, "y": y, "middle_zero": zero_point(x)}
     label = "{}_depthwise{}x{}_{}".format(first.label, *window.size, c.stored(x.dtype))
-    items = (channels // s.panel, ceil_div(height, s.band), batch)
+    items = (panels, ceil_div(height, s.band), batch)
     return Recipe("convolution/cpu_bands", label, s, items, names)

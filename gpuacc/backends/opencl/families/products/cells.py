@@ -11,7 +11,7 @@ from gpuacc.backends.opencl.codegen.writer import KernelWriter
 from gpuacc.backends.opencl.families.products.codes import Recoding
 from gpuacc.backends.opencl.families.products.gpu import GpuTiles
 from gpuacc.backends.opencl.families.products.problem import Product
-from gpuacc.backends.opencl.families.weighted import sum_dtype, zero_point
+from gpuacc.backends.opencl.families.weighted import zero_point
 
 _EACH_BYTE = 0x01010101
 
@@ -32,7 +32,7 @@ class Cells:
         """A cell of the input that stands for zero."""
         self.weights_zero = ""
         """If there is one, each row's sums lose it times the total of the row's codes."""
-        self._sum, self._centre = c.register(sum_dtype(x.info), 4), ""
+        self._centre = ""
         k.buffer(x, "input")
         (k.image if s.in_image else k.buffer)(weights, "weights")
         if recoding:

@@ -15,6 +15,7 @@ from gpuacc.graph.sizes import derived, typical, varies
 _CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
 _FEW_TILES = 16
+_MOST_ROWS = 12
 _LONGEST_PATCH = 8192
 """Gathered windows lie on a CPU thread's stack."""
 
@@ -74,12 +75,20 @@ def cpu_schedules(actual: Product, target: Target) -> list[CpuTiles]:
     return candidates
 
 
-def vector_registers(width: int) -> int:
-    return 16 if width == 8 else 32
+def tile_rows(count: int, vectors: int, native: int, together: int = 1) -> int:
+    """The height of the float32 or int32 tile that covers `count` rows in the fewest cycles."""
+    tallest = (_registers(native, 4, together) - 1) // vectors - 1
+    heights = range(1, min(tallest, _MOST_ROWS, count) + 1)
+    return min(heights, key=lambda rows: ceil_div(count, rows) * _step_cycles(rows, vectors))
+
+
+def _registers(native: int, sum_bytes: int, together: int) -> int:
+    # A product of pairs needs a register of its own before it is added.
+    return (16 if native == 8 else 32) * 4 // sum_bytes - (together == 2)
 
 
 @cache
-def step_cycles(rows: int, vectors: int) -> float:
+def _step_cycles(rows: int, vectors: int) -> float:
     """Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to."""
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.15 * (rows + 2 * vectors)
 
@@ -87,16 +96,15 @@ def step_cycles(rows: int, vectors: int) -> float:
 @lru_cache(1024)
 def _tiles(p: Product, native: int, gathers: bool, together: int) -> list[tuple[int, int, int]]:
     """The best (rows, vectors, width)."""
-    # A product of pairs needs a register of its own before it is added.
-    registers = vector_registers(native) * 4 // p.sum_bytes - (together == 2)
+    registers = _registers(native, p.sum_bytes, together)
     # Each row of a window in the image needs a pointer, and those share 16 general registers.
-    most_rows = min(12 if p.taps == 1 or gathers else 8, p.rows)
+    most_rows = min(_MOST_ROWS if p.taps == 1 or gathers else 8, p.rows)
 
     def cycles(tile: tuple[int, int, int]) -> float:
         rows, vectors, width = tile
         tiles = math.ceil(p.rows / rows) * math.ceil(p.columns / (vectors * width))
         tail = p.rows * (p.columns % width) * 2
-        return tiles * (p.length * step_cycles(rows, vectors) + 2 * rows * vectors) + tail
+        return tiles * (p.length * _step_cycles(rows, vectors) + 2 * rows * vectors) + tail
 
     tiles = [
         (rows, vectors, width)

@@ -155,7 +155,7 @@ def _ranked(p: Product, is_fixed: bool, profile: DeviceProfile, busy_items: int)
     is_roomy = not profile.shares_host_memory
     first = next(s for s in ranked if s.is_proven and (is_roomy or s.rows <= _MOST_INTEGRATED_ROWS))
     # The model is rough, so the tuner gets each other way and each tile before the runners-up.
-    ways = [replace(first, dot=s.dot, halves=s.halves, in_image=s.in_image) for s in others]
+    ways = [replace(first, dot=s.dot, in_image=s.in_image) for s in others]
     kinds = {type(s): s for s in reversed(ranked)}.values()
     tiles = sorted({(type(s), s.rows, s.vectors): s for s in reversed(ranked)}.values(), key=time)
     if unproven := next((s.dot for s in others if not s.is_proven), None):

@@ -15,7 +15,7 @@ import numpy as np
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.index import unravel
 from gpuacc.backends.opencl.codegen.writer import Recipe
-from gpuacc.backends.opencl.families.products.cpu import step_cycles, vector_registers
+from gpuacc.backends.opencl.families.products.cpu import tile_rows
 from gpuacc.backends.opencl.families.products.problem import Product
 from gpuacc.backends.opencl.families.products.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.sweep import choose_sweep
@@ -76,7 +76,7 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
 def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
     filters, _, _, channels = weights.shape
     patches = graph.add(PatchTransform(window), x)
-    panel = 2 * target.vector_width if target.for_cpu else filters
+    panel = Chunks.vectors * target.vector_width if target.for_cpu else filters
     packed = graph.add(Reshape((filters, 9, channels)), weights)
     if filters % panel:
         packed = graph.add(Pad(((0, -filters % panel), (0, 0), (0, 0))), packed)
@@ -192,8 +192,7 @@ class CpuProducts(Routine):
 
 def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chunks]:
     width = target.vector_width
-    tallest = min(vector_registers(width) // Chunks.vectors - 2, 12)
-    rows = min(range(1, tallest + 1), key=lambda n: ceil_div(tiles, n) * step_cycles(n, 2))
+    rows = tile_rows(tiles, Chunks.vectors, width)
     blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
     block = round_up(ceil_div(tiles, blocks), rows)
     lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)

@@ -1,6 +1,11 @@
 import numpy as np
 import pytest
 
+import gpuacc
+from gpuacc.backends.opencl.families.products import winograd
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import Varying
 from gpuacc.layers import (
     Activation,
     Convolution2d,
@@ -8,8 +13,9 @@ from gpuacc.layers import (
     FullyConnected,
     Transpose,
 )
+from gpuacc.layers.spatial import Window
 from tests.support.cases import I8, U8, Cases, assert_close
-from tests.support.machine import load
+from tests.support.machine import gpu_profile, load
 from tests.support.schedules import has_cpu_kernels
 
 SAME = ((1, 1), (1, 1))
@@ -136,3 +142,11 @@ def test_winograd_holds_its_weights_once():
     model = t.check("CpuAcc")
     assert model.launches == (3 if has_cpu_kernels() else 1)
     assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150
+
+
+def test_winograd_needs_room_for_its_filters_when_the_tiles_vary():
+    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, Varying(12), 12, 64)))
+    weights, needed = Tensor.of(np.zeros((64, 3, 3, 64), np.float32)), 36 * 64 * 64 * 4
+    for room, is_used in ((2 * needed, True), (needed // 2, False)):
+        target = Target(gpu_profile(max_allocation=room), for_cpu=False)
+        assert winograd.pays(x, weights, Window((3, 3)), 1, target) == is_used

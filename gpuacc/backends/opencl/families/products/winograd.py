@@ -69,6 +69,8 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     is_enough = typical(tiles) >= (_FEWEST_TILES if target.for_cpu else filters)
     is_dense = varies(tiles) or 2 * pixels > tiles * TILE**2
     largest = PATCH**2 * 4 * tiles * max(filters, channels)
+    if not target.for_cpu:  # A varying count of tiles may be far below its typical one.
+        largest = max(largest, PATCH**2 * 4 * filters * channels)
     fits = largest < min(target.profile.max_allocation, 2**28)
     return min(filters, channels) >= _FEWEST_CHANNELS and is_enough and is_dense and fits
 

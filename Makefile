@@ -20,7 +20,7 @@ benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
 
-conformance: export POCL_CACHE_DIR ?= $(CURDIR)/build/pocl
+conformance: export GPUACC_CACHE_DIR ?= $(CURDIR)/build/cache
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tools.conformance
 	$(BIN)/python -m pytest -n auto -m exhaustive

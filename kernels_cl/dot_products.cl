@@ -1,24 +1,24 @@
-// Each dot_by function adds to `sum` the products of four unsigned codes with four signed weights.
-static int dot_by_parts(uint codes, uint weights, int sum) {
-    const int4 x = convert_int4(as_uchar4(codes)), w = convert_int4(as_char4(weights));
+// Each dot_by function adds to `sum` the products of four unsigned quantized values with four signed weights.
+static int dot_by_parts(uint quants, uint weights, int sum) {
+    const int4 x = convert_int4(as_uchar4(quants)), w = convert_int4(as_char4(weights));
     return mad24(x.s3, w.s3, mad24(x.s2, w.s2, mad24(x.s1, w.s1, mad24(x.s0, w.s0, sum))));
 }
 
-static int dot_by_khronos(uint codes, uint weights, int sum) {
-    return sum + dot_4x8packed_us_int(codes, weights);
+static int dot_by_khronos(uint quants, uint weights, int sum) {
+    return sum + dot_4x8packed_us_int(quants, weights);
 }
 
-// Here the codes are signed too.
-static int dot_by_arm(uint codes, uint weights, int sum) {
-    return sum + arm_dot(as_char4(codes), as_char4(weights));
+// Here the quantized values are signed too.
+static int dot_by_arm(uint quants, uint weights, int sum) {
+    return sum + arm_dot(as_char4(quants), as_char4(weights));
 }
 
-static int dot_by_qualcomm(uint codes, uint weights, int sum) {
-    return qcom_dot8_acc(weights, codes, sum);
+static int dot_by_qualcomm(uint quants, uint weights, int sum) {
+    return qcom_dot8_acc(weights, quants, sum);
 }
 
-static int dot_by_nvidia(uint codes, uint weights, int sum) {
-    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+static int dot_by_nvidia(uint quants, uint weights, int sum) {
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
     return sum;
 }
 
@@ -33,15 +33,15 @@ static float4 warp_product(uint4 a, uint2 b, float4 sums) {
     return (float4)(x, y, z, w);
 }
 
-// For CPUs. Each lane adds the products of four unsigned codes with four signed weights.
+// For CPUs. Each lane adds the products of four unsigned quantized values with four signed weights.
 // This is assembly because a driver's compiler may be older than the processor.
-static intN add_quadsN(intN sums, intN codes, intN weights) {
+static intN add_quadsN(intN sums, intN quants, intN weights) {
 #if LANES >= 4 && defined(__AVX512VL__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quants), "v"(weights));
     return sums;
 #else
-    return sums + (codes & 255) * (weights << 24 >> 24) + (codes >> 8 & 255) * (weights << 16 >> 24)
-        + (codes >> 16 & 255) * (weights << 8 >> 24) + (codes >> 24 & 255) * (weights >> 24);
+    return sums + (quants & 255) * (weights << 24 >> 24) + (quants >> 8 & 255) * (weights << 16 >> 24)
+        + (quants >> 16 & 255) * (weights << 8 >> 24) + (quants >> 24 & 255) * (weights >> 24);
 #endif
 }
 

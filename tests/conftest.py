@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-# Thousands of test kernels stay out of the user's cache, which every start checks.
-os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "pocl"))
+# Tests neither fill the user's cache nor depend on the tuning results in it.
+os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cache")
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402
@@ -29,7 +29,7 @@ def reference(request):
 
 @pytest.fixture(params=("CpuRef", "GpuAcc", exhaustive("CpuAcc")))
 def reference_and_kernels(request):
-    """For expressions, which both families of kernels share."""
+    """For injective ops, which both families of kernels share."""
     return request.param
 
 

@@ -20,13 +20,13 @@ from gpuacc.frontends.tflite.options import enum_names
 from gpuacc.frontends.tflite.walk import CONTROL
 from gpuacc.graph import Layer, TensorInfo, rules
 from gpuacc.layers.armnn import LAYERS
-from tools.draws import DRAWERS, TYPES, Draw
+from tools.generators import GENERATORS, TYPES, Draw
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
 _PROFILE = replace(BUILT_IN["intel-uhd"], float64=True)
-_CODES = tuple(name for name in rules.QUANTIZED if name != "QSymmS8")
-_GROUPS = {"floats": rules.FLOATS, "codes": _CODES, "integers": rules.INTEGERS}
+_QUANTIZED = tuple(name for name in rules.QUANTIZED if name != "QSymmS8")
+_GROUPS = {"floats": rules.FLOATS, "quantized": _QUANTIZED, "integers": rules.INTEGERS}
 _NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 _TRIES = 24
 _OPSET = 24
@@ -104,7 +104,7 @@ def page() -> str:
     unconverted = {s.name for s in schemas if not s.domain and s.since_version <= _OPSET}
     unconverted -= set(onnx_operators.CONVERTERS)
     expanded = {name for name in unconverted if has_body(name, _OPSET)}
-    kinds = sorted(DRAWERS, key=lambda kind: kind.__name__)
+    kinds = sorted(GENERATORS, key=lambda kind: kind.__name__)
     return _TEXT.format(
         groups=_table(("Group", "Types"), [(name, ", ".join(t)) for name, t in _GROUPS.items()]),
         layers=_table(("Layer", "CpuRef", "GpuAcc", "CpuAcc"), map(_row, kinds)),
@@ -136,7 +136,7 @@ def _example(kind: type[Layer], type_name: str) -> tuple[Layer, list[TensorInfo]
     """A valid one that has something to compute."""
     d = Draw(kind.__name__, type_name)
     for _ in range(_TRIES):
-        layer, inputs = DRAWERS[kind](d)
+        layer, inputs = GENERATORS[kind](d)
         infos = [tensor.info for tensor in inputs]
         has_type = type_name in (info.type_name for info in infos)
         if has_type and not layer.problems(infos) and any(y.size for y in layer.outputs(infos)):

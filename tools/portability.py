@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_TESTS = ("tests/kernels", "tests/runtime/test_varying_sizes.py", "tests/runtime/test_transfers.py")
+_TESTS = ("tests/backends/opencl", "tests/runtime/test_varying_sizes.py")
 _COMPILER_CHATTER = re.compile(r"\d+ warnings? generated\.|\s*")
 
 

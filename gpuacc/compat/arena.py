@@ -163,9 +163,9 @@ class Arena:
     def details(self, index: int) -> dict[str, Any]:
         """Scales are as the file has them, even those that no operator reads."""
         stored, table, shape = self._stored(index), self.graph.tables[index], self._shape(index)
-        codes = table.Quantization()
-        scales = items(codes, "Scale") if codes else []
-        zeros = items(codes, "ZeroPoint") if scales else []
+        qparams = table.Quantization()
+        scales = items(qparams, "Scale") if qparams else []
+        zeros = items(qparams, "ZeroPoint") if scales else []
         return {
             "name": stored.name,
             "index": index,
@@ -176,7 +176,7 @@ class Arena:
             "quantization_parameters": {
                 "scales": np.array(scales, np.float32),
                 "zero_points": np.array(zeros, np.int32),
-                "quantized_dimension": codes.QuantizedDimension() if scales else 0,
+                "quantized_dimension": qparams.QuantizedDimension() if scales else 0,
                 "block_size": 0,
             },
             "sparsity_parameters": {},

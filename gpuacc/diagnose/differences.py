@@ -76,7 +76,7 @@ def difference(
         scales, zeros = np.ones(1), np.zeros(1)
         if info.quantization:
             scales, zeros = (
-                np.broadcast_to(x, info.shape).ravel() for x in info.codes.arrays(info.rank)
+                np.broadcast_to(x, info.shape).ravel() for x in info.qparams.arrays(info.rank)
             )
         real_errors = errors * scales
         real_a, real_e = (((x - zeros) * scales)[finite] for x in (a, e))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.executor import Executor
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.replay import Replay
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, Node, Tensor
 from gpuacc.graph.evaluate import static_value
@@ -53,13 +53,13 @@ class DevicePart:
 
     partition: Partition
     plan: Plan
-    replay: Replay
+    executor: Executor
 
     def leading_layer(self, position: int, layers: Mapping[str, Node]) -> Node:
         """The layer that a kernel is known by: the one with most of its loops, or else its last."""
-        group = self.plan.outline.groups[position]
+        group = self.plan.lowered.groups[position]
         working = [node for node in group.nodes if not isinstance(node.layer, Reshape)]
-        return heaviest_origin(group.routines or working[-1:], layers)
+        return heaviest_origin(group.anchors or working[-1:], layers)
 
 
 def heaviest_origin(nodes: Sequence[Node], layers: Mapping[str, Node]) -> Node:

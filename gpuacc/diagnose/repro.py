@@ -32,8 +32,8 @@ def save_repro(
     folder: Path,
 ) -> None:
     assert unit.part is not None
-    outline = unit.part.plan.outline
-    fed = dict(zip(outline.network.inputs.values(), unit.part.partition.inputs, strict=True))
+    lowered = unit.part.plan.lowered
+    fed = dict(zip(lowered.network.inputs.values(), unit.part.partition.inputs, strict=True))
     names: dict[Tensor, str] = {unit.kernels[-1].tensors[0]: "output"}
 
     def described(argument: Argument) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def save_repro(
             }
         if not isinstance(argument, Tensor):
             return {"type": argument.dtype.name, "value": argument.item()}
-        return {"buffer": names.setdefault(outline.owner(argument), f"buffer{len(names)}")}
+        return {"buffer": names.setdefault(lowered.owner(argument), f"buffer{len(names)}")}
 
     def contents(tensor: Tensor) -> Array:
         if tensor.is_static:
@@ -52,7 +52,7 @@ def save_repro(
             return maker.as_stored(expected[maker.tensor])
         if tensor in fed:
             return expected[fed[tensor]]
-        return np.zeros(tensor.info.size, outline.storage(tensor))
+        return np.zeros(tensor.info.size, lowered.storage(tensor))
 
     launches = [
         {
@@ -73,7 +73,7 @@ def save_repro(
     inputs, answer = io.BytesIO(), io.BytesIO()
     buffers: dict[str, Any] = {name: _portable(contents(t)) for t, name in names.items()}
     np.savez_compressed(inputs, **buffers)
-    held = unit.holding.as_held(expected[unit.tensor])
+    held = unit.provenance.as_held(expected[unit.tensor])
     np.save(answer, held.astype(np.float32) if unit.tensor.info.is_bfloat16 else held)
     make_folder(folder)
     for name, content in {

@@ -54,7 +54,7 @@ class Timeline:
         for part in self._parts:
             started = time.perf_counter() - zero
             if isinstance(part, DevicePart):
-                results, ticks = part.replay.run_timed([values[t] for t in part.partition.inputs])
+                results, ticks = part.executor.run_timed([values[t] for t in part.partition.inputs])
                 values.update(zip(part.partition.outputs, results, strict=True))
                 # The device has a clock of its own, so its first kernel is set at the part's start.
                 shifted = [(a - ticks[0][0], b - ticks[0][0]) for a, b in ticks]
@@ -90,13 +90,13 @@ class Timeline:
             write_whole(folder / f"{name}.cl", program_source([source]).encode())
 
     def _kernels(self, part: DevicePart) -> Iterator[Step]:
-        outline, kernels = part.plan.outline, part.plan.kernels
+        lowered, kernels = part.plan.lowered, part.plan.kernels
         leaders = [part.leading_layer(i, self._traced.layers) for i in range(len(kernels))]
         # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
         workers = {
-            heaviest_origin([routine], self._traced.layers): position
-            for position, group in enumerate(outline.groups)
-            for routine in group.routines
+            heaviest_origin([anchor], self._traced.layers): position
+            for position, group in enumerate(lowered.groups)
+            for anchor in group.anchors
         }
         flops: Counter[int] = Counter()
         for layer, position in workers.items():
@@ -110,7 +110,7 @@ class Timeline:
                 kernel.name,
                 _schedule(kernel.schedule),
                 flops[position],
-                sum(map(outline.nbytes, {outline.owner(tensor) for tensor in kernel.tensors})),
+                sum(map(lowered.nbytes, {lowered.owner(tensor) for tensor in kernel.tensors})),
             )
 
     def _host(self, part: Partition) -> Iterator[Step]:

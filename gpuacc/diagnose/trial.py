@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.cpuref import CpuRef
-from gpuacc.backends.opencl.replay import Memory
+from gpuacc.backends.opencl.executor import Memory
 from gpuacc.diagnose.differences import Difference, Tolerance, difference
 from gpuacc.diagnose.dissection import DevicePart, Traced, dissect
 from gpuacc.diagnose.results import LayerComparison, Status
@@ -99,7 +99,7 @@ class Trial:
         for part, units in self._parts:
             if isinstance(part, DevicePart):
                 arrays = [values[tensor] for tensor in part.partition.inputs]
-                results = part.replay.run_watched(arrays, partial(watch, units))
+                results = part.executor.run_watched(arrays, partial(watch, units))
                 if not alone:
                     values.update(zip(part.partition.outputs, results, strict=True))
                 continue

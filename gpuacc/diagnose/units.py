@@ -12,7 +12,7 @@ from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.diagnose.differences import Tolerance
 from gpuacc.diagnose.dissection import DevicePart
 from gpuacc.graph import Array, Node, Tensor
-from gpuacc.passes.holdings import Holding, holdings_of
+from gpuacc.passes.provenance import Provenance, provenance_of
 from gpuacc.runtime.partition import Partition
 
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -28,7 +28,7 @@ class Unit:
     tensor: Tensor
     """The model's tensor that it makes."""
     backend: str
-    holding: Holding
+    provenance: Provenance
     storage: np.dtype[Any]
     part: DevicePart | None = None
     kernels: list[Kernel] = field(default_factory=list)
@@ -38,17 +38,17 @@ class Unit:
 
     def as_stored(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
-            return self.holding.as_held(values).astype(self.storage)
+            return self.provenance.as_held(values).astype(self.storage)
 
     def as_in_model(self, stored: Array) -> Array:
-        return self.holding.as_in_model(stored, self.tensor.shape)
+        return self.provenance.as_in_model(stored, self.tensor.shape)
 
     @property
     def is_halved(self) -> bool:
         """Whether `precision="fp16"` narrowed anything that it reads or writes."""
-        if not (self.part and self.part.plan.outline.target.half_storage):
+        if not (self.part and self.part.plan.lowered.target.half_storage):
             return False
-        storage = self.part.plan.outline.storage
+        storage = self.part.plan.lowered.storage
         return any(storage(t) == np.float16 for kernel in self.kernels for t in kernel.tensors)
 
     def tolerance(self, relative: float | None, steps: int | None) -> Tolerance:
@@ -63,7 +63,7 @@ class Unit:
 
     def _flip(self) -> float:
         """One step, if floats that need not equal the reference's are rounded to integers."""
-        exact = not self.part or self.part.plan.outline.target.profile.exact_division
+        exact = not self.part or self.part.plan.lowered.target.profile.exact_division
         rounded = [
             y.info
             for node in self.nodes
@@ -75,42 +75,42 @@ class Unit:
         ]
         if rounded and not self.tensor.info.is_float:
             return 1
-        return max((1.01 * max(info.codes.scales) for info in rounded), default=0)
+        return max((1.01 * max(info.qparams.scales) for info in rounded), default=0)
 
 
 def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit]:
     """By the position of the kernel that ends each."""
-    outline, kernels = part.plan.outline, part.plan.kernels
+    lowered, kernels = part.plan.lowered, part.plan.kernels
     units: dict[int, Unit] = {}
     held: dict[Tensor, Unit] = {}
     unnamed: dict[Tensor, int] = {}
     counted: set[str] = set()
     for position, kernel in enumerate(kernels):
         output = kernel.tensors[0]
-        holdings = holdings_of(outline.network, output)
-        if not holdings:
+        known = provenance_of(lowered.network, output)
+        if not known:
             unnamed[output] = position
             continue
         members, sources, pending = {position}, {}, kernel.tensors[1:]
         while pending:
-            tensor = outline.owner(pending.pop())
+            tensor = lowered.owner(pending.pop())
             if tensor in held:
                 sources[tensor] = held[tensor]
             elif tensor in unnamed and unnamed[tensor] not in members:
                 members.add(unnamed[tensor])
                 pending += kernels[unnamed[tensor]].tensors[1:]
         own = [kernels[member] for member in sorted(members)]
-        holding = next((h for h in holdings if h.layer in kernel.origins), holdings[0])
+        provenance = next((p for p in known if p.layer in kernel.origins), known[0])
         earlier = [name for k in own[:-1] for name in k.origins if name not in counted]
-        names = dict.fromkeys([*earlier, *kernel.origins, holding.layer])
+        names = dict.fromkeys([*earlier, *kernel.origins, provenance.layer])
         counted.update(names)
         units[position] = held[output] = Unit(
             part.leading_layer(position, layers),
             [layers[name] for name in names],
-            layers[holding.layer].outputs[holding.position],
+            layers[provenance.layer].outputs[provenance.position],
             part.partition.backend,
-            holding,
-            outline.storage(output),
+            provenance,
+            lowered.storage(output),
             part,
             own,
             sources,
@@ -121,5 +121,5 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
 def host_units(part: Partition, layers: Mapping[str, Node]) -> Iterator[Unit]:
     for node in (layers[copy.name] for copy in part.network.live_nodes() if not copy.is_static):
         for position, tensor in enumerate(node.outputs):
-            holding = Holding(node.name, position)
-            yield Unit(node, [node], tensor, part.backend, holding, tensor.info.dtype)
+            provenance = Provenance(node.name, position)
+            yield Unit(node, [node], tensor, part.backend, provenance, tensor.info.dtype)

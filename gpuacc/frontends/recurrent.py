@@ -43,7 +43,7 @@ def stacked(op: Operation, gates: Sequence[Tensor]) -> Tensor:
     ):
         return op.add(Concat(0), *gates)
     scales, zeros = (
-        np.concatenate([np.broadcast_to(getattr(g.info.codes, name), g.shape[0]) for g in gates])
+        np.concatenate([np.broadcast_to(getattr(g.info.qparams, name), g.shape[0]) for g in gates])
         for name in ("scales", "zero_points")
     )
     joined = op.add(Concat(0), *(op.add(Cast(first.dtype), gate) for gate in gates))

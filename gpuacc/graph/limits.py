@@ -11,10 +11,10 @@ from gpuacc.graph.types import TensorInfo
 MOST_TENSOR_BYTES = 2**34
 MOST_AXES = 32
 MOST_STEPS = 250_000
-"""Layers, calls and turns of loops together, once loops and recurrent layers are unrolled."""
+"""Layers, calls and iterations of loops together, once loops and recurrent layers are unrolled."""
 MOST_OPERATORS = 1_000_000
 """Once unrolled, and with those that are no layer, such as constants."""
-MOST_TURNS = 10_000
+MOST_ITERATIONS = 10_000
 
 
 class TooLong(UnsupportedError):
@@ -35,10 +35,10 @@ class Tally:
             raise TooLong(f"the model unrolls to over {MOST_OPERATORS:,} operators")
 
 
-def require_turn(turn: int) -> None:
-    """Turns count from 0."""
-    if turn >= MOST_TURNS:
-        raise TooLong(f"a loop takes more than {MOST_TURNS:,} iterations")
+def require_iteration(iteration: int) -> None:
+    """Iterations count from 0."""
+    if iteration >= MOST_ITERATIONS:
+        raise TooLong(f"a loop takes more than {MOST_ITERATIONS:,} iterations")
 
 
 def require_within_limits(info: TensorInfo, owner: str) -> None:

@@ -89,7 +89,7 @@ class Network:
         self.nodes: list[Node] = []
         """Every node comes after the nodes that it reads from."""
         self.tally = limits.Tally()
-        """Front ends add the calls and turns of loops, which may add no layer."""
+        """Front ends add the calls and iterations of loops, which may add no layer."""
         self.asked: list[Tensor] = []
         """The tensors whose values a front end has looked at."""
         self._names: set[str] = set()

@@ -51,7 +51,7 @@ def types_equal(**tensors: TensorInfo) -> list[str]:
 
 
 def factors_fit(**tensors: TensorInfo) -> list[str]:
-    """Two factors have one type, but int16 codes may also be multiplied by int8 codes."""
+    """Two factors have one type, but int16 values may also be multiplied by int8 values."""
     first, second = (info.type_name for info in tensors.values())
     is_16x8 = first == "QSymmS16" and second in ("QAsymmS8", "QSymmS8")
     return [] if is_16x8 else types_equal(**tensors)

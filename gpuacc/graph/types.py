@@ -21,7 +21,7 @@ _QUANTIZED_NAMES = {"u1": "QAsymmU8", "i1": "QAsymmS8", "i2": "QSymmS16", "u2": 
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """The meaning of integer codes: real = scale * (code - zero_point).
+    """The meaning of integer values: real = scale * (value - zero_point).
 
     With `axis`, there is one scale and one zero point for each index along that axis.
     """
@@ -78,7 +78,7 @@ class Quantization:
 
 @dataclass(frozen=True, init=False)
 class TensorInfo:
-    """A shape, a NumPy type and, for quantized tensors, what the codes mean.
+    """A shape, a NumPy type and, for quantized tensors, what the quantized values mean.
 
     A dimension is `None` only where a model declares a dynamic input or output.
     Inside a `Network` every dimension is known.
@@ -152,7 +152,7 @@ class TensorInfo:
         return name or self.dtype.name
 
     @property
-    def codes(self) -> Quantization:
+    def qparams(self) -> Quantization:
         """The quantization of a tensor that is known to have one."""
         assert self.quantization is not None
         return self.quantization

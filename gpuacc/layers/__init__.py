@@ -7,7 +7,9 @@ from gpuacc.layers.conversion import Cast, Dequantize, Quantize
 from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from gpuacc.layers.dense import BatchMatMul, FullyConnected
 from gpuacc.layers.detection import DetectionPostProcess, SelectDetections, SelectProposals
+from gpuacc.layers.fake_quantization import FakeQuantization
 from gpuacc.layers.hashing import LshProjection, Multinomial
+from gpuacc.layers.identity import Constant, Debug, Input, MemCopy, MemImport, Output
 from gpuacc.layers.indexing import Gather, GatherElements, GatherNd, ScatterNd
 from gpuacc.layers.integer_lstm import QLstm, QuantizedLstm
 from gpuacc.layers.keypoints import HeatmapMaxKeypoint
@@ -28,6 +30,7 @@ from gpuacc.layers.recurrent import Gru, Lstm, Rnn
 from gpuacc.layers.reduction import Reduce
 from gpuacc.layers.regions import RoiAlign, RoiPooling
 from gpuacc.layers.resize import Resize
+from gpuacc.layers.shapes import Fill, RankOf, ShapeOf
 from gpuacc.layers.shuffles import (
     BatchToSpaceNd,
     ChannelShuffle,
@@ -38,22 +41,9 @@ from gpuacc.layers.shuffles import (
 )
 from gpuacc.layers.slicing import BroadcastTo, Reverse, Slice, Splitter, Stack, StridedSlice, Tile
 from gpuacc.layers.softmax import LogSoftmax, Softmax
-from gpuacc.layers.special import (
-    Constant,
-    Debug,
-    FakeQuantization,
-    Fill,
-    Input,
-    MemCopy,
-    MemImport,
-    Merge,
-    Output,
-    RankOf,
-    ShapeOf,
-    Switch,
-)
 from gpuacc.layers.suppression import BoxWithNmsLimit, NonMaxSuppression
 from gpuacc.layers.svdf import Svdf
+from gpuacc.layers.switch import Merge, Switch
 from gpuacc.layers.unary import ElementwiseUnary
 from gpuacc.layers.volumes import Convolution3d, Pooling3d
 

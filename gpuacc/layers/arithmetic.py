@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Quantization, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
+from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 from gpuacc.quant.newton import quotient
 from gpuacc.quant.ratios import SumScaling, product_ratio, quotient_ratio
@@ -109,4 +109,4 @@ class ElementwiseBinary(Elementwise):
             steps = quotient(first, second, Multiplier.of(quotient_ratio(a, b, y)))
         else:
             steps = operation(first, second)
-        return to_codes(steps, y, self.clamp)
+        return to_quantized(steps, y, self.clamp)

@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant.affine import Ties, centred, dequantize, quantize, to_codes
+from gpuacc.quant.affine import Ties, centred, dequantize, quantize, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 
 _TYPES = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED, "bool")
 
 
 def _codes(info: TensorInfo) -> tuple[str, ...]:
-    """The types that can be requantized. int32 has no name of its own for when it is codes."""
+    """The types that can be requantized. Quantized int32 has no name of its own."""
     return (*rules.QUANTIZED, "int32") if info.quantization else rules.QUANTIZED
 
 
@@ -61,11 +61,11 @@ class Cast(Conversion):
 
 @dataclass(frozen=True)
 class Quantize(Conversion):
-    """Turns floats, or the codes of another quantization, into codes of `dtype`."""
+    """Quantizes floats to `dtype`, or requantizes a quantized tensor."""
 
     _: KW_ONLY
     ties: Ties = "away"
-    """Where a float that lies between two codes goes."""
+    """Where a float that lies between two quantized values goes."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,), y = inputs, self.infer(inputs)
@@ -80,12 +80,14 @@ class Quantize(Conversion):
         (values,), (x,), y = arrays, inputs, self.infer(inputs)
         if not x.quantization:
             return quantize(values, y, self.ties)
-        return to_codes(Multiplier.of(x.codes.scale / y.codes.scale).apply(centred(values, x)), y)
+        return to_quantized(
+            Multiplier.of(x.qparams.scale / y.qparams.scale).apply(centred(values, x)), y
+        )
 
 
 @dataclass(frozen=True)
 class Dequantize(Conversion):
-    """Turns codes into the floats that they stand for."""
+    """Turns quantized values into the floats that they stand for."""
 
     dtype: DTypeLike = "float32"
 

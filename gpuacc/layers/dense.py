@@ -10,7 +10,7 @@ import numpy as np
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.layers.elementwise import broadcast_shape
 from gpuacc.layers.weighted import Weighted
-from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.affine import centred, to_quantized
 from gpuacc.quant.fixed_point import Rounding, rescale
 from gpuacc.quant.ratios import product_ratio
 
@@ -54,7 +54,7 @@ class BatchMatMul(Layer):
         return a[::-1] if self.transpose_a else a, b[::-1] if self.transpose_b else b
 
     def scaling(self, inputs: Sequence[TensorInfo]) -> tuple[float, Rounding]:
-        """How the sums of codes become the output's steps."""
+        """How the sums of quantized values become the output's steps."""
         a, b = inputs
         ratio = product_ratio(a, b, self.infer(inputs)).item()
         return ratio, "short" if a.dtype == np.int16 else "twice"
@@ -94,7 +94,7 @@ class BatchMatMul(Layer):
         sums: Array = (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
         if not self.output:
             return sums
-        return to_codes(rescale(sums, *self.scaling(inputs)), self.infer(inputs))
+        return to_quantized(rescale(sums, *self.scaling(inputs)), self.infer(inputs))
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         return self.infer(inputs).size * self.matrices(inputs)[0][1]

@@ -68,8 +68,8 @@ class QLstm(LstmBase):
             unfit
             or rules.holds(
                 0 <= (bits := integer_bits(cell)) <= 6
-                and math.isclose(cell.codes.scale, 2.0 ** (bits - 15), rel_tol=1e-3),
-                f"cell_state has scale {cell.codes.scale}, not a power of two from 2^-15 to 2^-9",
+                and math.isclose(cell.qparams.scale, 2.0 ** (bits - 15), rel_tol=1e-3),
+                f"cell_state has scale {cell.qparams.scale}, not a power of two from 2^-15 to 2^-9",
             )
         )
 
@@ -80,12 +80,12 @@ class QLstm(LstmBase):
 
         def of(name: str, factor: float, gates: Sequence[str]) -> Array:
             targets = np.repeat([by_gate[gate] for gate in gates], cell.shape[1])
-            return single_ratio(infos[name].codes.scales, factor, targets)
+            return single_ratio(infos[name].qparams.scales, factor, targets)
 
-        hidden = self.hidden or h.codes
+        hidden = self.hidden or h.qparams
         ratios = {
-            "weights": of("weights", x.codes.scale, self.gates),
-            "recurrent_weights": of("recurrent_weights", h.codes.scale, self.gates),
+            "weights": of("weights", x.qparams.scale, self.gates),
+            "recurrent_weights": of("recurrent_weights", h.qparams.scale, self.gates),
             "hidden": single_ratio(2**-15, 2**-15, hidden.scale),
         }
         if self.peephole:
@@ -93,23 +93,23 @@ class QLstm(LstmBase):
             ratios["peephole_weights"] = of("peephole_weights", cell_scale, self.peeping_gates)
         if self.layer_norm:
             norm = infos["norm_weights"]
-            ratios["norm_weights"] = np.broadcast_to(norm.codes.scales, norm.shape) / GATE_SCALE
+            ratios["norm_weights"] = np.broadcast_to(norm.qparams.scales, norm.shape) / GATE_SCALE
         if self.projection:
-            scale = infos["projection_weights"].codes.scale
-            ratios["projection_weights"] = single_ratio(scale, hidden.scale, h.codes.scale)
+            scale = infos["projection_weights"].qparams.scale
+            ratios["projection_weights"] = single_ratio(scale, hidden.scale, h.qparams.scale)
         return ratios
 
     def limits(self, infos: Infos) -> tuple[int, int]:
-        """The clips of the cell state and of the projection, as codes; 0 for none."""
+        """The clips of the cell state and of the projection, as quantized values; 0 for none."""
 
         def steps(clip: float, name: str, most: int) -> int:
-            return int(single_ratio(clip, 1, infos[name].codes.scale).clip(0, most))
+            return int(single_ratio(clip, 1, infos[name].qparams.scale).clip(0, most))
 
         cell = steps(self.cell_clip, "cell_state", ONE)
         return cell, steps(self.projection_clip, "output_state", 127)
 
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:
-        (h, cell), ratios, output = states, self.ratios(infos), infos["output_state"].codes
+        (h, cell), ratios, output = states, self.ratios(infos), infos["output_state"].qparams
         cells, bits = cell.shape[1], integer_bits(infos["cell_state"])
         cell_limit, projection_limit = self.limits(infos)
 
@@ -152,11 +152,11 @@ class QLstm(LstmBase):
 class QuantizedLstm(Recurrent):
     """A uint8 LSTM with no options. Inputs: x, the output and cell states, W, R and the bias.
 
-    x and the output state have the quantization `CODES`, the cell state `CELL`, and the two
+    x and the output state have the quantization `QUANTIZED`, the cell state `CELL`, and the two
     weights share one.
     """
 
-    CODES = Quantization(2**-7, 128)
+    QUANTIZED = Quantization(2**-7, 128)
     CELL = Quantization(2**-11)
     states = LstmBase.states
 
@@ -170,7 +170,7 @@ class QuantizedLstm(Recurrent):
     def check_types(self, infos: Infos) -> list[str]:
         weights = {name: infos[name] for name in ("weights", "recurrent_weights")}
         h, cell = infos["output_state"], infos["cell_state"]
-        fixed = {"input": self.CODES, "output_state": self.CODES, "cell_state": self.CELL}
+        fixed = {"input": self.QUANTIZED, "output_state": self.QUANTIZED, "cell_state": self.CELL}
         return (
             rules.type_is("QAsymmU8", input=infos["input"], output_state=h, **weights)
             + rules.type_is("QSymmS16", cell_state=cell)
@@ -187,7 +187,7 @@ class QuantizedLstm(Recurrent):
         )
 
     def ratio(self, infos: Infos) -> float:
-        return self.CODES.scale * infos["weights"].codes.scale / GATE_SCALE
+        return self.QUANTIZED.scale * infos["weights"].qparams.scale / GATE_SCALE
 
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:
         h, cell = states
@@ -205,12 +205,12 @@ def symmetric(types: Sequence[str], **tensors: TensorInfo) -> list[str]:
     return rules.type_any_of(types, **tensors) or [
         f"{name} must have zero point 0 and scales along axis 0, but has {info.quantization}"
         for name, info in tensors.items()
-        if any(info.codes.zero_points) or info.codes.axis
+        if any(info.qparams.zero_points) or info.qparams.axis
     ]
 
 
 def integer_bits(cell_state: TensorInfo) -> int:
-    return 15 + round(math.log2(cell_state.codes.scale))
+    return 15 + round(math.log2(cell_state.qparams.scale))
 
 
 def least_variance(norm_ratio: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Quantization, TensorInfo, rules
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.quant.affine import centred, dequantize, to_codes
+from gpuacc.quant.affine import centred, dequantize, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 from gpuacc.quant.ratios import scale_ratio
 
@@ -112,9 +112,9 @@ class Prelu(Elementwise):
     """For quantized inputs. The default is that of x."""
 
     def multipliers(self, inputs: Sequence[TensorInfo]) -> tuple[Multiplier, Multiplier]:
-        """For the codes that are kept, and for the products with slopes."""
+        """For the quantized values that are kept, and for the products with slopes."""
         (x, slopes), y = inputs, self.infer(inputs)
-        kept, sloped = (scale_ratio(x, y, factor) for factor in (1, slopes.codes.scale))
+        kept, sloped = (scale_ratio(x, y, factor) for factor in (1, slopes.qparams.scale))
         return Multiplier.of(kept), Multiplier.of(sloped)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -137,4 +137,4 @@ class Prelu(Elementwise):
             return np.where(arrays[0] < 0, arrays[0] * arrays[1], arrays[0])
         (x, slopes), (kept, sloped) = map(centred, arrays, inputs), self.multipliers(inputs)
         steps = np.where(x < 0, sloped.apply(x * slopes), kept.apply(x))
-        return to_codes(steps, self.infer(inputs))
+        return to_quantized(steps, self.infer(inputs))

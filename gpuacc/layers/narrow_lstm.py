@@ -55,31 +55,33 @@ class NarrowLstm(QLstm):
         scales, zeros, gate_scales = (
             np.repeat(values, infos["cell_state"].shape[1])
             for values in (
-                [codes.scale for codes in products],
-                [codes.zero_point for codes in products],
+                [quants.scale for quants in products],
+                [quants.zero_point for quants in products],
                 self.gate_scales,
             )
         )
-        factor = infos["input" if is_input else "output_state"].codes.scale
-        to_codes = single_ratio(infos[name].codes.scales, factor, scales)
-        return to_codes, zeros, single_ratio(scales, 1, gate_scales)
+        factor = infos["input" if is_input else "output_state"].qparams.scale
+        to_quantized = single_ratio(infos[name].qparams.scales, factor, scales)
+        return to_quantized, zeros, single_ratio(scales, 1, gate_scales)
 
     def norm_scales(self, infos: Infos) -> Array:
         norm = infos["norm_weights"]
-        return np.broadcast_to(np.asarray(norm.codes.scales, np.float32), norm.shape)
+        return np.broadcast_to(np.asarray(norm.qparams.scales, np.float32), norm.shape)
 
     def projection_multiplier(self, infos: Infos) -> Multiplier:
-        scale = infos["projection_weights"].codes.scale
-        return Multiplier.of(single_ratio(scale, 2**-15, infos["output_state"].codes.scale))
+        scale = infos["projection_weights"].qparams.scale
+        return Multiplier.of(single_ratio(scale, 2**-15, infos["output_state"].qparams.scale))
 
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:
-        (h, cell), zero = states, infos["output_state"].codes.zero_point
+        (h, cell), zero = states, infos["output_state"].qparams.zero_point
         cell_limit, projection_limit = self.limits(infos)
 
         def product(name: str, steps: Array) -> Array:
-            to_codes, zeros, to_gate = self.scalings(name, infos)
-            codes = np.clip(Multiplier.of(to_codes).apply(steps @ given[name].T) + zeros, -128, 127)
-            return Multiplier.of(to_gate).apply(codes - zeros)
+            to_quantized, zeros, to_gate = self.scalings(name, infos)
+            quants = np.clip(
+                Multiplier.of(to_quantized).apply(steps @ given[name].T) + zeros, -128, 127
+            )
+            return Multiplier.of(to_gate).apply(quants - zeros)
 
         fed = product("weights", centred(x, infos["input"]))
         sums = saturate(fed + product("recurrent_weights", h - zero))

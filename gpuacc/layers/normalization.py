@@ -10,7 +10,7 @@ import numpy as np
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
 from gpuacc.layers.slicing import BroadcastTo
 from gpuacc.layers.spatial import Layout, Pair, Spatial
-from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.affine import centred, to_quantized
 from gpuacc.quant.newton import unit_steps
 
 
@@ -118,7 +118,7 @@ class InstanceNormalization(Spatial):
 class L2Normalization(Layer):
     """x / sqrt(max(the sum of squares along `axis`, epsilon)).
 
-    8-bit codes give codes of scale 1/128, with 0 in the middle of their range.
+    8-bit values give quantized values of scale 1/128, with 0 in the middle of their range.
     """
 
     axis: int = -1
@@ -134,15 +134,15 @@ class L2Normalization(Layer):
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         (x,) = inputs
-        codes = x.quantization and Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
-        return TensorInfo(x.shape, x.dtype, codes)
+        qparams = x.quantization and Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
+        return TensorInfo(x.shape, x.dtype, qparams)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         if inputs[0].quantization:
             steps = unit_steps(
                 centred(arrays[0], inputs[0]), self.axis, inputs[0].dtype.kind == "i"
             )
-            return to_codes(steps, self.infer(inputs))
+            return to_quantized(steps, self.infer(inputs))
         x = arrays[0].astype(np.float64)
         return np.asarray(
             x / np.sqrt(np.maximum((x * x).sum(self.axis, keepdims=True), self.epsilon))

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Shape, TensorInfo, rules
 from gpuacc.layers.spatial import NO_PADDING, Layout, Padding, Pair, Spatial, Window
-from gpuacc.quant.affine import UNBOUNDED, Clamp, code_range
+from gpuacc.quant.affine import UNBOUNDED, Clamp, quantized_range
 from gpuacc.quant.fixed_point import rounding_divide
 
 PoolingMethod: TypeAlias = Literal["max", "average", "l2"]
@@ -96,7 +96,7 @@ class Pooling2d(Spatial):
         elif is_float:
             pooled = total(images) / counts
         else:
-            zero = x.codes.zero_point
+            zero = x.qparams.zero_point
             pooled = rounding_divide(total(images - zero) + zero * counts, counts)
-        bounds = code_range(x, self.clamp) if x.quantization else self.clamp
+        bounds = quantized_range(x, self.clamp) if x.quantization else self.clamp
         return self.from_nhwc(np.clip(pooled, *bounds))

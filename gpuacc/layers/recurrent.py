@@ -46,7 +46,7 @@ class Recurrent(Layer):
 
     @abstractmethod
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:
-        """The next states. Floats are float64, and codes int64."""
+        """The next states. Floats are float64, and quantized values int64."""
 
     def shapes(self, depth: int, units: int, cells: int) -> dict[str, Shape]:
         """The weights, by name. `units` and `cells` are the widths of the first and last state."""

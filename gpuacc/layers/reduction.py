@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
-from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.affine import centred, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 
 Reduction: TypeAlias = Literal["mean", "sum", "prod", "max", "min", "any", "all"]
@@ -28,7 +28,7 @@ class Reduce(Layer):
     """For a quantized mean or sum. The default is the input's."""
 
     @property
-    def fold(self) -> str:
+    def combiner(self) -> str:
         """The `ElementwiseBinary` operation that joins two partial results."""
         names = {"mean": "add", "sum": "add", "prod": "mul", "any": "max", "all": "min"}
         return names.get(self.operation, self.operation)
@@ -40,8 +40,8 @@ class Reduce(Layer):
         return math.prod(x.shape[axis] for axis in self.reduced_axes(x.rank))
 
     def multiplier(self, x: TensorInfo) -> Multiplier:
-        """Takes a sum of centred codes to the output's steps."""
-        ratio = Multiplier.of(x.codes.scale / (self.output or x.codes).scale)
+        """Takes a sum of centred values to the output's steps."""
+        ratio = Multiplier.of(x.qparams.scale / (self.output or x.qparams).scale)
         return ratio.divided_by(self.count(x)) if self.operation == "mean" else ratio
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -79,13 +79,13 @@ class Reduce(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,), y = arrays, inputs, self.infer(inputs)
         axes = self.reduced_axes(x.rank)
-        if self.fold in ("max", "min"):
-            extreme = np.max if self.fold == "max" else np.min
-            result = extreme(values, axes, initial=identity(self.fold, x.dtype))
+        if self.combiner in ("max", "min"):
+            extreme = np.max if self.combiner == "max" else np.min
+            result = extreme(values, axes, initial=identity(self.combiner, x.dtype))
         elif x.quantization:
-            result = to_codes(self.multiplier(x).apply(centred(values, x).sum(axes)), y)
+            result = to_quantized(self.multiplier(x).apply(centred(values, x).sum(axes)), y)
         else:
-            total = values.prod if self.fold == "mul" else values.sum
+            total = values.prod if self.combiner == "mul" else values.sum
             result = total(axes, np.float64 if x.dtype.kind == "f" else x.dtype)
             if self.operation == "mean":
                 result = result / np.float64(self.count(x))

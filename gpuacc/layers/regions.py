@@ -130,10 +130,10 @@ class RoiAlign(RegionPooling):
         )
         if not (rows.size and columns.size):
             return np.zeros(())
-        fold = np.max if self.method == "max" else np.sum
+        reduce = np.max if self.method == "max" else np.sum
         # Weights are never negative, so the largest term can be found one axis at a time as well.
-        strips = fold(image[rows] * down[..., None, None], 1)
-        bins = fold(strips[:, columns] * across[..., None], 2)
+        strips = reduce(image[rows] * down[..., None, None], 1)
+        bins = reduce(strips[:, columns] * across[..., None], 2)
         return np.asarray(
             bins if self.method == "max" else bins * 4 / down[0].size / across[0].size
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
-from gpuacc.quant.affine import to_codes
+from gpuacc.quant.affine import to_quantized
 from gpuacc.quant.softmax import log_softmax_steps, softmax_steps, softmax_steps_16
 
 
@@ -16,13 +16,13 @@ from gpuacc.quant.softmax import log_softmax_steps, softmax_steps, softmax_steps
 class Softmax(Layer):
     """exp(beta * x), divided by its sum along `axis`.
 
-    The codes of a quantized output span 0 to 1, but for int16 input they have scale 2^-15.
+    A quantized output spans 0 to 1, but for int16 input it has scale 2^-15.
     """
 
     axis: int = -1
     beta: float = 1.0
     widens: bool = False
-    """Whether 8-bit codes give int16 codes."""
+    """Whether 8-bit values give int16 values."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
@@ -46,10 +46,10 @@ class Softmax(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         (values,), (x,) = arrays, inputs
         if x.quantization:
-            scale, y = self.beta * x.codes.scale, self.infer(inputs)
+            scale, y = self.beta * x.qparams.scale, self.infer(inputs)
             if x.dtype == np.int16:
-                return to_codes(softmax_steps_16(values, scale, self.axis), y)
-            return to_codes(softmax_steps(values, scale, self.axis, 8 * y.dtype.itemsize), y)
+                return to_quantized(softmax_steps_16(values, scale, self.axis), y)
+            return to_quantized(softmax_steps(values, scale, self.axis, 8 * y.dtype.itemsize), y)
         terms = np.exp(
             self.beta * (values.astype(np.float64) - values.max(self.axis, keepdims=True))
         )
@@ -61,7 +61,7 @@ class Softmax(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class LogSoftmax(Softmax):
-    """The logarithm of a softmax. Its codes have scale 1/16, and the highest stands for 0."""
+    """The logarithm of a softmax. A quantized output has scale 1/16, and ends at 0."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         types = rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8), input=inputs[0])
@@ -69,13 +69,13 @@ class LogSoftmax(Softmax):
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         (x,) = inputs
-        codes = x.quantization and Quantization(1 / 16, np.iinfo(x.dtype).max)
-        return TensorInfo(x.shape, x.dtype, codes)
+        qparams = x.quantization and Quantization(1 / 16, np.iinfo(x.dtype).max)
+        return TensorInfo(x.shape, x.dtype, qparams)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
-        if codes := inputs[0].quantization:
-            steps = log_softmax_steps(arrays[0], self.beta * codes.scale, self.axis)
-            return to_codes(steps, self.infer(inputs))
+        if qparams := inputs[0].quantization:
+            steps = log_softmax_steps(arrays[0], self.beta * qparams.scale, self.axis)
+            return to_quantized(steps, self.infer(inputs))
         values = arrays[0].astype(np.float64)
         shifted = self.beta * (values - values.max(self.axis, keepdims=True))
         # The 1 of a peak stays out of the sum, where it would swallow the small terms.

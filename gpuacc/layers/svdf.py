@@ -11,7 +11,7 @@ from gpuacc.graph import Array, Layer, Quantization, TensorInfo, rules
 from gpuacc.layers.activation import Activation
 from gpuacc.layers.integer_lstm import symmetric
 from gpuacc.layers.recurrent import activate
-from gpuacc.quant.affine import centred, to_codes
+from gpuacc.quant.affine import centred, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 from gpuacc.quant.gates import saturate, single_ratio
 
@@ -37,8 +37,8 @@ class Svdf(Layer):
 
     def ratios(self, inputs: Sequence[TensorInfo]) -> tuple[Array, Array]:
         """From products to the state, and to the output."""
-        x, state, features, times = (info.codes.scale for info in inputs[:4])
-        output = self.infer(inputs)[0].codes.scale
+        x, state, features, times = (info.qparams.scale for info in inputs[:4])
+        output = self.infer(inputs)[0].qparams.scale
         return single_ratio(x, features, state), single_ratio(state, times, output)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -84,7 +84,7 @@ class Svdf(Layer):
         sums = (history * times).reshape(*y.shape, -1).sum(2) + sum(bias)
         if self.output:
             sums = sums.astype(np.int64).astype(np.int32)  # They can overflow, and LiteRT wraps.
-            sums = to_codes(Multiplier.of(self.ratios(inputs)[1]).apply(sums), y)
+            sums = to_quantized(Multiplier.of(self.ratios(inputs)[1]).apply(sums), y)
         result = activate(self.activation, sums) if self.activation else sums
         return result, history.reshape(state.shape)
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
-from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_codes
+from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_quantized
 from gpuacc.quant.fixed_point import Rounding, rescale
 from gpuacc.quant.ratios import product_ratio
 
@@ -27,12 +27,12 @@ class Weighted(Layer):
     output: Quantization | None = None
     """Required for a quantized input. The bias is then int32, at input scale * weight scale.
 
-    int16 codes take int8 or int16 weights, and also an int64 bias.
+    int16 values take int8 or int16 weights, and also an int64 bias.
     """
     integer_sums: bool = False
     """Gives the int32 sums themselves, for ONNX, which rescales them in float32.
 
-    The input is plain integers or codes; the weights are plain integers of any signedness.
+    The input is plain or quantized integers; the weights are plain integers of any signedness.
     """
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Weighted(Layer):
         return channels_last
 
     def rounding(self, inputs: Sequence[TensorInfo]) -> Rounding:
-        """LiteRT sums int16 codes in 64 bits, and rounds them once, unless the bias is int32."""
+        """LiteRT sums int16 values in 64 bits, and rounds them once, unless the bias is int32."""
         is_wide = inputs[0].dtype == np.int16 and all(b.dtype == np.int64 for b in inputs[2:])
         return "short" if is_wide else "twice"
 
@@ -66,7 +66,7 @@ class Weighted(Layer):
             + rules.output_quantization_fits(x, self.output)
             + rules.holds(self.output or not x.quantization, "the output needs a quantization")
             + rules.holds(
-                not weights.quantization or weights.codes.axis in (None, self.filter_axis),
+                not weights.quantization or weights.qparams.axis in (None, self.filter_axis),
                 f"weights have {weights.quantization}, not along axis {self.filter_axis}",
             )
             + shapes
@@ -111,7 +111,7 @@ class Weighted(Layer):
             return self.arranged(np.clip(sums, *self.clamp))
         y = self.infer(inputs)
         steps = rescale(sums, product_ratio(inputs[0], inputs[1], y), self.rounding(inputs))
-        return self.arranged(to_codes(steps, y, self.clamp))
+        return self.arranged(to_quantized(steps, y, self.clamp))
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         weights = inputs[1]

@@ -1,7 +1,7 @@
 """Graph to graph: the rewrites that help any OpenCL device."""
 
 from gpuacc.graph import Network
-from gpuacc.passes import integer_cells, movement, recurrent, special, statistics, windows  # noqa: F401 (they register their layers)
+from gpuacc.passes import armnn, integer_cells, movement, recurrent, statistics, windows  # noqa: F401 (they register their layers)
 from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling

@@ -37,7 +37,7 @@ _ADDEND = (-(2**16), 2**16)
 
 
 class _Integers:
-    """Adds layers on int32. An operand may be a number, or codes, which are taken as stored."""
+    """Adds layers on int32. An operand is a number, or a tensor that is taken as stored."""
 
     def __init__(self, graph: Rewriter) -> None:
         self.graph = graph
@@ -51,7 +51,7 @@ class _Integers:
 
     def sums(self, x: Tensor, weights: Tensor) -> Tensor:
         plain = cast(self.graph, weights, weights.info.dtype)
-        if zero := weights.info.codes.zero_points[0]:
+        if zero := weights.info.qparams.zero_points[0]:
             plain = cast(self.graph, self(SUB, plain, zero), np.int16)
         return self.graph.add(FullyConnected(integer_sums=True), x, plain)
 
@@ -91,11 +91,11 @@ class _Integers:
     def shift(self, a: Tensor, bits: int, clamp: Clamp = UNBOUNDED) -> Tensor:
         return self(FixedPoint("rounding_shift", clamp), a, bits)
 
-    def codes(self, steps: Tensor, info: TensorInfo, limit: int = 0) -> Tensor:
+    def quantized(self, steps: Tensor, info: TensorInfo, limit: int = 0) -> Tensor:
         """Adds the zero point and clamps: to `limit` either way, or else to the type."""
         limits = np.iinfo(info.dtype)
         clamp = (-limit, limit) if limit else (limits.min, limits.max)
-        total = self(ElementwiseBinary("add", clamp=clamp), steps, info.codes.zero_point)
+        total = self(ElementwiseBinary("add", clamp=clamp), steps, info.qparams.zero_point)
         return self.graph.add(Cast(info.dtype, info.quantization), total)
 
     def normalized(self, a: Tensor, least: ArrayLike) -> Tensor:
@@ -139,15 +139,18 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
         written = do.shift(do(MUL, gate("input", c), gate("cell", c)), 15 + bits)
         kept = do.shift(do(MUL, gate("forget", c), c), 15)
-        c = do.codes(do(ADD, kept, written), cell_info, cell_limit)
+        c = do.quantized(do(ADD, kept, written), cell_info, cell_limit)
         read = do(MUL, gate("output", c), do(Squash("tanh", bits), c))
-        steps, zero = do.rescale(read, ratios["hidden"]), (layer.hidden or output.codes).zero_point
+        steps, zero = (
+            do.rescale(read, ratios["hidden"]),
+            (layer.hidden or output.qparams).zero_point,
+        )
         if not layer.projection:
-            return [do.codes(do(ADD, steps, zero - output.codes.zero_point), output), c]
+            return [do.quantized(do(ADD, steps, zero - output.qparams.zero_point), output), c]
         steps = do(ElementwiseBinary("add", clamp=(-128 - zero, 127 - zero)), steps, 0)
         total = do.sums(cast(graph, steps, np.int16), given["projection_weights"])
         steps = do.rescale(do(ADD, total, given["projection_bias"]), ratios["projection_weights"])
-        return [do.codes(steps, output, projection_limit), c]
+        return [do.quantized(steps, output, projection_limit), c]
 
     fed = do.sums(given["input"], given["weights"])
     fed = fed if layer.layer_norm else do(ADD, fed, given["bias"])
@@ -160,10 +163,10 @@ def _(layer: NarrowLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replaceme
     do, (cell_limit, projection_limit) = _Integers(graph), layer.limits(infos)
 
     def product(name: str, x: Tensor) -> Tensor:
-        to_codes, zeros, to_gate = layer.scalings(name, infos)
-        steps = do.rescale(do.sums(x, given[name]), to_codes)
-        codes = do(ElementwiseBinary("add", clamp=(-128, 127)), steps, zeros)
-        return do.rescale(do(SUB, codes, zeros), to_gate, (-(2**30), 2**30 - 1))
+        to_quantized, zeros, to_gate = layer.scalings(name, infos)
+        steps = do.rescale(do.sums(x, given[name]), to_quantized)
+        quants = do(ElementwiseBinary("add", clamp=(-128, 127)), steps, zeros)
+        return do.rescale(do(SUB, quants, zeros), to_gate, (-(2**30), 2**30 - 1))
 
     def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         sums = do(_SATURATING_ADD, fed, product("recurrent_weights", h))
@@ -181,11 +184,11 @@ def _(layer: NarrowLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replaceme
 
         forget = gate("forget")
         written = do.shift(do(MUL, do(SUB, ONE, forget), gate("cell")), 15)
-        c = do.codes(do(ADD, do.shift(do(MUL, forget, c), 15), written), c.info, cell_limit)
+        c = do.quantized(do(ADD, do.shift(do(MUL, forget, c), 15), written), c.info, cell_limit)
         read = do.shift(do(MUL, gate("output"), do(Squash("float_tanh", 0), c)), 15)
         projection = given["projection_weights"], given["projection_bias"]
         steps = do.rescale_wide_sums(read, *projection, layer.projection_multiplier(infos))
-        return [do.codes(steps, h.info, projection_limit), c]
+        return [do.quantized(steps, h.info, projection_limit), c]
 
     return unroll(graph, layer, given, product("weights", given["input"]), step)
 
@@ -205,9 +208,9 @@ def _(layer: QuantizedLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replac
             return do(FixedPoint("high_multiply"), gate, a)
 
         written = do.shift(gated("input", do(Squash("tanh"), gates["cell"])), 4)
-        c = do.codes(do(ADD, gated("forget", c), written), c.info)
+        c = do.quantized(do(ADD, gated("forget", c), written), c.info)
         read = gated("output", do(Squash("tanh"), do(_SATURATING_ADD, c, c)))
-        return [do.codes(do.shift(read, 8), h.info), c]
+        return [do.quantized(do.shift(read, 8), h.info), c]
 
     fed = do(ADD, do.sums(given["input"], given["weights"]), given["bias"])
     return unroll(graph, layer, given, fed, step)
@@ -219,7 +222,7 @@ def _(layer: Svdf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     (y, _), (x, state, features, times, *biases) = layer.infer(infos), inputs
     batch, (filters, memory) = x.shape[0], times.shape
     if y.quantization:
-        newest = do.codes(do.rescale(do.sums(x, features), layer.ratios(infos)[0]), state.info)
+        newest = do.quantized(do.rescale(do.sums(x, features), layer.ratios(infos)[0]), state.info)
     else:
         newest = graph.add(FullyConnected(), x, features)
     history = graph.add(Reshape((batch, filters, memory)), state)
@@ -234,7 +237,7 @@ def _(layer: Svdf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     for bias in biases:
         total = graph.add(ADD, total, wide(bias))
     if y.quantization:
-        result = do.codes(do.rescale(total, layer.ratios(infos)[1]), y)
+        result = do.quantized(do.rescale(total, layer.ratios(infos)[1]), y)
     else:
         result = cast(
             graph, graph.add(layer.activation, total) if layer.activation else total, y.dtype

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from gpuacc.graph import Layer, Network, Node, Tensor
-from gpuacc.passes.holdings import Rewritten
+from gpuacc.passes.provenance import Rewritten
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]

@@ -58,7 +58,7 @@ def _(
 def _phase_weights(
     layer: layers.TransposeConvolution2d, graph: Rewriter, weights: Tensor, taps: Sequence[int]
 ) -> Tensor:
-    zeros = set(weights.info.codes.zero_points) if weights.info.quantization else {0}
+    zeros = set(weights.info.qparams.zero_points) if weights.info.quantization else {0}
     if len(zeros) > 1:
         raise UnsupportedError("the filters have different zero points")
     (filters, height, width, depth), (down, across), zero = weights.shape, layer.stride, zeros.pop()
@@ -76,18 +76,18 @@ def _phase_weights(
 
 
 def _labelled(
-    graph: Rewriter, codes: Tensor, like: TensorInfo, filters: Sequence[int] | np.ndarray
+    graph: Rewriter, quants: Tensor, like: TensorInfo, filters: Sequence[int] | np.ndarray
 ) -> Tensor:
     """Gives rearranged weights the quantization of the filters that they came from."""
     quantization = like.quantization
     if quantization is None:
-        return codes
+        return quants
     if like.is_per_axis:
         scales, zeros = (
             np.take(row, filters) for row in (quantization.scales, quantization.zero_points)
         )
         quantization = Quantization(scales, zeros, axis=0)
-    return graph.add(Cast(like.dtype, quantization), codes)
+    return graph.add(Cast(like.dtype, quantization), quants)
 
 
 @parts.register

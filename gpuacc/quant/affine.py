@@ -1,4 +1,4 @@
-"""Between real values and integer codes."""
+"""Between real values and integer values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Ties: TypeAlias = Literal["away", "even"]
 """Where a tie rounds: away from zero in TFLite and NNAPI, to even in ONNX."""
 
 
-def code_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, int]:
+def quantized_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, int]:
     """The lowest and highest code of the type that lie within `clamp`."""
     limits = np.iinfo(info.dtype)
     if clamp == UNBOUNDED:
@@ -27,23 +27,23 @@ def code_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def centred(codes: Array, info: TensorInfo) -> Array:
-    """Codes less their zero point, as int64."""
-    return np.asarray(codes.astype(np.int64) - info.codes.arrays(info.rank)[1])
+def centred(quants: Array, info: TensorInfo) -> Array:
+    """Quantized values less their zero point, as int64."""
+    return np.asarray(quants.astype(np.int64) - info.qparams.arrays(info.rank)[1])
 
 
-def to_codes(steps: Array, info: TensorInfo, clamp: Clamp = UNBOUNDED) -> Array:
+def to_quantized(steps: Array, info: TensorInfo, clamp: Clamp = UNBOUNDED) -> Array:
     """Adds the zero point to whole steps, and clamps."""
-    codes = np.clip(steps + info.codes.arrays(info.rank)[1], *code_range(info, clamp))
-    return np.asarray(codes, info.dtype)
+    quants = np.clip(steps + info.qparams.arrays(info.rank)[1], *quantized_range(info, clamp))
+    return np.asarray(quants, info.dtype)
 
 
 def quantize(values: Array, info: TensorInfo, ties: Ties = "away") -> Array:
     """Divides in float32, then rounds. NaN becomes the zero point."""
     with np.errstate(over="ignore"):
-        steps = np.nan_to_num(values.astype(np.float32) / info.codes.arrays(info.rank)[0])
-    return to_codes(round_away(steps) if ties == "away" else np.rint(steps), info)
+        steps = np.nan_to_num(values.astype(np.float32) / info.qparams.arrays(info.rank)[0])
+    return to_quantized(round_away(steps) if ties == "away" else np.rint(steps), info)
 
 
-def dequantize(codes: Array, info: TensorInfo) -> Array:
-    return np.asarray(centred(codes, info).astype(np.float32) * info.codes.arrays(info.rank)[0])
+def dequantize(quants: Array, info: TensorInfo) -> Array:
+    return np.asarray(centred(quants, info).astype(np.float32) * info.qparams.arrays(info.rank)[0])

@@ -76,7 +76,7 @@ def moments(a: Array) -> tuple[Array, Array]:
 def standardized(
     a: Array, mean: Array, factor: Array, weights: Array, bias: Array, scales: Array
 ) -> Array:
-    """Layer normalization in unfused float32. What no int32 holds ends as the lowest code."""
+    """Layer normalization in unfused float32. What no int32 holds ends as the lowest value."""
     x, weights, bias = (values.astype(np.float32) for values in (a, weights, bias))
     real = (x - mean) * factor * weights * scales + bias * (scales / 2**NORM_BITS)
     steps = round_away(real / np.float32(GATE_SCALE))

@@ -1,4 +1,4 @@
-"""Functions of 16-bit codes, which LiteRT interpolates in short tables."""
+"""Functions of 16-bit values, which LiteRT interpolates in short tables."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuacc.quant.fixed_point import INT16_RANGE, round_away
 
 _SEGMENTS = 512
 SEGMENT_BITS = 7
-"""The low bits of a code, which say how far along its segment it lies."""
+"""The low bits of a quantized value, which say how far along its segment it lies."""
 
 
 def knots(
@@ -37,28 +37,30 @@ def knots(
     return np.asarray(np.clip(np.append(moved, round_away(last)), *INT16_RANGE), np.int64)
 
 
-def between(table: Array, codes: Array) -> Array:
-    segment, offset = np.divmod(codes.astype(np.int64) + 2**15, 1 << SEGMENT_BITS)
+def between(table: Array, quants: Array) -> Array:
+    segment, offset = np.divmod(quants.astype(np.int64) + 2**15, 1 << SEGMENT_BITS)
     slope = _wrapped(table[segment + 1] - table[segment])
     return _wrapped(table[segment] + ((slope * offset + (1 << SEGMENT_BITS - 1)) >> SEGMENT_BITS))
 
 
 def interpolated(
-    function: Callable[[Array], Array], codes: Array, x: TensorInfo, y: TensorInfo
+    function: Callable[[Array], Array], quants: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
-    return between(knots(function, np.float32(x.codes.scale), 0, np.float32(y.codes.scale)), codes)
+    return between(
+        knots(function, np.float32(x.qparams.scale), 0, np.float32(y.qparams.scale)), quants
+    )
 
 
-def sigmoid(codes: Array, scale: float) -> Array:
+def sigmoid(quants: Array, scale: float) -> Array:
     """In steps of 2^-15."""
-    argument = _argument(codes, scale, exact_shifts=(0,))
+    argument = _argument(quants, scale, exact_shifts=(0,))
     upper = _sigmoid_of_size(np.abs(argument), 9, limit=0x7FFF << 10)
     return np.asarray(np.where(argument >= 0, upper + 512, 2**25 - upper + 511) >> 10)
 
 
-def tanh(codes: Array, scale: float) -> Array:
+def tanh(quants: Array, scale: float) -> Array:
     """In steps of 2^-15, as 2 sigmoid(2x) - 1."""
-    argument = _argument(codes, scale, exact_shifts=(0, 1))
+    argument = _argument(quants, scale, exact_shifts=(0, 1))
     upper = _sigmoid_of_size(np.abs(argument), 8, limit=0xFFFF << 8) - 2**23
     return np.asarray(np.where(argument >= 0, upper + 128, 127 - upper) >> 8)
 
@@ -69,9 +71,9 @@ def power_of_two(scale: float) -> int | None:
     return exponent if abs(math.log2(scale) - exponent) < 1e-3 else None
 
 
-def _argument(codes: Array, scale: float, exact_shifts: tuple[int, ...]) -> Array:
+def _argument(quants: Array, scale: float, exact_shifts: tuple[int, ...]) -> Array:
     """The input in steps of 1 / (3 * 4096)."""
-    wide, exponent = codes.astype(np.int64), power_of_two(scale)
+    wide, exponent = quants.astype(np.int64), power_of_two(scale)
     if exponent is not None and exponent + 12 in exact_shifts:
         return wide * (3 << exponent + 12)
     ratio = scale * 3 * 4096

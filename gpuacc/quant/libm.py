@@ -1,7 +1,7 @@
-"""Float functions for tables of codes. LiteRT fills its tables with the host's C library.
+"""Float functions for lookup tables. LiteRT fills its tables with the host's C library.
 
 That library's float32 functions can be a bit off, differently from one version to the next, and now
-and then the bit decides a code. So only asking the same library gives the same table.
+and then the bit decides a quantized value. So only asking the same library gives the same table.
 """
 
 from __future__ import annotations

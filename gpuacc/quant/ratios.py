@@ -1,4 +1,4 @@
-"""The ratios of scales that take each kind of integer result to its output's codes.
+"""The ratios of scales that take each kind of integer result to its output's quantized values.
 
 Scales are float32, and every product and quotient of them is float64.
 """
@@ -14,17 +14,17 @@ from gpuacc.quant.fixed_point import Multiplier
 
 
 def scale_ratio(x: TensorInfo, output: TensorInfo, factor: float = 1.0) -> float:
-    return x.codes.scale * factor / output.codes.scale
+    return x.qparams.scale * factor / output.qparams.scale
 
 
 def product_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> Array:
-    """For products of centred codes: one ratio, or one for each scale of `b`."""
-    ratios: Array = a.codes.scale * np.array(b.codes.scales) / output.codes.scale
+    """For products of centred values: one ratio, or one for each scale of `b`."""
+    ratios: Array = a.qparams.scale * np.array(b.qparams.scales) / output.qparams.scale
     return ratios.squeeze()
 
 
 def quotient_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> float:
-    return a.codes.scale / (b.codes.scale * output.codes.scale)
+    return a.qparams.scale / (b.qparams.scale * output.qparams.scale)
 
 
 class SumScaling(NamedTuple):
@@ -38,10 +38,10 @@ class SumScaling(NamedTuple):
     @staticmethod
     def of(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> SumScaling:
         headroom = 20 if a.dtype.itemsize == 1 else 15
-        common = 2 * max(a.codes.scale, b.codes.scale)
+        common = 2 * max(a.qparams.scale, b.qparams.scale)
         return SumScaling(
             headroom,
-            Multiplier.of(a.codes.scale / common),
-            Multiplier.of(b.codes.scale / common),
-            Multiplier.of(common / (2**headroom * output.codes.scale)),
+            Multiplier.of(a.qparams.scale / common),
+            Multiplier.of(b.qparams.scale / common),
+            Multiplier.of(common / (2**headroom * output.qparams.scale)),
         )

@@ -27,7 +27,7 @@ LOG_STEP_BITS = _FRACTION_BITS - 4
 
 
 def exponents(scale: float) -> Array:
-    """-distance * scale with 26 fraction bits, for each distance below a row's largest 8-bit code.
+    """-distance * scale with 26 fraction bits, for each distance below a row's largest 8-bit value.
 
     A distance whose product might overflow gets the lowest number there is.
     """
@@ -43,9 +43,9 @@ def exponentials(scale: float) -> Array:
     return np.where(arguments > -INT32_MAX, _exp_of_negative(arguments), 0)
 
 
-def softmax_steps(codes: Array, scale: float, axis: int, output_bits: int) -> Array:
-    """Probabilities of 8-bit codes, in steps of 2^-output_bits."""
-    terms = exponentials(scale)[_distances(codes, axis)]
+def softmax_steps(quants: Array, scale: float, axis: int, output_bits: int) -> Array:
+    """Probabilities of 8-bit values, in steps of 2^-output_bits."""
+    terms = exponentials(scale)[_distances(quants, axis)]
     total = rounding_shift(terms, SUM_HEADROOM).sum(axis, keepdims=True)
     length = bit_length(total)
     normalized = np.where(length > 31, total >> (length - 31), total << (31 - length))
@@ -53,16 +53,16 @@ def softmax_steps(codes: Array, scale: float, axis: int, output_bits: int) -> Ar
     return rounding_shift(scaled, SUM_HEADROOM - 1 + length - output_bits)
 
 
-def log_softmax_steps(codes: Array, scale: float, axis: int) -> Array:
-    """Logarithms of the probabilities of 8-bit codes, in steps of 1/16."""
-    distances = _distances(codes, axis)
+def log_softmax_steps(quants: Array, scale: float, axis: int) -> Array:
+    """Logarithms of the probabilities of 8-bit values, in steps of 1/16."""
+    distances = _distances(quants, axis)
     total = rounding_shift(exponentials(scale)[distances], SUM_HEADROOM).sum(axis, keepdims=True)
     logarithms = exponents(scale)[distances] - logarithm(np.minimum(total, INT32_MAX))
     return rounding_shift(logarithms, LOG_STEP_BITS)
 
 
 def exponentials_16(scale: float) -> Array:
-    """exp(-distance * scale) with 15 fraction bits, for each distance between 16-bit codes."""
+    """exp(-distance * scale) with 15 fraction bits, for each distance between 16-bit values."""
     step = np.float64(10 / 65535)
     arguments = Multiplier.of(scale / step).apply(-np.arange(2**16)) + INT16_RANGE[1]
     table = knots(np.exp, step, INT16_RANGE[1], np.float64(2 / 65535))
@@ -76,9 +76,9 @@ def reciprocals_16() -> Array:
     return between(table, np.arange(2**16) + INT16_RANGE[0])
 
 
-def softmax_steps_16(codes: Array, scale: float, axis: int) -> Array:
-    """Probabilities of 16-bit codes, in steps of 2^-15."""
-    terms = exponentials_16(scale)[_distances(codes, axis)]
+def softmax_steps_16(quants: Array, scale: float, axis: int) -> Array:
+    """Probabilities of 16-bit values, in steps of 2^-15."""
+    terms = exponentials_16(scale)[_distances(quants, axis)]
     total = terms.sum(axis, keepdims=True)
     length = bit_length(total)
     fraction = (((total << 18) >> length) + 1 >> 1) - 2**16
@@ -86,8 +86,8 @@ def softmax_steps_16(codes: Array, scale: float, axis: int) -> Array:
     return rounding_shift(terms * share, length - 1)
 
 
-def _distances(codes: Array, axis: int) -> Array:
-    return np.asarray(codes.max(axis, keepdims=True).astype(np.int64) - codes)
+def _distances(quants: Array, axis: int) -> Array:
+    return np.asarray(quants.max(axis, keepdims=True).astype(np.int64) - quants)
 
 
 def _exp_of_negative(a: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.quant import interpolated
-from gpuacc.quant.affine import Clamp, centred, dequantize, to_codes
+from gpuacc.quant.affine import Clamp, centred, dequantize, to_quantized
 from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier, round_away, rounding_shift
 from gpuacc.quant.newton import inverse_root
 from gpuacc.quant.ratios import scale_ratio
@@ -18,68 +18,68 @@ _INTERPOLATED = ("exp", "gelu", "gelu_tanh", "log", "rsqrt")
 _SQUASHING = {"sigmoid": interpolated.sigmoid, "tanh": interpolated.tanh}
 
 
-def every_code(info: TensorInfo) -> Array:
+def every_value(info: TensorInfo) -> Array:
     limits = np.iinfo(info.dtype)
     return np.arange(limits.min, limits.max + 1).astype(info.dtype)
 
 
 def mapped(
-    name: str, function: Callable[[Array], Array], codes: Array, x: TensorInfo, y: TensorInfo
+    name: str, function: Callable[[Array], Array], quants: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
     """LiteRT's arithmetic for the function of this name, or else `function` in float32.
 
     LiteRT stops at the root of a negative number. Here it counts as 0.
     """
-    is_16_bit = x.type_name == "QSymmS16" and x.codes.zero_point == y.codes.zero_point == 0
-    steps, output_scale = centred(codes, x), np.float32(y.codes.scale)
+    is_16_bit = x.type_name == "QSymmS16" and x.qparams.zero_point == y.qparams.zero_point == 0
+    steps, output_scale = centred(quants, x), np.float32(y.qparams.scale)
     if name == "abs":
-        return to_codes(Multiplier.of(scale_ratio(x, y)).apply(np.abs(steps)), y)
+        return to_quantized(Multiplier.of(scale_ratio(x, y)).apply(np.abs(steps)), y)
     if name == "sqrt":
-        return to_codes(np.trunc(np.sqrt(dequantize(codes, x).clip(min=0)) / output_scale), y)
+        return to_quantized(np.trunc(np.sqrt(dequantize(quants, x).clip(min=0)) / output_scale), y)
     if name == "rsqrt" and x.dtype.itemsize == 1:
         return _inverse_root(steps, x, y)
     if name == "hard_swish" and x.dtype.itemsize == 1:
-        return hard_swish(codes, x, y)
+        return hard_swish(quants, x, y)
     if name == "log":
-        function = _where_positive(function, dequantize(every_code(y)[0], y))
+        function = _where_positive(function, dequantize(every_value(y)[0], y))
     if name == "rsqrt":  # The root is rounded to float32 before it divides.
-        function = _where_positive(lambda v: 1 / np.sqrt(v), dequantize(every_code(y)[-1], y))
-    if is_16_bit and name in _SQUASHING and interpolated.power_of_two(y.codes.scale) == -15:
-        return to_codes(_SQUASHING[name](codes, x.codes.scale), y)
+        function = _where_positive(lambda v: 1 / np.sqrt(v), dequantize(every_value(y)[-1], y))
+    if is_16_bit and name in _SQUASHING and interpolated.power_of_two(y.qparams.scale) == -15:
+        return to_quantized(_SQUASHING[name](quants, x.qparams.scale), y)
     if is_16_bit and name in _INTERPOLATED:
-        return interpolated.interpolated(function, codes, x, y)
-    return through_float(function, codes, x, y)
+        return interpolated.interpolated(function, quants, x, y)
+    return through_float(function, quants, x, y)
 
 
 def through_float(
-    function: Callable[[Array], Array], codes: Array, x: TensorInfo, y: TensorInfo
+    function: Callable[[Array], Array], quants: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
     """Dequantizes, applies `function` and quantizes by the reciprocal, all in float32."""
-    if codes.size > 256**x.dtype.itemsize:  # The C library is asked number by number.
-        table = through_float(function, every_code(x), x, y)
-        return np.asarray(table[codes.astype(np.intp) - np.iinfo(x.dtype).min])
-    real = function(dequantize(codes, x)).astype(np.float32)
-    return to_codes(round_away(np.nan_to_num(real * (1 / np.float32(y.codes.scale)))), y)
+    if quants.size > 256**x.dtype.itemsize:  # The C library is asked number by number.
+        table = through_float(function, every_value(x), x, y)
+        return np.asarray(table[quants.astype(np.intp) - np.iinfo(x.dtype).min])
+    real = function(dequantize(quants, x)).astype(np.float32)
+    return to_quantized(round_away(np.nan_to_num(real * (1 / np.float32(y.qparams.scale)))), y)
 
 
-def clamped(codes: Array, x: TensorInfo, y: TensorInfo, clamp: Clamp) -> Array:
-    return to_codes(Multiplier.of(scale_ratio(x, y)).apply(centred(codes, x)), y, clamp)
+def clamped(quants: Array, x: TensorInfo, y: TensorInfo, clamp: Clamp) -> Array:
+    return to_quantized(Multiplier.of(scale_ratio(x, y)).apply(centred(quants, x)), y, clamp)
 
 
-def leaky_relu(codes: Array, x: TensorInfo, y: TensorInfo, slope: float) -> Array:
-    steps = centred(codes, x)
+def leaky_relu(quants: Array, x: TensorInfo, y: TensorInfo, slope: float) -> Array:
+    steps = centred(quants, x)
     above, below = (
         Multiplier.of(scale_ratio(x, y)),
         Multiplier.of(scale_ratio(x, y, float(np.float32(slope)))),
     )
-    return to_codes(np.where(steps >= 0, above.apply(steps), below.apply(steps)), y)
+    return to_quantized(np.where(steps >= 0, above.apply(steps), below.apply(steps)), y)
 
 
-def hard_swish(codes: Array, x: TensorInfo, y: TensorInfo) -> Array:
+def hard_swish(quants: Array, x: TensorInfo, y: TensorInfo) -> Array:
     """x * relu6(x + 3) / 6 in 16-bit fixed point."""
-    fine = centred(codes, x) << 7
-    fine_scale = np.float32(x.codes.scale) / np.float32(128)  # Unlike other ratios, in float32.
-    to_output = Multiplier.of(fine_scale / np.float32(y.codes.scale))
+    fine = centred(quants, x) << 7
+    fine_scale = np.float32(x.qparams.scale) / np.float32(128)  # Unlike other ratios, in float32.
+    to_output = Multiplier.of(fine_scale / np.float32(y.qparams.scale))
     to_gate = Multiplier.of(fine_scale / np.float32(3 / 32768))
 
     # The last bit of the left shift comes after the product, so that only it can saturate.
@@ -88,14 +88,14 @@ def hard_swish(codes: Array, x: TensorInfo, y: TensorInfo) -> Array:
     gate = (rounding_shift(gate, to_gate.right_shift) + 2**15) >> 1
     product = gate * _multiply_16(fine, to_output)
     truncated = np.sign(product) * (np.abs(product) >> 15)
-    return to_codes(rounding_shift(truncated << to_output.left_shift, to_output.right_shift), y)
+    return to_quantized(rounding_shift(truncated << to_output.left_shift, to_output.right_shift), y)
 
 
-def concatenated(codes: Array, x: TensorInfo, y: TensorInfo) -> Array:
-    """Moves codes to the scale of a concatenation's output, with unfused float32 arithmetic."""
-    ratio = np.float32(x.codes.scale) * (1 / np.float32(y.codes.scale))
-    offset = np.float32(-x.codes.zero_point) * ratio
-    return to_codes(round_away(codes.astype(np.float32) * ratio + offset), y)
+def concatenated(quants: Array, x: TensorInfo, y: TensorInfo) -> Array:
+    """Requantizes to a concatenation's output, with unfused float32 arithmetic."""
+    ratio = np.float32(x.qparams.scale) * (1 / np.float32(y.qparams.scale))
+    offset = np.float32(-x.qparams.zero_point) * ratio
+    return to_quantized(round_away(quants.astype(np.float32) * ratio + offset), y)
 
 
 def _multiply_16(a: Array, multiplier: Multiplier) -> Array:
@@ -110,7 +110,7 @@ def _inverse_root(steps: Array, x: TensorInfo, y: TensorInfo) -> Array:
     """Carries 20 fraction bits from the root of the steps to the ratio of the scales."""
     root = inverse_root(steps.clip(min=1))
     fine = Multiplier(root.mantissa, root.exponent + 20).apply(np.ones_like(steps))
-    ratio = Multiplier.of(1 / (math.sqrt(x.codes.scale) * y.codes.scale))
-    return to_codes(
+    ratio = Multiplier.of(1 / (math.sqrt(x.qparams.scale) * y.qparams.scale))
+    return to_quantized(
         np.where(steps > 0, Multiplier(ratio.mantissa, ratio.exponent - 20).apply(fine), 255), y
     )

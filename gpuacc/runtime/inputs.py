@@ -47,7 +47,7 @@ def with_shapes(
 
 
 def random_input(info: TensorInfo, seed: int = 0) -> Array:
-    """Floats in -1..1, codes over their whole range, and 0 or 1 for what may be an index."""
+    """Floats in -1..1, quantized values of every size, and 0 or 1 for what may be an index."""
     generator = np.random.default_rng(seed)
     if info.is_float:
         return generator.uniform(-1, 1, info.shape).astype(info.dtype)

@@ -6,7 +6,7 @@
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
     down, across = s.block
     if any(map(any, window.padding)):
-        k.table("zeros", np.full(max(p.depth, 2), zero, k.storage(x)), "zeros")
+        k.table("zeros", np.full(max(p.k_per_tap, 2), zero, k.storage(x)), "zeros")
 %>
 // A work-item computes a block of tiles, each of ${s.rows} pixel(s) by ${s.panel} filters held in registers.
 // Images are NHWC. Weights are [group][panel][tap][channel][${s.panel} filters], read front to back.
@@ -15,10 +15,10 @@ ${k.signature}
     ${tile.sizes()}
     const int group = get_global_id(2);
     const int first_panel = get_global_id(1) * ${k.size(across)}, block_row = get_global_id(0) * ${k.size(down * s.rows)};
-    for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, ROWS); first_row += ${s.rows}) {
+    for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, M); first_row += ${s.rows}) {
         for (int panel = first_panel; panel < min(first_panel + ${k.size(across)}, PANELS); ++panel) {
             ${tile.start()}
-            __global const ${c.stored(k.storage(weights))} *w = weights + (group * PANELS + panel) * ${p.taps * s.panel} * DEPTH;
+            __global const ${c.stored(k.storage(weights))} *w = weights + (group * PANELS + panel) * ${p.taps * s.panel} * K_PER_TAP;
             % if s.fetches_ahead:
             // Each of the first tiles fetches one cache line of every step of the next panel.
             const int share = min(quotient(first_row - block_row, ${s.rows}), ${s.vectors - 1}) * 64;
@@ -29,9 +29,9 @@ ${k.signature}
             <% pixel = f"input + (start{i} + shift)" %>
             __global const ${c.stored(k.storage(x))} *pixel${i} = ${f"({inside[i]}) ? {pixel} : zeros" if inside else pixel};
             % endfor
-            for (int channel = 0; channel < DEPTH; ++channel, w += ${s.panel}) {
+            for (int channel = 0; channel < K_PER_TAP; ++channel, w += ${s.panel}) {
                 % if s.fetches_ahead:
-                fetch_ahead(w + ${p.taps * s.panel} * DEPTH, share);
+                fetch_ahead(w + ${p.taps * s.panel} * K_PER_TAP, share);
                 % endif
                 % for j in range(s.vectors):
                 const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};

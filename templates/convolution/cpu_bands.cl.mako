@@ -7,17 +7,17 @@
     _, out_height, out_width, _ = y.shape
     (top, _), (left, right) = second.padding
     (taps_down, taps_across), (stride_down, stride_across) = second.size, second.stride
-    vector, is_coded = f"float{s.width}", bool(middle.info.quantization)
+    vector, is_quantized = f"float{s.width}", bool(middle.info.quantization)
     channel = (ix.variable("panel", channels // s.panel) * s.vectors + ix.variable("j", s.vectors)) * s.width + ix.lanes(s.width)
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization and not gathers else ""
     def in_place(i):
         return c.load(k.storage(x), "pixels", f"{i} * CHANNELS + step") + centre
 %>
 // A work-item computes ${s.band} row(s) of a depthwise convolution for ${s.panel} channels. It makes the rows that
-// it reads as it needs them, by a tiled product, and keeps the last ${taps_down} in a ring, with their padding.
+// it reads as it needs them, by a tiled GEMM, and keeps the last ${taps_down} in a ring, with their padding.
 // Images are NHWC. Weights are [panel][step][${s.panel} filters], and taps [height][width][channel].
-% if is_coded:
-// Centred codes and their sums are small enough to be exact as floats.
+% if is_quantized:
+// Centred values and their sums are small enough to be exact as floats.
 % endif
 ${k.signature}
 {
@@ -64,8 +64,8 @@ ${k.signature}
                     #pragma unroll
                     for (int j = 0; j < ${s.vectors}; ++j) {
                         const int row = first_row + i;
-                        ${k.feed("value", "sums[i][j]", ix.variable("row", p.rows) * channels + channel, s.width)}
-                        line[first_x + i][j] = ${f"convert_{vector}(value - {k.scalar('middle_zero', middle_zero)})" if is_coded else "value"};
+                        ${k.feed("value", "sums[i][j]", ix.variable("row", p.m) * channels + channel, s.width)}
+                        line[first_x + i][j] = ${f"convert_{vector}(value - {k.scalar('middle_zero', middle_zero)})" if is_quantized else "value"};
                     }
                 }
             }
@@ -87,7 +87,7 @@ ${k.signature}
                 #pragma unroll
                 for (int pixel = 0; pixel < ${s.run}; ++pixel) {
                     const int row = (image * ${out_height} + out_y) * ${out_width} + first_x + pixel;
-                    ${k.store(f"convert_int{s.width}(sums[pixel])" if is_coded else "sums[pixel]", ix.variable("row", batch * out_height * out_width) * channels + channel, s.width)}
+                    ${k.store(f"convert_int{s.width}(sums[pixel])" if is_quantized else "sums[pixel]", ix.variable("row", batch * out_height * out_width) * channels + channel, s.width)}
                 }
             }
         }

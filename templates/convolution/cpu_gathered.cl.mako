@@ -13,9 +13,9 @@ ${k.signature}
     const int group = get_global_id(2);
     const int first_panel = get_global_id(1) * ${k.size(across)}, block_row = get_global_id(0) * ${k.size(down * s.rows)};
     ${patch.declare()}
-    for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, ROWS); first_row += ${s.rows}) {
+    for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, M); first_row += ${s.rows}) {
         for (int i = 0; i < ${s.rows}; ++i) {
-            const int row = min(first_row + i, ROWS - 1);
+            const int row = min(first_row + i, M - 1);
             ${patch.gather(x)}
         }
         ${patch.correct()}

@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     x, weights = k.inputs
     batch, height, breadth, channels = x.shape
@@ -19,7 +19,7 @@
 ${k.signature}
 {
     ${k.sizes(HEIGHT=height, WIDTH=breadth, OUT_HEIGHT=out_height, OUT_WIDTH=out_width, RUNS=runs)}
-    <%grid:sweep rows="${rows}" columns="${filters}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${filters}" args="row, column, width">
     <%
         vector = c.register(y.dtype, width)
         start = [ix.variable("image", batch), ix.variable("y", height), ix.variable("run", runs) * step - left]
@@ -53,5 +53,5 @@ ${k.signature}
         <% at = (ix.variable("line", batch * out_height) * out_width + ix.variable("x", out_width)) * filters + column %>
         ${"if (x < OUT_WIDTH) " if not k.divides(run, out_width) else ""}${k.store("sums[pixel]", at, width)}
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

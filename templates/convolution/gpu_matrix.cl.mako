@@ -1,12 +1,12 @@
 <%namespace name="tile" file="/convolution/tile.cl.mako"/>
 <%namespace name="staging" file="/convolution/staging.cl.mako"/>
 <%
-    cells = Cells(k, s)
+    words = Words(k, s)
     across, down, _ = s.work_group
-    assert (cells.step, CHUNK, s.vectors, s.rows % 2, across % 4, down % 8) == (4, 16, 2, 0, 0, 0)
+    assert (words.step, CHUNK, s.vectors, s.rows % 2, across % 4, down % 8) == (4, 16, 2, 0, 0, 0)
 %>
 // A work-group computes ${s.rows * down} pixels by ${s.panel} filters through local memory, and each warp ${8 * s.rows} by 32.
-// Images are NHWC. Weights are [group][panel][tap][cell][${s.panel} filters], and a cell is two halves.
+// Images are NHWC. Weights are [group][panel][tap][word][${s.panel} filters], and a word is two halves.
 // Rows, columns and terms may meet the matrix unit in any order, so they are dealt out such that a
 // lane loads whole vectors, and ends with ${s.rows} neighbouring pixels by 8 neighbouring filters.
 ${k.signature}
@@ -19,7 +19,7 @@ ${k.signature}
     % for i in range(0, s.rows, 2):
     float4 ${", ".join(f"part{i}_{n} = 0" for n in range(4))};
     % endfor
-    <%staging:each_chunk cells="${cells}">
+    <%staging:each_chunk words="${words}">
     % for n in range(4):
     const uint4 w${n} = columns[4 * t + ${n}][warp_vector + g];
     % endfor

@@ -2,27 +2,27 @@
 <%namespace name="gpu" file="/convolution/gpu_tile.cl.mako"/>
 <%namespace name="staging" file="/convolution/staging.cl.mako"/>
 <%
-    cells = Cells(k, s)
+    words = Words(k, s)
     across, down, _ = s.work_group
 %>
 // A work-group computes ${s.rows * down} pixels by ${s.panel} filters through local memory, and each work-item ${s.rows} by ${4 * s.vectors}.
-// Images are NHWC. Weights are [group][panel][tap][cell][${s.panel} filters], and a cell is ${s.together} channel(s).
+// Images are NHWC. Weights are [group][panel][tap][word][${s.panel} filters], and a word is ${s.together} channel(s).
 ${k.signature}
 {
     ${tile.sizes()}
     const int panel = get_group_id(0), group = get_group_id(2);
     const int seat = get_local_id(1) * ${across} + get_local_id(0);
     ${tile.clear()}
-    ${gpu.clear_totals(cells)}
-    <%staging:each_chunk cells="${cells}">
-    for (int turn = 0; turn < ${CHUNK // cells.step}; ++turn) {
+    ${gpu.clear_totals(words)}
+    <%staging:each_chunk words="${words}">
+    for (int part = 0; part < ${CHUNK // words.step}; ++part) {
         % for i in range(s.rows):
-        const ${cells.vector(cells.step)} x${i} = inputs[turn][get_local_id(1) * ${s.rows} + ${i}];
+        const ${words.vector(words.step)} x${i} = inputs[part][get_local_id(1) * ${s.rows} + ${i}];
         % endfor
-        ${gpu.multiply(cells, cells.step, lambda n, j: f"columns[turn * {cells.step} + {n}][get_local_id(0) + {j * across}]")}
+        ${gpu.multiply(words, words.step, lambda n, j: f"columns[part * {words.step} + {n}][get_local_id(0) + {j * across}]")}
     }
     </%staging:each_chunk>
-    ${gpu.subtract_totals(cells)}
+    ${gpu.subtract_totals(words)}
     const int first_row = get_global_id(1) * ${s.rows}, first_vector = panel * ${across * s.vectors} + get_local_id(0);
     ${tile.store(across, unroll=True)}
 }

@@ -1,22 +1,22 @@
 <%namespace name="tile" file="/convolution/tile.cl.mako"/>
 ## A CPU's tile over `patches`: private copies of its rows' windows, each a flat list of steps.
-## With 8-bit codes, a step is an int that holds `s.together` of them.
+## With 8-bit values, a step is an int that holds `s.together` of them.
 
-<%def name="cell_type()"><% return np.dtype({1: sum_dtype, 2: np.int16, 4: np.uint8}[s.together]) %></%def>
+<%def name="word_type()"><% return np.dtype({1: sum_dtype, 2: np.int16, 4: np.uint8}[s.together]) %></%def>
 
 ## Whether each row's total is needed, which is then summed a vector at a time.
-<%def name="has_totals()"><% return bool(recoding and recoding.weights_zero) %></%def>
+<%def name="has_totals()"><% return bool(sign_shift and sign_shift.weights_zero) %></%def>
 
-<%def name="steps()"><% return ceil_div(p.length, s.together) %></%def>
+<%def name="steps()"><% return ceil_div(p.k, s.together) %></%def>
 
 <%def name="total_width()"><% return c.widest(min(max(steps(), 4), s.width)) %></%def>
 
 <%def name="declare()">
 <% room = ceil_div(steps(), total_width()) * total_width() if has_totals() else steps() %>
-union { ${c.stored(cell_type())} cells[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; ${f"int{total_width()} vectors[{room // total_width()}]; " * has_totals()}} patches[${s.rows}];
-% if room * s.together > p.length:
+union { ${c.stored(word_type())} words[${room * s.together}]; ${c.register(sum_dtype)} steps[${room}]; ${f"int{total_width()} vectors[{room // total_width()}]; " * has_totals()}} patches[${s.rows}];
+% if room * s.together > p.k:
 for (int i = 0; i < ${s.rows}; ++i) {
-    for (int at = ${p.length}; at < ${room * s.together}; ++at) patches[i].cells[at] = 0;
+    for (int at = ${p.k}; at < ${room * s.together}; ++at) patches[i].words[at] = 0;
 }
 % endif
 % if has_totals():
@@ -25,13 +25,13 @@ int corrections[${s.rows}];
 </%def>
 
 ## An expression for lanes of the input, as the patch holds them.
-<%def name="cells(x, at, width)"><%
+<%def name="words(x, at, width)"><%
     value = c.load(k.storage(x), "input", at, width)
-    if recoding:
-        value += " + 128" * recoding.flips_input
+    if sign_shift:
+        value += " + 128" * sign_shift.flips_input
     elif x.info.quantization:
         value += f" - {k.scalar('input_zero', zero)}"
-    return c.convert(value, cell_type(), width)
+    return c.convert(value, word_type(), width)
 %></%def>
 
 ## Copies `count` neighbours of the input into `patch`.
@@ -39,7 +39,7 @@ int corrections[${s.rows}];
 <% width = c.widest(count) %>
 for (int next = 0; next < ${count}; next += ${width}) {
     const int at = min(next, ${count - width});
-    <% value = cells(x, f"{source} + at", width) %>
+    <% value = words(x, f"{source} + at", width) %>
     ${f"vstore{width}({value}, 0, patch + ({target} + at))" if width > 1 else f"patch[{target} + at] = {value}"};
 }
 </%def>
@@ -50,16 +50,16 @@ for (int next = 0; next < ${count}; next += ${width}) {
     # Without dilation or groups, the taps of one row of a window lie together in the image.
     run = window.size[1] if window.dilation[1] == 1 and p.groups == 1 else 1
 %>
-${c.stored(cell_type())} *patch = patches[i].cells;
+${c.stored(word_type())} *patch = patches[i].words;
 ${tile.window_start("")}
 % if is_pointwise:
-${copy(x, "start", 0, p.depth)}
+${copy(x, "start", 0, p.k_per_tap)}
 % else:
 if (top >= 0 && top + ${window.span[0]} <= HEIGHT && left >= 0 && left + ${window.span[1]} <= WIDTH) {
     for (int down = 0; down < ${window.size[0]}; ++down) {
         for (int across = 0; across < ${window.size[1]}; across += ${run}) {
             const int source = start + (down * ${window.dilation[0]} * WIDTH + across * ${window.dilation[1]}) * CHANNELS;
-            ${copy(x, "source", f"(down * {window.size[1]} + across) * DEPTH", run * p.depth)}
+            ${copy(x, "source", f"(down * {window.size[1]} + across) * K_PER_TAP", run * p.k_per_tap)}
         }
     }
 } else {
@@ -67,9 +67,9 @@ if (top >= 0 && top + ${window.span[0]} <= HEIGHT && left >= 0 && left + ${windo
     for (int tap = 0; tap < ${p.taps}; ++tap) {
         ${tile.tap_offsets()}
         if (${tile.inside("")}) {
-            ${copy(x, "start + (dy * WIDTH + dx) * CHANNELS", "tap * DEPTH", p.depth)}
+            ${copy(x, "start + (dy * WIDTH + dx) * CHANNELS", "tap * K_PER_TAP", p.k_per_tap)}
         } else {
-            for (int at = 0; at < DEPTH; ++at) patch[tap * DEPTH + at] = ${k.scalar("padding", np.int32(recoding.input_zero)) if recoding else 0};
+            for (int at = 0; at < K_PER_TAP; ++at) patch[tap * K_PER_TAP + at] = ${k.scalar("padding", np.int32(sign_shift.input_zero)) if sign_shift else 0};
         }
     }
 }
@@ -89,7 +89,7 @@ for (int i = 0; i < ${s.rows}; ++i) {
     const int${c.suffix(width // 2)} totals_${width // 2} = totals_${width}.lo + totals_${width}.hi;
     <% width //= 2 %>
     % endwhile
-    corrections[i] = -${k.scalar("weights_zero", np.int32(recoding.weights_zero))} * totals_1;
+    corrections[i] = -${k.scalar("weights_zero", np.int32(sign_shift.weights_zero))} * totals_1;
 }
 % endif
 </%def>
@@ -110,7 +110,7 @@ for (int step = 0; step < ${steps()}; ++step, w += ${s.panel}) {
     % endfor
     % for i in range(s.rows):
     const ${vector} x${i} = (${vector})(${read(i) if read else f"patches[{i}].steps[step]"});
-    ${" ".join(f"sum{i}_{j} = {add(s.width)}(sum{i}_{j}, x{i}, w{j});" if recoding else f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
+    ${" ".join(f"sum{i}_{j} = {add(s.width)}(sum{i}_{j}, x{i}, w{j});" if sign_shift else f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
     % endfor
 }
 </%def>

@@ -1,9 +1,9 @@
-## What the tiled products share. A tile is `s.rows` output pixels, from `first_row`, by
+## What the tiled GEMMs share. A tile is `s.rows` output pixels, from `first_row`, by
 ## `s.vectors` vectors of filters. Rows past the end repeat the last, and are not stored.
 
 <%def name="sizes()">
 <% _, height, width, channels = k.inputs[0].shape %>
-${k.sizes(ROWS=p.rows, COLUMNS=p.columns, DEPTH=p.depth, CHANNELS=channels, PANELS=ceil_div(p.columns, s.panel))}
+${k.sizes(M=p.m, N=p.n, K_PER_TAP=p.k_per_tap, CHANNELS=channels, PANELS=ceil_div(p.n, s.panel))}
 % if not is_pointwise:
 <% out_height, out_width = window.output_size((height, width)) %>
 ${k.sizes(HEIGHT=height, WIDTH=width, OUT_HEIGHT=out_height, OUT_WIDTH=out_width)}
@@ -19,11 +19,11 @@ ${c.register(sum_dtype, s.width)} ${", ".join(f"sum{i}_{j} = 0" for j in range(s
 ## Declares where the window of `row{i}` starts in the input.
 <%def name="window_start(i)">
 % if is_pointwise:
-const int start${i} = row${i} * CHANNELS + group * DEPTH;
+const int start${i} = row${i} * CHANNELS + group * K_PER_TAP;
 % else:
 const int top${i} = modulo(quotient(row${i}, OUT_WIDTH), OUT_HEIGHT) * ${window.stride[0]} - ${k.size(window.padding[0][0])};
 const int left${i} = modulo(row${i}, OUT_WIDTH) * ${window.stride[1]} - ${k.size(window.padding[1][0])};
-const int start${i} = ((quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + group * DEPTH;
+const int start${i} = ((quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + group * K_PER_TAP;
 % endif
 </%def>
 
@@ -31,7 +31,7 @@ const int start${i} = ((quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top
 <%def name="start(may_overshoot=False)">
 ${clear()}
 % for i in range(s.rows):
-const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.rows) and not may_overshoot else f"min(first_row + {i}, ROWS - 1)"};
+const int row${i} = ${f"first_row + {i}" if k.divides(s.rows, p.m) and not may_overshoot else f"min(first_row + {i}, M - 1)"};
 ${window_start(i)}
 % endfor
 </%def>
@@ -69,8 +69,8 @@ const ${c.register(sum_dtype, s.width)} sums[${s.rows}][${s.vectors}] = {
 ## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
 <%def name="store(spacing, unroll)">
 <%
-    vectors, tail = divmod(p.columns, s.width)
-    line = (ix.variable("row", p.rows) * p.groups + ix.variable("group", p.groups)) * p.columns
+    vectors, tail = divmod(p.n, s.width)
+    line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
 %>
 ${as_array()}
 ${"#pragma unroll" if unroll else "#pragma unroll 1"}
@@ -79,10 +79,10 @@ for (int i = 0; i < ${s.rows}; ++i) {
     for (int j = 0; j < ${s.vectors}; ++j) {
         const int row = first_row + i, vector = first_vector + j * ${spacing};
         % if vectors:
-        if (row < ROWS && vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
+        if (row < M && vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
         % endif
         % if k.may_be_nonzero(tail):
-        if (row < ROWS && vector == ${k.size(vectors)}) {
+        if (row < M && vector == ${k.size(vectors)}) {
             ${c.register(sum_dtype)} lanes[${s.width}];
             vstore${s.width}(sums[i][j], 0, lanes);
             for (int extra = 0; extra < ${k.size(tail)}; ++extra) ${k.store("lanes[extra]", line + ix.variable("extra", tail) + vectors * s.width, 1)}

@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%namespace name="winograd" file="/convolution/winograd.cl.mako"/>
 <%
     x = k.inputs[0]
@@ -9,7 +9,7 @@
 // Images are NHWC, and the output is [tile][6][6][channel].
 ${k.signature}
 {
-    <%grid:sweep rows="${rows}" columns="${channels}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${channels}" args="row, column, width">
     <%
         vector = c.register("float32", width)
         pixel = ix.ravel([*map(ix.variable, ("image", "y", "x"), x.shape), column], x.shape)
@@ -34,5 +34,5 @@ ${k.signature}
         ${k.store(capture(winograd.dot, factors, [f"halfway[{n}][j]" for n in range(6)]), (row * 36 + ix.variable("j", 6) + 6 * i) * channels + column, width)}
         % endfor
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%namespace name="winograd" file="/convolution/winograd.cl.mako"/>
 <%
     products, x, weights = k.inputs
@@ -11,7 +11,7 @@
 ${k.signature}
 {
     ${k.sizes(OUT_HEIGHT=shape[1], OUT_WIDTH=shape[2], CHANNELS=channels)}
-    <%grid:sweep rows="${rows}" columns="${filters}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${filters}" args="row, column, width">
     <%
         vector, channel = c.register("float32", width), ix.variable("channel", channels)
         pixel = ix.ravel([*map(ix.variable, ("image", "y", "x"), x.shape), channel], x.shape)
@@ -54,5 +54,5 @@ ${k.signature}
             }
         }
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

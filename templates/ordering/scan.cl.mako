@@ -1,9 +1,9 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 // Runs a total along the middle axis of [rows][length][columns], for a vector of columns.
 ${k.signature}
 {
     ${k.sizes(LENGTH=length)}
-    <%grid:sweep rows="${rows}" columns="${columns}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${columns}" args="row, column, width">
     <%
         vector, at = c.register(dtype, width), (row * length + ix.variable("i", length)) * columns + column
         is_compensated = dtype.kind == "f" and layer.operation == "add"
@@ -22,5 +22,5 @@ ${k.signature}
         ${k.store("total" if layer.exclusive else "next", at, width)}
         total = next;
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

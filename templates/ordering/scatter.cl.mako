@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     data, indices, updates = k.inputs
     depth = indices.shape[-1]
@@ -9,7 +9,7 @@
 ${k.signature}
 {
     ${k.sizes(SLOTS=slots, BAND=band, COUNT=count)}
-    <%grid:sweep rows="${bands}" columns="${columns}" args="row, column, width">
+    <%grid:each_vector rows="${bands}" columns="${columns}" args="row, column, width">
     <% at, vector = ix.variable("slot", slots) * columns + column, c.register(data.info.dtype, width) %>
     for (int slot = row * BAND; slot < min((row + 1) * BAND, SLOTS); ++slot) ${k.store(k.load(data, at, width), at, width)}
     for (int i = 0; i < COUNT; ++i) {
@@ -25,5 +25,5 @@ ${k.signature}
             ${k.store(updated(width), at, width)}
         }
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

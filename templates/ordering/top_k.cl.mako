@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     x = k.inputs[0]
     k.buffer(x, "input")
@@ -32,7 +32,7 @@ heap[hole] = entry;
 ${k.signature}
 {
     ${k.sizes(LENGTH=x.shape[-1], COUNT=count)}
-    <%grid:sweep rows="${rows}" columns="${1}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${1}" args="row, column, width">
     __global const ${c.stored(k.storage(x))} *values = input + row * LENGTH;
     __global int *heap = output + row * COUNT;
     for (int entry = COUNT - 1; entry >= 0; --entry) {
@@ -49,5 +49,5 @@ ${k.signature}
         heap[size] = heap[0];
         ${sift(0, "size")}
     }
-    </%grid:sweep>
+    </%grid:each_vector>
 }

@@ -1,14 +1,14 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     x = k.inputs[0]
     batch, height, breadth, channels = x.shape
     k.buffer(x, "input")
 %>
-// Folds one window for a vector of channels, skipping cells outside the image. Images are NHWC.
+// Reduces one window for a vector of channels, skipping cells outside the image. Images are NHWC.
 ${k.signature}
 {
     ${k.sizes(HEIGHT=height, WIDTH=breadth, OUT_HEIGHT=y.shape[1], OUT_WIDTH=y.shape[2])}
-    <%grid:sweep rows="${rows}" columns="${channels}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${channels}" args="row, column, width">
     <%
         vector = c.register(y.dtype, width)
         cell = [ix.variable("image", batch), ix.variable("y", height), ix.variable("x", breadth), column]
@@ -22,10 +22,10 @@ ${k.signature}
             const int y = top + i * ${window.dilation[0]}, x = left + j * ${window.dilation[1]};
             if (within(y, HEIGHT) && within(x, WIDTH)) {
                 const ${vector} cell = ${k.load(x, ix.ravel(cell, x.shape), width)}${"" if zero is None else f" - {k.scalar('input_zero', zero)}"};
-                result = ${fold(width, "result", "cell")};
+                result = ${reduce(width, "result", "cell")};
             }
         }
     }
     ${k.store("result", row * channels + column, width)}
-    </%grid:sweep>
+    </%grid:each_vector>
 }

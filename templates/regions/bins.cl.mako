@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     x, boxes, indices = k.inputs
     batch, height, breadth, channels = x.shape
@@ -10,7 +10,7 @@ ${k.signature}
     #pragma OPENCL FP_CONTRACT OFF
     ${k.sizes(IMAGES=batch, HEIGHT=height, WIDTH=breadth, BINS_Y=y.shape[1], BINS_X=y.shape[2])}
     const int2 size = (int2)(WIDTH, HEIGHT), bins = (int2)(BINS_X, BINS_Y);
-    <%grid:sweep rows="${rows}" columns="${channels}" args="row, column, width">
+    <%grid:each_vector rows="${rows}" columns="${channels}" args="row, column, width">
     <%
         vector, box = c.register(y.dtype, width), ix.variable("box", y.shape[0])
         def pixel(down, across):
@@ -30,7 +30,7 @@ ${k.signature}
     ${largest(width, vector, pixel)}
     % endif
     ${k.store("result", row * channels + column, width)}
-    </%grid:sweep>
+    </%grid:each_vector>
 }
 <%def name="largest(width, vector, pixel)">
 const float2 first = round(corners.lo), extent = fmax(round(corners.hi) - first + 1.0f, 1.0f);
@@ -43,7 +43,7 @@ if (exists && all(low < high)) {
     for (int y = low.y; y < high.y; ++y) {
         for (int x = low.x; x < high.x; ++x) {
             const ${vector} cell = ${pixel("y", "x")};
-            result = ${fold(width, "result", "cell")};
+            result = ${reduce(width, "result", "cell")};
         }
     }
 }
@@ -73,7 +73,7 @@ if (exists && all(samples > 0)) {
             % for down, weight_y in (("top", "rest.y"), ("bottom", "share.y")):
             % for across, weight_x in (("left", "rest.x"), ("right", "share.x")):
             const ${vector} ${down}_${across} = counts * ${weight_y} * ${weight_x} * ${pixel(down, across)};
-            result = ${fold(width, "result", f"{down}_{across}")};
+            result = ${reduce(width, "result", f"{down}_{across}")};
             % endfor
             % endfor
         }

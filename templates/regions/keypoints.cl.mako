@@ -1,4 +1,4 @@
-<%namespace name="grid" file="/common/sweep.cl.mako"/>
+<%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     heatmaps, boxes = k.inputs
     count, side, _, keypoints = heatmaps.shape
@@ -11,7 +11,7 @@
 ${k.signature}
 {
     ${k.sizes(SIDE=side, KEYPOINTS=keypoints)}
-    <%grid:sweep rows="${count * keypoints}" columns="${1}" args="row, column, width">
+    <%grid:each_vector rows="${count * keypoints}" columns="${1}" args="row, column, width">
     const int box = quotient(row, KEYPOINTS), keypoint = modulo(row, KEYPOINTS);
     int hottest = 0;
     float heat = -INFINITY;
@@ -43,5 +43,5 @@ ${k.signature}
     % for part, value in enumerate(("around[1][1] + gain.x + gain.y", "place.x", "place.y")):
     ${k.store(value, row * 3 + part, 1)}
     % endfor
-    </%grid:sweep>
+    </%grid:each_vector>
 }

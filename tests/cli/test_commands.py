@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuacc import DeviceProfile
-from tests.cli.running import command
+from tests.support.commands import command
 from tests.support.machine import device_for, python, without_drivers
 from tests.support.tflite_models import TfliteModel
 

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from gpuacc.cli import app
-from tests.cli.running import command
+from tests.support.commands import command
 from tests.support.machine import device_for, python
 
 COMMANDS = typer.main.get_command(app).commands

@@ -15,9 +15,9 @@ from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph.evaluate import value_of
 from gpuacc.layers import Activation, ArgMinMax, Convolution2d, FullyConnected, Quantize, Slice
-from tests.cli.running import command
-from tests.diagnose.faults import at_element, plant
 from tests.support.cases import I8, Cases, relative_l2
+from tests.support.commands import command
+from tests.support.faults import at_element, plant
 from tests.support.machine import device_for, limited_device, load, python
 from tests.support.onnx_models import OnnxModel
 
@@ -188,7 +188,7 @@ def test_what_decides_the_graph_is_compared_too():
     assert [row.name for row in compare(Prefix()).layers] == ["where", "prefix"]
 
 
-def test_codes_of_inexact_floats_may_flip_but_not_lean(monkeypatch):
+def test_quantized_values_of_inexact_floats_may_flip_but_not_lean(monkeypatch):
     t = Cases()
     y = t.add(Convolution2d(), t.input((1, 4, 4, 8)), t.constant((8, 1, 1, 8)), name="conv")
     t.case(Quantize("int8", Quantization(0.2)), y)
@@ -217,11 +217,11 @@ def test_the_repro_passes_weights_as_an_image(monkeypatch, tmp_path):
     t.weighted(FullyConnected, t.input((3, 8)), (12, 8))
     plant(monkeypatch, "FullyConnected", at_element(0, fault))
     gpuacc.compare(t.net, device=limited_device(name="Adreno 730")).save_repro(tmp_path)
-    kernel, replay = tmp_path / "kernel.cl", (tmp_path / "replay.py", device_for("GpuAcc").name)
+    kernel, executor = tmp_path / "kernel.cl", (tmp_path / "replay.py", device_for("GpuAcc").name)
     assert "image2d_t" in kernel.read_text()
-    assert "1 of 36 elements are wrong" in python(*replay).stdout
+    assert "1 of 36 elements are wrong" in python(*executor).stdout
     kernel.write_text(kernel.read_text().replace(fault, ""))
-    assert python(*replay).returncode == 0
+    assert python(*executor).returncode == 0
 
 
 class Page(HTMLParser):

@@ -7,8 +7,8 @@ import pytest
 import gpuacc
 from gpuacc import DeviceProfile, InputError
 from gpuacc.devices.builtin import BUILT_IN
-from tests.cli.running import command
 from tests.support.cases import assert_close
+from tests.support.commands import command
 from tests.support.machine import device_for, gpu_profile, load, python, without_drivers
 from tests.support.onnx_models import OnnxModel
 

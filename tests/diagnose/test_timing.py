@@ -10,8 +10,8 @@ from gpuacc.diagnose.dissection import Traced
 from gpuacc.diagnose.timing import Timeline
 from gpuacc.frontends import open_model
 from gpuacc.layers import Activation, FullyConnected
-from tests.cli.running import command
 from tests.support.cases import Cases
+from tests.support.commands import command
 from tests.support.machine import device_for, limited_device
 
 

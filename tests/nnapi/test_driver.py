@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import gpuacc
 from gpuacc import DeviceType, InputError, UnsupportedError, nnapi
-from tests.nnapi.models import described, driver, one_operation
 from tests.support.machine import ROOT, device_for, python
+from tests.support.nnapi_models import described, driver, one_operation
 
 X = np.float32([-3, 5])
 

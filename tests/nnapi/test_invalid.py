@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gpuacc import GpuAccError, ModelError, nnapi
-from tests.nnapi.models import described, driver, one_operation
-from tests.nnapi.test_vectors import FILES, sample
+from tests.support.nnapi_models import described, driver, one_operation
+from tests.support.nnapi_vectors import FILES, sample
 
 ADD, RELU = "operation 0 (ADD)", "operation 1 (RELU)"
 
@@ -68,8 +68,8 @@ def test_faulty_ends(change, reason):
 
 
 def test_a_bias_at_another_scale_is_refused():
-    codes, bias = np.ones((1, 1), np.uint8), np.ones(1, np.int32)
-    model = one_operation("FULLY_CONNECTED", codes, codes, bias, 0)
+    quants, bias = np.ones((1, 1), np.uint8), np.ones(1, np.int32)
+    model = one_operation("FULLY_CONNECTED", quants, quants, bias, 0)
     model.operands[2].scale = 0.5
     with pytest.raises(ModelError, match=r"bias has scale 0\.5, not the product 1"):
         driver("CpuRef").prepare_model(model)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.nnapi.models import results_of
 from tests.support.cases import assert_close, random_array
+from tests.support.nnapi_models import results_of
 from tests.support.tflite_models import TfliteModel, litert_outputs
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -27,12 +27,12 @@ def test_against_numpy(kind, operands, expected):
     assert_close(*results_of("CpuRef", kind, *operands), expected)
 
 
-def test_a_cast_to_codes_saturates():
-    (codes,) = results_of("CpuRef", "CAST", np.int32([-1, 7, 256]), outputs=["uint8"])
-    assert_array_equal(codes, [0, 7, 255])
+def test_a_cast_to_quantized_values_saturates():
+    (quants,) = results_of("CpuRef", "CAST", np.int32([-1, 7, 256]), outputs=["uint8"])
+    assert_array_equal(quants, [0, 7, 255])
 
 
-def test_signed_codes_are_resized_at_exact_positions():
+def test_signed_quantized_values_are_resized_at_exact_positions():
     """A long row, along which LiteRT's fixed-point positions drift by many steps."""
     row = np.resize(np.int8([-100, 100]), (1, 1, 200, 1))
     (result,) = results_of("CpuRef", "RESIZE_BILINEAR", row, 600, 1)

@@ -27,7 +27,7 @@ def test_a_known_shape_is_not_planned_again_and_few_hold_memory(backend):
     model, lengths = doubling(backend), (*range(9, 40), 300_000)
     replays = [run(model, length) for length in lengths]
     assert [run(model, length) for length in lengths] == replays
-    assert [replay._space is not None for replay in replays] == [False] * 28 + [True] * 4
+    assert [executor._space is not None for executor in replays] == [False] * 28 + [True] * 4
 
 
 def test_the_oldest_plans_go(backend, monkeypatch):

@@ -185,7 +185,7 @@ def test_a_model_at_a_limit_is_not_refused(monkeypatch, model, counted):
 
 @pytest.mark.parametrize("model", [nested_loops, nested_scans, nested_whiles])
 def test_a_loop_may_take_every_turn(monkeypatch, model):
-    monkeypatch.setattr(limits, "MOST_TURNS", 4)
+    monkeypatch.setattr(limits, "MOST_ITERATIONS", 4)
     assert translated(model(4)).nodes
     with pytest.raises(UnsupportedError, match="more than 4 iterations"):
         translated(model(5))

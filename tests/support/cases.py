@@ -67,16 +67,18 @@ class Cases:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def weighted(self, layer_class, x, shape, *, per_channel=False, as_inputs=False, **options):
-        """A convolution or a product with a bias, scaled so that few codes saturate."""
+        """A convolution or a product with a bias, scaled so that few quantized values saturate."""
         make, dtype = self.input if as_inputs else self.constant, x.info.dtype
         filters = shape[layer_class.filter_axis]
         if not x.info.quantization:
             return self.case(layer_class(**options), x, make(shape, dtype), make((filters,), dtype))
         scales = self.random.uniform(0.01, 0.02, filters if per_channel else 1)
-        codes = Quantization(scales, 131 if dtype == np.uint8 else 0, layer_class.filter_axis)
-        output = Quantization(0.09 * np.sqrt(np.prod(shape) / filters), x.info.codes.zero_point + 3)
+        qparams = Quantization(scales, 131 if dtype == np.uint8 else 0, layer_class.filter_axis)
+        output = Quantization(
+            0.09 * np.sqrt(np.prod(shape) / filters), x.info.qparams.zero_point + 3
+        )
         layer = layer_class(output=output, **options)
-        return self.case(layer, x, make(shape, dtype, codes), make((filters,), "int32"))
+        return self.case(layer, x, make(shape, dtype, qparams), make((filters,), "int32"))
 
     def expected(self):
         return load(self.net, "CpuRef").run(self.feeds)

@@ -45,8 +45,8 @@ def run_with(t, name, /, chooser=None, **claims):
         mock.patch.object(compiler, "program_source", source or compiler.program_source),
         mock.patch.object(weighted, "FEWEST_HALVED_WEIGHTS", 0),
     ):
-        plan, replay = backend.bind(t.net)
-    results = replay.run(list(t.feeds.values()))
+        plan, executor = backend.bind(t.net)
+    results = executor.run(list(t.feeds.values()))
     schedules = [kernel.schedule for kernel in plan.kernels]
     for (label, expected), result in zip(t.expected().items(), results, strict=True):
         assert_close(result, expected, f"{label} in {schedules}", (precision == "fp16") * 5e-3)

@@ -80,7 +80,7 @@ def source_with_stand_ins(profile):
             prelude += _SUB_GROUPS
             text = text.replace("__attribute__((intel_reqd_sub_group_size(16)))", "")
         text = re.sub(
-            r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(codes, weights, sum);", text
+            r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text
         )
         text = re.sub(r"(?s)static float4 warp_product.*?\n}", "", text)
         prelude += "#define warp_product(a, b, sums) mma(a, b, sums, scratch)\n"

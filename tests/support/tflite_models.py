@@ -24,7 +24,7 @@ def litert_outputs(content, arrays, runs=1, kernels=OpResolverType.BUILTIN_REF):
     ]
 
 
-def codes(dtype, scale, offset=0):
+def qparams(dtype, scale, offset=0):
     """The same real range in each type."""
     if dtype == "int16":
         return scale / 256, 0
@@ -40,7 +40,7 @@ def table(name, /, **fields):
 
 
 class TfliteModel:
-    """Tensors are indices. `codes` is (scale, zero point), or (scales, zero points, axis)."""
+    """Tensors are indices. `qparams` is (scale, zero point), or (scales, zero points, axis)."""
 
     def __init__(self, seed=0):
         self.random, self.feeds, self.number = np.random.default_rng(seed), [], 0
@@ -49,50 +49,50 @@ class TfliteModel:
             "Model", version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[table("Buffer")]
         )
 
-    def tensor(self, shape, dtype, codes=None, name=None):
+    def tensor(self, shape, dtype, qparams=None, name=None):
         kind = getattr(
             schema.TensorType, (dtype if isinstance(dtype, str) else np.dtype(dtype).name).upper()
         )
         name = name or f"t{len(self.graph.tensors)}"
         made = table("Tensor", shape=list(shape), type=kind, name=name)
-        if codes:
-            scales, zeros = np.broadcast_arrays(np.atleast_1d(codes[0]), codes[1])
+        if qparams:
+            scales, zeros = np.broadcast_arrays(np.atleast_1d(qparams[0]), qparams[1])
             made.quantization = table(
                 "QuantizationParameters", scale=scales.tolist(), zeroPoint=zeros.tolist()
             )
-            made.quantization.quantizedDimension = codes[2] if len(codes) > 2 else 0
+            made.quantization.quantizedDimension = qparams[2] if len(qparams) > 2 else 0
         self.graph.tensors.append(made)
         return len(self.graph.tensors) - 1
 
-    def fed(self, values, codes=None, name=None):
+    def fed(self, values, qparams=None, name=None):
         self.feeds.append(values)
-        self.graph.inputs.append(self.tensor(values.shape, values.dtype, codes, name))
+        self.graph.inputs.append(self.tensor(values.shape, values.dtype, qparams, name))
         return self.graph.inputs[-1]
 
-    def input(self, shape, dtype, codes=None, name=None):
-        return self.fed(random_array(self.random, shape, dtype), codes, name)
+    def input(self, shape, dtype, qparams=None, name=None):
+        return self.fed(random_array(self.random, shape, dtype), qparams, name)
 
-    def constant(self, values, codes=None, dtype=None):
+    def constant(self, values, qparams=None, dtype=None):
         values = np.asarray(values, dtype)
-        index = self.tensor(values.shape, values.dtype, codes)
+        index = self.tensor(values.shape, values.dtype, qparams)
         self.graph.tensors[index].buffer = len(self.model.buffers)
         self.model.buffers.append(table("Buffer", data=np.frombuffer(values.tobytes(), np.uint8)))
         return index
 
-    def variable(self, shape, dtype, codes=None):
-        index = self.tensor(shape, dtype, codes)
+    def variable(self, shape, dtype, qparams=None):
+        index = self.tensor(shape, dtype, qparams)
         self.graph.tensors[index].isVariable = True
         return index
 
     def ints(self, values):
         return self.constant(values, dtype=np.int32)
 
-    def op(self, kind, inputs, dtype, codes=None, options=None, **fields):
+    def op(self, kind, inputs, dtype, qparams=None, options=None, **fields):
         """An operator whose result is an output of the model. LiteRT works out its shape."""
-        return self.ops(kind, inputs, [(dtype, codes)], options, **fields)[0]
+        return self.ops(kind, inputs, [(dtype, qparams)], options, **fields)[0]
 
     def ops(self, kind, inputs, results, options=None, **fields):
-        """An operator with a result for each (type, codes). Any other `kind` is a custom one."""
+        """An operator with a result for each (type, qparams). Any other `kind` is a custom one."""
         code = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         self.model.operatorCodes.append(
             table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127))

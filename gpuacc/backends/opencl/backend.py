@@ -9,8 +9,8 @@ from functools import partial
 
 from gpuacc.backends.base import Backend, Executable, Progress
 from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
+from gpuacc.backends.opencl.executor import Executor, WorkGroupTooLarge
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.replay import Replay, WorkGroupTooLarge
 from gpuacc.backends.opencl.support import device_refusals, unrolled_layers
 from gpuacc.backends.opencl.target import Target, simplest
 from gpuacc.backends.opencl.tuned import TunedSchedules
@@ -35,7 +35,7 @@ class OpenClBackend(Backend):
         keep_float32: Collection[str] = (),
     ) -> None:
         self.name, self.device = name, device
-        self._tuned = TunedSchedules(profile, f"{name} {precision}")
+        self._tuned = TunedSchedules(profile, name, precision)
         self.target = Target(
             profile,
             for_cpu=name == "CpuAcc" and not quirks_of(profile).most_loop_steps,
@@ -66,7 +66,7 @@ class OpenClBackend(Backend):
         bind = partial(self._bind_for, network, None)
         return Tuner(bind, self.target, self._tuned, inputs, effort).search()
 
-    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Replay]:
+    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Executor]:
         """What `prepare` gives, and the plan that it follows."""
         try:
             return self._bind_for(network, progress, self.target)
@@ -76,14 +76,14 @@ class OpenClBackend(Backend):
 
     def _bind_for(
         self, network: Network, progress: Progress | None, target: Target
-    ) -> tuple[Plan, Replay]:
+    ) -> tuple[Plan, Executor]:
         if not (self.device and self._weights):
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
         while True:
             try:
                 with driver_errors(self.device, "to prepare the model"):
                     plan = Plan.of(network, target)
-                    return plan, Replay(plan, self.device, self._weights, progress)
+                    return plan, Executor(plan, self.device, self._weights, progress)
             except WorkGroupTooLarge as error:
                 smaller = replace(target.profile, max_work_group_size=error.limit)
                 target = replace(target, profile=smaller)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from gpuacc.backends.opencl.lowering import Routine
+from gpuacc.backends.opencl.lowering import AnchorOp
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
 from gpuacc.layers.elementwise import Elementwise
@@ -32,9 +32,9 @@ class Group:
         return self.nodes[-1].output
 
     @property
-    def routines(self) -> list[Node]:
+    def anchors(self) -> list[Node]:
         """At most one, unless a feeder was paired with it."""
-        return [node for node in self.nodes if isinstance(node.layer, Routine)]
+        return [node for node in self.nodes if isinstance(node.layer, AnchorOp)]
 
     @property
     def view_of(self) -> Tensor | None:
@@ -85,16 +85,16 @@ def pair(
     argument_bytes: int,
     may_pair: Callable[[Node, Node], bool],
 ) -> list[Group]:
-    """Joins a group to the routine that alone reads its output, where one template serves both."""
+    """Joins a group to the anchor op that alone reads it, where one template serves both."""
     uses = network.use_counts()
     pending: dict[Tensor, Group] = {}
     for group in groups:
-        for core in group.routines:
+        for core in group.anchors:
             before = pending.get(core.inputs[0])
-            if not before or len(before.routines) != 1 or uses[before.output] != 1:
+            if not before or len(before.anchors) != 1 or uses[before.output] != 1:
                 continue
             nodes = before.nodes + group.nodes
-            if may_pair(before.routines[0], core) and _has_room(nodes, argument_bytes):
+            if may_pair(before.anchors[0], core) and _has_room(nodes, argument_bytes):
                 del pending[before.output]
                 group = Group(nodes)
         pending[group.output] = group
@@ -104,24 +104,24 @@ def pair(
 def _leaders(
     nodes: list[Node], uses: dict[Tensor, list[Use]], outputs: set[Tensor]
 ) -> dict[Node, Node]:
-    """For each layer that could run in the store of a routine, the latest such routine."""
+    """For each layer that could run in the store of an anchor op, the latest such anchor op."""
     order = {node: position for position, node in enumerate(nodes)}
     leaders: dict[Node, Node] = {}
     for node in nodes:
-        routines = [
+        anchors = [
             leaders[tensor.producer]
             for tensor in node.inputs
             if tensor.producer in leaders
             and not (
-                isinstance(tensor.producer.layer, Routine) and tensor.producer.layer.owns_output
+                isinstance(tensor.producer.layer, AnchorOp) and tensor.producer.layer.owns_output
             )
             and tensor not in outputs
             and all(map(_keeps_index, uses[tensor]))
         ]
-        if isinstance(node.layer, Routine):
+        if isinstance(node.layer, AnchorOp):
             leaders[node] = node
-        elif routines:
-            leaders[node] = max(routines, key=order.__getitem__)
+        elif anchors:
+            leaders[node] = max(anchors, key=order.__getitem__)
     return leaders
 
 
@@ -136,7 +136,7 @@ def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None])
     is_free = isinstance(node.layer, Reshape | Transpose | Slicing | BroadcastTo)
     while detour is not None:
         reader = detour[0].layer
-        if isinstance(reader, Routine):
+        if isinstance(reader, AnchorOp):
             return reader.inlines_inputs
         if not (is_free or isinstance(reader, Transpose | Slicing | Pad | Concat)):
             return False

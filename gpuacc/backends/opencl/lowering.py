@@ -1,4 +1,4 @@
-"""Replaces each layer with those that kernels can compute: expressions, and routines."""
+"""Replaces each layer with those that kernels can compute: injective ops, and anchor ops."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import ClassVar
 
-from gpuacc.backends.opencl.codegen.block import has_expression
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.block import is_injective
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.target import Target
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
@@ -32,7 +32,7 @@ class Primitive(Layer):
 
 
 @dataclass(frozen=True)
-class Routine(Primitive):
+class AnchorOp(Primitive):
     """A layer with loops of its own, and so with a template."""
 
     inlines_inputs: ClassVar[bool] = False
@@ -41,19 +41,19 @@ class Routine(Primitive):
     """Whether the template reads its own output back, so that nothing can be fused after it."""
 
     @abstractmethod
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe: ...
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec: ...
 
 
 @singledispatch
 def lower(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    """Families register here the layers that are not expressions as they stand."""
+    """Families register here the layers that are not injective ops as they stand."""
     return None
 
 
-def lowered(network: Network, target: Target) -> Network:
+def lower_network(network: Network, target: Target) -> Network:
     def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
         results = lower(layer, graph, inputs, target)
-        if results is None and not (isinstance(layer, Routine) or has_expression(layer)):
+        if results is None and not (isinstance(layer, AnchorOp) or is_injective(layer)):
             raise UnsupportedError(f"{layer.kind} has no OpenCL kernel")
         return results
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.writer import Kernel, KernelWriter, Recipe
-from gpuacc.backends.opencl.families import map_recipe, may_pair, paired_recipe
+from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter
+from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
-from gpuacc.backends.opencl.lowering import Routine, lowered
+from gpuacc.backends.opencl.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.memory import Pool, share_buffers
 from gpuacc.backends.opencl.precision import halved_tensors
 from gpuacc.backends.opencl.target import Target
@@ -19,12 +19,12 @@ from gpuacc.graph import Network, Node, Tensor
 from gpuacc.passes import optimize
 
 
-class Outline:
+class LoweredGraph:
     """A network lowered, fused and scheduled: enough to tell whether it fits a device."""
 
     def __init__(self, network: Network, target: Target) -> None:
         self.target = target
-        self.network = lowered(optimize(network), target)
+        self.network = lower_network(optimize(network), target)
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
         room = target.profile.max_parameter_size
@@ -33,7 +33,7 @@ class Outline:
                 self._owners[group.output] = self.owner(source)
             else:
                 self.groups.append(group)
-        self.recipes = [self._recipe(group) for group in self.groups]
+        self.specs = [self._kernel_spec(group) for group in self.groups]
         self._halved: set[Tensor] = set()
         if target.half_storage:
             kept = target.keep_float32
@@ -51,46 +51,46 @@ class Outline:
         return tensor.info.size * self.storage(tensor).itemsize
 
     def wholly_halved(self) -> frozenset[tuple[str, ...]]:
-        """The origins of which every routine reads and writes only float16."""
+        """The origins of which every anchor op reads and writes only float16."""
         verdicts: dict[tuple[str, ...], bool] = {}
         for group in self.groups:
-            for core in group.routines:
+            for core in group.anchors:
                 types = {self.storage(tensor).name for tensor in (*core.inputs, group.output)}
                 verdicts[core.origins] = verdicts.get(core.origins, True) and types == {"float16"}
         return frozenset(origins for origins, is_halved in verdicts.items() if is_halved)
 
-    def _recipe(self, group: Group) -> Recipe:
-        match group.routines:
+    def _kernel_spec(self, group: Group) -> KernelSpec:
+        match group.anchors:
             case [feeder, core]:
-                return paired_recipe(feeder, core, self.target)
-            case [Node(layer=Routine() as routine) as core]:
-                return routine.recipe(core.infos, self.target)
-        return map_recipe(group.nodes, self.target)
+                return paired_spec(feeder, core, self.target)
+            case [Node(layer=AnchorOp() as anchor) as core]:
+                return anchor.kernel_spec(core.infos, self.target)
+        return map_spec(group.nodes, self.target)
 
 
 @dataclass(frozen=True)
 class Plan:
-    outline: Outline
+    lowered: LoweredGraph
     kernels: tuple[Kernel, ...]
     pool: Pool
 
     @staticmethod
     def of(network: Network, target: Target) -> Plan:
-        outline = Outline(network, target)
+        lowered = LoweredGraph(network, target)
         quirks = quirks_of(target.profile)
         may_multiply_halves = not target.for_cpu and (target.profile.float16 or quirks.inline_ptx)
-        if target.half_storage and may_multiply_halves and (halved := outline.wholly_halved()):
+        if target.half_storage and may_multiply_halves and (halved := lowered.wholly_halved()):
             # What is halved is known only after fusion, and it decides how weights are packed.
-            outline = Outline(network, replace(target, wholly_halved=halved))
+            lowered = LoweredGraph(network, replace(target, wholly_halved=halved))
         kernels = tuple(
-            KernelWriter(group.nodes, group.routines, group.output, outline.storage).render(
-                recipe, quirks
+            KernelWriter(group.nodes, group.anchors, group.output, lowered.storage).render(
+                spec, quirks
             )
-            for group, recipe in zip(outline.groups, outline.recipes, strict=True)
+            for group, spec in zip(lowered.groups, lowered.specs, strict=True)
         )
-        inputs, outputs = outline.network.inputs.values(), outline.network.outputs.values()
+        inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
         steps = [
-            [outline.owner(tensor) for tensor in tensors if not tensor.is_static]
+            [lowered.owner(tensor) for tensor in tensors if not tensor.is_static]
             for tensors in (inputs, *(kernel.tensors for kernel in kernels), outputs)
         ]
-        return Plan(outline, kernels, share_buffers(steps, outline.nbytes))
+        return Plan(lowered, kernels, share_buffers(steps, lowered.nbytes))

@@ -10,7 +10,7 @@ from gpuacc.backends.opencl.fusion import Group
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.passes.holdings import holdings_of
+from gpuacc.passes.provenance import provenance_of
 
 FLOAT16_MAX = 65504
 _WIDENING = ("square", "pow", "exp", "mul")
@@ -35,26 +35,26 @@ def halved_tensors(
     wide.update(tensor.producer.name for tensor in model.outputs.values() if tensor.producer)
 
     def may_halve(tensor: Tensor) -> bool:
-        layers = {holding.layer for holding in holdings_of(lowered, tensor)}
+        layers = {source.layer for source in provenance_of(lowered, tensor)}
         return tensor.info.dtype == np.float32 and bool(layers) and wide.isdisjoint(layers)
 
     return {group.output for group in groups if may_halve(group.output)} - {*map(owner, kept)}
 
 
 def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
-    """Sums, masks and what follows, up to a product or to the scaling of a larger tensor."""
+    """Sums, masks and what follows, up to a GEMM or to the scaling of a larger tensor."""
     wide: set[Node] = set()
     for node in nodes:
         sizes = [tensor.info.size for tensor in node.inputs if tensor.producer in wide]
         is_applied = _operation(node) in _SCALING and node.output.info.size > max(sizes, default=0)
         follows = sizes and not is_applied and not _is_softmax(node)
-        if _is_sum(node) or (not _is_product(node) and (follows or _has_huge_constant(node))):
+        if _is_sum(node) or (not _is_gemm(node) and (follows or _has_huge_constant(node))):
             wide.add(node)
     return wide
 
 
 def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
-    """What leads from a product to a softmax or to a constant factor, and the terms of sums."""
+    """What leads from a GEMM to a softmax or to a constant factor, and the terms of sums."""
     scores: set[Node] = set()
     scaled: set[Node] = set()
     terms: set[Node] = set()
@@ -62,7 +62,7 @@ def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
         sources = [tensor.producer for tensor in node.inputs if tensor.producer]
         if _is_sum(node):
             terms.update(source for source in sources if _operation(source) in _WIDENING)
-        if _is_product(node):
+        if _is_gemm(node):
             continue
         if _is_softmax(node) or node in scores:
             scores.update(sources)
@@ -91,7 +91,7 @@ def _is_softmax(node: Node) -> bool:
     return node.layer.kind in ("Softmax", "LogSoftmax")
 
 
-def _is_product(node: Node) -> bool:
+def _is_gemm(node: Node) -> bool:
     return node.layer.multiply_adds(node.infos) > 0
 
 

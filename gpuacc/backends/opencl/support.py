@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.plan import Outline
+from gpuacc.backends.opencl.plan import LoweredGraph
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.errors import UnsupportedError
@@ -28,10 +28,10 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     if reasons := _tensor_refusals(named, target.profile):
         return reasons
     try:
-        outline = _planned_alone(layer, tuple(inputs), target)
+        lowered = _planned_alone(layer, tuple(inputs), target)
     except UnsupportedError as error:
         return [str(error)]
-    working = [("a working copy", group.output.info) for group in outline.groups]
+    working = [("a working copy", group.output.info) for group in lowered.groups]
     return _tensor_refusals(working, target.profile)
 
 
@@ -43,12 +43,12 @@ def unrolled_layers(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
 
 
 @lru_cache(1)  # It is asked for twice in a row.
-def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> Outline:
+def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> LoweredGraph:
     network = Network()
     node = network.add_node(layer, [network.input(str(i), info) for i, info in enumerate(inputs)])
     for position, tensor in enumerate(node.outputs):
         network.output(str(position), tensor)
-    return Outline(network, target)
+    return LoweredGraph(network, target)
 
 
 def _tensor_refusals(named: Iterable[tuple[str, TensorInfo]], profile: DeviceProfile) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
@@ -17,6 +17,10 @@ class Schedule(Protocol):
     """A frozen dataclass of choices that change a kernel's speed and never its answer."""
 
     @property
+    def kind(self) -> str:
+        """Names it in tuning files, as do the names of its fields."""
+
+    @property
     def work_group(self) -> tuple[int, ...]: ...
 
     @property
@@ -24,15 +28,17 @@ class Schedule(Protocol):
 
 
 S = TypeVar("S", bound=Schedule)
-Chooser: TypeAlias = Callable[[Any, Sequence[Schedule]], Schedule]
+Problem: TypeAlias = Mapping[str, Any]
+"""What a schedule is chosen for, as plain data: a "kind", and sizes. Tuning files hold it."""
+Chooser: TypeAlias = Callable[[Problem, Sequence[Schedule]], Schedule]
 """Picks a schedule for a problem. The candidates all fit the device; the best guess is first."""
 
 
-def best_guess(problem: object, candidates: Sequence[Schedule]) -> Schedule:
+def best_guess(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
     return candidates[0]
 
 
-def simplest(problem: object, candidates: Sequence[Schedule]) -> Schedule:
+def simplest(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
     """The one that asks least of a compiler: no extension or local memory, and small tiles."""
 
     def demands(schedule: Schedule) -> tuple[int, int, int]:
@@ -53,7 +59,7 @@ class Target:
     keep_float32: frozenset[str] = frozenset()
     """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
     wholly_halved: frozenset[tuple[str, ...]] = frozenset()
-    """The origins of the routines whose operands and results all turned out to be float16."""
+    """The origins of the anchor ops whose operands and results all turned out to be float16."""
 
     @property
     def vector_width(self) -> int:
@@ -74,7 +80,7 @@ class Target:
                 f"a loop of {steps:,} steps is too near the driver's limit of {limit:,}"
             )
 
-    def choose(self, problem: object, candidates: Sequence[S]) -> S:
+    def choose(self, problem: Problem, candidates: Sequence[S]) -> S:
         profile = self.profile
         fitting = [
             s for s in dict.fromkeys(candidates) if profile.fits(s.work_group, s.local_bytes)

@@ -7,61 +7,79 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuacc.backends.opencl.target import Schedule
+from gpuacc.backends.opencl.target import Problem, Schedule
+from gpuacc.backends.opencl.tuned_v1 import migrate
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.cache import cache_folder
 from gpuacc.errors import InputError
 from gpuacc.files import write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class TunedSchedules:
-    """A `Chooser`. The file only names one of the candidates, so it cannot cause a wrong result."""
+    """A `Chooser`. The file only names one of the candidates, so it cannot cause a wrong result.
 
-    def __init__(self, profile: DeviceProfile, variant: str) -> None:
+    In memory, problems and schedules are known by their JSON text.
+    """
+
+    def __init__(self, profile: DeviceProfile, backend: str, precision: str) -> None:
         self._device = {
             "device": profile.name,
             "platform": profile.platform,
             "driver": profile.driver_version,
         }
         digest = hashlib.sha256(json.dumps(self._device).encode()).hexdigest()
-        self.path, self._variant = cache_folder() / "tuning" / f"{digest[:16]}.json", variant
-        stored = self._read()
-        self._schedules = stored["schedules"] if stored["format_version"] == FORMAT_VERSION else {}
+        self.path = cache_folder() / "tuning" / f"{digest[:16]}.json"
+        self._variant = {"backend": backend, "precision": precision}
+        self._schedules = self._read() or {}
 
-    def key(self, problem: object) -> str:
-        return f"{self._variant} {problem!r}"
+    def key(self, problem: Problem) -> str:
+        return _text({**self._variant, **problem})
 
-    def __call__(self, problem: object, candidates: Sequence[Schedule]) -> Schedule:
+    def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
         return named(
             self._schedules.get(self.key(problem)) if self._schedules else None, candidates
         )
 
     def save(self, found: Mapping[str, str]) -> None:
         """Adds to the file as it is now, since another process may have tuned meanwhile."""
-        stored = self._read()
-        if stored["format_version"] != FORMAT_VERSION:
+        if (stored := self._read()) is None:
             raise InputError(f"{self.path} was written by a newer gpuacc, and is left as it is")
-        self._schedules = stored["schedules"] | dict(found)
+        self._schedules = stored | dict(found)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from None
-        document = {"format_version": FORMAT_VERSION, **self._device, "schedules": self._schedules}
+        results = [
+            {"problem": json.loads(problem), "schedule": json.loads(schedule)}
+            for problem, schedule in self._schedules.items()
+        ]
+        document = {"format_version": FORMAT_VERSION, **self._device, "results": results}
         write_whole(self.path, json.dumps(document, indent=1).encode())
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> dict[str, str] | None:
+        """Empty if the file is missing or damaged, and `None` if a newer gpuacc wrote it."""
         try:
             stored = json.loads(self.path.read_bytes())
-            return {
-                "format_version": stored["format_version"],
-                "schedules": dict(stored.get("schedules", {})),
-            }
+            if stored["format_version"] > FORMAT_VERSION:
+                return None
+            results = migrate(stored) if stored["format_version"] == 1 else stored["results"]
+            return {_text(row["problem"]): _text(row["schedule"]) for row in results}
         except (OSError, ValueError, TypeError, KeyError):
-            return {"format_version": FORMAT_VERSION, "schedules": {}}
+            return {}
+
+
+def name_of(schedule: Schedule) -> str:
+    return _text({"kind": schedule.kind, **vars(schedule)})
 
 
 def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:
-    """The candidate of that name, or else the best guess."""
-    return next((s for s in candidates if name and repr(s) == name), candidates[0])
+    """The first candidate that has all the fields in `name`, or else the best guess."""
+    wanted = json.loads(name).items() if name else None
+    matches = (s for s in candidates if wanted and wanted <= json.loads(name_of(s)).items())
+    return next(matches, candidates[0])
+
+
+def _text(fields: Mapping[str, Any]) -> str:
+    return json.dumps({**fields}, sort_keys=True)

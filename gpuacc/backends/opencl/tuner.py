@@ -16,10 +16,10 @@ import numpy as np
 
 from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.backends.opencl.executor import Executor, Memory
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.replay import Memory, Replay
-from gpuacc.backends.opencl.target import Schedule, Target
-from gpuacc.backends.opencl.tuned import TunedSchedules, named
+from gpuacc.backends.opencl.target import Problem, Schedule, Target
+from gpuacc.backends.opencl.tuned import TunedSchedules, name_of, named
 from gpuacc.errors import DeviceError, InputError
 from gpuacc.graph import Array
 
@@ -66,7 +66,7 @@ class Tuning:
 class Tuner:
     def __init__(
         self,
-        bind: Callable[[Target], tuple[Plan, Replay]],
+        bind: Callable[[Target], tuple[Plan, Executor]],
         target: Target,
         store: TunedSchedules,
         inputs: Sequence[Array],
@@ -120,24 +120,24 @@ class Tuner:
         """The nanoseconds spent on each problem whose kernels gave the right answer."""
         chosen: dict[int, tuple[str, Schedule]] = {}
 
-        def chooser(problem: object, candidates: Sequence[Schedule]) -> Schedule:
+        def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
             key = self._store.key(problem)
-            self._candidates.setdefault(key, [repr(candidate) for candidate in candidates])
+            self._candidates.setdefault(key, [name_of(candidate) for candidate in candidates])
             schedule = named(choices.get(key), candidates)
             chosen[id(schedule)] = key, schedule
             return schedule
 
-        plan, replay = self._bind(replace(self._target, chooser=chooser))
+        plan, executor = self._bind(replace(self._target, chooser=chooser))
         keys = [chosen[id(kernel.schedule)][0] for kernel in plan.kernels]
-        wrong = {keys[position] for position in self._wrong_kernels(plan, replay)}
+        wrong = {keys[position] for position in self._wrong_kernels(plan, executor)}
         self._rejected += len(wrong & choices.keys())
-        runs = [replay.run_timed(self._inputs)[1] for _ in range(self._effort.runs)]
+        runs = [executor.run_timed(self._inputs)[1] for _ in range(self._effort.runs)]
         times: Counter[str] = Counter()
         for key, spans in zip(keys, zip(*runs, strict=True), strict=True):
             times[key] += min(end - start for start, end in spans)
         return {key: nanoseconds for key, nanoseconds in times.items() if key not in wrong}
 
-    def _wrong_kernels(self, plan: Plan, replay: Replay) -> list[int]:
+    def _wrong_kernels(self, plan: Plan, executor: Executor) -> list[int]:
         """The first run sets what is expected. Later ones start each kernel from those values."""
         wrong = []
         repeats: Counter[Hashable] = Counter()
@@ -146,13 +146,13 @@ class Tuner:
             kernel: Kernel = plan.kernels[position]
             output = kernel.tensors[0]
             repeats[place := (kernel.origins, output.info)] += 1
-            actual = memory.read(output.info.size, plan.outline.storage(output))
+            actual = memory.read(output.info.size, plan.lowered.storage(output))
             expected = self._expected.setdefault((place, repeats[place]), actual)
             if not _agree(actual, expected):
                 wrong.append(position)
             memory.write(expected)
 
-        replay.run_watched(self._inputs, watch)
+        executor.run_watched(self._inputs, watch)
         return wrong
 
 

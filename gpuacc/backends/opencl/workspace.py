@@ -15,7 +15,7 @@ from gpuacc.graph import Tensor, TensorInfo
 
 
 @dataclass(frozen=True)
-class End:
+class IoBinding:
     """An input or an output of the plan."""
 
     info: TensorInfo
@@ -23,23 +23,23 @@ class End:
     constant: Any
     """Its buffer, if it has no slot in the pool."""
     uses: Sequence[Use]
-    """Empty if it is a constant, or if another end is the same tensor."""
+    """Empty if it is a constant, or if another binding is the same tensor."""
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Bindings:
     """Which arguments of the driver's kernels are which buffers of the pool."""
 
     sizes: tuple[int, ...]
     uses: dict[int, list[Use]]
     written: list[int]
     """For each kernel."""
-    ends: list[End]
+    io: list[IoBinding]
     vector_width: int
 
     @staticmethod
-    def of(plan: Plan, instances: Sequence[Any], upload: Callable[[Tensor], Any]) -> Wiring:
-        network, owner, slots = plan.outline.network, plan.outline.owner, plan.pool.slots
+    def of(plan: Plan, instances: Sequence[Any], upload: Callable[[Tensor], Any]) -> Bindings:
+        network, owner, slots = plan.lowered.network, plan.lowered.owner, plan.pool.slots
         by_tensor: defaultdict[Tensor, list[Use]] = defaultdict(list)
         by_slot: defaultdict[int, list[Use]] = defaultdict(list)
         for kernel, instance in zip(plan.kernels, instances, strict=True):
@@ -49,14 +49,16 @@ class Wiring:
                     by_slot[slots[owner(value)]].append((instance, position))
         facing = [*network.inputs.values(), *network.outputs.values()]
         counts = Counter(map(owner, facing))
-        ends = [
-            End(t.info, None, upload(t), ())
+        io = [
+            IoBinding(t.info, None, upload(t), ())
             if t.is_static
-            else End(t.info, slots[owner(t)], None, by_tensor[owner(t)] * (counts[owner(t)] == 1))
+            else IoBinding(
+                t.info, slots[owner(t)], None, by_tensor[owner(t)] * (counts[owner(t)] == 1)
+            )
             for t in facing
         ]
         written = [slots[kernel.tensors[0]] for kernel in plan.kernels]
-        return Wiring(plan.pool.sizes, by_slot, written, ends, plan.outline.target.vector_width)
+        return Bindings(plan.pool.sizes, by_slot, written, io, plan.lowered.target.vector_width)
 
 
 class Workspace:
@@ -65,18 +67,20 @@ class Workspace:
         self.queue = cl.CommandQueue(device.context)
         self.pool = [cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size) for size in sizes]
         self.copies: list[Copied] = []
-        """For each end, the transfer that goes through the pool."""
+        """For each binding, the transfer that goes through the pool."""
         self.transfers: list[Copied] = []
         """And the cheapest."""
 
-    def connect(self, wiring: Wiring) -> Workspace:
-        for slot, uses in wiring.uses.items():
+    def connect(self, bindings: Bindings) -> Workspace:
+        for slot, uses in bindings.uses.items():
             for kernel, position in uses:
                 kernel.set_arg(position, self.pool[slot])
-        for end in wiring.ends:
-            copy = Copied(end.info, end.constant if end.slot is None else self.pool[end.slot])
+        for binding in bindings.io:
+            copy = Copied(
+                binding.info, binding.constant if binding.slot is None else self.pool[binding.slot]
+            )
             self.copies.append(copy)
             self.transfers.append(
-                cheapest(copy, end.uses, self._device, self.queue, wiring.vector_width)
+                cheapest(copy, binding.uses, self._device, self.queue, bindings.vector_width)
             )
         return self

@@ -63,7 +63,7 @@ def _weighted(op: NnapiOperation, layer: Weighted, x: Tensor, weights: Tensor) -
 
 
 def _signed(unsigned: TensorInfo) -> Quantization:
-    return Quantization(unsigned.codes.scale, unsigned.codes.zero_point - 128)
+    return Quantization(unsigned.qparams.scale, unsigned.qparams.zero_point - 128)
 
 
 def _filters(op: NnapiOperation, layout: Layout) -> Tensor:
@@ -153,7 +153,7 @@ def resize(method: ResizeMethod, op: NnapiOperation) -> Tensor:
         rounding="round_prefer_ceil" if aligned else "floor",
         layout=layout,
     )
-    # The layer would blend signed codes as LiteRT does, at positions of only ten fraction bits.
+    # The layer would blend signed values as LiteRT does, at positions of only ten fraction bits.
     is_coarse = method == "bilinear" and x.info.dtype.kind == "i"
     return op.stored(op.add(layer, op.floats(0))) if is_coarse else op.add(layer, x)
 

@@ -12,7 +12,7 @@ from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation, require
 from gpuacc.graph import Tensor, rules
 from gpuacc.layers.layout import PadMode
 from gpuacc.layers.spatial import NO_PADDING
-from gpuacc.quant.affine import code_range, dequantize
+from gpuacc.quant.affine import dequantize, quantized_range
 
 _MIRRORS: dict[int, PadMode] = {0: "reflect", 1: "symmetric"}
 
@@ -29,7 +29,7 @@ def pad(op: NnapiOperation, mode: PadMode = "constant", value: float = 0) -> Ten
 def pad_with_value(op: NnapiOperation) -> Tensor:
     x, value = op[0].info, op.value(2)
     if x.quantization:
-        lowest, highest = code_range(x)
+        lowest, highest = quantized_range(x)
         if not lowest <= value <= highest:
             raise ModelError(f"the padding value {value} is no {x.type_name} code")
         value = dequantize(value, x)

@@ -23,8 +23,8 @@ class Operation:
 
 
 _FLOATS = (T.TENSOR_FLOAT32, T.TENSOR_FLOAT16)
-_CODES = (T.TENSOR_QUANT8_ASYMM, T.TENSOR_QUANT8_ASYMM_SIGNED)
-_REALS = (*_FLOATS, *_CODES)
+_QUANTIZED = (T.TENSOR_QUANT8_ASYMM, T.TENSOR_QUANT8_ASYMM_SIGNED)
+_REALS = (*_FLOATS, *_QUANTIZED)
 _NUMBERS = (*_REALS, T.TENSOR_INT32)
 _BOOLS = (T.TENSOR_BOOL8,)
 _TENSORS = tuple(kind for kind in T if kind.is_tensor)
@@ -42,7 +42,7 @@ def _slots(x: T) -> dict[str, Sequence[T]]:
         "ints": [T.TENSOR_INT32],
         "bools": _BOOLS,
         "floats": _FLOATS,
-        "codes": _CODES,
+        "quantized": _QUANTIZED,
         "numbers": _NUMBERS,
         "u8": [T.TENSOR_QUANT8_ASYMM],
         "s8": [T.TENSOR_QUANT8_SYMM],
@@ -63,7 +63,7 @@ _TABLE: list[tuple[str, Sequence[T], str]] = [
     ("ARGMAX ARGMIN", _NUMBERS, "x int -> ints"),
     ("AVERAGE_POOL_2D MAX_POOL_2D", _REALS, "x int*6 | bool -> x; x int*9 | bool -> x"),
     ("AXIS_ALIGNED_BBOX_TRANSFORM", _REALS, "boxes x ints boxes -> boxes"),
-    ("BATCH_MATMUL", (*_FLOATS, T.TENSOR_INT32, _CODES[1]), "x x bool bool -> x"),
+    ("BATCH_MATMUL", (*_FLOATS, T.TENSOR_INT32, _QUANTIZED[1]), "x x bool bool -> x"),
     ("BATCH_TO_SPACE_ND", _REALS, "x ints | bool -> x"),
     (
         "BIDIRECTIONAL_SEQUENCE_LSTM",
@@ -89,7 +89,7 @@ _TABLE: list[tuple[str, Sequence[T], str]] = [
     ("DEPTH_TO_SPACE SPACE_TO_DEPTH", _REALS, "x int | bool -> x"),
     (
         "DEQUANTIZE",
-        (*_CODES, T.TENSOR_QUANT8_SYMM, T.TENSOR_QUANT8_SYMM_PER_CHANNEL),
+        (*_QUANTIZED, T.TENSOR_QUANT8_SYMM, T.TENSOR_QUANT8_SYMM_PER_CHANNEL),
         "x -> floats",
     ),
     ("DETECTION_POSTPROCESSING", _FLOATS, "x*3 real*4 bool int*3 real*2 bool -> x x ints ints"),
@@ -128,11 +128,11 @@ _TABLE: list[tuple[str, Sequence[T], str]] = [
     ("PAD_V2", _REALS, "x ints value -> x"),
     ("POW", _FLOATS, "x x -> x"),
     ("PRELU", _REALS, "x x -> x"),
-    ("QUANTIZE", _FLOATS, "x -> codes"),
-    ("QUANTIZED_16BIT_LSTM", _CODES[:1], "x*9 ints*4 s16 x -> s16 x"),
+    ("QUANTIZE", _FLOATS, "x -> quantized"),
+    ("QUANTIZED_16BIT_LSTM", _QUANTIZED[:1], "x*9 ints*4 s16 x -> s16 x"),
     (
         "QUANTIZED_LSTM",
-        _CODES[1:],
+        _QUANTIZED[1:],
         "x s8? s8*3 s8? s8*3 s16?*3 ints? ints*3 s8? ints? x s16 s16?*4 float*6 int float"
         " -> x s16 x",
     ),

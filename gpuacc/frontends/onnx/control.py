@@ -28,12 +28,12 @@ def loop(op: OnnxOperation) -> list[Tensor]:
     op.scope.forecast.check_node(op.node, op.scope.tensors)
     # As in ONNX Runtime, the body's condition is heeded even if the node gives none.
     while len(steps) < trips and value_of(op.network, going, [*carried, *_last(steps)]).item():
-        turn = Tensor.of(np.int64(len(steps)))
-        pace = Pace(op.network, len(steps), carried, [turn])
-        inputs = [turn, Tensor.of(np.ones(going.shape, bool)), *carried]
+        iteration = Tensor.of(np.int64(len(steps)))
+        pace = Pace(op.network, len(steps), carried, [iteration])
+        inputs = [iteration, Tensor.of(np.ones(going.shape, bool)), *carried]
         going, *results = _iterate(op, body, inputs, len(steps))
         if going.is_static and going.info.size == 1 and static_value(going).item():
-            pace.require_room(min(trips, limits.MOST_TURNS), results[: len(carried)], going)
+            pace.require_room(min(trips, limits.MOST_ITERATIONS), results[: len(carried)], going)
         carried = [_settled(op, tensor) for tensor in results[: len(carried)]]
         steps.append(results[len(carried) :])
     return carried + _stacked(op, body, 1 + len(carried), steps)
@@ -52,7 +52,7 @@ def _scan(op: OnnxOperation, operands: list[Tensor]) -> list[Tensor]:
     (length, *others) = {x.shape[axis] for x, axis in zip(scanned, axes, strict=True)}
     if others:
         raise ModelError("the scanned inputs differ in length")
-    limits.require_turn(length - 1)
+    limits.require_iteration(length - 1)
     steps = []
     for step in range(length):
         pace = Pace(op.network, step, state, scanned)
@@ -88,7 +88,7 @@ def _graph(op: OnnxOperation, name: str) -> Graph:
 
 
 def _iterate(op: OnnxOperation, body: Graph, inputs: list[Tensor], step: int) -> list[Tensor]:
-    limits.require_turn(step)
+    limits.require_iteration(step)
     return op.scope.trace(body, inputs, f"{op.node.name}[{step}]")
 
 

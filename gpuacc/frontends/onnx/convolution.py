@@ -16,7 +16,7 @@ from gpuacc.graph import Layer, Tensor
 
 
 def convolution(op: OnnxOperation) -> Tensor:
-    fused = quantization.fused_product(op, partial(_convolved, op), 0, 1)
+    fused = quantization.fused_matmul(op, partial(_convolved, op), 0, 1)
     return fused or _convolved(op, op[0], op[1], *op.present(2))
 
 

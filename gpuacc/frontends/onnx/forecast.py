@@ -127,7 +127,7 @@ def _loop(node: Node, operands: list[Known], body: Callable[..., list[Known]]) -
             return []
         if not (turn < most and going):
             break
-        limits.require_turn(turn)
+        limits.require_iteration(turn)
         going, *carried = fitted(body([np.int64(turn), np.True_, *carried]), 1 + len(carried))
     return carried
 
@@ -149,7 +149,7 @@ def _scan(node: Node, operands: list[Known], body: Callable[..., list[Known]]) -
             items[-1] = tuple(rest)
     if length is None:
         return []
-    limits.require_turn(length - 1)
+    limits.require_iteration(length - 1)
     for _ in range(length):
         state = fitted(body(state + items), len(state))
     return state

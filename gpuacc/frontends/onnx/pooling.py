@@ -11,7 +11,7 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
-from gpuacc.frontends.onnx.quantization import codes_behind
+from gpuacc.frontends.onnx.quantization import quantized_behind
 from gpuacc.frontends.onnx.windows import Windows, as_image, like, raised
 from gpuacc.graph import Tensor
 from gpuacc.layers.pooling import PoolingMethod
@@ -19,8 +19,12 @@ from gpuacc.layers.pooling import PoolingMethod
 
 def max_pooling(op: OnnxOperation) -> list[Tensor]:
     x, windows, by_columns = op[0], _windows(op), op.choice("storage_order", 0, 1)
-    if (codes := codes_behind(x)) and codes.info.dtype.itemsize == 1 and not codes.info.is_per_axis:
-        y = op.add(layers.Dequantize(), _pooled(op, codes, "max", windows))
+    if (
+        (quants := quantized_behind(x))
+        and quants.info.dtype.itemsize == 1
+        and not quants.info.is_per_axis
+    ):
+        y = op.add(layers.Dequantize(), _pooled(op, quants, "max", windows))
     else:
         y = _pooled(op, x, "max", windows)
     if not op.wants(1):

@@ -25,7 +25,7 @@ def _applied(op: OnnxOperation, kind: str, inputs: Operands, **attributes: Any) 
 
 
 def _between(op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands) -> Tensor:
-    """Each input is codes, a scale and a zero point. The output is the last two."""
+    """Each input is quantized values, a scale and a zero point. The output is the last two."""
     op.choice("channels_last", 0)
     own = {name: op.get(name) for name in op.node.attributes.keys() - {"channels_last", "opset"}}
     real = _applied(op, kind, [_applied(op, "DequantizeLinear", x) for x in inputs], **own)
@@ -48,8 +48,11 @@ def concat(op: OnnxOperation) -> Tensor:
 
 
 def gemm(op: OnnxOperation) -> Tensor:
-    alpha, turns_a, turns_b = op.get("alpha", 1), op.get("transA", 0), op.get("transB", 0)
-    a, b = (op.moved(x, 0, 1) if turns else x for x, turns in ((op[0], turns_a), (op[3], turns_b)))
+    alpha, transpose_a, transpose_b = op.get("alpha", 1), op.get("transA", 0), op.get("transB", 0)
+    a, b = (
+        op.moved(x, 0, 1) if turns else x
+        for x, turns in ((op[0], transpose_a), (op[3], transpose_b))
+    )
     sums = _applied(op, "MatMulInteger", [a, b, op[2], op[5]])
     sums = op.math("add", sums, op[6]) if op.optional(6) else sums
     scale = op.math("mul", op.math("mul", op[1], alpha), op[4])

@@ -1,4 +1,4 @@
-"""Quantized operators. To ONNX, codes are plain integers until an operator gives them a scale.
+"""Quantized operators. To ONNX, an integer tensor has no scale until an operator gives it one.
 
 Products run on integers and give int32 sums. These are rescaled in float32 and round ties to even,
 as ONNX Runtime's do. Scales that are constant become a `Quantization`; others are operands.
@@ -26,24 +26,24 @@ def quantize(op: OnnxOperation) -> Tensor:
     x, named, precision = op[0], op.get("output_dtype", 0), op.get("precision", 0)
     dtype = op[2].info.dtype if op.optional(2) else dtype_of(named) if named else np.dtype(np.uint8)
     division = dtype_of(precision) if precision else op[1].info.dtype
-    codes = _constant_quantization(op)
-    if codes and division == x.info.dtype == np.float32:
-        if codes.axis is None and (steps := _steps_of_sums(op, x, codes.scale)):
-            x, codes = steps, Quantization(1, codes.zero_point)
-        return op.cast(op.add(layers.Quantize(dtype, codes, ties="even"), x), dtype)
+    qparams = _constant_quantization(op)
+    if qparams and division == x.info.dtype == np.float32:
+        if qparams.axis is None and (steps := _steps_of_sums(op, x, qparams.scale)):
+            x, qparams = steps, Quantization(1, qparams.zero_point)
+        return op.cast(op.add(layers.Quantize(dtype, qparams, ties="even"), x), dtype)
     scale, zero = _spread_parameters(op)
     if division.kind in "iu":
         division = np.dtype(np.float64)
     wide = np.promote_types(division, np.float32)
     steps = op.math("div", *(op.cast(op.cast(t, division), wide) for t in (x, scale)))
-    return to_codes(op, op.cast(op.cast(steps, division), wide), zero, dtype)
+    return to_quantized(op, op.cast(op.cast(steps, division), wide), zero, dtype)
 
 
 def dequantize(op: OnnxOperation) -> Tensor:
     x, named = op[0], op.get("output_dtype", 0)
     dtype = dtype_of(named) if named else op[1].info.dtype
-    if codes := _constant_quantization(op):
-        real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, codes), x))
+    if qparams := _constant_quantization(op):
+        real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, qparams), x))
         return op.cast(real, dtype)
     scale, zero = _spread_parameters(op)
     steps = op.cast(x, np.int32)
@@ -56,18 +56,20 @@ def quantize_dynamically(op: OnnxOperation) -> list[Tensor]:
     low, high = (op.math(end, op.reduce(end, x, range(x.info.rank)), 0) for end in ("min", "max"))
     spread = op.math("sub", high, low)
     scale = op.where(op.math("equal", spread, 0), 1, op.math("div", spread, 255))
-    zero = to_codes(op, op.math("div", op.math("neg", low), scale), None, np.dtype(np.uint8))
-    return [to_codes(op, op.math("div", x, scale), zero, np.dtype(np.uint8)), scale, zero]
+    zero = to_quantized(op, op.math("div", op.math("neg", low), scale), None, np.dtype(np.uint8))
+    return [to_quantized(op, op.math("div", x, scale), zero, np.dtype(np.uint8)), scale, zero]
 
 
-def to_codes(op: OnnxOperation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+def to_quantized(
+    op: OnnxOperation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]
+) -> Tensor:
     """Rounds, adds the zero point and saturates, as a cast does."""
     whole = op.math("round", steps)
     return op.cast(op.math("add", whole, op.cast(zero, whole.info.dtype)) if zero else whole, dtype)
 
 
 def centred_input(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
-    """Codes that keep their 8 bits if a kernel can subtract the zero point as it reads."""
+    """Keeps the input in 8 bits if a kernel can subtract the zero point as it reads."""
     if zero and zero.is_static and zero.info.size == 1:
         return op.add(layers.Cast(x.info.dtype, Quantization(1, value_of(op.network, zero))), x)
     return centred(op, x, zero)
@@ -86,41 +88,41 @@ def requantized(
     """The end of a QLinear operator. `scales` are the input's, the weights' and the output's."""
     first, second, output = (op.cast(scale, np.float32) for scale in scales)
     ratio = op.math("div", op.math("mul", first, second), output)
-    return to_codes(op, op.math("mul", op.cast(sums, np.float32), ratio), zero, zero.info.dtype)
+    return to_quantized(op, op.math("mul", op.cast(sums, np.float32), ratio), zero, zero.info.dtype)
 
 
-def codes_behind(x: Tensor) -> Tensor | None:
+def quantized_behind(x: Tensor) -> Tensor | None:
     """The quantized tensor of which `x` is the dequantized form."""
     node = x.producer
     return node.inputs[0] if node and isinstance(node.layer, layers.Dequantize) else None
 
 
-def fused_product(
+def fused_matmul(
     op: OnnxOperation, sums_of: Sums, filter_axis: int, channel_axis: int
 ) -> Tensor | None:
-    """A product of a dequantized input and weights, done on their codes. Adds any bias."""
-    x, weights = codes_behind(op[0]), codes_behind(op[1])
+    """A product of a dequantized input and weights, done in integers. Adds any bias."""
+    x, weights = quantized_behind(op[0]), quantized_behind(op[1])
     if not (x and weights) or rules.type_any_of(rules.QUANTIZED_8, x=x.info, w=weights.info):
         return None
-    if x.info.is_per_axis or weights.info.codes.axis not in (None, filter_axis):
+    if x.info.is_per_axis or weights.info.qparams.axis not in (None, filter_axis):
         return None
-    scales = np.float32(x.info.codes.scale) * np.array(weights.info.codes.scales, np.float32)
+    scales = np.float32(x.info.qparams.scale) * np.array(weights.info.qparams.scales, np.float32)
     if not np.all(np.isfinite(scales) & (scales > 0)):
         return None
-    zeros = Tensor.of(weights.info.codes.arrays(weights.info.rank)[1])
+    zeros = Tensor.of(weights.info.qparams.arrays(weights.info.rank)[1])
     sums, bias = sums_of(x, centred(op, weights, zeros)), op.optional(2)
     axis = channel_axis % sums.info.rank
-    if bias and (whole := codes_behind(bias)) and _has_scales(whole, scales):
+    if bias and (whole := quantized_behind(bias)) and _has_scales(whole, scales):
         sums, bias = op.math("add", sums, op.along(op.cast(whole, np.int32), axis, sums)), None
-    codes = op.add(layers.Cast(np.int32, Quantization(scales, 0, axis)), sums)
-    real = op.add(layers.Dequantize(), codes)
+    qparams = op.add(layers.Cast(np.int32, Quantization(scales, 0, axis)), sums)
+    real = op.add(layers.Dequantize(), qparams)
     return op.math("add", real, op.along(bias, axis, real)) if bias else real
 
 
 def _has_scales(bias: Tensor, scales: np.typing.ArrayLike) -> bool:
     """Quantizers multiply the two scales in float32 or in float64, so the last bit may differ."""
-    codes = bias.info.codes
-    return not any(codes.zero_points) and np.allclose(codes.scales, scales, rtol=1e-6, atol=0)
+    qparams = bias.info.qparams
+    return not any(qparams.zero_points) and np.allclose(qparams.scales, scales, rtol=1e-6, atol=0)
 
 
 def _steps_of_sums(op: OnnxOperation, x: Tensor, scale: float) -> Tensor | None:
@@ -130,10 +132,10 @@ def _steps_of_sums(op: OnnxOperation, x: Tensor, scale: float) -> Tensor | None:
         steps = _steps_of_sums(op, node.inputs[0], scale)
         low, high = (np.array(node.layer.bounds, np.float32) / np.float32(scale)).tolist()
         return steps and op.add(layers.Activation("clamp", low, high), steps)
-    sums = codes_behind(x)
-    if not sums or sums.info.dtype != np.int32 or any(sums.info.codes.zero_points):
+    sums = quantized_behind(x)
+    if not sums or sums.info.dtype != np.int32 or any(sums.info.qparams.zero_points):
         return None
-    ratio = sums.info.codes.arrays(sums.info.rank)[0] / np.float32(scale)
+    ratio = sums.info.qparams.arrays(sums.info.rank)[0] / np.float32(scale)
     return op.math("mul", op.cast(sums, np.float32), Tensor.of(ratio))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from gpuacc.errors import ModelError
-from gpuacc.frontends.onnx import file, noise
+from gpuacc.frontends.onnx import file, random
 from gpuacc.frontends.onnx.forecast import NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import has_body
 from gpuacc.frontends.onnx.operators import CONVERTERS
@@ -46,7 +46,7 @@ class OnnxSource(Source):
         }
         """What the file calls the dynamic dimensions of its inputs and outputs."""
         self.metadata = file.metadata(model)
-        if any(kind in noise.CONVERTERS for kind, _ in used):
+        if any(kind in random.CONVERTERS for kind, _ in used):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

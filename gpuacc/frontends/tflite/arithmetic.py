@@ -38,13 +38,13 @@ def add_or_subtract(operation: str, op: TfliteOperation) -> Tensor:
     """With int16 scales that are all powers of two, each operand is only shifted."""
     is_asked = op.options.get("PotScaleInt16", False) and op.output.type_name == "QSymmS16"
     infos = (op[0].info, op[1].info, op.output)
-    exponents = [power_of_two(info.codes.scale) for info in infos] if is_asked else [None]
+    exponents = [power_of_two(info.qparams.scale) for info in infos] if is_asked else [None]
     if None in exponents:
         return arithmetic(operation, op)
     *own, wanted = (2.0**exponent for exponent in exponents if exponent is not None)
     # A bit of headroom makes the first of the two roundings exact.
     shifted = (rescaled(op, op[i], 1, scale / 2, wanted) for i, scale in enumerate(own))
-    operands = (op.cast(tensor, np.int16, op.output.codes) for tensor in shifted)
+    operands = (op.cast(tensor, np.int16, op.output.qparams) for tensor in shifted)
     return op.add(layers.ElementwiseBinary(operation, clamp=op.clamp), *operands)
 
 
@@ -67,24 +67,24 @@ def squared_difference(op: TfliteOperation) -> Tensor:
     if not op.output.quantization:
         difference = op.binary("sub", op[0], op[1])
         return op.binary("mul", difference, difference)
-    common = 2 * max(op[i].info.codes.scale for i in (0, 1))
-    a, b = (rescaled(op, op[i], 7, op[i].info.codes.scale, common) for i in (0, 1))
+    common = 2 * max(op[i].info.qparams.scale for i in (0, 1))
+    a, b = (rescaled(op, op[i], 7, op[i].info.qparams.scale, common) for i in (0, 1))
     difference = op.cast(op.binary("sub", a, b), np.int16, Quantization(common / 2**7))
-    product = layers.ElementwiseBinary("mul", output=Quantization(op.output.codes.scale))
+    product = layers.ElementwiseBinary("mul", output=Quantization(op.output.qparams.scale))
     return op.add(
-        layers.Quantize(op.output.dtype, op.output.codes), op.add(product, difference, difference)
+        layers.Quantize(op.output.dtype, op.output.qparams), op.add(product, difference, difference)
     )
 
 
 def comparison(operation: str, op: TfliteOperation) -> Tensor:
-    """LiteRT compares codes by their real values in steps of 1/256, however fine they are.
+    """LiteRT compares quantized tensors by real values in steps of 1/256, whatever their scale.
 
-    int16 codes it puts in order as they are, whatever their scales.
+    int16 values it puts in order as they are, whatever their scales.
     """
     if op[0].info.dtype == np.int16 and operation not in ("equal", "not_equal"):
         return plain(operation, op)
     a, b = (
-        rescaled(op, x, 8, x.info.codes.scale, 1) if x.info.quantization else x
+        rescaled(op, x, 8, x.info.qparams.scale, 1) if x.info.quantization else x
         for x in (op[0], op[1])
     )
     return op.binary(operation, a, b)

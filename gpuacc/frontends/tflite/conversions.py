@@ -15,17 +15,17 @@ from gpuacc.quant.fixed_point import round_away
 
 def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
     """Under float inputs LiteRT ignores zero points, and reads old files' uint8 as int8."""
-    codes = weights.info.quantization
-    if codes is None:
+    qparams = weights.info.quantization
+    if qparams is None:
         return weights
     dtype = np.int8 if weights.info.dtype == np.uint8 else weights.info.dtype
-    symmetric = op.cast(weights, dtype, Quantization(codes.scales, 0, codes.axis))
+    symmetric = op.cast(weights, dtype, Quantization(qparams.scales, 0, qparams.axis))
     return op.add(layers.Dequantize(), symmetric)
 
 
 def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:
-    """Centred codes, raised by `headroom` bits and multiplied by scale / to, as plain int32."""
-    centred = op.binary("sub", op.cast(x, np.int32), x.info.codes.zero_point)
+    """Centred values, raised by `headroom` bits and multiplied by scale / to, as plain int32."""
+    centred = op.binary("sub", op.cast(x, np.int32), x.info.qparams.zero_point)
     raised = op.relabelled(op.binary("mul", centred, 1 << headroom), Quantization(scale))
     return op.relabelled(op.add(layers.Quantize(np.int32, Quantization(to)), raised), None)
 

@@ -86,7 +86,7 @@ class TfliteForecast(Forecast):
                 return []
             if not goes_on:
                 break
-            limits.require_turn(turn)
+            limits.require_iteration(turn)
             carried = self._call(body, carried)
         return carried
 

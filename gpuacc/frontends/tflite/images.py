@@ -31,8 +31,8 @@ def padding(op: TfliteOperation, window: Shape, stride: Shape, dilation: Shape) 
     )
 
 
-def _as_codes(op: TfliteOperation) -> Tensor:
-    """LiteRT takes plain 8-bit pixels for codes, since neither scale nor zero point matters."""
+def _as_quantized(op: TfliteOperation) -> Tensor:
+    """LiteRT treats plain 8-bit pixels as quantized, since neither scale nor zero point matters."""
     is_narrow = op[0].info.dtype in (np.uint8, np.int8, np.int16)
     return op.relabelled(op[0], op.output.quantization or Quantization(1)) if is_narrow else op[0]
 
@@ -41,7 +41,7 @@ def pooling(method: PoolingMethod, op: TfliteOperation) -> Tensor:
     size = op.options.get("FilterHeight"), op.options.get("FilterWidth")
     margins = padding(op, size, op.stride, (1, 1))
     layer = layers.Pooling2d(method, size, stride=op.stride, padding=margins, clamp=op.clamp)
-    return op.add(layer, _as_codes(op))
+    return op.add(layer, _as_quantized(op))
 
 
 def _nearest_by_both_rules(op: TfliteOperation) -> Tensor:
@@ -69,7 +69,7 @@ def resize(method: ResizeMethod, op: TfliteOperation) -> Tensor:
         coordinates="align_corners" if aligned else centred if half else "asymmetric",
         rounding="round_prefer_ceil" if aligned else "floor",
     )
-    return op.add(layer, _as_codes(op))
+    return op.add(layer, _as_quantized(op))
 
 
 def batch_blocks(layer: type[BatchBlocks], op: TfliteOperation) -> Tensor:

@@ -53,8 +53,8 @@ def embedding_lookup(op: TfliteOperation) -> Tensor:
     rows, table = op[0], op[1]
     if not (table.info.quantization and op.output.dtype.kind == "f"):
         return _rows(op, op.copied(1), rows)
-    scales = Tensor.of(table.info.codes.arrays(table.info.rank)[0])
-    if table.info.codes.axis == 0:
+    scales = Tensor.of(table.info.qparams.arrays(table.info.rank)[0])
+    if table.info.qparams.axis == 0:
         scales = _rows(op, scales, rows)
     picked = op.cast(_rows(op, op.cast(table, np.int8), rows), np.float32)
     return op.cast(op.binary("mul", picked, scales), op.output.dtype)

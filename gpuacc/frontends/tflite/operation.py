@@ -82,18 +82,18 @@ class TfliteOperation(Operation):
         return int(self.value(position).item())
 
     def copied(self, position: int) -> Tensor:
-        """An input whose codes reach the output as they are."""
+        """An input whose quantized values reach the output as they are."""
         return self.relabelled(self[position], self.output.quantization)
 
     def reshaped(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
         return tensor if tensor.shape == shape else self.add(Reshape(shape), tensor)
 
-    def cast(self, tensor: Tensor, dtype: DTypeLike, codes: Quantization | None = None) -> Tensor:
+    def cast(self, tensor: Tensor, dtype: DTypeLike, qparams: Quantization | None = None) -> Tensor:
         """The stored values, in another type."""
         if tensor.info.dtype == dtype:
-            return self.relabelled(tensor, codes)
-        return self.add(Cast(dtype, codes), tensor)
+            return self.relabelled(tensor, qparams)
+        return self.add(Cast(dtype, qparams), tensor)
 
     def binary(self, operation: str, a: Tensor, b: Tensor | ArrayLike) -> Tensor:
         """Arithmetic or a comparison. Numbers take the type of `a`."""
@@ -119,7 +119,7 @@ def like(tensor: Tensor, values: ArrayLike) -> Tensor:
 def relabelled(
     network: Network, tensor: Tensor, quantization: Quantization | None, name: str | None = None
 ) -> Tensor:
-    """LiteRT copies codes through many operators, whatever scale the output declares."""
+    """LiteRT copies quantized values through many operators, whatever scale the output declares."""
     if tensor.info.quantization == quantization:
         return tensor
     if tensor.data is not None:

@@ -93,14 +93,14 @@ def _narrow_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) ->
             "an LSTM with 8-bit gates must have a coupled input gate, layer normalization and a "
             "projection, and no peephole"
         )
-    codes = [info.quantization for info in op.intermediates[3:] if info.quantization]
-    if len(codes) < 9:
+    qparams = [info.quantization for info in op.intermediates[3:] if info.quantization]
+    if len(qparams) < 9:
         raise ModelError("an intermediate tensor has no quantization")
     return NarrowLstm(
         time_major=time_major,
-        gate_scales=tuple(total.scale for total in codes[::3]),
-        input_products=tuple(codes[1::3]),
-        recurrent_products=tuple(codes[2::3]),
+        gate_scales=tuple(total.scale for total in qparams[::3]),
+        input_products=tuple(qparams[1::3]),
+        recurrent_products=tuple(qparams[2::3]),
         **_clips(op),
     )
 
@@ -201,7 +201,7 @@ def _svdf(op: TfliteOperation) -> Tensor:
     if op[0].info.quantization:
         if activation.function != "relu":
             raise UnsupportedError("an integer SVDF must have ReLU")
-        # LiteRT leaves that ReLU to the range of the output's codes.
+        # LiteRT leaves that ReLU to the range of the output's quantized values.
         layer = Svdf(rank=rank, output=op.output.quantization)
     y, state = op.add_all(layer, op[0], op[4], *filter(None, _weights(op, 1, 3)))
     op.write(4, state)

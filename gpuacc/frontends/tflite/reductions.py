@@ -12,7 +12,7 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Tensor
 from gpuacc.layers.reduction import Reduction
-from gpuacc.quant.affine import code_range
+from gpuacc.quant.affine import quantized_range
 from gpuacc.quant.fixed_point import Multiplier
 
 _LONGEST_UNROLLED = 1024
@@ -31,37 +31,37 @@ def reduction(operation: Reduction, op: TfliteOperation) -> Tensor:
     x, keep_dims = op[0], bool(op.options.get("KeepDims"))
     axes = op.integers(1) if x.info.rank else ()
     if operation == "prod" and x.info.quantization:
-        return _product_of_codes(op, layers.Reduce("sum", axes, keep_dims=keep_dims))
+        return _quantized_product(op, layers.Reduce("sum", axes, keep_dims=keep_dims))
     if operation == "mean" and x.info.dtype.kind == "i" and not x.info.quantization:
         layer = layers.Reduce("sum", axes, keep_dims=keep_dims)
         total = op.add(layer, op.cast(x, np.int64))
         return op.cast(op.binary("div", total, layer.count(x.info)), x.info.dtype)
     layer = layers.Reduce(operation, axes, keep_dims=keep_dims, output=op.output.quantization)
-    return op.add(layer, x if layer.fold == "add" else op.copied(0))
+    return op.add(layer, x if layer.combiner == "add" else op.copied(0))
 
 
-def _product_of_codes(op: TfliteOperation, along: layers.Reduce) -> Tensor:
+def _quantized_product(op: TfliteOperation, along: layers.Reduce) -> Tensor:
     """Each factor is rescaled in turn by an equal share of the ratio, so their order matters."""
     x, y = op[0].info, op.output
     axes, count = along.reduced_axes(x.rank), along.count(x)
     if not 0 < count <= _LONGEST_UNROLLED:
-        raise UnsupportedError(f"a product of {count} codes is unsupported")
-    share = Multiplier.of(x.codes.scale / y.codes.scale ** (1 / count))
+        raise UnsupportedError(f"a product of {count} quantized values is unsupported")
+    share = Multiplier.of(x.qparams.scale / y.qparams.scale ** (1 / count))
     order = (*axes, *(axis for axis in range(x.rank) if axis not in axes))
-    steps = op.binary("sub", op.cast(op[0], np.int64), x.codes.zero_point)
+    steps = op.binary("sub", op.cast(op[0], np.int64), x.qparams.zero_point)
     rows = op.reshaped(op.add(layers.Transpose(order), steps), (count, -1))
     result, *factors = op.add_all(layers.Splitter(0, (1,) * count), rows)
     for factor in (*factors, like(rows, 1)):
         result = op.binary("mul", op.binary("mul", result, factor), share.short_mantissa)
         result = op.binary("add", result, 1 << (share.short_shift - 1))
         result = op.binary("shift_right", result, share.short_shift)
-    offset = layers.ElementwiseBinary("add", clamp=code_range(y))
-    codes = op.cast(op.add(offset, result, like(result, y.codes.zero_point)), y.dtype)
-    return op.reshaped(codes, along.infer([x]).shape)
+    offset = layers.ElementwiseBinary("add", clamp=quantized_range(y))
+    qparams = op.cast(op.add(offset, result, like(result, y.qparams.zero_point)), y.dtype)
+    return op.reshaped(qparams, along.infer([x]).shape)
 
 
 def reduce_window(op: TfliteOperation) -> Tensor:
-    """One axis after another, each as a fold of the cells that its windows gather."""
+    """One axis after another, each as a reduction of the cells that its windows gather."""
     code = op.options.get("ReduceFunction")
     if code not in _WINDOW_FUNCTIONS:
         raise UnsupportedError(f"unsupported option ReduceFunction = {code}")
@@ -70,9 +70,11 @@ def reduce_window(op: TfliteOperation) -> Tensor:
     for axis, (taps, stride, step) in enumerate(zip(*map(op.integers, (2, 3, 4)), strict=True)):
         starts = counting(len(range(0, x.shape[axis] - (taps - 1) * step, stride))) * stride
         cells = Tensor.of(starts[:, None] + counting(taps) * step)
-        fold = layers.Reduce(operation, (axis + 1,))
-        x = op.add(fold, op.add(layers.Gather(axis), x, cells))
-    return op.cast(op.binary(layers.Reduce(operation, ()).fold, x, op.reshaped(first, ())), dtype)
+        reduction = layers.Reduce(operation, (axis + 1,))
+        x = op.add(reduction, op.add(layers.Gather(axis), x, cells))
+    return op.cast(
+        op.binary(layers.Reduce(operation, ()).combiner, x, op.reshaped(first, ())), dtype
+    )
 
 
 def arg_extreme(operation: str, op: TfliteOperation) -> Tensor:

@@ -86,7 +86,7 @@ def dilated(op: TfliteOperation, x: Tensor, steps: Shape, fill: Tensor) -> Tenso
 
 
 def concatenation(op: TfliteOperation) -> Tensor:
-    """LiteRT rescales only uint8 codes."""
+    """LiteRT rescales only uint8 values."""
     rescales = op.output.type_name == "QAsymmU8"
     parts = op.present() if rescales else map(op.copied, range(len(op.operands)))
     parts = [op.reshaped(part, part.shape or (1,)) for part in parts]

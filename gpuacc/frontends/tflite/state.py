@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
-from gpuacc.frontends.tflite.noise import first_count
 from gpuacc.frontends.tflite.options import Options
+from gpuacc.frontends.tflite.random import first_count
 from gpuacc.frontends.tflite.walk import Walk, counter_name, resource_name
 from gpuacc.graph import Array, Network, Tensor, TensorInfo
 from gpuacc.graph.evaluate import static_value
@@ -52,4 +52,4 @@ def _counters(graphs: Iterable[Subgraph]) -> list[tuple[str, StoredOperator]]:
 def _cleared(info: TensorInfo) -> Array:
     """LiteRT clears an int8 variable to its zero point, and any other to the code 0."""
     is_centred = info.type_name == "QAsymmS8"
-    return np.full(info.shape, info.codes.zero_point if is_centred else 0, info.dtype)
+    return np.full(info.shape, info.qparams.zero_point if is_centred else 0, info.dtype)

@@ -53,8 +53,8 @@ def read_tensor(
     is_packed = table.Type() == tflite.TensorType.INT4 and raw is not None
     dtype, shape = np.dtype(np.int8) if is_packed else dtype_of(table.Type()), items(table, "Shape")
     # A bias's scale follows from its layer, and converters leave stale or zero values there.
-    has_codes = dtype.kind in "iu" and (dtype.itemsize <= 2 or is_converted)
-    info = TensorInfo(shape, dtype, _quantization(table.Quantization(), shape, has_codes))
+    is_quantized = dtype.kind in "iu" and (dtype.itemsize <= 2 or is_converted)
+    info = TensorInfo(shape, dtype, _quantization(table.Quantization(), shape, is_quantized))
     signature, declared = items(table, "ShapeSignature"), info
     if len(signature) == len(shape):
         sizes = zip(signature, shape, strict=True)
@@ -81,10 +81,10 @@ def _nibbles(raw: Array) -> Array:
     return np.asarray(np.stack([raw << 4, raw], axis=1).view(np.int8).ravel() >> 4)
 
 
-def _quantization(table: Any, shape: list[int], has_codes: bool) -> Quantization | None:
+def _quantization(table: Any, shape: list[int], is_quantized: bool) -> Quantization | None:
     if table and table.DetailsType():
         raise UnsupportedError("blockwise and custom quantization are unsupported")
-    if not (has_codes and table and table.ScaleLength() and table.ScaleAsNumpy().any()):
+    if not (is_quantized and table and table.ScaleLength() and table.ScaleAsNumpy().any()):
         return None
     scales = table.ScaleAsNumpy()
     # Converters give a channel of dead weights the scale 0, which the least float stands for.

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import reading
-from gpuacc.frontends.tflite import noise
+from gpuacc.frontends.tflite import random
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
 from gpuacc.frontends.tflite.forecast import DEEPEST_CALL, NO_LAYERS, TfliteForecast
 from gpuacc.frontends.tflite.operation import TfliteOperation, relabelled
@@ -107,12 +107,12 @@ class Walk:
     def _while(self, op: TfliteOperation, condition: Subgraph, body: Subgraph) -> list[Tensor]:
         carried = op.present()
         self._forecast.check_loop(condition, body, carried)
-        for turn in count():
+        for iteration in count():
             (goes_on,) = self._call(condition, carried)
             if not value_of(self._network, goes_on, [*carried, *self.state.values()]).item():
                 break
-            limits.require_turn(turn)
-            # A counter is folded, or each turn would count again from the first.
+            limits.require_iteration(iteration)
+            # A counter is folded, or each iteration would count again from the first.
             carried = [
                 Tensor(t.info, static_value(t)) if t.producer and t.is_static else t
                 for t in self._call(body, carried)
@@ -157,7 +157,7 @@ def resource_name(options: Options) -> str:
 
 def counter_name(graph: Subgraph, operator: StoredOperator) -> str | None:
     """The variable in which an operator that draws random numbers keeps its place."""
-    draws = operator.kind in noise.CONVERTERS
+    draws = operator.kind in random.CONVERTERS
     return f"random counter {graph.number}:{operator.outputs[0]}" if draws else None
 
 

@@ -65,7 +65,7 @@ def fully_connected(op: TfliteOperation) -> Tensor:
         x = op.reshaped(x, (-1, op[1].shape[-1]))
     weights = op[1]
     if x.info.type_name == "QAsymmU8" and op.output.dtype == np.int16:  # As in the first LSTMs.
-        signed = Quantization(weights.info.codes.scale, weights.info.codes.zero_point - 128)
+        signed = Quantization(weights.info.qparams.scale, weights.info.qparams.zero_point - 128)
         weights = op.add(layers.Quantize(np.int8, signed), weights)
         x = op.cast(x, np.int16, x.info.quantization)
     layer = layers.FullyConnected(clamp=op.clamp, output=op.output.quantization)
@@ -75,16 +75,16 @@ def fully_connected(op: TfliteOperation) -> Tensor:
 def batch_matmul(op: TfliteOperation) -> Tensor:
     """One matrix of weights makes a fully connected layer, which packs them at load."""
     a, b = _operands(op, op[0], op[1], None)
-    turns_a, turns_b = (bool(op.options.get(name)) for name in ("AdjX", "AdjY"))
+    transpose_a, transpose_b = (bool(op.options.get(name)) for name in ("AdjX", "AdjY"))
     output = op.output.quantization
-    if op.output.dtype == np.int32:  # The sums of the codes themselves.
+    if op.output.dtype == np.int32:  # The sums of the quantized values themselves.
         a, b = op.cast(a, np.int32), op.cast(b, np.int32)
-    # Codes with one scale stay a batched product, because that rounds differently.
+    # Quantized values with one scale stay a batched product, because that rounds differently.
     are_weights = b.info.is_per_axis or (b.is_static and b.info.dtype.kind == "f")
-    if are_weights and b.info.rank == 2 and not turns_a:
-        weights = b if turns_b else op.add(layers.Transpose((1, 0)), b)
+    if are_weights and b.info.rank == 2 and not transpose_a:
+        weights = b if transpose_b else op.add(layers.Transpose((1, 0)), b)
         return op.add(layers.FullyConnected(output=output), a, weights)
-    layer = layers.BatchMatMul(transpose_a=turns_a, transpose_b=turns_b, output=output)
+    layer = layers.BatchMatMul(transpose_a=transpose_a, transpose_b=transpose_b, output=output)
     return op.add(layer, a, b)
 
 

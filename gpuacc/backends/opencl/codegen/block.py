@@ -27,7 +27,7 @@ def emit(layer: Layer, site: Site) -> str:
     raise NotImplementedError(layer.kind)
 
 
-def has_expression(layer: Layer) -> bool:
+def is_injective(layer: Layer) -> bool:
     return emit.dispatch(type(layer)) is not emit.dispatch(Layer)
 
 

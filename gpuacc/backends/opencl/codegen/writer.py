@@ -25,7 +25,7 @@ _NAME = "@NAME@"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class KernelSpec:
     """How to make one kernel from a template."""
 
     template: str
@@ -64,10 +64,10 @@ class KernelWriter:
     """Replaced once the body has asked for all its arguments."""
 
     def __init__(
-        self, nodes: Collection[Node], routines: Sequence[Node], output: Tensor, storage: Storage
+        self, nodes: Collection[Node], anchors: Sequence[Node], output: Tensor, storage: Storage
     ):
-        self.inputs = [tensor for routine in routines for tensor in routine.inputs]
-        self._nodes, self._routines, self._output = nodes, routines, output
+        self.inputs = [tensor for anchor in anchors for tensor in anchor.inputs]
+        self._nodes, self._anchors, self._output = nodes, anchors, output
         self._arguments = Arguments(output, storage)
         self.storage = storage
         self.buffer, self.image = self._arguments.buffer, self._arguments.image
@@ -95,15 +95,15 @@ class KernelWriter:
         return f"{vector} {name};\n{_braced(block)}"
 
     def feed(self, name: str, value: str, at: Index, width: int) -> str:
-        """Statements that take the first routine's result to `name`, as the second's input."""
-        feeder, core = self._routines
+        """Statements that take the first anchor op's result to `name`, as the second's input."""
+        feeder, core = self._anchors
         block, fed = self._after(feeder, value, width), core.inputs[0]
         block.lines.append(f"{name} = {block.value(fed, at, width)};")
         return f"{c.register(fed.info.dtype, width)} {name};\n{_braced(block)}"
 
     def store(self, value: str | None, at: Index, width: int) -> str:
         """Statements that take the template's result through the fused layers to memory."""
-        block = self._after(self._routines[-1], value, width) if value else self._block()
+        block = self._after(self._anchors[-1], value, width) if value else self._block()
         result, first = block.value(self._output, at, width), at.at_lane(0)
         dtype, aligned = self.storage(self._output), first.is_multiple_of(width)
         block.lines.append(c.store(dtype, result, "output", block.text(first), width, aligned))
@@ -114,12 +114,10 @@ class KernelWriter:
         text = at.at_lane(0).render(self.size)
         return c.load(self.storage(self._output), "output", text, width)
 
-    def render(self, recipe: Recipe, quirks: Quirks) -> Kernel:
-        work_group = recipe.schedule.work_group
+    def render(self, spec: KernelSpec, quirks: Quirks) -> Kernel:
+        work_group = spec.schedule.work_group
         helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
-        body = render_template(
-            recipe.template, k=self, s=recipe.schedule, **helpers, **recipe.names
-        )
+        body = render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
         shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
         attribute = f"__attribute__((reqd_work_group_size({shape})))\n" * quirks.declare_work_group
         parameters = ",\n    ".join(self._arguments.declarations)
@@ -129,13 +127,13 @@ class KernelWriter:
         else:
             source = body.replace(self.signature, head)
         # Named by content, so that identical kernels are compiled once.
-        name = f"{recipe.label}_{hashlib.sha256((shape + source).encode()).hexdigest()[:12]}"
+        name = f"{spec.label}_{hashlib.sha256((shape + source).encode()).hexdigest()[:12]}"
         return Kernel(
             name,
             source.replace(_NAME, name),
             tuple(self._arguments.values),
-            tuple(int(round_up(n, g)) for n, g in zip(recipe.items, work_group, strict=True)),
-            recipe.schedule,
+            tuple(int(round_up(n, g)) for n, g in zip(spec.items, work_group, strict=True)),
+            spec.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
         )
 
@@ -151,9 +149,9 @@ class KernelWriter:
         call = f"{_NAME}_work({', '.join(names)}, {place});"
         return f"{body.replace(self.signature, work)}\n{head}\n{{\n    {call}\n}}\n"
 
-    def _after(self, routine: Node, value: str, width: int) -> Block:
+    def _after(self, anchor: Node, value: str, width: int) -> Block:
         block = self._block()
-        block.given[routine.output] = block.let(routine.output.info.dtype, width, value)
+        block.given[anchor.output] = block.let(anchor.output.info.dtype, width, value)
         return block
 
     def _block(self) -> Block:

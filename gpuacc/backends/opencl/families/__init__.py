@@ -1,40 +1,40 @@
 """How each family of layers becomes kernels. Importing a family registers its layers."""
 
 from gpuacc.backends.opencl.families import (
-    code_rows,
     depthwise,
     elementwise,
+    gemm,
     indexing,
     layout,
     logic,
     matmul,
     ordering,
     pooling,
-    products,
     quantized,
+    quantized_rows,
     recurrent,
     reduction,
     regions,
     resize,
 )
-from gpuacc.backends.opencl.families.products.bands import may_pair, paired_recipe
-from gpuacc.backends.opencl.families.sweep import map_recipe
+from gpuacc.backends.opencl.families.gemm.bands import may_pair, paired_spec
+from gpuacc.backends.opencl.families.grid import map_spec
 
 __all__ = [
-    "code_rows",
     "depthwise",
     "elementwise",
+    "gemm",
     "indexing",
     "layout",
     "logic",
-    "map_recipe",
+    "map_spec",
     "matmul",
     "may_pair",
     "ordering",
-    "paired_recipe",
+    "paired_spec",
     "pooling",
-    "products",
     "quantized",
+    "quantized_rows",
     "recurrent",
     "reduction",
     "regions",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.codegen.writer import Recipe
-from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.families.weighted import (
     exact_sums,
     finish,
@@ -15,7 +15,7 @@ from gpuacc.backends.opencl.families.weighted import (
     sum_dtype,
     zero_point,
 )
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.graph.sizes import typical
@@ -25,7 +25,7 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
 @dataclass(frozen=True)
-class DepthwiseSums(Routine):
+class DepthwiseSums(AnchorOp):
     window: Window
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
@@ -33,12 +33,12 @@ class DepthwiseSums(Routine):
         size = self.window.output_size(x.shape[1:3])
         return TensorInfo((x.shape[0], *size, weights.shape[3]), sum_dtype(x))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         y = self.infer(inputs)
         batch, height, width, channels = y.shape
         run = _run_length(y, self.window, target)
         rows = batch * height * ceil_div(width, run)
-        schedule = choose_sweep(rows, channels, target, effort=run * self.window.size[0])
+        schedule = choose_grid(rows, channels, target, effort=run * self.window.size[0])
         label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
         names = {
             "window": self.window,
@@ -47,7 +47,7 @@ class DepthwiseSums(Routine):
             "rows": rows,
             "zero": zero_point(inputs[0]),
         }
-        return Recipe(
+        return KernelSpec(
             "convolution/depthwise", label, schedule, schedule.items(rows, channels), names
         )
 
@@ -72,9 +72,9 @@ def _(
     layer: DepthwiseConvolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     x, weights = inputs[:2]
-    routine = DepthwiseSums(layer.window(weights.shape))
+    anchor = DepthwiseSums(layer.window(weights.shape))
 
     def sums(x: Tensor, weights: Tensor) -> Tensor:
-        return graph.add(routine, x, plain_weights(graph, weights, target))
+        return graph.add(anchor, x, plain_weights(graph, weights, target))
 
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

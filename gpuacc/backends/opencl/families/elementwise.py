@@ -1,4 +1,4 @@
-"""Elementwise layers on plain numbers, as expressions."""
+"""Elementwise layers on plain numbers, as injective ops."""
 
 from __future__ import annotations
 

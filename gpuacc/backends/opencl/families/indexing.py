@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.index import Index, ravel, unravel
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine, wrapped
-from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Gather, GatherElements, GatherNd, ScatterNd
@@ -70,7 +70,7 @@ def _(layer: GatherNd, site: Site) -> str:
 
 
 @dataclass(frozen=True)
-class BandedScatter(Routine):
+class BandedScatter(AnchorOp):
     """Each work-item owns a band of the output, so updates land in order without atomics."""
 
     owns_output = True
@@ -80,7 +80,7 @@ class BandedScatter(Routine):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return inputs[0]
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         data, indices, _ = inputs
         depth = indices.shape[-1]
         slots, columns = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
@@ -88,7 +88,7 @@ class BandedScatter(Routine):
         affordable = max(8 * slots // max(indices.size, 1), min(target.busy_items, _MOST_BANDS))
         band = ceil_div(slots, min(affordable, slots))
         bands = ceil_div(slots, band)
-        schedule = choose_sweep(bands, columns, target, effort=band + indices.size)
+        schedule = choose_grid(bands, columns, target, effort=band + indices.size)
 
         def updated(width: int) -> str:
             if self.operation == "replace":
@@ -105,7 +105,9 @@ class BandedScatter(Routine):
             "updated": updated,
         }
         label = f"scatter_{c.stored(data.dtype)}"
-        return Recipe("ordering/scatter", label, schedule, schedule.items(bands, columns), names)
+        return KernelSpec(
+            "ordering/scatter", label, schedule, schedule.items(bands, columns), names
+        )
 
 
 @lower.register

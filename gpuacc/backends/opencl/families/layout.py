@@ -96,7 +96,7 @@ def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
     def rescaled(x: Tensor) -> Tensor:
         if x.info.quantization == y.quantization:
             return x
-        return lookup(graph, x, tables.concatenated(tables.every_code(x.info), x.info, y), y)
+        return lookup(graph, x, tables.concatenated(tables.every_value(x.info), x.info, y), y)
 
     return graph.add(layer, *map(rescaled, inputs))
 

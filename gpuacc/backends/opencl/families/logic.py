@@ -1,4 +1,4 @@
-"""Comparisons and selection, as expressions. A bool is held as an int that is 0 or 1."""
+"""Comparisons and selection, as injective ops. A bool is held as an int that is 0 or 1."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Products of two tensors that both arrive at run time. Transposes around them become strides."""
+"""GEMMs of two tensors that both arrive at run time. Transposes around them become strides."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import strides_of
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.families.quantized import Requantize
-from gpuacc.backends.opencl.families.sweep import choose_sweep
 from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import varies
@@ -24,11 +24,11 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
 @dataclass(frozen=True)
-class StridedProduct(Routine):
-    """[..., rows, depth] times [..., depth, columns]. Strides are 0 along broadcast axes."""
+class StridedGemm(AnchorOp):
+    """[..., M, K] times [..., K, N]. Strides are 0 along broadcast axes."""
 
     shape: Shape
-    depth: int
+    k: int
     first_strides: Shape
     second_strides: Shape
     order: Shape
@@ -39,7 +39,7 @@ class StridedProduct(Routine):
             (self.shape[axis] for axis in self.order), c.register_dtype(inputs[0].dtype)
         )
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
         width = c.widest(min(columns, target.vector_width))
@@ -51,7 +51,7 @@ class StridedProduct(Routine):
             if h <= min(rows, (8 if target.vector_width == 16 else 4) if is_roomy else 2)
         )
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
-        schedule = choose_sweep(tiles, 1, target, effort=self.depth * height)
+        schedule = choose_grid(tiles, 1, target, effort=self.k * height)
         stored = strides_of(y.shape)
         names = {
             "p": self,
@@ -62,7 +62,7 @@ class StridedProduct(Routine):
             "zeros": [zero_point(x) if x.quantization else None for x in inputs],
         }
         label = f"matmul_{c.stored(inputs[0].dtype)}_{height}x{vectors * width}"
-        return Recipe("product/strided", label, schedule, schedule.items(tiles, 1), names)
+        return KernelSpec("gemm/strided", label, schedule, schedule.items(tiles, 1), names)
 
 
 @lower.register
@@ -72,21 +72,21 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         graph.add(Transpose.swapping(-1, -2, x.info.rank), x) if turned else x
         for x, turned in zip(inputs, (layer.transpose_a, layer.transpose_b), strict=True)
     )
-    depth = a.shape[-1]
-    if not depth:
+    k = a.shape[-1]
+    if not k:
         return Tensor(y, np.full(y.shape, zero_point(y)))
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         a, first = _beneath_transposes(a, y.rank, needs_rows=False)
         # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
         b, second = _beneath_transposes(b, y.rank, needs_rows=target.for_cpu)
-        return graph.add(StridedProduct(y.shape, depth, first, second, tuple(range(y.rank))), a, b)
+        return graph.add(StridedGemm(y.shape, k, first, second, tuple(range(y.rank))), a, b)
 
     sums = exact_sums(graph, a, b, (-2,), product)
     if not y.quantization:
         return cast(graph, sums, y.dtype)
     ratio, rounding = layer.scaling([tensor.info for tensor in inputs])
-    return graph.add(Requantize(y.dtype, y.codes, ratio, rounding=rounding), sums)
+    return graph.add(Requantize(y.dtype, y.qparams, ratio, rounding=rounding), sums)
 
 
 def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor, Shape]:
@@ -103,12 +103,12 @@ def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor,
 
 
 def stored_transposed(graph: Rewriter, layer: Transpose, x: Tensor) -> Tensor | None:
-    """A product that stores its result already transposed, if `x` is one and that is free."""
+    """A GEMM that stores its result already transposed, if `x` is one and that is free."""
     source = graph.sole_producer(x)
-    if not (source and isinstance(product := source.layer, StridedProduct)):
+    if not (source and isinstance(gemm := source.layer, StridedGemm)):
         return None
     if layer.order[-1] != x.info.rank - 1:
         return None
     graph.absorb(source)
-    order = tuple(product.order[axis] for axis in layer.order)
-    return graph.add(replace(product, order=order), *source.inputs)
+    order = tuple(gemm.order[axis] for axis in layer.order)
+    return graph.add(replace(gemm, order=order), *source.inputs)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine
-from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import CumSum, GatherElements, TopK, Transpose
@@ -19,7 +19,7 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
 @dataclass(frozen=True)
-class BestIndices(Routine):
+class BestIndices(AnchorOp):
     """The indices of the best `k` along the last axis, in order."""
 
     owns_output = True
@@ -30,12 +30,12 @@ class BestIndices(Routine):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return TensorInfo((*inputs[0].shape[:-1], self.k), "int32")
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,) = inputs
         rows = math.prod(x.shape[:-1])
-        schedule = choose_sweep(rows, 1, target, effort=x.shape[-1] * self.k.bit_length())
+        schedule = choose_grid(rows, 1, target, effort=x.shape[-1] * self.k.bit_length())
         names = {"rows": rows, "count": self.k, "largest": self.largest}
-        return Recipe(
+        return KernelSpec(
             "ordering/top_k", f"top_k_{c.stored(x.dtype)}", schedule, schedule.items(rows, 1), names
         )
 
@@ -49,7 +49,7 @@ def _(layer: TopK, graph: Rewriter, inputs: Sequence[Tensor], target: Target) ->
 
 
 @dataclass(frozen=True)
-class Scan(Routine):
+class Scan(AnchorOp):
     inlines_inputs = True
 
     layer: CumSum
@@ -57,14 +57,14 @@ class Scan(Routine):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return TensorInfo(inputs[0].shape, c.register_dtype(inputs[0].dtype))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), axis = inputs, self.layer.axis % inputs[0].rank
         rows, length, columns = (
             math.prod(x.shape[:axis]),
             x.shape[axis],
             math.prod(x.shape[axis + 1 :]),
         )
-        schedule = choose_sweep(rows, columns, target, effort=length)
+        schedule = choose_grid(rows, columns, target, effort=length)
         names = {
             "layer": self.layer,
             "rows": rows,
@@ -73,7 +73,7 @@ class Scan(Routine):
             "dtype": c.register_dtype(x.dtype),
             "combine": combine,
         }
-        return Recipe(
+        return KernelSpec(
             "ordering/scan",
             f"scan_{c.stored(x.dtype)}",
             schedule,

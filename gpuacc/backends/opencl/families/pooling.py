@@ -10,13 +10,13 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine
-from gpuacc.backends.opencl.families.quantized import ToCodes, to_codes
-from gpuacc.backends.opencl.families.reduction import Fold
-from gpuacc.backends.opencl.families.sweep import choose_sweep
+from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.families.quantized import ToQuantized, to_quantized
+from gpuacc.backends.opencl.families.reduction import ReduceAxes
 from gpuacc.backends.opencl.families.weighted import zero_point
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshape
@@ -28,8 +28,8 @@ from gpuacc.quant.affine import UNBOUNDED, Clamp
 
 
 @dataclass(frozen=True)
-class WindowFold(Routine):
-    """Folds the cells of each window that lie inside the image. Sums are of centred codes."""
+class WindowReduce(AnchorOp):
+    """Reduces the cells of each window that lie inside the image. Sums are of centred values."""
 
     operation: str
     window: Window
@@ -39,35 +39,35 @@ class WindowFold(Routine):
         shape = (batch, *self.window.output_size((height, width)), channels)
         return TensorInfo(shape, c.register_dtype(inputs[0].dtype))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), y = inputs, self.infer(inputs)
         rows, channels = math.prod(y.shape[:3]), y.shape[3]
-        schedule = choose_sweep(rows, channels, target, effort=math.prod(self.window.size))
+        schedule = choose_grid(rows, channels, target, effort=math.prod(self.window.size))
         names = {
             "window": self.window,
             "y": y,
             "rows": rows,
             "start": c.literal(identity(self.operation, x.dtype), y.dtype),
             "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
-            "fold": lambda width, a, b: combine(self.operation, y.dtype, width, a, b),
+            "reduce": lambda width, a, b: combine(self.operation, y.dtype, width, a, b),
         }
         label = f"pool_{self.operation}_{c.stored(x.dtype)}"
-        return Recipe("pooling/window", label, schedule, schedule.items(rows, channels), names)
+        return KernelSpec("pooling/window", label, schedule, schedule.items(rows, channels), names)
 
 
 @dataclass(frozen=True)
-class MeanOfCodes(ToCodes):
-    """Inputs: sums of centred codes, and counts. It is the mean of raw codes that is rounded."""
+class QuantizedMean(ToQuantized):
+    """Inputs: sums of centred values, and counts. It is the mean of raw values that is rounded."""
 
     clamp: Clamp
 
 
 @emit.register
-def _(layer: MeanOfCodes, site: Site) -> str:
+def _(layer: QuantizedMean, site: Site) -> str:
     sums, counts = site.operands()
     zero = site.parameter("output_zero", layer.output.zero_point)
     mean = f"rounding_divide{site.n}({sums} + {zero} * {counts}, {counts})"
-    return to_codes(site, f"{mean} - {zero}", layer.clamp)
+    return to_quantized(site, f"{mean} - {zero}", layer.clamp)
 
 
 @lower.register
@@ -78,17 +78,17 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
         x = graph.add(Activation("square"), cast(graph, x, c.register_dtype(y.dtype)))
     operation, window = "max" if layer.method == "max" else "add", layer.window(image)
     if y.shape[1:3] == (1, 1) and window == Window(image, window.stride):
-        result = graph.add(Reshape(y.shape), graph.add(Fold(operation, (1, 2)), x))
+        result = graph.add(Reshape(y.shape), graph.add(ReduceAxes(operation, (1, 2)), x))
     else:
-        result = graph.add(WindowFold(operation, window), x)
+        result = graph.add(WindowReduce(operation, window), x)
 
     counts = layer.counts(image) if operation == "add" else np.ones(1)
     counts = (counts.flat[:1] if np.ptp(counts) == 0 else counts).astype(result.info.dtype)
     if y.quantization:
         if operation == "max":
-            zero = Tensor.of(np.int32(y.codes.zero_point))
+            zero = Tensor.of(np.int32(y.qparams.zero_point))
             result = graph.add(ElementwiseBinary("sub"), result, zero)
-        return graph.add(MeanOfCodes(y.dtype, y.codes, layer.clamp), result, Tensor.of(counts))
+        return graph.add(QuantizedMean(y.dtype, y.qparams, layer.clamp), result, Tensor.of(counts))
     if operation == "add":
         result = graph.add(ElementwiseBinary("div"), result, Tensor.of(counts))
     if layer.method == "l2":

@@ -1,4 +1,4 @@
-"""Expressions on quantized codes. `kernels_cl/fixed_point.cl` has their arithmetic."""
+"""Injective ops on quantized values. `kernels_cl/fixed_point.cl` has their arithmetic."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from gpuacc.layers import Activation, Dequantize, ElementwiseBinary, Prelu, Quan
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant import tables
-from gpuacc.quant.affine import UNBOUNDED, Clamp, code_range
+from gpuacc.quant.affine import UNBOUNDED, Clamp, quantized_range
 from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, Multiplier, Rounding
 from gpuacc.quant.ratios import SumScaling, product_ratio, quotient_ratio, scale_ratio
 
 
 @dataclass(frozen=True)
-class ToCodes(Primitive, Elementwise):
-    """The base of primitives that end in codes of the same shape as their input."""
+class ToQuantized(Primitive, Elementwise):
+    """The base of primitives that end in quantized values of the same shape as their input."""
 
     dtype: np.dtype[np.generic]
     output: Quantization
@@ -33,7 +33,7 @@ class ToCodes(Primitive, Elementwise):
 
 
 @dataclass(frozen=True)
-class Requantize(ToCodes):
+class Requantize(ToQuantized):
     """Multiplies centred integers by `ratio`: one number, or one for each channel."""
 
     ratio: float | tuple[float, ...]
@@ -44,15 +44,15 @@ class Requantize(ToCodes):
 
 
 @dataclass(frozen=True)
-class Lookup(ToCodes):
-    """Maps 8-bit or 16-bit codes through a table, which starts at the lowest code."""
+class Lookup(ToQuantized):
+    """Maps 8-bit or 16-bit values through a table, which starts at the lowest value."""
 
     table: bytes
 
 
 @dataclass(frozen=True)
-class HighByte(ToCodes):
-    """The upper half of int16 codes."""
+class HighByte(ToQuantized):
+    """The upper half of int16 values."""
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0] >> 8
@@ -60,23 +60,23 @@ class HighByte(ToCodes):
 
 def lookup(graph: Rewriter, x: Tensor, table: Array, y: TensorInfo) -> Tensor:
     if x.data is not None:
-        codes = x.data.astype(np.int64) - np.iinfo(x.info.dtype).min
-        return Tensor.of(table[codes].astype(y.dtype), y.codes)
-    return graph.add(Lookup(y.dtype, y.codes, table.astype(y.dtype).tobytes()), x)
+        quants = x.data.astype(np.int64) - np.iinfo(x.info.dtype).min
+        return Tensor.of(table[quants].astype(y.dtype), y.qparams)
+    return graph.add(Lookup(y.dtype, y.qparams, table.astype(y.dtype).tobytes()), x)
 
 
 def activation(layer: Activation, graph: Rewriter, x: Tensor) -> Tensor:
     y = layer.infer([x.info])
     if layer.bounds:
         ratio = scale_ratio(x.info, y)
-        return graph.add(Requantize(y.dtype, y.codes, ratio, layer.bounds), x)
+        return graph.add(Requantize(y.dtype, y.qparams, ratio, layer.bounds), x)
     return tabulated(layer, graph, x)
 
 
 def tabulated(layer: Layer, graph: Rewriter, x: Tensor) -> Tensor:
-    """A layer that maps each code on its own, as a table of all its results."""
-    codes = Tensor.of(tables.every_code(x.info), x.info.codes)
-    table = static_value(Node(layer, (codes,), layer.kind, ()).output)
+    """A layer that maps each quantized value on its own, as a table of all its results."""
+    quants = Tensor.of(tables.every_value(x.info), x.info.qparams)
+    table = static_value(Node(layer, (quants,), layer.kind, ()).output)
     return lookup(graph, x, table, *layer.outputs([x.info]))
 
 
@@ -100,7 +100,7 @@ def arithmetic(layer: ElementwiseBinary, site: Site) -> str:
         steps = f"fixed_quotient{site.n}({first}, {second}, {mantissa}, {exponent})"
     else:
         steps = f"{layer.operation}({first}, {second})"
-    return to_codes(site, steps, layer.clamp)
+    return to_quantized(site, steps, layer.clamp)
 
 
 def centred(site: Site, position: int) -> str:
@@ -113,14 +113,14 @@ def centred(site: Site, position: int) -> str:
     )
     if not info.quantization:
         return value
-    zero = site.parameter(f"input_zero_{'ab'[position]}", info.codes.arrays(info.rank)[1])
+    zero = site.parameter(f"input_zero_{'ab'[position]}", info.qparams.arrays(info.rank)[1])
     return site.let(np.int32, f"{value} - {zero}")
 
 
-def to_codes(site: Site, steps: str, clamp: Clamp = UNBOUNDED) -> str:
+def to_quantized(site: Site, steps: str, clamp: Clamp = UNBOUNDED) -> str:
     """Clamps before it adds the zero point, so that the sum cannot overflow."""
     y = site.node.output.info
-    zeros, (low, high) = y.codes.arrays(y.rank)[1].astype(np.int64), code_range(y, clamp)
+    zeros, (low, high) = y.qparams.arrays(y.rank)[1].astype(np.int64), quantized_range(y, clamp)
     steps = site.let(np.int32, steps)
     lowest = site.parameter("lowest", np.maximum(low - zeros, INT32_MIN))
     highest = site.parameter("highest", np.minimum(high - zeros, INT32_MAX))
@@ -161,18 +161,18 @@ def _(layer: Requantize, site: Site) -> str:
         if layer.count != 1:
             multiplier = multiplier.divided_by(layer.count)
         y = site.node.output.info
-        rectified = code_range(y, layer.clamp)[0] >= max(y.codes.zero_points)
+        rectified = quantized_range(y, layer.clamp)[0] >= max(y.qparams.zero_points)
         steps = _rescaled(site, "scale", value, multiplier, rectified)
-    return to_codes(site, steps, layer.clamp)
+    return to_quantized(site, steps, layer.clamp)
 
 
 @emit.register
 def _(layer: Lookup, site: Site) -> str:
-    (codes,), lowest = site.operands(), np.iinfo(site.node.infos[0].dtype).min
+    (quants,), lowest = site.operands(), np.iinfo(site.node.infos[0].dtype).min
     values = np.frombuffer(layer.table, layer.dtype)
     table = site.block.arguments.buffer(site.table("table", values))
     # The mask keeps the read inside the table, whatever the input buffer holds.
-    places = site.let(np.int32, f"({codes} + {-lowest}) & {values.size - 1}")
+    places = site.let(np.int32, f"({quants} + {-lowest}) & {values.size - 1}")
     entries = (f"{table}[{c.lane(places, lane, site.width)}]" for lane in range(site.width))
     return f"(int{site.n})({', '.join(entries)})"
 
@@ -184,31 +184,31 @@ def _(layer: HighByte, site: Site) -> str:
 
 @emit.register
 def _(layer: Prelu, site: Site) -> str:
-    """Only codes get here; on plain numbers it is broken up."""
+    """Only quantized values get here; on plain numbers it is broken up."""
     x, slopes = (centred(site, position) for position in (0, 1))
     kept, sloped = layer.multipliers(site.node.infos)
     below = _rescaled(site, "sloped", f"{x} * {slopes}", sloped)
-    return to_codes(site, f"{x} < 0 ? {below} : {_rescaled(site, 'kept', x, kept)}")
+    return to_quantized(site, f"{x} < 0 ? {below} : {_rescaled(site, 'kept', x, kept)}")
 
 
 @emit.register
 def _(layer: Quantize, site: Site) -> str:
     (x,), y = site.node.infos, site.node.output.info
     if x.quantization:
-        multiplier = Multiplier.of(x.codes.scale / y.codes.scale)
-        return to_codes(site, _rescaled(site, "scale", centred(site, 0), multiplier))
+        multiplier = Multiplier.of(x.qparams.scale / y.qparams.scale)
+        return to_quantized(site, _rescaled(site, "scale", centred(site, 0), multiplier))
     site.block.allows_contraction = False
-    scales = y.codes.arrays(y.rank)[0]
+    scales = y.qparams.arrays(y.rank)[0]
     scale = site.parameter("scale", scales, np.float32)
     reciprocal = site.parameter("reciprocal", 1 / scales, np.float32)
     steps = f"exact_steps{site.n}({site.operands()[0]}, {scale}, {reciprocal})"
     rounding = "round" if layer.ties == "away" else "rint"
-    return to_codes(site, f"convert_int{site.n}_sat({rounding}({steps}))")
+    return to_quantized(site, f"convert_int{site.n}_sat({rounding}({steps}))")
 
 
 @emit.register
 def _(layer: Dequantize, site: Site) -> str:
     (x,) = site.node.infos
     site.block.allows_contraction = False
-    scale = site.parameter("scale", x.codes.arrays(x.rank)[0], np.float32)
+    scale = site.parameter("scale", x.qparams.arrays(x.rank)[0], np.float32)
     return f"{c.convert(centred(site, 0), np.float32, site.width)} * {scale}"

@@ -1,4 +1,4 @@
-"""The pieces of recurrent cells, as expressions. `passes/recurrent.py` puts them together."""
+"""The pieces of recurrent cells, as injective ops. `passes/recurrent.py` puts them together."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _(layer: Squash, site: Site) -> str:
 
 @emit.register
 def _(layer: Moment, site: Site) -> str:
-    """One work-item sums a whole row, since the order of the terms decides codes."""
+    """One work-item sums a whole row, since the order of the terms decides quantized values."""
     if site.width > 1:
         raise LanesDiverge
     block, cells = site.block, site.node.inputs[0].shape[1]

@@ -1,4 +1,4 @@
-"""Reductions and softmax: a team of work-items folds each row."""
+"""Reductions and softmax: several work-items reduce each row."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import Index, strided, strides_of
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine, formula
+from gpuacc.backends.opencl.families.grid import vector_width
 from gpuacc.backends.opencl.families.quantized import Requantize
-from gpuacc.backends.opencl.families.sweep import vector_width
 from gpuacc.backends.opencl.families.weighted import zero_point
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import derived, known_factor, typical, varies
@@ -42,15 +42,16 @@ _SCRATCH_BYTES_PER_ITEM = 32
 
 
 @dataclass(frozen=True)
-class Teams:
+class RowGroups:
     width: int
-    members: int
+    items_per_row: int
     """The work-items that share one row."""
-    teams: int
+    rows_per_group: int
     """In a work-group. 0 for a CPU, where one work-item takes `block` rows."""
     block: int = 1
     sub_groups: bool = False
-    """Whether a lone team adds up within its sub-groups, before it turns to local memory."""
+    """Whether a row is added up within sub-groups first, and then through local memory."""
+    kind = "row_groups"
 
     @property
     def fast_paths(self) -> int:
@@ -58,38 +59,48 @@ class Teams:
 
     @property
     def work_group(self) -> Shape:
-        return self.members, max(self.teams, 1)
+        return self.items_per_row, max(self.rows_per_group, 1)
 
     @property
     def local_bytes(self) -> int:
-        return (self.members > 1) * self.members * self.teams * _SCRATCH_BYTES_PER_ITEM
+        return (
+            (self.items_per_row > 1)
+            * self.items_per_row
+            * self.rows_per_group
+            * _SCRATCH_BYTES_PER_ITEM
+        )
 
     def items(self, rows: int) -> Shape:
-        return self.members, ceil_div(rows, self.block)
+        return self.items_per_row, ceil_div(rows, self.block)
 
 
-def choose_teams(rows: int, steps: int, width: int, target: Target, passes: int = 3) -> Teams:
+def choose_row_groups(
+    rows: int, steps: int, width: int, target: Target, passes: int = 3
+) -> RowGroups:
     """For `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
     if target.for_cpu:
-        candidates = [Teams(width, 1, 0, derived(max(_CPU_ITEM_LOADS // max(steps, 1), 1), steps))]
+        candidates = [
+            RowGroups(width, 1, 0, derived(max(_CPU_ITEM_LOADS // max(steps, 1), 1), steps))
+        ]
     else:
         wanted = min(typical(steps) / 4, 4 * target.busy_items / typical(rows))
         sizes = sorted((1, 4, 16, 64), key=lambda n: abs(math.log(n / max(wanted, 1))))
         candidates = [
-            Teams(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
+            RowGroups(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
         ]
         if target.profile.sub_groups and target.profile.fits((64, 1)):
             # No driver has run Khronos's in gpuacc's tests, so only the tuner picks those.
             leads = sizes[0] == 64 and "cl_intel_subgroups" in target.profile.extensions
-            candidates.insert(0 if leads else 1, Teams(width, 64, 1, sub_groups=True))
-    teams = target.choose(("teams", rows, steps, width), candidates)
-    target.require_steps(passes * steps // teams.members)
-    return teams
+            candidates.insert(0 if leads else 1, RowGroups(width, 64, 1, sub_groups=True))
+    problem = {"kind": "reduction", "rows": rows, "steps": steps, "width": width}
+    schedule = target.choose(problem, candidates)
+    target.require_steps(passes * steps // schedule.items_per_row)
+    return schedule
 
 
 @dataclass(frozen=True)
-class Fold(Routine):
-    """Folds `axes` away with a binary operation. Sums are of centred codes."""
+class ReduceAxes(AnchorOp):
+    """Reduces `axes` with a binary operation. Sums are of centred values."""
 
     inlines_inputs = True
 
@@ -101,12 +112,12 @@ class Fold(Routine):
         kept = [n for axis, n in enumerate(x.shape) if axis not in self.axes]
         return TensorInfo(kept, c.register_dtype(x.dtype))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), y = inputs, self.infer(inputs)
         strides, length = strides_of(x.shape), math.prod(x.shape[axis] for axis in self.axes)
         kept = [axis for axis in range(x.rank) if axis not in self.axes]
         innermost = max((axis for axis in range(x.rank) if x.shape[axis] > 1), default=-1)
-        # Vectors lie along whichever is contiguous: the outputs, or the elements of one fold.
+        # Vectors lie along whichever is contiguous: the outputs, or the elements of one reduction.
         across = innermost in kept
         if across:
             width = math.gcd(known_factor(x.shape[innermost]), target.vector_width)
@@ -122,7 +133,7 @@ class Fold(Routine):
             )
             return outer + inner
 
-        schedule = choose_teams(rows, steps, width, target, passes=1)
+        schedule = choose_row_groups(rows, steps, width, target, passes=1)
         names = {
             "rows": rows,
             "length": length,
@@ -134,21 +145,21 @@ class Fold(Routine):
             "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
             "combine": combine,
         }
-        label = f"fold_{self.operation}_{c.stored(x.dtype)}"
-        return Recipe("reduction/fold", label, schedule, schedule.items(rows), names)
+        label = f"reduce_{self.operation}_{c.stored(x.dtype)}"
+        return KernelSpec("reduction/reduce", label, schedule, schedule.items(rows), names)
 
 
 @lower.register
 def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,), y = inputs, layer.infer([inputs[0].info])
-    folded = graph.add(Fold(layer.fold, layer.reduced_axes(x.info.rank)), x)
+    folded = graph.add(ReduceAxes(layer.combiner, layer.reduced_axes(x.info.rank)), x)
     result = graph.add(Reshape(y.shape), folded)
     count = layer.count(x.info) if layer.operation == "mean" else 1
     if y.quantization:
-        if layer.fold != "add":
-            return graph.add(Cast(y.dtype, y.codes), result)
-        ratio = x.info.codes.scale / y.codes.scale
-        return graph.add(Requantize(y.dtype, y.codes, ratio, count=count), result)
+        if layer.combiner != "add":
+            return graph.add(Cast(y.dtype, y.qparams), result)
+        ratio = x.info.qparams.scale / y.qparams.scale
+        return graph.add(Requantize(y.dtype, y.qparams, ratio, count=count), result)
     if count != 1:
         divisor = Tensor.of(np.array(count, result.info.dtype))
         result = graph.add(ElementwiseBinary("div"), result, divisor)
@@ -156,8 +167,8 @@ def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
 
 
 @dataclass(frozen=True)
-class RowSoftmax(Routine):
-    """Softmax along the last axis. On codes, `code_rows.py` lowers it further."""
+class RowSoftmax(AnchorOp):
+    """Softmax along the last axis. On quantized values, `quantized_rows.py` lowers it further."""
 
     inlines_inputs = True
 
@@ -166,16 +177,16 @@ class RowSoftmax(Routine):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return self.softmax.infer(inputs)
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), beta = inputs, self.softmax.beta
         length, dtype = x.shape[-1], c.register_dtype(x.dtype)
         rows, width = math.prod(x.shape[:-1]), vector_width(length, target)
-        schedule = choose_teams(rows, length // width, width, target)
+        schedule = choose_row_groups(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
         names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
         names["keeps_terms"] = target.for_cpu and not varies(length) and length <= _LONGEST_KEPT_ROW
         label = f"softmax_{c.stored(x.dtype)}"
-        return Recipe("reduction/softmax", label, schedule, schedule.items(rows), names)
+        return KernelSpec("reduction/softmax", label, schedule, schedule.items(rows), names)
 
 
 @lower.register
@@ -186,7 +197,7 @@ def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target)
 
 
 @dataclass(frozen=True)
-class RowStandardization(Routine):
+class RowStandardization(AnchorOp):
     """Gives each row of a matrix mean 0 and variance 1."""
 
     inlines_inputs = True
@@ -196,13 +207,15 @@ class RowStandardization(Routine):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return TensorInfo(inputs[0].shape, c.register_dtype(inputs[0].dtype))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (rows, length), dtype = inputs[0].shape, self.infer(inputs).dtype
         width = vector_width(length, target)
-        schedule = choose_teams(rows, length // width, width, target)
+        schedule = choose_row_groups(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
         names["epsilon"] = c.literal(self.epsilon, dtype)
-        return Recipe("reduction/standardize", "standardize", schedule, schedule.items(rows), names)
+        return KernelSpec(
+            "reduction/standardize", "standardize", schedule, schedule.items(rows), names
+        )
 
 
 @lower.register

@@ -1,4 +1,4 @@
-"""Routines with a box for each image: pooling over regions of interest, and keypoints."""
+"""Anchor ops with a box for each image: pooling over regions of interest, and keypoints."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.codegen.writer import Recipe
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine
-from gpuacc.backends.opencl.families.sweep import choose_sweep
-from gpuacc.backends.opencl.lowering import Routine, lower
+from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Reshape, Slice
@@ -26,17 +26,17 @@ _USUAL_LOADS = 16
 
 
 @dataclass(frozen=True)
-class Bins(Routine):
+class Bins(AnchorOp):
     layer: RegionPooling
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return TensorInfo(self.layer.infer(inputs).shape, c.register_dtype(inputs[0].dtype))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         layer, y = self.layer, self.infer(inputs)
         align = layer if isinstance(layer, RoiAlign) else None
         rows, channels = math.prod(y.shape[:3]), y.shape[3]
-        schedule = choose_sweep(rows, channels, target, effort=_USUAL_LOADS)
+        schedule = choose_grid(rows, channels, target, effort=_USUAL_LOADS)
         names = {
             "y": y,
             "rows": rows,
@@ -45,12 +45,12 @@ class Bins(Routine):
             "reciprocals": ", ".join(c.literal(1 / n, np.float32) for n in layer.size[::-1]),
             "farthest": c.literal(FARTHEST, np.float32),
             "most_samples": [most_adaptive_samples(n) for n in inputs[0].shape[1:3]],
-            "fold": partial(
+            "reduce": partial(
                 combine, "add" if align and align.method == "average" else "max", y.dtype
             ),
         }
         label = f"roi_{'align' if align else 'pool'}_{c.stored(inputs[0].dtype)}"
-        return Recipe("regions/bins", label, schedule, schedule.items(rows, channels), names)
+        return KernelSpec("regions/bins", label, schedule, schedule.items(rows, channels), names)
 
 
 @lower.register
@@ -64,7 +64,7 @@ def _(
 
 
 @dataclass(frozen=True)
-class Keypoints(Routine):
+class Keypoints(AnchorOp):
     """Gives [boxes, keypoints, 3]: a score, x and y."""
 
     tolerance: float
@@ -73,12 +73,12 @@ class Keypoints(Routine):
         count, _, _, keypoints = inputs[0].shape
         return TensorInfo((count, keypoints, 3))
 
-    def recipe(self, inputs: Sequence[TensorInfo], target: Target) -> Recipe:
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         count, side, _, keypoints = inputs[0].shape
-        schedule = choose_sweep(count * keypoints, 1, target, effort=side * side)
+        schedule = choose_grid(count * keypoints, 1, target, effort=side * side)
         names = {"tolerance": np.float32(self.tolerance), "longest": c.literal(LONGEST_STEP, "f")}
         items = schedule.items(count * keypoints, 1)
-        return Recipe("regions/keypoints", "keypoints", schedule, items, names)
+        return KernelSpec("regions/keypoints", "keypoints", schedule, items, names)
 
 
 @lower.register

@@ -1,4 +1,4 @@
-"""Resizing, as an expression that reads through tables of source rows and columns."""
+"""Resizing, as an injective op that reads through tables of source rows and columns."""
 
 from __future__ import annotations
 

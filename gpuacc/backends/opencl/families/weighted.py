@@ -35,7 +35,7 @@ def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
 
 def zero_point(x: TensorInfo) -> np.ndarray[Any, Any]:
     """The stored value that stands for 0."""
-    return np.array(x.codes.zero_point if x.quantization else 0, x.dtype)
+    return np.array(x.qparams.zero_point if x.quantization else 0, x.dtype)
 
 
 def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
@@ -48,7 +48,7 @@ def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
         fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
         return cast(graph, weights, np.float16) if fits else weights
     wide = np.int16 if info.dtype.itemsize == 1 else np.int32
-    zeros = info.codes.arrays(info.rank)[1].astype(wide)
+    zeros = info.qparams.arrays(info.rank)[1].astype(wide)
     if not zeros.any():
         return cast(graph, weights, info.dtype)
     return graph.add(ElementwiseBinary("sub"), cast(graph, weights, wide), Tensor.of(zeros))
@@ -63,7 +63,7 @@ def exact_sums(
 ) -> Tensor:
     """`sums(x, weights)`, which runs over `axes` of the weights.
 
-    Kernels sum integers in 32 bits. Where 16-bit codes could overflow that, their two bytes are
+    Kernels sum integers in 32 bits. Where 16-bit values could overflow that, their two bytes are
     summed apart and joined in 64 bits, which costs a GPU less than 64-bit products would.
     """
     wide = [t for t in (x, weights) if t.info.type_name == "QSymmS16"]
@@ -83,7 +83,7 @@ def exact_sums(
 
 def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
     def reach(info: TensorInfo) -> int:
-        limits, zeros = np.iinfo(info.dtype), info.codes.zero_points
+        limits, zeros = np.iinfo(info.dtype), info.qparams.zero_points
         return int(max(limits.max - min(zeros), max(zeros) - limits.min))
 
     if weights.data is None:
@@ -92,9 +92,9 @@ def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
 
 
 def _halves(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
-    codes = x.info.codes
+    qparams = x.info.qparams
     high, low = (
-        Quantization(codes.scales, z, codes.axis) for z in np.divmod(codes.zero_points, 256)
+        Quantization(qparams.scales, z, qparams.axis) for z in np.divmod(qparams.zero_points, 256)
     )
     return graph.add(HighByte(np.dtype(np.int8), high), x), graph.add(Cast(np.uint8, low), x)
 
@@ -113,7 +113,7 @@ def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Ten
     if y.quantization:
         ratio = product_ratio(x.info, weights.info, y).tolist()
         rounding = layer.rounding(infos)
-        return graph.add(Requantize(y.dtype, y.codes, ratio, layer.clamp, rounding), result)
+        return graph.add(Requantize(y.dtype, y.qparams, ratio, layer.clamp, rounding), result)
     if layer.clamp != UNBOUNDED:
         result = graph.add(Activation("clamp", *layer.clamp), result)
     return cast(graph, result, y.dtype)

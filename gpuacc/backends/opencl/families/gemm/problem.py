@@ -1,0 +1,35 @@
+"""What a tiled GEMM's schedule is chosen for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
+"""What schedules may count on. With any but "plain", the weights are constant.
+
+floats: the sums are float32.
+halves: they are, and the input, the weights and the kernel's output are stored as float16.
+bytes:  the input and the weights are 8-bit values, each with one zero point.
+"""
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """`groups` products of [M, K] and [K, N]. A convolution has a tap for each filter position."""
+
+    m: int
+    n: int
+    k_per_tap: int
+    taps: int
+    groups: int
+    sum_bytes: int
+    operands: Operands = "plain"
+
+    @property
+    def k(self) -> int:
+        """The terms of each sum."""
+        return self.taps * self.k_per_tap
+
+    def problem(self, kind: str = "gemm") -> dict[str, Any]:
+        return {"kind": kind, **vars(self)}

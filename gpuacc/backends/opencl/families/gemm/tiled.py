@@ -1,0 +1,143 @@
+"""The anchor op of a tiled GEMM, and the packing of its weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.gemm import int8
+from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles, cpu_schedules
+from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles, gpu_schedules
+from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
+from gpuacc.backends.opencl.families.gemm.words import Words
+from gpuacc.backends.opencl.families.weighted import plain_weights, sum_dtype, zero_point
+from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.errors import UnsupportedError
+from gpuacc.graph import Array, Tensor, TensorInfo
+from gpuacc.layers import ElementwiseBinary, Pad, Reshape, Transpose
+from gpuacc.layers.spatial import Window
+from gpuacc.passes.rewrite import Rewriter
+
+POINTWISE = Window((1, 1))
+
+
+@dataclass(frozen=True)
+class TiledGemm(AnchorOp):
+    """Inputs: NHWC images, and weights as `_packed` leaves them."""
+
+    window: Window
+    gemm: Gemm
+    schedule: CpuTiles | GpuTiles
+    sign_shift: int8.SignShift | None
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        p = self.gemm
+        return TensorInfo((p.m, p.groups * p.n), sum_dtype(inputs[0]))
+
+    @property
+    def label(self) -> str:
+        return "gemm" if self.window == POINTWISE else "conv{}x{}".format(*self.window.size)
+
+    def names(self, x: TensorInfo) -> dict[str, Any]:
+        """For the templates."""
+        return {
+            "p": self.gemm,
+            "window": self.window,
+            "is_pointwise": self.window == POINTWISE,
+            "gathers": isinstance(self.schedule, CpuTiles) and self.schedule.gathers,
+            "sum_dtype": sum_dtype(x),
+            "zero": zero_point(x),
+            "sign_shift": self.sign_shift,
+            "Words": partial(Words, p=self.gemm, sign_shift=self.sign_shift),
+            "CHUNK": CHUNK,
+        }
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        x, s = inputs[0], self.schedule
+        label = f"{self.label}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
+        return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), self.names(x))
+
+
+def tiled(
+    graph: Rewriter, x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
+) -> Tensor:
+    """The sums of a convolution, as [pixel, filter]."""
+    if not x.info.size:
+        raise UnsupportedError("the input is empty, but the output is not")
+    p = Gemm(
+        m=x.shape[0] * math.prod(window.output_size(x.shape[1:3])),
+        n=weights.shape[0] // groups,
+        k_per_tap=weights.shape[-1],
+        taps=math.prod(window.size),
+        groups=groups,
+        sum_bytes=sum_dtype(x.info).itemsize,
+        operands=_operands(graph, x, weights, target),
+    )
+    target.require_steps(p.k)
+    candidates: Sequence[CpuTiles | GpuTiles] = (
+        cpu_schedules(p, target) if target.for_cpu else gpu_schedules(p, target)
+    )
+    schedule = target.choose(p.problem(), candidates)
+    if p.operands != "bytes" or schedule.together == 1:
+        packed = _packed(graph, plain_weights(graph, weights, target), p, schedule)
+        return graph.add(TiledGemm(window, p, schedule, None), x, packed)
+    # Arm's instruction takes operands of one sign.
+    sign_shift = int8.SignShift.of(x.info, weights.info, signed_input=schedule.dot == "arm")
+    signed = graph.add(int8.SignedBytes(), weights)
+    anchor = TiledGemm(window, p, schedule, sign_shift)
+    sums = graph.add(anchor, x, _packed(graph, signed, p, schedule))
+    if not sign_shift.input_zero:
+        return sums
+    return graph.add(
+        ElementwiseBinary("add"), sums, graph.add(int8.ConstantTerm(sign_shift), signed)
+    )
+
+
+def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Operands:
+    if weights.data is None:
+        return "plain"
+    if x.info.quantization:
+        return "bytes" if int8.are_bytes(x, weights) else "plain"
+    if x.info.dtype != np.float32:
+        return "plain"
+    return "halves" if graph.origins in target.wholly_halved else "floats"
+
+
+def _packed(graph: Rewriter, weights: Tensor, p: Gemm, s: CpuTiles | GpuTiles) -> Tensor:
+    """As [group, panel, word, column in panel], or for an image as [word, all columns]."""
+    panels = ceil_div(p.n, s.panel)
+    packed = graph.add(Reshape((p.groups, p.n, p.k)), weights)
+    spare = ((0, 0), (0, panels * s.panel - p.n), (0, -p.k % s.together))
+    if np.any(spare):
+        packed = graph.add(Pad(spare), packed)
+    if s.together > 1:
+        packed = graph.add(PackWords(s.together), packed)
+    if s.in_image:
+        return graph.add(Transpose((1, 0)), graph.add(Reshape((-1, packed.shape[2])), packed))
+    packed = graph.add(Reshape((p.groups, panels, s.panel, -1)), packed)
+    return graph.add(Transpose((0, 1, 3, 2)), packed)
+
+
+@dataclass(frozen=True)
+class PackWords(Primitive):
+    """Joins each `count` neighbours of a constant into one unsigned integer."""
+
+    folds = True
+
+    count: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        shape = (*x.shape[:-1], x.shape[-1] // self.count)
+        return TensorInfo(shape, f"u{self.count * x.dtype.itemsize}")
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return np.ascontiguousarray(arrays[0]).view(self.infer(inputs).dtype)

@@ -1,0 +1,204 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications.
+
+Patches of 6x6 pixels are transformed, multiplied as 36 matrix products, and transformed back.
+Transformed filters are four times as large as plain ones, so every run makes them anew.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.codegen.index import unravel
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.gemm.cpu import tile_rows
+from gpuacc.backends.opencl.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, tiled
+from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
+from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.graph import Array, Shape, Tensor, TensorInfo
+from gpuacc.graph.sizes import typical, varies
+from gpuacc.layers import Pad, Reshape, Transpose
+from gpuacc.layers.spatial import Window
+from gpuacc.passes.rewrite import Rewriter
+
+PATCH, TILE = 6, 4
+_FEWEST_CHANNELS = 64
+_FEWEST_TILES = 4
+"""With fewer, transforming the filters costs a CPU more than is saved."""
+_MOST_TILES_IN_BLOCK = 64
+
+# Toom-Cook interpolation at these points and at infinity. They round less than 0, +-1, +-2 do.
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+
+
+def _evaluation(terms: int) -> Array:
+    """The values of a polynomial with this many terms, from its coefficients."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+def _transforms() -> tuple[Array, Array, Array]:
+    """For patches, filters and results. The filters' takes the divisions."""
+    products = [np.append(np.poly(np.delete(_POINTS, i))[::-1], 0) for i in range(len(_POINTS))]
+    patches = np.vstack([*products, np.poly(_POINTS)[::-1]])
+    divisors = np.diag(patches @ _evaluation(PATCH).T)
+    return patches, _evaluation(3) / divisors[:, None], _evaluation(TILE).T
+
+
+PATCH_TRANSFORM, FILTER_TRANSFORM, RESULT_TRANSFORM = _transforms()
+
+
+def tiles_of(x: Shape, window: Window) -> Shape:
+    """Images, and tiles down and across."""
+    return (x[0], *(ceil_div(n, TILE) for n in window.output_size(x[1:3])))
+
+
+def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
+    is_plain = groups == 1 and window == Window((3, 3), padding=window.padding)
+    if not is_plain or weights.data is None or x.info.dtype != np.float32 or target.half_storage:
+        return False
+    filters, _, _, channels = weights.shape
+    tiles = math.prod(tiles_of(x.shape, window))
+    pixels = x.shape[0] * math.prod(window.output_size(x.shape[1:3]))
+    # A GPU writes the transformed filters to memory, so they should not outweigh the patches.
+    is_enough = typical(tiles) >= (_FEWEST_TILES if target.for_cpu else filters)
+    is_dense = varies(tiles) or 2 * pixels > tiles * TILE**2
+    largest = PATCH**2 * 4 * tiles * max(filters, channels)
+    if not target.for_cpu:  # A varying count of tiles may be far below its typical one.
+        largest = max(largest, PATCH**2 * 4 * filters * channels)
+    fits = largest < min(target.profile.max_allocation, 2**28)
+    return min(filters, channels) >= _FEWEST_CHANNELS and is_enough and is_dense and fits
+
+
+def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
+    filters, _, _, channels = weights.shape
+    patches = graph.add(PatchTransform(window), x)
+    panel = Chunks.vectors * target.vector_width if target.for_cpu else filters
+    packed = graph.add(Reshape((filters, 9, channels)), weights)
+    if filters % panel:
+        packed = graph.add(Pad(((0, -filters % panel), (0, 0), (0, 0))), packed)
+    packed = graph.add(
+        Transpose((0, 3, 2, 1)), graph.add(Reshape((-1, panel, 9, channels)), packed)
+    )
+    if target.for_cpu:
+        products = graph.add(CpuGemm(filters), patches, packed)
+    else:
+        transformed = graph.add(FilterTransform(), packed)
+        products = tiled(graph, patches, transformed, POINTWISE, PATCH**2, target)
+    return graph.add(ResultTransform(window), products, x, packed)
+
+
+def _kernel_spec(
+    template: str, x: Shape, window: Window, channels: int, matrix: Array, target: Target
+) -> KernelSpec:
+    tiles = tiles_of(x, window)
+    rows = math.prod(tiles)
+    # A GPU has no registers for 36 vectors of four.
+    schedule = choose_grid(rows, channels, target, PATCH**2, widest=16 if target.for_cpu else 1)
+    names = {"window": window, "tiles": tiles, "rows": rows, "matrix": matrix}
+    return KernelSpec(
+        f"convolution/{template}", template, schedule, schedule.items(rows, channels), names
+    )
+
+
+@dataclass(frozen=True)
+class PatchTransform(AnchorOp):
+    """From NHWC images to [1, 1, tile, 36 x channel]."""
+
+    window: Window
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        x = inputs[0].shape
+        return TensorInfo((1, 1, math.prod(tiles_of(x, self.window)), PATCH**2 * x[3]))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        x = inputs[0].shape
+        return _kernel_spec("winograd_patches", x, self.window, x[3], PATCH_TRANSFORM, target)
+
+
+@dataclass(frozen=True)
+class ResultTransform(AnchorOp):
+    """Inputs: products as [tile, 36 x filter]; the images; and the packed filters."""
+
+    window: Window
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        products, x, _ = inputs
+        filters = products.shape[1] // PATCH**2
+        return TensorInfo((x.shape[0], *self.window.output_size(x.shape[1:3]), filters))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        x, filters = inputs[1].shape, self.infer(inputs).shape[3]
+        return _kernel_spec("winograd_results", x, self.window, filters, RESULT_TRANSFORM, target)
+
+
+@dataclass(frozen=True)
+class FilterTransform(Primitive):
+    """From filters [1, channel, tap, filter] to those of a 1x1 convolution in 36 groups."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        _, channels, _, filters = inputs[0].shape
+        return TensorInfo((PATCH**2 * filters, 1, 1, channels))
+
+
+@emit.register
+def _(layer: FilterTransform, site: Site) -> str:
+    _, channels, taps, filters = site.node.inputs[0].shape
+    place, column, channel = unravel(site.index, (PATCH**2, filters, channels))
+    factors = site.table("factors", np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(np.float32))
+    return " + ".join(
+        f"{site.block.value(factors, place * taps + tap, site.width)}"
+        f" * {site.read(0, (channel * taps + tap) * filters + column)}"
+        for tap in range(taps)
+    )
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A work-item multiplies `block` patches by one panel, `chunk` channels at a time."""
+
+    rows: int
+    """The patches whose sums are in registers together."""
+    width: int
+    block: int
+    chunk: int
+    lines: int
+    """How many of a patch's six lines it takes."""
+    kind = "chunks"
+    vectors = 2
+    work_group = (1, 1, 1)
+    local_bytes = 0
+
+
+@dataclass(frozen=True)
+class CpuGemm(AnchorOp):
+    """Inputs: transformed patches, and plain filters as [panel, channel, tap, filter in panel]."""
+
+    filters: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo((inputs[0].shape[2], PATCH**2 * self.filters))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        tiles, (panels, channels, _, _) = inputs[0].shape[2], inputs[1].shape
+        p = Gemm(tiles, self.filters, channels, 1, PATCH**2, 4)
+        s = target.choose(p.problem("winograd"), _chunks(typical(tiles), channels, panels, target))
+        names = {"p": p, "sum_dtype": np.dtype(np.float32), "matrix": FILTER_TRANSFORM}
+        items = (PATCH // s.lines, ceil_div(tiles, s.block), panels)
+        return KernelSpec("convolution/winograd_gemm", "winograd_gemm", s, items, names)
+
+
+def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chunks]:
+    width = target.vector_width
+    rows = tile_rows(tiles, Chunks.vectors, width)
+    blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
+    block = round_up(ceil_div(tiles, blocks), rows)
+    lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)
+    # Filters that serve few patches are cheap only while they stay in the first cache.
+    sizes = (16, 32, 8, 128) if 2 * block <= _MOST_TILES_IN_BLOCK else (128, 64, 32)
+    return [Chunks(rows, width, block, min(chunk, channels), lines) for chunk in sizes]

@@ -1,0 +1,87 @@
+"""The schedule of kernels that visit a grid of outputs, one vector at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Node, Shape
+from gpuacc.graph.sizes import derived, known_factor, may_be_nonzero, varies
+from gpuacc.layers import Reshape
+from gpuacc.layers.elementwise import Elementwise
+
+_CPU_BLOCK_VECTORS = 256
+"""Less work than this for a work-item, and a CPU driver's overhead shows."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    width: int
+    group: int
+    """Work-items in a group, each with one vector. 0 for a CPU, whose work-items take blocks."""
+    block: tuple[int, int] = (1, 1)
+    """Rows, and vectors of each row."""
+    kind = "grid"
+    local_bytes = 0
+
+    @property
+    def work_group(self) -> Shape:
+        return (self.group,) if self.group else (1, 1)
+
+    def items(self, rows: int, columns: int) -> Shape:
+        vectors = columns // self.width + may_be_nonzero(columns % self.width)
+        if self.group:
+            return (rows * vectors,)
+        return ceil_div(vectors, self.block[1]), ceil_div(rows, self.block[0])
+
+
+def vector_width(columns: int, target: Target) -> int:
+    """The widest vector that the columns fill, or half of that if it leaves no tail."""
+    if varies(columns):
+        return (
+            min(target.vector_width, 8)
+            if known_factor(columns) < 4
+            else vector_width(known_factor(columns), target)
+        )
+    width = c.widest(min(columns, target.vector_width))
+    return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
+
+
+def choose_grid(rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16) -> Grid:
+    """`effort` is about the number of loads for one vector."""
+    target.require_steps(effort)
+    width = min(vector_width(columns, target), widest)
+    if not target.for_cpu:
+        candidates = [Grid(width, group) for group in (64, 128, 256, 32, 8, 1)]
+    else:
+        vectors = ceil_div(columns, width)
+        block = max(_CPU_BLOCK_VECTORS // effort, 1)
+        candidates = [
+            Grid(
+                width, 0, (derived(max(size // vectors, 1), vectors, effort), derived(size, effort))
+            )
+            for size in (4 * block, block, 16 * block)
+        ]
+    problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
+    return target.choose(problem, candidates)
+
+
+def map_spec(nodes: Sequence[Node], target: Target) -> KernelSpec:
+    """For a kernel that has no anchor op: each output is an expression."""
+    output = nodes[-1].output.info
+    is_flat = all(
+        isinstance(node.layer, Elementwise | Reshape) and tensor.info.size in (1, output.size)
+        for node in nodes
+        for tensor in node.inputs
+    )
+    # Rows follow the last layer that cares about shape, so that its divisions cancel.
+    shaped = next((n for n in reversed(nodes) if not isinstance(n.layer, Reshape)), nodes[-1])
+    last_axis = next((n for n in reversed(shaped.output.shape) if n > 1), 1)
+    columns = output.size if is_flat else last_axis
+    rows = output.size // columns
+    schedule = choose_grid(rows, columns, target)
+    names = {"rows": rows, "columns": columns}
+    return KernelSpec("map/map", "map", schedule, schedule.items(rows, columns), names)

@@ -1,0 +1,132 @@
+"""Matrix products, and the determinant."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from gpuacc import layers
+from gpuacc.errors import ModelError
+from gpuacc.frontends.onnx import quantization
+from gpuacc.frontends.onnx.builder import arange
+from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
+from gpuacc.graph import Tensor
+
+
+def matmul(op: OnnxOperation) -> Tensor:
+    if op[1].info.rank == 2 and (y := quantization.fused_matmul(op, partial(_sums, op), 1, -1)):
+        return y
+    if op[0].info.dtype == op[1].info.dtype == np.float16 and (wide := _probabilities(op, op[0])):
+        return op.cast(op.matmul(wide, op.cast(op[1], np.float32)), np.float16)
+    return op.matmul(op[0], op[1])
+
+
+def _probabilities(op: OnnxOperation, x: Tensor) -> Tensor | None:
+    """`x` in float32, if it comes from a softmax, masked or not.
+
+    The weights of attention over a long row lie below float16's normal range, and lose their bits.
+    """
+
+    def is_softmax(tensor: Tensor) -> bool:
+        return tensor.producer is not None and type(tensor.producer.layer) is layers.Softmax
+
+    def widened(tensor: Tensor) -> Tensor:
+        if not (is_softmax(tensor) and (node := tensor.producer)):
+            return op.cast(tensor, np.float32)
+        return op.network.add(node.layer, op.cast(node.inputs[0], np.float32), name=node.name)
+
+    if x.producer and isinstance(x.producer.layer, layers.Select):
+        mask, *sides = x.producer.inputs
+        return op.where(mask, *map(widened, sides)) if any(map(is_softmax, sides)) else None
+    return widened(x) if is_softmax(x) else None
+
+
+def gemm(op: OnnxOperation) -> Tensor:
+    alpha, beta = op.get("alpha", 1), op.get("beta", 1)
+    transpose_a, transpose_b = op.get("transA", 0), op.get("transB", 0)
+    if op[1].info.rank != 2:
+        raise ModelError(f"the second operand, {op[1].info}, is not a matrix")
+
+    def turned(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return op.moved(a, -2, -1) if transpose_a else a, op.moved(b, 0, 1) if transpose_b else b
+
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        if factor == 1:
+            return x
+        if x.info.is_float or factor == int(factor):
+            return op.math("mul", x, factor)
+        return op.math("mul", op.cast(x, np.float64), factor)
+
+    bias = op.optional(2)
+    if alpha == beta == 1 and (bias is None or bias.info.rank == 1):
+        filters = 0 if transpose_b else 1
+        if y := quantization.fused_matmul(op, lambda a, b: _sums(op, *turned(a, b)), filters, -1):
+            return y
+    y = scaled(op.matmul(*turned(op[0], op[1])), alpha)
+    if bias and beta:
+        terms = y, scaled(bias, beta)
+        common = np.promote_types(*(term.info.dtype for term in terms))
+        y = op.math("add", *(op.cast(term, common) for term in terms))
+    return op.cast(y, op[0].info.dtype)
+
+
+def integer_matmul(op: OnnxOperation) -> Tensor:
+    return centred_sums(op, op[0], op.optional(2), op[1], op.optional(3))
+
+
+def quantized_matmul(op: OnnxOperation) -> Tensor:
+    sums = centred_sums(op, op[0], op[2], op[3], op[5])
+    scales = _per_row(op, op[1]), op[4], _per_row(op, op[6])
+    return quantization.requantized(op, sums, scales, _per_row(op, op[7]))
+
+
+def _per_row(op: OnnxOperation, parameter: Tensor) -> Tensor:
+    if parameter.info.size == 1:
+        return op.reshaped(parameter, ())
+    return op.expanded(parameter, 1) if parameter.info.rank == 1 else parameter
+
+
+def centred_sums(
+    op: OnnxOperation, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
+) -> Tensor:
+    centre = quantization.centred_input if b.info.rank == 2 else quantization.centred
+    a = centre(op, a, a_zero and _per_row(op, a_zero))
+    return _sums(op, a, quantization.centred(op, b, b_zero))
+
+
+def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
+    if b.info.rank == 2:
+        return op.add(layers.FullyConnected(integer_sums=True), a, op.moved(b, 0, 1))
+    return op.matmul(op.cast(a, np.int32), op.cast(b, np.int32))
+
+
+def determinant(op: OnnxOperation) -> Tensor:
+    """Gaussian elimination. Each step removes the first column, and the row of its pivot."""
+    x, result = op[0], Tensor.of(np.ones(op[0].shape[:-2], op[0].info.dtype))
+    if x.shape[-1] != x.shape[-2]:
+        raise ModelError(f"{x.info} is not square")
+    rows = layers.Gather(-2, batch_dims=x.info.rank - 2)
+    for left in reversed(range(x.shape[-1])):
+        sizes = op.math("abs", op.taken(x, -1, 0))
+        best = op.add(layers.ArgMinMax("max", keep_dims=True), sizes)
+        others = arange(left, np.int32)
+        others = op.where(op.math("less", others, best), others, op.math("add", others, 1))
+        row, x = op.add(rows, x, best), op.add(rows, x, others)
+        pivot = op.sliced(row, -1, slice(1))
+        sign = op.cast(op.math("sub", 1, op.math("mul", op.math("and", best, 1), 2)), x.info.dtype)
+        factor = op.math("mul", op.reshaped(pivot, best.shape), sign)
+        result = op.math("mul", result, op.reshaped(factor, result.shape))
+        divisor = op.where(op.math("equal", pivot, 0), 1, pivot)
+        ratios = op.math("div", op.sliced(x, -1, slice(1)), divisor)
+        x = op.sliced(op.math("sub", x, op.math("mul", ratios, row)), -1, slice(1, None))
+    return result
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Det": in_float32(determinant),
+    "Gemm": gemm,
+    "MatMul": matmul,
+    "MatMulInteger": integer_matmul,
+    "QLinearMatMul": quantized_matmul,
+}

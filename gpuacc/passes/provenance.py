@@ -1,0 +1,71 @@
+"""Which of the model's own tensors a rewritten tensor holds, and in what layout."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuacc.graph import Array, Network, Node, Shape, Tensor
+from gpuacc.layers import Reshape, Transpose
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """An output of one of the model's layers."""
+
+    layer: str
+    position: int
+    views: tuple[tuple[Shape, Shape], ...] = ()
+    """From the model's layout to the holder's: each is a shape to take, then an order of axes."""
+
+    def as_held(self, values: Array) -> Array:
+        """The elements in the holder's order."""
+        for shape, order in self.views:
+            values = values.reshape(shape).transpose(order)
+        return values.ravel()
+
+    def as_in_model(self, values: Array, shape: Shape) -> Array:
+        for before, order in reversed(self.views):
+            values = values.reshape([before[axis] for axis in order]).transpose(np.argsort(order))
+        return values.reshape(shape)
+
+
+class Rewritten(Network):
+    def __init__(self) -> None:
+        super().__init__()
+        self.provenance: defaultdict[Tensor, list[Provenance]] = defaultdict(list)
+        """Empty for what a layer makes on the way to its outputs."""
+
+    def inherit(self, tensor: Tensor, network: Network, node: Node, position: int) -> None:
+        """Notes that `tensor` equals an output of a node of the network before."""
+        held = [Provenance(node.name, position)]
+        if isinstance(network, Rewritten):
+            held = network.provenance[node.outputs[position]]
+        # A view may never be computed, so what it views holds the same values.
+        while source := tensor.producer:
+            known = {(h.layer, h.position) for h in self.provenance[tensor]}
+            held = [h for h in held if (h.layer, h.position) not in known]
+            self.provenance[tensor] += held
+            if isinstance(source.layer, Transpose):
+                back = tensor.shape, tuple(np.argsort(source.layer.order).tolist())
+                held = [replace(h, views=(*h.views, back)) for h in held]
+            elif not isinstance(source.layer, Reshape):
+                break
+            tensor = source.inputs[0]
+
+
+def provenance_of(network: Network, tensor: Tensor) -> list[Provenance]:
+    """Its own, or else those of what it is a view of."""
+    if not isinstance(network, Rewritten):
+        return []
+    source = tensor.producer
+    if network.provenance[tensor] or not (source and isinstance(source.layer, Reshape | Transpose)):
+        return network.provenance[tensor]
+    held = provenance_of(network, source.inputs[0])
+    if isinstance(source.layer, Reshape):
+        return held
+    return [
+        replace(h, views=(*h.views, (source.inputs[0].shape, source.layer.order))) for h in held
+    ]

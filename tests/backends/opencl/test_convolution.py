@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+
+import gpuacc
+from gpuacc.backends.opencl.families.gemm import winograd
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import Varying
+from gpuacc.layers import (
+    Activation,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    FullyConnected,
+    Transpose,
+)
+from gpuacc.layers.spatial import Window
+from tests.support.cases import I8, U8, Cases, assert_close
+from tests.support.machine import gpu_profile, load
+from tests.support.schedules import has_cpu_kernels
+
+SAME = ((1, 1), (1, 1))
+TYPES = pytest.mark.parametrize(
+    ("dtype", "qparams"),
+    [("float32", None), ("uint8", U8), ("int8", I8)],
+    ids=("float32", "uint8", "int8"),
+)
+
+
+@TYPES
+def test_convolution_options(backend, dtype, qparams):
+    t, each = Cases(), {"per_channel": dtype == "int8"}
+    x = t.input((2, 9, 11, 12), dtype, qparams)
+    t.weighted(Convolution2d, x, (21, 3, 3, 12), padding=SAME, clamp=(0, 6), **each)
+    t.weighted(
+        Convolution2d,
+        x,
+        (8, 2, 3, 12),
+        stride=(2, 3),
+        dilation=(3, 2),
+        padding=((0, 2), (3, 1)),
+        **each,
+    )
+    t.weighted(Convolution2d, x, (15, 3, 1, 4), groups=3, **each)
+    t.weighted(
+        Convolution2d, t.input((1, 5, 7, 6), dtype, qparams), (3, 5, 3, 3), layout="NCHW", **each
+    )
+    t.check(backend)
+
+
+@TYPES
+def test_depthwise_options(backend, dtype, qparams):
+    t, each = Cases(), {"per_channel": dtype == "int8"}
+    x = t.input((2, 9, 13, 19), dtype, qparams)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 19), padding=SAME, clamp=(-1, 1), **each)
+    t.weighted(
+        DepthwiseConvolution2d,
+        x,
+        (1, 2, 3, 57),
+        stride=(2, 2),
+        dilation=(1, 2),
+        padding=((0, 1), (4, 3)),
+        **each,
+    )
+    t.weighted(
+        Convolution2d,
+        t.input((1, 4, 6, 6), dtype, qparams),
+        (32, 1, 3, 3),
+        groups=4,
+        layout="NCHW",
+        **each,
+    )
+    t.check(backend)
+
+
+@TYPES
+def test_fully_connected(backend, dtype, qparams):
+    t = Cases()
+    t.weighted(
+        FullyConnected, t.input((1, 300), dtype, qparams), (37, 300), per_channel=dtype == "int8"
+    )
+    t.weighted(FullyConnected, t.input((2, 7, 5), dtype, qparams), (1, 5), clamp=(0, np.inf))
+    t.check(backend)
+
+
+@TYPES
+def test_weights_given_at_run_time(backend, dtype, qparams):
+    t = Cases()
+    x = t.input((1, 5, 5, 6), dtype, qparams)
+    t.weighted(
+        Convolution2d, x, (10, 3, 3, 3), groups=2, as_inputs=True, per_channel=dtype == "int8"
+    )
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 6), as_inputs=True)
+    t.check(backend)
+
+
+def test_float16_needs_no_extension(backend):
+    t = Cases()
+    x = t.input((1, 6, 6, 8), "float16")
+    t.weighted(Convolution2d, x, (9, 3, 3, 8), padding=SAME)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 8))
+    t.check(backend)
+
+
+@pytest.mark.large
+def test_channel_tails(backend):
+    t = Cases()
+    x = t.input((1, 3, 231, 231))
+    for stride, padding in (((1, 1), ((0, 0), (0, 0))), ((2, 2), SAME)):
+        t.weighted(Convolution2d, x, (45, 3, 3, 3), stride=stride, padding=padding, layout="NCHW")
+    t.check(backend)
+
+
+def test_a_batch_equals_single_runs(backend):
+    def network(images):
+        t = Cases()
+        weights = t.constant((7, 3, 3, 5))
+        x = t.add(Transpose((0, 2, 3, 1)), t.fed(images))
+        t.case(Activation("relu"), t.add(Convolution2d(padding=SAME), x, weights))
+        return t.net
+
+    images = np.random.default_rng(1).standard_normal((5, 5, 6, 7), np.float32)
+    (together,) = load(network(images), backend).run(images).values()
+    single = load(network(images[:1]), "CpuRef")
+    assert_close(
+        together, np.concatenate([y for x in images for y in single.run(x[None]).values()])
+    )
+
+
+@pytest.mark.large
+def test_winograd_agrees_also_on_nan_and_infinity(backend):
+    t = Cases()
+    x = t.input((6, 16, 10, 67))
+    t.feeds["x0"][1, 5, 4, 3], t.feeds["x0"][1, 12, 0, 9] = np.nan, np.inf
+    t.weighted(Convolution2d, x, (70, 3, 3, 67), padding=((1, 0), (1, 2)))
+    assert t.check(backend).launches == (3 if backend == "CpuAcc" and has_cpu_kernels() else 4)
+
+
+@pytest.mark.large
+def test_winograd_holds_its_weights_once():
+    t = Cases()
+    t.weighted(Convolution2d, t.input((1, 7, 7, 150)), (160, 3, 3, 150), padding=SAME)
+    model = t.check("CpuAcc")
+    assert model.launches == (3 if has_cpu_kernels() else 1)
+    assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150
+
+
+def test_winograd_needs_room_for_its_filters_when_the_tiles_vary():
+    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, Varying(12), 12, 64)))
+    weights, needed = Tensor.of(np.zeros((64, 3, 3, 64), np.float32)), 36 * 64 * 64 * 4
+    for room, is_used in ((2 * needed, True), (needed // 2, False)):
+        target = Target(gpu_profile(max_allocation=room), for_cpu=False)
+        assert winograd.pays(x, weights, Window((3, 3)), 1, target) == is_used

@@ -1,0 +1,96 @@
+"""All that the tuner can propose, against CpuRef. `make conformance` runs these."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from gpuacc.backends.opencl.families.gemm import gpu
+from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles
+from gpuacc.backends.opencl.families.gemm.problem import Gemm
+from gpuacc.layers import BatchMatMul, Convolution2d, DepthwiseConvolution2d, Pooling2d
+from tests.support.cases import Cases
+from tests.support.kernel_cases import SAME, TYPES, expansions, gemms, reductions
+from tests.support.machine import device_for
+from tests.support.schedules import ADRENO, EVERY_FEATURE, run_every_candidate, run_with
+
+pytestmark = pytest.mark.exhaustive
+OPERANDS = {"float32": "floats", "uint8": "bytes", "halved": "halves"}
+
+
+def grids():
+    t = Cases()
+    for dtype, qparams in TYPES.items():
+        x = t.input((2, 7, 5, 19), dtype, qparams)
+        t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 19), padding=SAME)
+        t.case(Pooling2d("average", (3, 2), padding=SAME), x)
+        t.case(BatchMatMul(transpose_b=True, output=qparams), x, x)
+    t.weighted(Convolution2d, t.input((6, 16, 10, 67)), (70, 3, 3, 67), padding=SAME)
+    t.weighted(Convolution2d, t.input((1, 7, 8, 139)), (65, 3, 3, 139), padding=SAME)
+    return t
+
+
+@pytest.mark.parametrize("cases", [grids, reductions])
+def test_each_candidate_of_the_other_families(backend, cases):
+    assert run_every_candidate(cases(), backend)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_each_candidate_of_a_pair(dtype):
+    assert len(run_every_candidate(expansions(dtype, TYPES[dtype]), "CpuAcc")) > 8
+
+
+def vendors():
+    """Sub-groups only where the device has them: PoCL is slow to compile their stand-in."""
+    extensions = EVERY_FEATURE["extensions"][not device_for("GpuAcc").profile.sub_groups :]
+    return EVERY_FEATURE | {"extensions": extensions}
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, "halved"])
+@pytest.mark.parametrize("claims", [vendors, ADRENO.copy], ids=["vendors", "adreno"])
+def test_each_candidate_of_a_product(claims, dtype):
+    assert len(run_every_candidate(gemms(dtype), "GpuAcc", **claims())) >= 16
+
+
+def run_each(schedules, dtype, backend, **claims):
+    """Which of them a problem is offered depends on its sizes, so here each is forced."""
+    for start in range(0, len(schedules), 16):
+        batch, t = schedules[start : start + 16], gemms(dtype)
+        layer = next(iter(t.net.outputs.values())).producer
+        layer = layer.inputs[0].producer if dtype == "halved" else layer
+        t.net.outputs.clear()
+        for _ in batch:
+            x = t.input(layer.inputs[0].shape, layer.inputs[0].info.dtype, TYPES.get(dtype))
+            t.case(layer.layer, x, *layer.inputs[1:])
+        turns = []
+
+        def chooser(problem, candidates, batch=batch, turns=turns):
+            # At fp16 the network is lowered twice, first with no halves to multiply.
+            if problem.get("operands") != OPERANDS[dtype]:
+                return candidates[0]
+            turns.append(problem)
+            return batch[len(turns) - 1]
+
+        assert {kernel.schedule for kernel in run_with(t, backend, chooser, **claims)} >= set(batch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "halved"])
+def test_every_gpu_tile_and_work_group(dtype):
+    profile = replace(device_for("GpuAcc").profile, **vendors())
+    p = Gemm(4096, 4096, 4096, 1, 1, 4, OPERANDS[dtype])
+    usual = gpu._arithmetics(p, True, profile)[0]
+    shapes = [*gpu._sharing(p, usual, profile), *gpu._in_registers(p, usual)]
+    fitting = [s for s in shapes if profile.fits(s.work_group, s.local_bytes)]
+    run_each(fitting, dtype, "GpuAcc", **vendors())
+
+
+@pytest.mark.parametrize(("dtype", "together"), [("float32", 1), ("uint8", 2), ("uint8", 4)])
+def test_every_cpu_tile(dtype, together):
+    if together == 4 and not device_for("CpuAcc").profile.cpu_features:
+        pytest.skip("the processor lacks the instruction")
+    tiles = [
+        CpuTiles(rows, vectors, width, (2, 2), together > 1 or rows % 2 == 0, together)
+        for rows, vectors, width in product(range(1, 13), range(1, 9), (4, 8, 16))
+        if (rows + 1) * vectors < 32
+    ]
+    run_each(tiles, dtype, "CpuAcc")

@@ -1,0 +1,143 @@
+"""Each path that a profile switches on agrees with CpuRef, if need be with stand-ins."""
+
+import numpy as np
+import pyopencl
+import pytest
+
+import gpuacc
+from gpuacc import Quantization
+from gpuacc.backends.opencl.families import weighted
+from gpuacc.backends.opencl.families.gemm.gpu import (
+    GpuTiles,
+    MatrixTiles,
+    StagedTiles,
+    SubGroupTiles,
+)
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.layers import Convolution2d, FullyConnected
+from tests.support.cases import Cases
+from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
+from tests.support.machine import device_for, gpu_profile
+from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
+
+
+def gemm_schedules(kernels):
+    return [kernel.schedule for kernel in kernels if isinstance(kernel.schedule, GpuTiles)]
+
+
+def run_kind(t, kind):
+    require_row_groups()
+    chooser = preferring(lambda s: type(s) is kind)
+    schedules = gemm_schedules(run_with(t, "GpuAcc", chooser, **EVERY_FEATURE))
+    assert {type(s) for s in schedules} == {kind}
+    return schedules
+
+
+def require_row_groups():
+    device = device_for("GpuAcc")
+    kernel = pyopencl.Kernel(device.build("__kernel void idle() {}"), "idle")
+    limit = kernel.get_work_group_info(
+        pyopencl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle
+    )
+    if limit < 64:
+        pytest.skip(f"the driver's kernels take work-groups of only {limit}")
+
+
+def require(feature):
+    if not getattr(device_for("GpuAcc").profile, feature):
+        pytest.skip(f"the device lacks {feature}; `make portability` has one that does not")
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, "halved"])
+def test_tiles_in_local_memory(dtype):
+    run_kind(gemms(dtype), StagedTiles)
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, "halved"])
+def test_tiles_in_sub_groups(dtype):
+    require("sub_groups")  # Their stand-in takes PoCL long to compile, so Oclgrind runs that.
+    run_kind(gemms(dtype), SubGroupTiles)
+
+
+def test_matrix_units():
+    run_kind(gemms("halved"), MatrixTiles)
+
+
+@pytest.mark.parametrize("dot", ["parts", "khronos", "arm", "qualcomm", "nvidia"])
+def test_dot_products_are_exact(dot):
+    for dtype in ("uint8", "int8"):
+        chooser = preferring(lambda s: getattr(s, "dot", "") == dot)
+        kernels = run_with(gemms(dtype), "GpuAcc", chooser, **EVERY_FEATURE)
+        assert {s.dot for s in gemm_schedules(kernels)} == {dot}
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("depth", [2**13, 2**14])
+def test_the_longest_sums_of_extreme_quantized_values(backend, depth):
+    t = Cases()
+    for input_zero, weights_zero in ((0, 0), (255, 255), (0, 255)):
+        x = t.fed(np.uint8([[0], [255]]).repeat(depth, 1), Quantization(1, input_zero))
+        weights = np.uint8([[0], [255]]).repeat(depth, 1)
+        layer = FullyConnected(output=Quantization(depth * 600, 128))
+        t.case(layer, x, t.net.constant(weights, Quantization(1, weights_zero)))
+    t.check(backend)
+
+
+@pytest.mark.parametrize("features", [(), ("AVX512VNNI",)])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_quantized_values_on_a_cpu(dtype, features):
+    if not set(features) <= set(device_for("CpuAcc").profile.cpu_features):
+        pytest.skip("the processor lacks the instruction")
+    t = gemms(dtype)
+    t.weighted(
+        Convolution2d, t.input((1, 5, 4, 3), dtype, TYPES[dtype]), (5, 3, 3, 3), padding=SAME
+    )
+    run_with(t, "CpuAcc", cpu_features=features)
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, "halved"])
+def test_weights_in_images(dtype):
+    require("images")
+    schedules = gemm_schedules(run_with(gemms(dtype), "GpuAcc", **ADRENO))
+    assert [s.in_image for s in schedules] == [True, True]
+
+
+def test_half_arithmetic():
+    require("float16")
+    assert [s.halves for s in run_kind(gemms("halved"), GpuTiles)] == [True, True]
+
+
+def test_halves_are_multiplied_only_where_all_is_stored_in_them():
+    t = HalvedCases()
+    t.weighted(FullyConnected, t.input((4, 128)), (128, 128))
+    t.weighted(FullyConnected, Cases.input(t, (5, 128)), (128, 128))
+    t.weighted(FullyConnected, t.input((6, 128)), (8, 128))
+    target = Target(gpu_profile(float16=True), for_cpu=False, half_storage=True)
+    kernels = Plan.of(t.net, target).kernels
+    assert [s.halves for s in gemm_schedules(kernels)] == [True, False, False]
+
+
+def test_sums_in_sub_groups():
+    require_row_groups()
+    kernels = run_with(reductions(), "GpuAcc", **EVERY_FEATURE)
+    assert ["sub_group_reduce_add" in kernel.source for kernel in kernels] == [True] * 3
+
+
+@pytest.mark.parametrize("name", ["mali-g610", "adreno-650", "rtx-3050-laptop"])
+def test_only_the_tuner_picks_what_no_driver_has_run(name, monkeypatch):
+    monkeypatch.setattr(weighted, "FEWEST_HALVED_WEIGHTS", 0)
+    offered = []
+
+    def chooser(problem, candidates):
+        offered.append(candidates)
+        return candidates[0]
+
+    target = Target(gpuacc.device_profile(name), False, half_storage=True, chooser=chooser)
+    for dtype in ("uint8", "halved"):
+        for kernel in Plan.of(gemms(dtype).net, target).kernels:
+            assert not any(word in kernel.source for word in ("warp_product", "dot_by_arm"))
+            assert not any(word in kernel.source for word in ("by_qualcomm", "by_nvidia"))
+    tiles = [candidates for candidates in offered if isinstance(candidates[0], GpuTiles)]
+    assert not tiles[0][1].is_proven
+    assert not any(simplest(None, candidates).fast_paths for candidates in tiles)

@@ -1,0 +1,130 @@
+"""Every template on Oclgrind, a simulator that reports races and out-of-bounds access."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpuacc import Quantization
+from gpuacc.backends.opencl.codegen import sources, writer
+from gpuacc.backends.opencl.families.gemm import winograd
+from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
+from gpuacc.layers import (
+    BatchMatMul,
+    Concat,
+    Convolution2d,
+    CumSum,
+    DepthwiseConvolution2d,
+    FullyConnected,
+    Gather,
+    LayerNormalization,
+    Pad,
+    Pooling2d,
+    Reduce,
+    Resize,
+    ScatterNd,
+    Softmax,
+    TopK,
+)
+from tests.support.cases import U8, Cases
+from tests.support.kernel_cases import expansions, reductions, wild_regions
+from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
+from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
+
+SAME = ((1, 1), (1, 1))
+
+
+def every_template():
+    """Small and awkward: the simulator is slow, and tails are where kernels overrun."""
+    t = Cases()
+    for dtype, qparams in (("float32", None), ("uint8", U8)):
+        x = t.input((1, 5, 3, 6), dtype, qparams)
+        t.weighted(Convolution2d, x, (10, 3, 3, 3), groups=2, padding=SAME)
+        t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 6), padding=SAME, stride=(2, 1))
+        t.weighted(FullyConnected, t.input((1, 72), dtype, qparams), (5, 72))
+        t.case(Pooling2d("average", (3, 3), padding=SAME), x)
+        t.case(Reduce("mean", (1, 2)), x)
+        t.case(Softmax(), t.input((3, 70), dtype, qparams))
+        t.case(Resize("bilinear", (3, 4), coordinates="half_pixel"), x)
+        t.case(TopK(3), x)
+        t.case(
+            ScatterNd(),
+            x,
+            t.fed(np.int32([[0, 9], [0, -1], [-7, 0]])),
+            t.input((3, 3, 6), dtype, qparams),
+        )
+        t.case(Gather(1), x, t.fed(np.int32([-6, 5, 2**31 - 1])))
+        t.case(BatchMatMul(transpose_a=True, output=qparams), x, x)
+        t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
+    t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
+    wild_regions(t)
+    t.case(CumSum(1), t.input((2, 3, 5)))
+    t.case(LayerNormalization(), t.input((3, 70)))
+    return t
+
+
+def fast_paths():
+    """(cases, backend, a test for the schedules to prefer, what the device is to claim)."""
+
+    def small(dtype, qparams=None, cases=Cases):
+        t = cases()
+        x = t.input((1, 2, 3, 72 if qparams else 24), dtype, qparams)
+        t.weighted(Convolution2d, x, (5, 1, 2, x.shape[3]), padding=((0, 0), (1, 0)))
+        return t
+
+    for kind in (StagedTiles, SubGroupTiles):
+        for t in (small("float32"), small("uint8", U8)):
+            yield t, "GpuAcc", lambda s, kind=kind: type(s) is kind, EVERY_FEATURE
+    yield (
+        small("float32", cases=HalvedCases),
+        "GpuAcc",
+        lambda s: type(s) is MatrixTiles,
+        EVERY_FEATURE,
+    )
+    yield small("float32"), "GpuAcc", bool, ADRENO
+    yield reductions(), "GpuAcc", bool, EVERY_FEATURE
+    for dtype, qparams in (("float32", None), ("uint8", U8)):
+        yield expansions(dtype, qparams, few=True), "CpuAcc", bool, {}
+
+
+def check_every_template():
+    rendered = set()
+
+    def spy(name, **names):
+        rendered.add(name)
+        return sources.render_template(name, **names)
+
+    writer.render_template = spy
+    for backend in OPENCL_BACKENDS:
+        every_template().check(backend)
+    for t, backend, wanted, claims in fast_paths():
+        run_with(t, backend, preferring(wanted), **claims)
+    winograd._FEWEST_CHANNELS = winograd._FEWEST_TILES = 1
+    for backend in OPENCL_BACKENDS:
+        t = Cases()
+        t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)
+        t.check(backend)
+    print(*rendered)
+
+
+@pytest.fixture
+def oclgrind(tmp_path):
+    library = next(Path("/usr/lib").glob("**/liboclgrind-rt-icd.so"), None)
+    if library is None:
+        missing("Oclgrind is not installed")
+    (tmp_path / "oclgrind.icd").write_text(f"{library}\n")
+    return {
+        "OCL_ICD_VENDORS": str(tmp_path),
+        "GPUACC_DEVICE": "oclgrind",
+        "GPUACC_CACHE_DIR": str(tmp_path),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_MAX_WGSIZE": "64",
+    }
+
+
+def test_oclgrind_reports_nothing(oclgrind):
+    done = python("-c", f"import {__name__} as test; test.check_every_template()", **oclgrind)
+    assert (done.returncode, done.stderr) == (0, "")
+    kernels = (p for p in (ROOT / "templates").rglob("*.mako") if "k.signature" in p.read_text())
+    names = {f"{path.parent.name}/{path.name.removesuffix('.cl.mako')}" for path in kernels}
+    assert set(done.stdout.split()) == names

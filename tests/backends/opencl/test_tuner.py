@@ -1,0 +1,104 @@
+"""The device's clock is replaced, so that the tests know which schedule is to win."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import gpuacc
+from gpuacc.backends.opencl.codegen.writer import KernelWriter
+from gpuacc.backends.opencl.executor import Executor
+from gpuacc.layers import Activation
+from tests.support.cases import Cases, assert_close
+from tests.support.machine import load, python
+from tests.support.onnx_models import OnnxModel
+
+NANOSECONDS = {64: 900, 128: 500, 256: 100, 32: 700}
+"""By work-group size, in the order of the candidates."""
+
+
+@pytest.fixture
+def case(tmp_path, monkeypatch):
+    gpuacc.devices()  # Drivers settle on their own cache folders before ours moves.
+    monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        Executor, "run_timed", lambda self, _: ([], [(0, NANOSECONDS.get(group_of(self), 999))])
+    )
+    t = Cases()
+    t.case(Activation("relu"), t.input((5000,)))
+    return t
+
+
+def group_of(executor):
+    ((_, _, (size,)),) = executor._launches
+    return size
+
+
+def spoil(monkeypatch, old, new):
+    """Edits the source of the kernel that would win."""
+    render = KernelWriter.render
+
+    def spoiled(*arguments):
+        kernel = render(*arguments)
+        if kernel.schedule.work_group != (256,):
+            return kernel
+        name = f"{kernel.name}_spoiled{len(new)}"
+        return replace(
+            kernel, name=name, source=kernel.source.replace(old, new).replace(kernel.name, name)
+        )
+
+    monkeypatch.setattr(KernelWriter, "render", spoiled)
+
+
+def test_the_fastest_schedule_is_used_now_and_by_later_loads(case):
+    model = load(case.net, "GpuAcc")
+    assert group_of(*model.executables) == 64
+    found = model.tune("rapid")
+    assert (found.tried, found.improved, found.tuned_milliseconds) == (2, 1, 1e-4)
+    for tuned in (model, load(case.net, "GpuAcc")):
+        assert group_of(*tuned.executables) == 256
+        assert_close(*tuned.run(case.feeds).values(), *case.expected().values())
+
+
+@pytest.mark.parametrize("fault", ["if (item != 777) {", "does not build {"])
+def test_a_wrong_or_broken_candidate_is_passed_over(case, monkeypatch, fault):
+    spoil(monkeypatch, "if (row < ROWS) {", fault.replace("777", "777 && row < ROWS"))
+    model = load(case.net, "GpuAcc")
+    assert model.tune("rapid").rejected == 1
+    assert group_of(*model.executables) == 128
+
+
+def test_an_interruption_keeps_what_was_found(case):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        load(case.net, "GpuAcc").tune(progress=interrupt)
+    assert group_of(*load(case.net, "GpuAcc").executables) == 128
+
+
+def test_the_time_budget(case):
+    assert load(case.net, "GpuAcc").tune("exhaustive", seconds=0).tried == 0
+
+
+def test_damaged_and_newer_files(case, tmp_path):
+    load(case.net, "GpuAcc").tune("rapid")
+    (path,) = (tmp_path / "tuning").iterdir()
+    newer = json.dumps(json.loads(path.read_text()) | {"format_version": 3})
+    for content in (path.read_text()[:50], "[]", newer):
+        path.write_text(content)
+        assert group_of(*load(case.net, "GpuAcc").executables) == 64
+    with pytest.raises(gpuacc.InputError, match="newer gpuacc"):
+        load(case.net, "GpuAcc").tune("rapid")
+    assert path.read_text() == newer
+
+
+def test_the_command(tmp_path):
+    m = OnnxModel()
+    m.case("MatMul", m.input(9, 20), m.weights(20, 24))
+    (tmp_path / "m.onnx").write_bytes(m.content())
+    arguments = ("tune", tmp_path / "m.onnx", "--level", "rapid", "--json")
+    report = json.loads(python("-m", "gpuacc", *arguments, GPUACC_CACHE_DIR=str(tmp_path)).stdout)
+    assert (report["tried"], report["rejected"]) == (2, 0)
+    assert 0 < report["tuned_milliseconds"] <= report["default_milliseconds"]

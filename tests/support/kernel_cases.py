@@ -1,0 +1,85 @@
+"""Layers that several tests run under different schedules and drivers."""
+
+import numpy as np
+
+from gpuacc.layers import (
+    Convolution2d,
+    DepthwiseConvolution2d,
+    FullyConnected,
+    HeatmapMaxKeypoint,
+    LayerNormalization,
+    Reduce,
+    RoiAlign,
+    RoiPooling,
+    Softmax,
+)
+from tests.support.cases import I8, U8, Cases
+from tests.support.schedules import (
+    HalvedCases,
+)
+
+SAME = ((1, 1), (1, 1))
+
+
+def hidden(t, y):
+    """Makes the last case's result an inner tensor."""
+    t.net.outputs.popitem()
+    return y
+
+
+def expansions(dtype, qparams, few=False):
+    t, each = Cases(), {"per_channel": dtype == "int8"}
+    for image, filters, first, taps, second in [
+        ((2, 5, 13, 6), (16, 1, 1, 6), {}, (3, 3), {"padding": SAME, "clamp": (0, 6)}),
+        ((1, 9, 8, 3), (16, 3, 3, 3), {"stride": (2, 2), "padding": SAME}, (2, 3), {}),
+        (
+            (1, 17, 6, 21),
+            (96, 1, 1, 21),
+            {},
+            (5, 5),
+            {"stride": (2, 2), "padding": ((1, 2), (6, 2))},
+        ),
+        ((1, 11, 7, 8), (32, 1, 1, 8), {}, (1, 2), {"stride": (3, 4), "padding": ((4, 0), (0, 3))}),
+    ][: 2 if few else None]:
+        x = t.input(image, dtype, qparams)
+        x = hidden(t, t.weighted(Convolution2d, x, filters, clamp=(0, np.inf), **first, **each))
+        t.weighted(DepthwiseConvolution2d, x, (1, *taps, filters[0]), **second, **each)
+    return t
+
+
+TYPES = {"float32": None, "uint8": U8, "int8": I8}
+
+
+def gemms(dtype="float32"):
+    """No size is a multiple of a tile or of a chunk."""
+    t = HalvedCases() if dtype == "halved" else Cases()
+    dtype = dtype if dtype in TYPES else "float32"
+    depth, each = 24 if dtype == "float32" else 68, {"per_channel": dtype == "int8"}
+    x = t.input((1, 3, 5, 2 * depth), dtype, TYPES[dtype])
+    t.weighted(Convolution2d, x, (18, 2, 3, depth), groups=2, padding=SAME, stride=(1, 2), **each)
+    t.weighted(FullyConnected, t.input((37, depth), dtype, TYPES[dtype]), (70, depth), **each)
+    return t
+
+
+def reductions():
+    t = Cases()
+    t.case(Softmax(), t.input((2, 1031)))
+    t.case(LayerNormalization(), t.input((3, 700)))
+    t.case(Reduce("mean", (1,)), t.input((1, 301, 8), "uint8", U8))
+    return t
+
+
+BOXES = np.float32(
+    [[1.3, 2.1, 15.2, 11.7], [-7, -5.1, 8.3, 6], [9.1, 3.2, 31, 23], [4, 4, 4.3, 4.2], [9, 8, 3, 2]]
+)
+
+
+def wild_regions(t):
+    x = t.input((2, 3, 4, 5))
+    boxes = t.fed(np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [np.nan, 0, np.inf, 2], [1e30] * 4]))
+    images = t.fed(np.int32([-1, 2, 0, 1]))
+    for layer in (RoiAlign((2, 2)), RoiPooling((2, 2))):
+        t.case(layer, x, boxes, images)
+    # Peaks on every border, and one heatmap that is flat.
+    heatmaps = np.float32(t.random.standard_normal((4, 3, 3, 5)) * (np.arange(5) > 0))
+    t.case(HeatmapMaxKeypoint(), t.fed(heatmaps), t.fed(BOXES[:4]))

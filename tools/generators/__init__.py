@@ -1,0 +1,8 @@
+"""Random examples of every layer: what the checker is tested on, and the manual is made from."""
+
+from tools.generators import elementwise, images, movement, sequences
+from tools.generators.draw import TYPES, Draw, Example, Generator
+
+GENERATORS = elementwise.GENERATORS | images.GENERATORS | movement.GENERATORS | sequences.GENERATORS
+
+__all__ = ["GENERATORS", "TYPES", "Draw", "Example", "Generator"]

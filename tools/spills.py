@@ -13,12 +13,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Chooser, Schedule, Target, best_guess
+from gpuacc.backends.opencl.target import Chooser, Target, best_guess
 from gpuacc.devices import device_profile
 from gpuacc.frontends import open_model
 from tools import zoo
@@ -65,14 +65,10 @@ def nvidia_spills(source: Path) -> list[str]:
     return [f"{name} spills {size} bytes" for name, size in stores if int(size)]
 
 
-def unproven_first(problem: object, candidates: Sequence[Schedule]) -> Schedule:
-    return min(candidates, key=lambda schedule: getattr(schedule, "is_proven", True))
-
-
 COMPILERS: dict[str, tuple[Callable[[Path], list[str]], Chooser]] = {
     "intel-iris-xe": (intel_spills, best_guess),
     "amd-gfx90c": (amd_spills, best_guess),
-} | ({"rtx-3050-laptop": (nvidia_spills, unproven_first)} if shutil.which("ptxas") else {})
+} | ({"rtx-3050-laptop": (nvidia_spills, best_guess)} if shutil.which("ptxas") else {})
 
 
 def check(path: Path, profile: str, precision: str) -> list[str]:

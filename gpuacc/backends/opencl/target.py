@@ -26,6 +26,15 @@ class Schedule(Protocol):
     @property
     def local_bytes(self) -> int: ...
 
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        """The features that it needs and a driver may get wrong. A plain schedule has none."""
+
+
+def paths(**needs: object) -> frozenset[str]:
+    """The names of the fast paths whose value is true."""
+    return frozenset(name for name, is_needed in needs.items() if is_needed)
+
 
 S = TypeVar("S", bound=Schedule)
 Problem: TypeAlias = Mapping[str, Any]
@@ -43,7 +52,7 @@ def simplest(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
 
     def demands(schedule: Schedule) -> tuple[int, int, int]:
         sizes = (value for value in vars(schedule).values() if isinstance(value, int) and value)
-        return getattr(schedule, "fast_paths", 0), schedule.local_bytes, math.prod(sizes)
+        return len(schedule.fast_paths), schedule.local_bytes, math.prod(sizes)
 
     return min(candidates, key=demands)
 

@@ -1,5 +1,7 @@
 """Each path that a profile switches on agrees with CpuRef, if need be with stand-ins."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl
 import pytest
@@ -15,6 +17,7 @@ from gpuacc.backends.opencl.families.gemm.gpu import (
 )
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import Convolution2d, FullyConnected
 from tests.support.cases import Cases
 from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
@@ -124,20 +127,24 @@ def test_sums_in_sub_groups():
     assert ["sub_group_reduce_add" in kernel.source for kernel in kernels] == [True] * 3
 
 
-@pytest.mark.parametrize("name", ["mali-g610", "adreno-650", "rtx-3050-laptop"])
-def test_only_the_tuner_picks_what_no_driver_has_run(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "dtype", "path"),
+    [
+        ("mali-g610", "uint8", "dot_arm"),
+        ("adreno-650", "uint8", "dot_qualcomm"),
+        ("rtx-3050-laptop", "uint8", "dot_nvidia"),
+    ],
+)
+def test_a_vendors_instruction_is_the_default(name, dtype, path):
+    kernels = Plan.of(gemms(dtype).net, Target(gpuacc.device_profile(name), False)).kernels
+    assert [path in s.fast_paths for s in gemm_schedules(kernels)] == [True, True]
+
+
+@pytest.mark.parametrize("for_cpu", [False, True])
+@pytest.mark.parametrize("dtype", ["uint8", "halved"])
+def test_every_problem_has_a_plain_schedule(dtype, for_cpu, monkeypatch):
     monkeypatch.setattr(weighted, "FEWEST_HALVED_WEIGHTS", 0)
-    offered = []
-
-    def chooser(problem, candidates):
-        offered.append(candidates)
-        return candidates[0]
-
-    target = Target(gpuacc.device_profile(name), False, half_storage=True, chooser=chooser)
-    for dtype in ("uint8", "halved"):
-        for kernel in Plan.of(gemms(dtype).net, target).kernels:
-            assert not any(word in kernel.source for word in ("warp_product", "dot_by_arm"))
-            assert not any(word in kernel.source for word in ("by_qualcomm", "by_nvidia"))
-    tiles = [candidates for candidates in offered if isinstance(candidates[0], GpuTiles)]
-    assert not tiles[0][1].is_proven
-    assert not any(simplest(None, candidates).fast_paths for candidates in tiles)
+    for profile in BUILT_IN.values():
+        target = Target(replace(profile, cpu_features=("AVX512VNNI",)), for_cpu, True, simplest)
+        for t in (gemms(dtype), reductions()):
+            assert {k.schedule.fast_paths for k in Plan.of(t.net, target).kernels} == {frozenset()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Node, Shape
 from gpuacc.graph.sizes import derived, known_factor, may_be_nonzero, varies
 from gpuacc.layers import Reshape
@@ -26,6 +26,7 @@ class Grid:
     """Rows, and vectors of each row."""
     kind = "grid"
     local_bytes = 0
+    fast_paths = paths()
 
     @property
     def work_group(self) -> Shape:

@@ -17,7 +17,7 @@ from gpuacc.backends.opencl.families.grid import vector_width
 from gpuacc.backends.opencl.families.quantized import Requantize
 from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
-from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import derived, known_factor, typical, varies
 from gpuacc.layers import (
@@ -54,8 +54,8 @@ class RowGroups:
     kind = "row_groups"
 
     @property
-    def fast_paths(self) -> int:
-        return self.sub_groups
+    def fast_paths(self) -> frozenset[str]:
+        return paths(sub_group_sums=self.sub_groups, local_memory=self.local_bytes)
 
     @property
     def work_group(self) -> Shape:
@@ -89,7 +89,7 @@ def choose_row_groups(
             RowGroups(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
         ]
         if target.profile.sub_groups and target.profile.fits((64, 1)):
-            # No driver has run Khronos's in gpuacc's tests, so only the tuner picks those.
+            # Some Adreno compilers crash on Khronos's, so only the tuner picks those.
             leads = sizes[0] == 64 and "cl_intel_subgroups" in target.profile.extensions
             candidates.insert(0 if leads else 1, RowGroups(width, 64, 1, sub_groups=True))
     problem = {"kind": "reduction", "rows": rows, "steps": steps, "width": width}

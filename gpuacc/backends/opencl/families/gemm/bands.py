@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.depthwise import DepthwiseSums, cheapest_run
-from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles, tile_rows
+from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles, cpu_paths, tile_rows
 from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, TiledGemm
 from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.target import Target, ceil_div
@@ -39,6 +39,11 @@ class Bands:
     kind = "bands"
     work_group = (1, 1, 1)
     local_bytes = 0
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        """Those of the GEMM's schedule, which was chosen before."""
+        return cpu_paths(self.together)
 
     @property
     def panel(self) -> int:

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import derived, typical, varies
 
@@ -46,6 +46,10 @@ class CpuTiles:
         return "cpu_gathered" if self.gathers else "cpu"
 
     @property
+    def fast_paths(self) -> frozenset[str]:
+        return cpu_paths(self.together)
+
+    @property
     def panel(self) -> int:
         """The columns that lie together in the packed weights."""
         return self.vectors * self.width
@@ -59,20 +63,26 @@ class CpuTiles:
         )
 
 
+def cpu_paths(together: int) -> frozenset[str]:
+    return paths(vnni=together == 4, pmaddwd=together == 2)
+
+
 def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
     p = replace(actual, m=typical(actual.m))
     may_gather = p.k <= _LONGEST_PATCH and not varies(p.taps, p.k_per_tap)
-    together = 1
+    ways = [1]
     if may_gather and p.operands == "bytes":
-        together = 4 if "AVX512VNNI" in target.profile.cpu_features else 2
-    # With few channels, finding each tap's pixels would cost more than its products.
-    gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
+        ways = [4, 2, 1] if "AVX512VNNI" in target.profile.cpu_features else [2, 1]
     candidates = []
-    for rows, vectors, width in _tiles(p, target.vector_width, gathers, together):
-        down, across = _block(actual, rows, vectors * width, gathers, target)
-        block = derived(down, actual.m), derived(across, actual.m, p.n)
-        tiles = CpuTiles(rows, vectors, width, block, gathers, together)
-        candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
+    for together in ways:
+        # With few channels, finding each tap's pixels would cost more than its products.
+        gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
+        shapes = _tiles(p, target.vector_width, gathers, together)
+        for rows, vectors, width in shapes if together == ways[0] else shapes[:1]:
+            down, across = _block(actual, rows, vectors * width, gathers, target)
+            block = derived(down, actual.m), derived(across, actual.m, p.n)
+            tiles = CpuTiles(rows, vectors, width, block, gathers, together)
+            candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
     return candidates
 
 

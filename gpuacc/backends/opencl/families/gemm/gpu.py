@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.backends.opencl.target import Target, ceil_div, paths, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Shape
@@ -32,8 +32,6 @@ _DOT_EXTENSIONS = {
     "arm": "cl_arm_integer_dot_product_int8",
     "qualcomm": "cl_qcom_dot_product8",
 }
-_PROVEN_DOTS = ("", "parts", "khronos")
-"""Those that a driver has run in gpuacc's tests. Only the tuner, which checks, picks another."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +63,13 @@ class GpuTiles:
         return self.work_group[0] * self.vectors * self.width
 
     @property
-    def fast_paths(self) -> int:
-        """How many features beyond OpenCL 1.2's least it needs."""
-        return (self.dot not in ("", "parts")) + self.halves + self.in_image
-
-    @property
-    def is_proven(self) -> bool:
-        return self.dot in _PROVEN_DOTS
+    def fast_paths(self) -> frozenset[str]:
+        return paths(
+            **{f"dot_{self.dot}": self.dot not in ("", "parts")},
+            half_arithmetic=self.halves,
+            images=self.in_image,
+            local_memory=self.local_bytes,
+        )
 
     def step(self, p: Gemm) -> int:
         """The words of the input in one load."""
@@ -100,8 +98,8 @@ class SubGroupTiles(GpuTiles):
     kind = template = "gpu_sub_groups"
 
     @property
-    def fast_paths(self) -> int:
-        return super().fast_paths + 1
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | {"sub_groups"}
 
     def step_cost(self) -> float:
         weights = 4 * self.vectors * (1 + 2 / self.work_group[1])
@@ -126,8 +124,7 @@ class MatrixTiles(StagedTiles):
 
     kind = template = "gpu_matrix"
     together = 2
-    fast_paths = 1
-    is_proven = False
+    fast_paths = paths(matrix_units=True, local_memory=True)
 
     def step_cost(self) -> float:
         return super().step_cost() - 14 * self.rows * self.vectors
@@ -153,13 +150,13 @@ def _ranked(p: Gemm, is_fixed: bool, profile: DeviceProfile, busy_items: int) ->
     shapes = (*_in_registers(p, usual), *(_sharing(p, usual, profile) if is_fixed else ()))
     ranked = sorted((s for s in shapes if profile.fits(s.work_group, s.local_bytes)), key=time)
     is_roomy = not profile.shares_host_memory
-    first = next(s for s in ranked if s.is_proven and (is_roomy or s.rows <= _MOST_INTEGRATED_ROWS))
+    first = next(s for s in ranked if is_roomy or s.rows <= _MOST_INTEGRATED_ROWS)
     # The model is rough, so the tuner gets each other way and each tile before the runners-up.
     ways = [replace(first, dot=s.dot, in_image=s.in_image) for s in others]
+    plain = next(s for s in ranked if type(s) is GpuTiles and not s.local_bytes and s.rows <= 4)
+    ways.append(replace(plain, dot=usual.dot and "parts", halves=False, in_image=False))
     kinds = {type(s): s for s in reversed(ranked)}.values()
     tiles = sorted({(type(s), s.rows, s.vectors): s for s in reversed(ranked)}.values(), key=time)
-    if unproven := next((s.dot for s in others if not s.is_proven), None):
-        tiles[::2] = [replace(s, dot=unproven) for s in tiles[::2]]
     plainest = replace(usual, dot=usual.dot and "parts", halves=False, in_image=False)
     proposed = dict.fromkeys([first, *ways, *sorted(kinds, key=time), *tiles, *ranked])
     return list(dict.fromkeys([*list(proposed)[: _MOST_CANDIDATES - 1], plainest]))
@@ -171,7 +168,6 @@ def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTil
     if p.operands == "bytes" and divides(4, p.k_per_tap):
         listed = [name for name, needed in _DOT_EXTENSIONS.items() if needed in profile.extensions]
         dots = [*listed, *["nvidia"] * quirks.inline_ptx, "parts"]
-        dots.sort(key=lambda name: name not in _PROVEN_DOTS)
     halves = p.operands == "halves" and profile.float16
     # No panel is wider than 128 columns.
     sides = (p.k, p.groups * round_up(p.n, 128) // 4)

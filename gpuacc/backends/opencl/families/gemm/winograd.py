@@ -20,7 +20,7 @@ from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
-from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.backends.opencl.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers import Pad, Reshape, Transpose
@@ -173,6 +173,7 @@ class Chunks:
     vectors = 2
     work_group = (1, 1, 1)
     local_bytes = 0
+    fast_paths = paths()
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def draw(picture, corners, caption, colour):
     pen, size = ImageDraw.Draw(picture), max(min(picture.size) // 28, 12)
     font, margin = ImageFont.load_default(size), size // 4
     left, top = corners[:2]
-    pen.rectangle(corners, lowered=colour, width=max(size // 6, 2))
+    pen.rectangle(corners, outline=colour, width=max(size // 6, 2))
     right = left + pen.textlength(caption, font) + 2 * margin
     pen.rectangle((left, top, right, top + size + 2 * margin), fill=colour)
     pen.text((left + margin, top + margin / 2), caption, "black", font)

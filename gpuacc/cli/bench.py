@@ -44,7 +44,7 @@ def bench(
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.timing import Timeline
 
-    job = Job.read(model, inputs, shape)
+    job = Job.read(model, inputs, shape, needs_sizes=True)
     with job.load(backends, device, precision, keep_float32) as loaded:
         load_seconds = time.perf_counter() - job.started
         moments = []
@@ -55,8 +55,10 @@ def bench(
         latency = dict(
             zip(("min", "median", "p90"), np.percentile(times, (0, 50, 90)).tolist(), strict=True)
         )
+        first_run_seconds = moments[0] - job.started - load_seconds
         report: dict[str, Any] = job.summary(loaded) | {
             "load_seconds": load_seconds,
+            "first_run_seconds": first_run_seconds,
             "runs": runs,
             "milliseconds": latency,
             "launches": loaded.launches,
@@ -79,6 +81,7 @@ def bench(
     print_table(
         [
             ("Load", f"{load_seconds:.2f} s"),
+            ("First run", f"{first_run_seconds:.2f} s, with any compiling that was left"),
             (
                 "Latency",
                 ", ".join(f"{name} {ms:.2f} ms" for name, ms in latency.items())

@@ -56,7 +56,8 @@ def gather(
                 feeds.add(key, array, str(path))
     if not arguments:
         for name, array in given_or_random(None, inputs, usual_shapes, {}).items():
-            feeds.add(name, array, "seeded random values")
+            assumed = ", at an assumed size: --shape sets its dynamic dimensions"
+            feeds.add(name, array, "seeded random values" + assumed * inputs[name].is_dynamic)
     feeds.arrays = conform(feeds.arrays, inputs)
     return feeds
 

@@ -11,12 +11,12 @@ from typing import Any
 from gpuacc.cli import options
 from gpuacc.cli.feeds import Feeds, gather
 from gpuacc.cli.pictures import PixelScaling
+from gpuacc.cli.sizes import require_sizes, sized_inputs
 from gpuacc.cli.terminal import progress_bar, say
 from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
-from gpuacc.runtime.inputs import with_shapes
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,16 @@ class Job:
         mean: str | None = None,
         std: str | None = None,
         bgr: bool = False,
+        needs_sizes: bool = False,
     ) -> Job:
+        """`needs_sizes` is for a command whose answer depends on the inputs' sizes."""
         started, given = time.perf_counter(), options.parse_shapes(shapes)
         source = open_model(path)
         numbers = options.parse_numbers("--mean", mean), options.parse_numbers("--std", std)
-        inputs, usual = with_shapes(source.inputs, given), source.usual_shapes | given
+        inputs = sized_inputs(source, given)
+        if needs_sizes and not files:
+            require_sizes(source, inputs)
+        usual = {name: s for name, s in source.usual_shapes.items() if inputs[name].is_dynamic}
         return Job(source, gather(files or (), inputs, usual, PixelScaling(*numbers, bgr)), started)
 
     @property
@@ -75,6 +80,7 @@ class Job:
         return {
             name: {
                 "type": str(self.source.inputs[name].with_shape(shape)),
+                "declared": str(self.source.inputs[name]),
                 "from": self.feeds.notes[name],
             }
             for name, shape in self.shapes.items()
@@ -82,7 +88,11 @@ class Job:
 
 
 def input_lines(inputs: dict[str, dict[str, str]]) -> list[str]:
-    return [f"Input {name} {given['type']}: {given['from']}" for name, given in inputs.items()]
+    lines = []
+    for name, given in inputs.items():
+        declared = f" (the model says {given['declared']})" * (given["declared"] != given["type"])
+        lines.append(f"Input {name} {given['type']}{declared}: {given['from']}")
+    return lines
 
 
 def print_summary(summary: dict[str, Any]) -> None:

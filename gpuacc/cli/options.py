@@ -39,7 +39,11 @@ KeepFloat32 = Annotated[
 ]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="NAME=1,128", help="The shape of an input. May be repeated."),
+    typer.Option(
+        "--shape",
+        metavar="NAME=1,128",
+        help="The shape of an input, or the size of a named dimension. May be repeated.",
+    ),
 ]
 Mean = Annotated[
     str | None,

@@ -39,7 +39,7 @@ def run(
     bgr: options.Bgr = False,
     json: options.Json = False,
 ) -> None:
-    """Runs a model once.
+    """Runs a model, and prints or saves its outputs.
 
     \b
     Example: gpuacc run mobilenet.tflite cat.jpg --labels imagenet.txt
@@ -49,11 +49,17 @@ def run(
     with job.load(backends, device, precision, keep_float32) as loaded:
         started = time.perf_counter()
         results = loaded.run(job.feeds.arrays)
-        report = job.summary(loaded) | {"milliseconds": (time.perf_counter() - started) * 1e3}
+        if loaded.launches:  # A first run may compile, in gpuacc or in the driver.
+            loaded.reset_state()
+            started = time.perf_counter()
+            loaded.run(job.feeds.arrays)
+        milliseconds = (time.perf_counter() - started) * 1e3
+        times = {"load_seconds": started - job.started, "milliseconds": milliseconds}
+        report = job.summary(loaded) | times
     if output:
         write_whole(output, _as_npz(results))
     report["outputs"] = {
-        name: {"type": str(loaded.outputs[name]), **_digest(array)}
+        name: {"type": str(loaded.outputs[name].with_shape(array.shape)), **_digest(array)}
         for name, array in results.items()
     }
     if names is not None:
@@ -86,6 +92,7 @@ def _print(report: dict[str, Any]) -> None:
             f"{key} {_short(value)}" for key, value in digest.items() if key != "type"
         )
         say(f"Output {name} {digest['type']}: {facts}")
+    say(f"Loaded and compiled in {report['load_seconds']:.2f} s")
     say(f"Ran in {report['milliseconds']:.2f} ms")
     for guesses in report.get("top", ()):
         say()

@@ -9,7 +9,7 @@ import typer
 
 from gpuacc.backends.policy import open_backends, planning_backends
 from gpuacc.cli import options
-from gpuacc.cli.job import Job
+from gpuacc.cli.job import Job, input_lines
 from gpuacc.cli.terminal import in_units, print_json, print_table, say, shortened
 from gpuacc.devices import DeviceProfile, device_profile
 from gpuacc.devices.builtin import BUILT_IN
@@ -50,7 +50,7 @@ def support(
     absent = None if profile is None else device_profile(profile)
     names, kept = options.parse_backends(backends), keep_float32 or ()
     try:
-        job = Job.read(model, inputs, shape)
+        job = Job.read(model, inputs, shape, needs_sizes=True)
         traced = Traced.of(job.source, job.feeds.arrays)
     except UnsupportedError as error:
         if json:
@@ -63,13 +63,16 @@ def support(
         chosen = open_backends(names, device, precision, kept)
     report = support_report(traced.network, chosen)
     if json:
-        print_json(asdict(report) | {"shapes": job.shapes, "profile": absent and asdict(absent)})
+        fed = {"shapes": job.shapes, "inputs": job.inputs()}
+        print_json(asdict(report) | fed | {"profile": absent and asdict(absent)})
     else:
         if absent:
             _print_profile(absent)
-        for name, given in job.inputs().items():
-            say(f"Input {name} {given['type']}")
+        for line in input_lines(job.inputs()):
+            say(line)
         _print(report)
+        if any(info.is_dynamic for info in job.source.inputs.values()):
+            say("This holds for the sizes above. Larger ones may not fit the device.")
     raise typer.Exit(0 if report.supported else 1)
 
 

@@ -72,6 +72,7 @@ def compare(
         trial.outputs,
         trial.output_limit,
         tuple(name for name in traced.layers if name in advice),
+        {name: arrays[name].shape for name, info in opened.inputs.items() if info.is_dynamic},
     )
     culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)
     if not (culprit and culprit.kernels and tested.device and trial.rows[culprit].alone.wrong):

@@ -74,6 +74,8 @@ class Comparison:
     """The most relative L2 error that an output may have."""
     keep_float32: tuple[str, ...] = ()
     """Layers that, passed to `load` or `compare` under this name, were seen to cure the error."""
+    dynamic_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The one shape at which each dynamic input was compared."""
     culprit_source: str | None = field(default=None, repr=False)
     """The OpenCL C of the culprit's kernels."""
     _save_repro: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
@@ -92,6 +94,8 @@ class Comparison:
     def verdict(self) -> str:
         untested = {n for row in self.layers if row.status is Status.FALLBACK for n in row.layers}
         verdict = f"{self.tested} {'agrees with' if self.ok else 'differs from'} {self.reference}."
+        if sizes := ", ".join(f"{name} {list(s)}" for name, s in self.dynamic_shapes.items()):
+            verdict += f" Only one size of its dynamic inputs was checked: {sizes}."
         return verdict + (f" Layers refused, and so not tested: {len(untested)}." * bool(untested))
 
     def to_dict(self) -> dict[str, Any]:
@@ -101,6 +105,7 @@ class Comparison:
             "reference": self.reference,
             "culprit": self.culprit and asdict(self.culprit),
             "keep_float32": self.keep_float32,
+            "dynamic_shapes": self.dynamic_shapes,
             "output_limit": self.output_limit,
             "outputs": {name: asdict(d) for name, d in self.outputs.items()},
             "layers": [asdict(layer) | {"ok": layer.ok} for layer in self.layers],

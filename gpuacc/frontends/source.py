@@ -19,6 +19,8 @@ class Source(ABC):
     outputs: dict[str, TensorInfo]
     variables: Mapping[str, Array] = MappingProxyType({})
     """First values of tensors that carry over between runs. No input or output has their names."""
+    dimension_names: Mapping[str, list[str | None]] = MappingProxyType({})
+    """What the file calls the dynamic dimensions of its inputs and outputs."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, TensorInfo
+from gpuacc.graph.types import Unranked
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 
@@ -44,6 +45,14 @@ def with_shapes(
             )
         inputs[name] = declared[name].with_shape(shape)
     return inputs
+
+
+def reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
+    """What a run accepts: the sizes in `chosen`, but any size where the file leaves one open."""
+    if isinstance(declared, Unranked):
+        return declared
+    sizes = zip(chosen.shape, declared.shape, strict=True)
+    return chosen.with_shape(None if stated is None else size for size, stated in sizes)
 
 
 def random_input(info: TensorInfo, seed: int = 0) -> Array:

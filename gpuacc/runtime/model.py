@@ -17,7 +17,7 @@ from gpuacc.errors import GpuAccWarning, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network
-from gpuacc.runtime.inputs import Inputs, conform, with_shapes
+from gpuacc.runtime.inputs import Inputs, conform, reopened, with_shapes
 from gpuacc.runtime.placement import Placed, layer_names, require_layers
 from gpuacc.runtime.program import Program
 from gpuacc.runtime.stages import Stages
@@ -64,8 +64,7 @@ class Model:
         self.backends = list(backends)
         self.inputs, self.outputs = with_shapes(source.inputs, shapes), dict(source.outputs)
         self._accepted = {
-            name: info if info.is_dynamic else self.inputs[name]
-            for name, info in source.inputs.items()
+            name: reopened(self.inputs[name], info) for name, info in source.inputs.items()
         }
         self._initial_state = self._state = dict(source.variables)
         self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)

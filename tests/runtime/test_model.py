@@ -6,7 +6,7 @@ import pytest
 from gpuacc import InputError, ModelError, Network, TensorInfo
 from gpuacc.layers import Activation, ElementwiseBinary, Reshape
 from tests.support.machine import load
-from tests.support.onnx_models import OnnxModel
+from tests.support.onnx_models import OnnxModel, parsed
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 
@@ -114,6 +114,15 @@ def test_dynamic_dimensions_take_whatever_comes(any_backend):
         ("Relu_0", "Activation", any_backend)
     ]
     assert load(m.content(), "CpuRef", shapes={"x0": (5, 3)}).outputs["Relu_0"].shape == (5, 3)
+
+
+def test_shapes_replace_the_fixed_sizes_of_a_dynamic_input(any_backend):
+    content = parsed("(float[n, 4] x) => (float[n, m] y) { y = Relu(x) }")
+    model = load(content, any_backend, shapes={"x": (1, 3)})
+    for x in (X[:1], X):
+        assert np.array_equal(model.run(x)["y"], x.clip(0))
+    with pytest.raises(InputError, match=r"takes float32\[\?, 3\]"):
+        model.run(np.ones((1, 4), np.float32))
 
 
 def test_progress_counts_kernels(backend):

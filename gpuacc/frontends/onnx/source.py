@@ -44,7 +44,6 @@ class OnnxSource(Source):
             value.name: [d.dim_param or None for d in value.type.tensor_type.shape.dim]
             for value in (*inputs, *model.graph.output)
         }
-        """What the file calls the dynamic dimensions of its inputs and outputs."""
         self.metadata = file.metadata(model)
         if any(kind in random.CONVERTERS for kind, _ in used):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.arguments import Argument, Image
+from gpuacc.backends.opencl.codegen.arguments import Argument, FaultBuffer, FaultNumber, Image
 from gpuacc.backends.opencl.compiler import build_options
 from gpuacc.backends.opencl.weights import CHANNEL_TYPES
 from gpuacc.devices import Device
@@ -35,8 +35,13 @@ def save_repro(
     lowered = unit.part.plan.lowered
     fed = dict(zip(lowered.network.inputs.values(), unit.part.partition.inputs, strict=True))
     names: dict[Tensor, str] = {unit.kernels[-1].tensors[0]: "output"}
+    faults = Tensor.of(np.zeros(1, np.int32))
 
     def described(argument: Argument) -> dict[str, Any]:
+        if isinstance(argument, FaultBuffer):
+            return described(faults)
+        if isinstance(argument, FaultNumber):
+            return described(np.int32(0))
         if isinstance(argument, Image):
             return described(argument.tensor) | {
                 "image": CHANNEL_TYPES[argument.tensor.info.dtype.name]

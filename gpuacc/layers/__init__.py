@@ -45,6 +45,7 @@ from gpuacc.layers.suppression import BoxWithNmsLimit, NonMaxSuppression
 from gpuacc.layers.svdf import Svdf
 from gpuacc.layers.switch import Merge, Switch
 from gpuacc.layers.unary import ElementwiseUnary
+from gpuacc.layers.validation import Require
 from gpuacc.layers.volumes import Convolution3d, Pooling3d
 
 __all__ = [
@@ -106,6 +107,7 @@ __all__ = [
     "QuantizedLstm",
     "RankOf",
     "Reduce",
+    "Require",
     "Reshape",
     "Resize",
     "Reverse",

@@ -67,6 +67,12 @@ def _select(d: Draw) -> Example:
     return L.Select(), [condition, d.x(d.part_of(shape)), d.x(d.part_of(shape))]
 
 
+def _require(d: Draw) -> Example:
+    shape = d.shape()
+    values = d.reals(d.part_of(shape), -3.9, 4.9, d.pick(("int32", "int64")))
+    return L.Require("a value is out of range", -3, 5), [d.x(shape), values]
+
+
 def _reduce(d: Draw) -> Example:
     shape, operation = d.shape(), d.pick(get_args(reduction.Reduction))
     options = {"output": d.pick((None, d.quantization(4))), **d.flags("keep_dims")}
@@ -136,6 +142,7 @@ GENERATORS: dict[type[Layer], Generator] = {
     L.Prelu: _binary(lambda d: L.Prelu(output=d.quantization())),
     L.Quantize: _conversion(L.Quantize, *rules.QUANTIZED),
     L.Reduce: _reduce,
+    L.Require: _require,
     L.Select: _select,
     L.Softmax: along_axis(lambda d, axis: L.Softmax(axis=axis, beta=d.pick((1, 0.3)))),
     L.TopK: along_axis(

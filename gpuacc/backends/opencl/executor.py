@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import Executable, Progress
-from gpuacc.backends.opencl.codegen.arguments import Argument, Image
+from gpuacc.backends.opencl.codegen.arguments import Argument, FaultBuffer, FaultNumber, Image
 from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
+from gpuacc.backends.opencl.faults import Faults
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.transfers import Copied
 from gpuacc.backends.opencl.weights import Upload, Weights
@@ -58,12 +59,18 @@ class Executor(Executable):
         self._uploads: set[Upload] = set()
         self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
         space = Workspace(plan.pool.sizes, device)
+        numbers = {message: number for number, message in enumerate(plan.faults)}
+        self._faults = Faults(list(numbers), device.context) if numbers else None
 
         def upload(tensor: Tensor, as_image: bool = False) -> Any:
             self._uploads.add(held := weights.upload(static_value(tensor), as_image))
             return held.buffer
 
         def passed(value: Argument) -> Any:
+            if isinstance(value, FaultBuffer):
+                return self._faults and self._faults.buffer
+            if isinstance(value, FaultNumber):
+                return np.int32(numbers[value.message])
             if isinstance(value, Image):
                 return upload(value.tensor, as_image=True)
             if isinstance(value, Tensor) and not value.is_static:
@@ -99,8 +106,13 @@ class Executor(Executable):
             self._space = None
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Only this raises on invalid data: the runs that measure are given made-up inputs."""
+        enqueue = opencl().enqueue_nd_range_kernel
         with self._working() as space:
-            return self._run(inputs, space.transfers, space.queue, opencl().enqueue_nd_range_kernel)
+            outputs = self._run(inputs, space.transfers, space.queue, enqueue)
+            if self._faults:
+                self._faults.raise_first()
+            return outputs
 
     def run_watched(
         self, inputs: Sequence[Array], watch: Callable[[int, Memory], None]
@@ -147,8 +159,10 @@ class Executor(Executable):
         enqueue: Callable[..., Any],
     ) -> list[Array]:
         entries, exits = transfers[: len(inputs)], transfers[len(inputs) :]
-        flush_every = self._flush_every
+        flush_every, faults = self._flush_every, self._faults
         try:
+            if faults:
+                faults.reset(queue)
             for position, entry in enumerate(entries):
                 entry.send(queue, inputs[position], inputs[:position])
             outputs = [transfer.expect() for transfer in exits]
@@ -156,7 +170,8 @@ class Executor(Executable):
                 enqueue(queue, *launch)
                 if flush_every and count % flush_every == 0:
                     queue.flush()
-            events = [
+            events = [faults.fetch(queue)] if faults else []
+            events += [
                 transfer.fetch(queue, y)
                 for transfer, y in zip(exits, outputs, strict=True)
                 if y.size

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from gpuacc.backends.opencl.lowering import AnchorOp
 from gpuacc.graph import Network, Node, Tensor
-from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
+from gpuacc.layers import BroadcastTo, Concat, Pad, Require, Reshape, Transpose
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
 
@@ -133,6 +133,8 @@ def _keeps_index(use: Use) -> bool:
 
 def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None]) -> bool:
     """Arithmetic is inlined only where each element is computed about once."""
+    if isinstance(node.layer, Require):  # Its reader might skip some elements.
+        return detour is None
     is_free = isinstance(node.layer, Reshape | Transpose | Slicing | BroadcastTo)
     while detour is not None:
         reader = detour[0].layer

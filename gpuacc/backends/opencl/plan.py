@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.codegen.arguments import FaultNumber
 from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter
 from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
@@ -73,6 +74,12 @@ class Plan:
     lowered: LoweredGraph
     kernels: tuple[Kernel, ...]
     pool: Pool
+
+    @property
+    def faults(self) -> list[str]:
+        """The messages of the checks on the data, in the order in which they run."""
+        arguments = (argument for kernel in self.kernels for argument in kernel.arguments)
+        return list(dict.fromkeys(a.message for a in arguments if isinstance(a, FaultNumber)))
 
     @staticmethod
     def of(network: Network, target: Target) -> Plan:

@@ -7,7 +7,19 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.frontends.validation import valid_coordinates, valid_indices
 from gpuacc.graph import Tensor
+
+
+def picked(op: OnnxOperation) -> Tensor:
+    """The second input, as indices along `axis` of the first."""
+    return valid_indices(op, op[1], op[0].shape[op.axis(0)], from_end=True)
+
+
+def gather_nd(op: OnnxOperation) -> Tensor:
+    shared = op.get("batch_dims", 0)
+    indices = valid_coordinates(op, op[1], op[0].shape[shared:], from_end=True)
+    return op.add(layers.GatherNd(shared), op[0], indices)
 
 
 def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
@@ -29,7 +41,7 @@ def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
 
 
 def scatter_elements(op: OnnxOperation) -> Tensor:
-    indices = op[1]
+    indices = picked(op)
     grid = np.indices(indices.shape, indices.info.dtype, sparse=True)
     coordinates = [op.broadcast(Tensor.of(own), indices.shape) for own in grid]
     coordinates[op.axis(0)] = indices
@@ -68,13 +80,13 @@ def reverse_sequence(op: OnnxOperation) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Gather": lambda op: op.gather(op[0], op[1], op.axis(0)),
-    "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], op[1]),
-    "GatherND": lambda op: op.add(layers.GatherNd(op.get("batch_dims", 0)), op[0], op[1]),
+    "Gather": lambda op: op.gather(op[0], picked(op), op.axis(0)),
+    "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], picked(op)),
+    "GatherND": gather_nd,
     "OneHot": one_hot,
     "ReverseSequence": reverse_sequence,
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
-    "ScatterND": lambda op: scatter(op, op[1]),
+    "ScatterND": lambda op: scatter(op, valid_coordinates(op, op[1], op[0].shape, from_end=True)),
     "TensorScatter": scatter_into_cache,
 }

@@ -21,7 +21,19 @@ class Image:
     tensor: Tensor
 
 
-Argument: TypeAlias = Tensor | Image | np.generic
+@dataclass(frozen=True)
+class FaultBuffer:
+    """The one int in which a plan's kernels report invalid data."""
+
+
+@dataclass(frozen=True)
+class FaultNumber:
+    """The position of this message among the plan's, as an int."""
+
+    message: str
+
+
+Argument: TypeAlias = Tensor | Image | FaultBuffer | FaultNumber | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
@@ -51,6 +63,12 @@ class Arguments:
         """Passing numbers as arguments lets layers that differ only in them share a kernel."""
         number = value.astype(c.register_dtype(value.dtype)).ravel()[0]
         return self._declare(key, label, f"const {c.stored(number.dtype)}", number)
+
+    def fault(self, message: str) -> str:
+        """A statement that makes the run raise `InputError(message)`. The earliest check wins."""
+        buffer, number = FaultBuffer(), FaultNumber(message)
+        pointer = self._declare(buffer, "first_fault", "volatile __global int *restrict", buffer)
+        return f"atomic_min({pointer}, {self._declare(number, 'fault', 'const int', number)});"
 
     def table(self, key: Hashable, values: Array, label: str) -> Tensor:
         """A constant that the writer makes. It is declared only if it has several elements."""

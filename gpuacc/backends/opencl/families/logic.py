@@ -1,4 +1,4 @@
-"""Comparisons and selection, as injective ops. A bool is held as an int that is 0 or 1."""
+"""Comparisons, selection and checks, as injective ops. A bool is held as an int that is 0 or 1."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.layers import Comparison, Dequantize, LogicalBinary, Select
+from gpuacc.layers import Comparison, Dequantize, LogicalBinary, Require, Select
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _SIGNS = {
@@ -50,3 +50,14 @@ def _(layer: Select, site: Site) -> str:
     if site.node.output.info.dtype.itemsize == 8:  # Lanes must be as wide as those they select.
         condition = c.convert(condition, "int64", site.width)
     return f"{condition} != 0 ? {a} : {b}"
+
+
+@emit.register
+def _(layer: Require, site: Site) -> str:
+    (x, values), arguments = site.operands(), site.block.arguments
+    outside = (
+        f"{values} < {arguments.size(layer.start)} || {values} >= {arguments.size(layer.stop)}"
+    )
+    with site.block.scope(f"if (any({outside}))" if site.width > 1 else f"if ({outside})"):
+        site.block.lines.append(arguments.fault(layer.message))
+    return x

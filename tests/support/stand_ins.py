@@ -7,6 +7,7 @@ and layouts. Of the instructions themselves, `tools.spills` compiles NVIDIA's.
 import re
 
 from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.devices.vendors import quirks_of
 
 # Functions that take local memory are not static: PoCL would then share it between its threads.
 _PRELUDE = """
@@ -79,11 +80,12 @@ def source_with_stand_ins(profile):
         if "cl_intel_subgroups" not in profile.extensions:
             prelude += _SUB_GROUPS
             text = text.replace("__attribute__((intel_reqd_sub_group_size(16)))", "")
-        text = re.sub(
-            r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text
-        )
-        text = re.sub(r"(?s)static float4 warp_product.*?\n}", "", text)
-        prelude += "#define warp_product(a, b, sums) mma(a, b, sums, scratch)\n"
+        if not quirks_of(profile).inline_ptx:
+            text = re.sub(
+                r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text
+            )
+            text = re.sub(r"(?s)static float4 warp_product.*?\n}", "", text)
+            prelude += "#define warp_product(a, b, sums) mma(a, b, sums, scratch)\n"
         return prelude + re.sub(r"(?m)^{$", "{ __local uint scratch[256 * 6];", text)
 
     return source

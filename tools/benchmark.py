@@ -25,7 +25,7 @@ from tools.peers import PEERS, Runner, cores
 _TURN_SECONDS = 0.25
 _SETTLING_SECONDS = 0.1
 """Engines spin their threads for a while after a run, which would slow whoever is next."""
-_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _PEER_TOLERANCES = {"f": 1e-3, "i": 0.1, "u": 0.1}
 """XNNPACK's integer results are several steps from the reference kernels'."""
 _HALF_PEER_TOLERANCE = 5e-2
@@ -98,7 +98,7 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
         peer.name: _PEER_TOLERANCES[kind] if peer.precision == "fp32" else _HALF_PEER_TOLERANCE
         for peer in PEERS
     }
-    limits[ours] = _TOLERANCES[options.precision] if kind == "f" else 0
+    limits[ours] = TOLERANCES[options.precision] if kind == "f" else 0
     if options.tune:
         model.tune(options.tune)
 
@@ -155,7 +155,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=128, help="for any other dynamic axis")
     parser.add_argument("--backend", help="default: the one for the device's type")
     parser.add_argument("--device")
-    parser.add_argument("--precision", default="fp32", choices=_TOLERANCES)
+    parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
     parser.add_argument("--tune", choices=LEVELS, help="tune first, and keep the results")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--without", action="append", default=[], choices=[p.module for p in PEERS])

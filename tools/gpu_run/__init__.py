@@ -1,0 +1,1 @@
+"""Checks and times gpuacc on a GPU machine that has no network and little time to spare."""

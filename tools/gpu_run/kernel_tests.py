@@ -1,0 +1,37 @@
+"""Runs the GPU's tests in the given files, and prints each outcome as JSON once it is known."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import TextIO
+
+import pytest
+
+_DETAIL_CHARACTERS = 3000
+
+
+class Outcomes:
+    """A pytest plugin. pytest's own reports are written at the end, which a crash never reaches."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" or not report.passed:
+            detail = report.longreprtext[-_DETAIL_CHARACTERS:]
+            row = {"test": report.nodeid, "outcome": report.outcome, "detail": detail}
+            print(json.dumps(row), file=self._stream, flush=True)
+
+
+def main() -> None:
+    with os.fdopen(os.dup(1), "w") as results:
+        os.dup2(2, 1)  # pytest's own text belongs in the log.
+        # "cpu" leaves out the cases for CpuAcc and CpuRef.
+        options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-k", "not cpu"]
+        sys.exit(pytest.main([*options, *sys.argv[1:]], plugins=[Outcomes(results)]))
+
+
+if __name__ == "__main__":
+    main()

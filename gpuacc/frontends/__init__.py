@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gpuacc.errors import InputError, ModelError
+from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.network import NetworkSource
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network
@@ -38,10 +39,10 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
         content = path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    return _read(content, str(path), path.parent, signature)
+    return _read(content, str(path), path, signature)
 
 
-def _read(content: bytes, name: str, folder: Path | None, signature: str | None) -> Source:
+def _read(content: bytes, name: str, path: Path | None, signature: str | None) -> Source:
     # Each reader is imported on first use: `onnx` is slow to import, and hard to build on phones.
     if content[4:8] == b"TFL3":
         from gpuacc.frontends.tflite import TfliteSource
@@ -54,7 +55,7 @@ def _read(content: bytes, name: str, folder: Path | None, signature: str | None)
 
         if proto := parse(content):
             _refuse_signature(signature)
-            return OnnxSource(proto, folder)
+            return OnnxSource(proto, ExternalData(path, content))
     what = what or ("another kind of file, or cut short" if content else "empty")
     raise ModelError(f"{name} is not a TFLite or ONNX model: it is {what}")
 

@@ -53,9 +53,9 @@ def test_tflite_tensor(field, value, pattern):
 
 def test_all_unknown_onnx_operators_at_once():
     m = OnnxModel()
-    m.case("SequenceEmpty")
+    m.case("ImageDecoder")
     m.case("Relu", m.input(3), domain="my.domain")
-    refused(m.content(), UnsupportedError, r"SequenceEmpty \(1x\), my.domain.Relu \(1x\)")
+    refused(m.content(), UnsupportedError, r"ImageDecoder \(1x\), my.domain.Relu \(1x\)")
 
 
 def test_onnx_attribute():
@@ -70,10 +70,10 @@ def test_onnx_type():
     refused(m.content(), UnsupportedError, "Cast.*type STRING")
 
 
-def test_old_opset():
-    m = OnnxModel(opset=6)
+def test_opset_from_the_future():
+    m = OnnxModel(opset=999)
     m.case("Relu", m.input(3))
-    refused(m.content(), UnsupportedError, "opset 6")
+    refused(m.content(), UnsupportedError, "opset 999")
 
 
 @pytest.mark.parametrize(

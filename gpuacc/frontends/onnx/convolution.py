@@ -74,8 +74,8 @@ def _windows(op: OnnxOperation, x: Tensor, weights: Tensor) -> Windows:
 
 
 def _convolved(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
-    options = _windows(op, x, weights).options()
-    options |= {"groups": op.get("group", 1), "integer_sums": not x.info.is_float}
+    x, windows = _windows(op, x, weights).trimmed(op, x)
+    options = windows.options(groups=op.get("group", 1), integer_sums=not x.info.is_float)
     if x.info.rank == 5:
         return _applied(op, layers.Convolution3d(**options), x, weights, *bias)
     return _applied(op, layers.Convolution2d(layout="NCHW", **options), x, weights, *bias)
@@ -100,11 +100,16 @@ def _crops(op: OnnxOperation, windows: Windows) -> tuple[tuple[int, int], ...]:
     rank, crops = len(windows.image), windows.pads
     extras = op.get("output_padding", ()) or (0,) * rank
     wanted = op.get("output_shape", ())[-rank:]
+    axes = zip(windows.image, windows.strides, windows.spans, extras, strict=True)
+    full = [(n - 1) * stride + span + extra for n, stride, span, extra in axes]
     if not wanted and windows.auto_pad.startswith("SAME"):
-        wanted = np.multiply(windows.image, windows.strides).tolist()
+        # ONNX Runtime only crops, where the specification would also extend.
+        wanted = [
+            min(n * s, most)
+            for n, s, most in zip(windows.image, windows.strides, full, strict=True)
+        ]
     if wanted:
-        axes = zip(windows.image, windows.strides, windows.spans, extras, wanted, strict=True)
-        totals = [(n - 1) * stride + span + extra - out for n, stride, span, extra, out in axes]
+        totals = [most - out for most, out in zip(full, wanted, strict=True)]
         crops = tuple(halves(t, windows.auto_pad) if t >= 0 else (0, t) for t in totals)
     return tuple((start, end - extra) for (start, end), extra in zip(crops, extras, strict=True))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -12,12 +13,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.external_data import ExternalData
+from gpuacc.frontends.onnx.ordering import topological_order
+from gpuacc.frontends.onnx.wire import without_weights
 from gpuacc.frontends.source import reading
 from gpuacc.graph import Array, Tensor, TensorInfo
 from gpuacc.graph.types import Unranked
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
-_OLDEST_OPSET = 7
 _NUMERIC = (
     *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE", "INT8", "INT16", "INT32", "INT64"),
     *("UINT8", "UINT16", "UINT32", "UINT64"),
@@ -37,7 +40,14 @@ class Node:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    """After the first, one that nothing reads has no name."""
     attributes: Mapping[str, Any]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Its inputs, and what its subgraphs take from outside."""
+        graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
+        return (*filter(None, self.inputs), *(name for g in graphs for name in g.captures))
 
 
 @dataclass(frozen=True)
@@ -45,9 +55,12 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[Node, ...]
+    """Each comes after those that it reads from."""
     constants: Mapping[str, Tensor]
     declared: Mapping[str, TensorInfo]
     """Those outputs that state their type."""
+    captures: tuple[str, ...] = ()
+    """The names that it, or a subgraph of it, reads from the graphs around it."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +72,12 @@ class Function:
 
 
 def parse(content: bytes) -> onnx.ModelProto | None:
-    """ONNX has no magic number: a model is whatever parses and has a graph."""
+    """ONNX has no magic number: a model is whatever parses and has a graph.
+
+    Large initializers stay in `content`, so the model is read with an `ExternalData` that has it.
+    """
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.ModelProto.FromString(without_weights(content))
     except DecodeError:
         return None
     return model if model.ir_version and model.graph.output else None
@@ -83,8 +99,8 @@ def kind_of(domain: str, operator: str, overload: str = "") -> str:
 def opset_of(imports: Iterable[onnx.OperatorSetIdProto], fallback: int) -> int:
     opset = next((entry.version for entry in imports if entry.domain in _DEFAULT_DOMAINS), fallback)
     newest = onnx.defs.onnx_opset_version()
-    if not _OLDEST_OPSET <= opset <= newest:
-        raise UnsupportedError(f"ONNX opset {opset} is not within {_OLDEST_OPSET} to {newest}")
+    if not 1 <= opset <= newest:
+        raise UnsupportedError(f"ONNX opset {opset} is not within 1 to {newest}")
     return opset
 
 
@@ -120,35 +136,59 @@ def metadata(model: onnx.ModelProto) -> dict[str, Any]:
     }
 
 
-def read_graph(graph: onnx.GraphProto) -> Graph:
+def read_graph(graph: onnx.GraphProto, data: ExternalData) -> Graph:
     constants = {}
     named: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]
     for name, tensor in named + [(t.values.name, t) for t in graph.sparse_initializer]:
         with reading(f"initializer {name!r}"):
-            constants[name] = Tensor.of(_plain(tensor))
-    return Graph(
+            constants[name] = Tensor.of(_plain(tensor, data))
+    return _graph(
         # Before IR version 4, initializers had to be listed as inputs too.
-        tuple(value.name for value in graph.input if value.name not in constants),
-        tuple(value.name for value in graph.output),
-        tuple(map(_node, graph.node)),
+        [value.name for value in graph.input if value.name not in constants],
+        [value.name for value in graph.output],
+        [_node(node, data) for node in graph.node],
         constants,
         {v.name: declared(v) for v in graph.output if v.type.tensor_type.elem_type},
     )
 
 
 def read_function(
-    function: onnx.FunctionProto, opset: int, defaults: Iterable[onnx.AttributeProto] = ()
+    function: onnx.FunctionProto,
+    opset: int,
+    data: ExternalData,
+    defaults: Iterable[onnx.AttributeProto] = (),
 ) -> Function:
-    body = Graph(
-        tuple(function.input), tuple(function.output), (*map(_node, function.node),), {}, {}
-    )
-    values = {a.name: _attribute(a) for a in (*function.attribute_proto, *defaults) if a.name}
+    body = _graph(function.input, function.output, [_node(n, data) for n in function.node], {}, {})
+    given = (*function.attribute_proto, *defaults)
+    values = {a.name: _attribute(a, data) for a in given if a.name}
     return Function(
         body, opset_of(function.opset_import, opset), dict.fromkeys(function.attribute) | values
     )
 
 
-def _node(node: onnx.NodeProto) -> Node:
+def _graph(
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    nodes: Sequence[Node],
+    constants: Mapping[str, Tensor],
+    types: Mapping[str, TensorInfo],
+) -> Graph:
+    given, reads = {*inputs, *constants}, [node.reads for node in nodes]
+    writers: dict[str, int] = {}
+    for position, node in reversed(list(enumerate(nodes))):
+        writers |= {name: position for name in node.outputs if name not in given}
+    used = dict.fromkeys(name for names in (*reads, outputs) for name in names)
+
+    def pruned(node: Node) -> Node:
+        optional = [name if name in used else "" for name in node.outputs[1:]]
+        return node if all(optional) else replace(node, outputs=(node.outputs[0], *optional))
+
+    ordered = tuple(pruned(nodes[position]) for position in topological_order(reads, writers))
+    captures = tuple(name for name in used if name not in given and name not in writers)
+    return Graph(tuple(inputs), tuple(outputs), ordered, constants, types, captures)
+
+
+def _node(node: onnx.NodeProto, data: ExternalData) -> Node:
     kind = kind_of(node.domain, node.op_type, node.overload)
     name = node.name or next(filter(None, node.output), kind)
     with reading(f"node {name!r} ({kind})"):
@@ -157,7 +197,7 @@ def _node(node: onnx.NodeProto) -> Node:
                 (kind, attribute.name), [attribute.type]
             ):
                 raise ModelError(f"attribute {attribute.name} has the wrong type")
-        attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+        attributes = {a.name: _attribute(a, data) for a in node.attribute}
     return Node(kind, name, tuple(node.input), tuple(node.output), attributes)
 
 
@@ -175,36 +215,40 @@ def _attribute_types() -> dict[tuple[str, str], set[int]]:
     return types
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
+def _attribute(attribute: onnx.AttributeProto, data: ExternalData) -> Any:
     if attribute.ref_attr_name:
         return Reference(attribute.ref_attr_name)
-    return _plain(onnx.helper.get_attribute_value(attribute))
+    return _plain(onnx.helper.get_attribute_value(attribute), data)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, data: ExternalData) -> Any:
     match value:
         case onnx.TensorProto():
-            return _array(value)
+            return _array(value, data)
         case onnx.SparseTensorProto():
-            return _densified(value)
+            return _densified(value, data)
         case onnx.GraphProto():
-            return read_graph(value)
+            return read_graph(value, data)
         case bytes():
             return value.decode("utf-8", "replace")
         case list():
-            return tuple(map(_plain, value))
+            return tuple(_plain(item, data) for item in value)
     return value
 
 
-def _array(tensor: onnx.TensorProto) -> Array:
-    dtype_of(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ModelError("its data is in another file, so load the model by its path")
-    return onnx.numpy_helper.to_array(tensor)
+def _array(tensor: onnx.TensorProto, data: ExternalData) -> Array:
+    dtype = dtype_of(tensor.data_type)
+    if not onnx.external_data_helper.uses_external_data(tensor):
+        return onnx.numpy_helper.to_array(tensor)
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"its shape, {list(tensor.dims)}, is negative")
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    stored = data.read(entries, math.prod(tensor.dims) * dtype.itemsize)
+    return stored.view(dtype).reshape(tuple(tensor.dims))
 
 
-def _densified(sparse: onnx.SparseTensorProto) -> Array:
-    values, indices = _array(sparse.values), _array(sparse.indices)
+def _densified(sparse: onnx.SparseTensorProto, data: ExternalData) -> Array:
+    values, indices = _array(sparse.values, data), _array(sparse.indices, data)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     if indices.ndim == 1:
         dense.flat[indices] = values

@@ -9,10 +9,11 @@ from typing import Any
 import onnx
 
 from gpuacc.errors import UnsupportedError
+from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.onnx.file import Function, Node, read_function
 from gpuacc.graph import Tensor
 
-_BODIES_THAT_ARE_REFUSED = ("Bernoulli", "SequenceMap")
+_BODIES_THAT_ARE_REFUSED = ("Bernoulli",)
 """They would be refused later, under the name of an operator that is not in the file."""
 
 
@@ -31,8 +32,8 @@ def body_of(node: Node, operands: Sequence[Tensor | None], opset: int) -> Functi
 
 
 def _schema(kind: str, opset: int) -> Any:
-    """The stubs of `onnx` lack the methods that give bodies."""
-    return onnx.defs.get_schema(kind, opset)
+    """The stubs of `onnx` lack the methods that give bodies. Older nodes have been upgraded."""
+    return onnx.defs.get_schema(kind, max(opset, 7))
 
 
 def _version(kind: str, opset: int) -> int | None:
@@ -73,4 +74,5 @@ def _body(kind: str, opset: int, call: bytes, types: tuple[bytes, ...]) -> Funct
         raise UnsupportedError("ONNX defines no body for these attributes and types")
     del proto.attribute[:]
     proto.attribute.extend(schema.attributes)
-    return read_function(proto, version, (a.default_value for a in schema.attributes.values()))
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    return read_function(proto, version, ExternalData(), defaults)

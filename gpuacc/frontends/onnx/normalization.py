@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from gpuacc import layers
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.graph import Tensor
 
 
-def batch_normalization(op: OnnxOperation) -> Tensor:
-    op.ignore("momentum")
-    op.choice("training_mode", 0)
+def batch_normalization(op: OnnxOperation) -> Tensor | list[Tensor]:
+    """Before opset 14, having more outputs than one is what asks for training mode."""
+    momentum = op.get("momentum", 0.9)
     x, statistics = op[0], [op[3], op[4], op[1], op[2]]
     if not op.choice("spatial", 1, 0):  # Each element of a sample has statistics of its own.
         x = op.reshaped(x, (x.shape[0], math.prod(x.shape[1:])))
         statistics = [op.reshaped(tensor, (-1,)) for tensor in statistics]
     x = op.expanded(x, 1) if x.info.rank == 1 else x
     layer = layers.BatchNormalization(epsilon=op.get("epsilon", 1e-5), axis=1)
-    return op.reshaped(op.add(layer, x, *statistics), op[0].shape)
+    if not op.get("training_mode", op.opset < 14 and len(op.node.outputs) > 1):
+        return op.reshaped(op.add(layer, x, *statistics), op[0].shape)
+    x, others = _widened(op, x), [0, *range(2, x.info.rank)]
+    mean = op.reduce("mean", x, others)
+    centred = op.math("sub", x, op.along(mean, 1, x))
+    seen = [mean, op.reduce("mean", op.math("square", centred), others)]
+    y = op.add(layer, x, *seen, *(op.cast(tensor, x.info.dtype) for tensor in statistics[2:]))
+    results = [op.cast(op.reshaped(y, op[0].shape), op[0].info.dtype)]
+    for old, new in zip((op[3], op[4]), seen, strict=True):
+        step = op.math("mul", op.cast(op.reshaped(new, old.shape), old.info.dtype), 1 - momentum)
+        results.append(op.math("add", op.math("mul", old, momentum), step))
+    return results
+
+
+def _widened(op: OnnxOperation, x: Tensor) -> Tensor:
+    return op.cast(x, np.float32) if x.info.dtype.itemsize == 2 else x
 
 
 def layer_normalization(op: OnnxOperation) -> Tensor | None:

@@ -2,29 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.builder import Builder
-from gpuacc.frontends.onnx.file import Node
-from gpuacc.graph import Shape, Tensor
-
-if TYPE_CHECKING:
-    from gpuacc.frontends.onnx.scope import Scope
+from gpuacc.frontends.onnx.file import Graph, Node
+from gpuacc.frontends.onnx.forecast import OnnxForecast
+from gpuacc.graph import Network, Shape, Tensor
 
 _REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class TensorSequence:
+    """A value of ONNX's sequence type. Its length is known while the graph is traced."""
+
+    items: tuple[Tensor, ...]
+
+
+Value: TypeAlias = Tensor | TensorSequence
+
+
+class Tracer(Protocol):
+    """What a converter sees of the `Scope` that its node is in."""
+
+    @property
+    def network(self) -> Network: ...
+    @property
+    def opset(self) -> int: ...
+    @property
+    def path(self) -> tuple[str, ...]: ...
+    @property
+    def run_count(self) -> Tensor | None: ...
+    @property
+    def tensors(self) -> Mapping[str, Tensor | None]: ...
+    @property
+    def forecast(self) -> OnnxForecast: ...
+
+    def at_opset(self, opset: int) -> Tracer: ...
+
+    def trace(
+        self, graph: Graph, inputs: Sequence[Tensor | None], name: str = ""
+    ) -> list[Tensor]: ...
 
 
 class OnnxOperation(Builder):
     """Keeps a record of which attributes were read, so that none is silently ignored."""
 
-    def __init__(self, scope: Scope, node: Node, inputs: list[Tensor | None]) -> None:
-        super().__init__(scope.network, "/".join((*scope.path, node.name)), inputs)
+    def __init__(self, scope: Tracer, node: Node, inputs: Sequence[Value | None]) -> None:
+        tensors = [x if isinstance(x, Tensor) else None for x in inputs]
+        super().__init__(scope.network, "/".join((*scope.path, node.name)), tensors)
         self.scope, self.node, self.opset = scope, node, scope.opset
-        self._unread = set(node.attributes)
+        self._inputs, self._unread = inputs, set(node.attributes)
+
+    def sequence(self, position: int) -> tuple[Tensor, ...]:
+        if not isinstance(value := self._inputs[position], TensorSequence):
+            raise ModelError(f"input {position} is not a sequence")
+        return value.items
+
+    def applied(
+        self, kind: str, inputs: Sequence[Tensor | None], opset: int = 0, /, **attributes: Any
+    ) -> Tensor:
+        """The result of another operator, for a node that is defined in terms of it."""
+        names = tuple(map(str, range(len(inputs))))
+        node = Node(kind, kind, names, ("result",), attributes)
+        graph = Graph(names, node.outputs, (node,), {}, {})
+        return self.scope.at_opset(opset or self.opset).trace(graph, inputs, self.node.name)[0]
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
         self._unread.discard(name)
@@ -65,7 +112,7 @@ class OnnxOperation(Builder):
         return tensor if tensor and tensor.info.size else None
 
     def wants(self, position: int) -> bool:
-        """Whether the node names this output."""
+        """Whether anything reads this optional output."""
         return any(self.node.outputs[position : position + 1])
 
     def refuse_unread(self) -> None:
@@ -73,7 +120,7 @@ class OnnxOperation(Builder):
             raise UnsupportedError(f"unsupported attribute {', '.join(sorted(self._unread))}")
 
 
-Converter: TypeAlias = Callable[[OnnxOperation], Tensor | Sequence[Tensor | None] | None]
+Converter: TypeAlias = Callable[[OnnxOperation], Value | Sequence[Value | None] | None]
 """`None` leaves the node to the function body by which ONNX defines it.
 
 Among several results, it stands for an optional output that is unsupported.

@@ -21,6 +21,7 @@ from gpuacc.frontends.onnx import (
     resize,
     sampling,
     selection,
+    sequences,
     shapes,
     signals,
 )
@@ -47,6 +48,7 @@ CONVERTERS: dict[str, Converter] = {
     **sampling.CONVERTERS,
     **selection.CONVERTERS,
     **recurrent.CONVERTERS,
+    **sequences.CONVERTERS,
     **shapes.CONVERTERS,
     **signals.CONVERTERS,
 }

@@ -50,15 +50,21 @@ def average_pooling(op: OnnxOperation) -> Tensor:
     ONNX's reference counts it. PyTorch has no dilated windows, so for those nothing breaks the tie.
     """
     windows, counted = _windows(op), bool(op.get("count_include_pad", 0))
-    overhangs = windows.output != replace(windows, ceil_mode=False).output
-    if counted and overhangs and max(windows.dilations) > 1:
+    is_dilated = max(windows.dilations) > 1
+    if counted and is_dilated and windows.output != replace(windows, ceil_mode=False).output:
         raise UnsupportedError("count_include_pad is ambiguous with both ceil_mode and dilations")
+    if counted and op.opset < 19 and not windows.ceil_mode and 0 not in windows.output:
+        # There ONNX Runtime divides by the whole of a window that is larger than the image.
+        axes = zip(windows.pads, windows.travels, strict=True)
+        windows = replace(windows, pads=tuple((a, b - t if t < 0 else b) for (a, b), t in axes))
     return _pooled(op, op[0], "average", windows, counted)
 
 
 def lp_pooling(op: OnnxOperation) -> Tensor:
     windows = _windows(op)
-    seen = op.gather_or_zero(op[0], windows.cells().reshape(*windows.output, -1))
+    seen = op.gather_or_zero(
+        op[0], windows.cells().reshape(*windows.output, math.prod(windows.size))
+    )
     return _norm(op, seen, [-1], keep=False)
 
 
@@ -81,19 +87,29 @@ def unpooling(op: OnnxOperation) -> Tensor:
 
 
 def _windows(op: OnnxOperation) -> Windows:
-    return Windows.of(op, op[0].shape, op.get("kernel_shape"), bool(op.get("ceil_mode", 0)))
+    return Windows.of(op, op[0].shape, op.get("kernel_shape"), pools=True)
 
 
 def _pooled(
     op: OnnxOperation, x: Tensor, method: PoolingMethod, windows: Windows, counted: bool = False
 ) -> Tensor:
-    options = windows.options()
-    options.update(count_padding=counted, ceil_mode=windows.ceil_mode)
+    output = windows.output
+    if 0 in output:
+        return Tensor.of(np.empty((*x.shape[:2], *output), x.info.dtype), x.info.quantization)
+    x, windows = windows.trimmed(op, x)
+    # Only `ceil_mode` lets a layer's window overhang. What it adds on other axes is cut off below.
+    overhangs = windows.ceil_mode or any(travel < 0 for travel in windows.travels)
+    options = windows.options(count_padding=counted, ceil_mode=overhangs)
     if x.info.rank == 5:
         layer = layers.Pooling3d(method, windows.size, **options)
-        return op.moved(op.add(layer, op.moved(x, 1, -1)), -1, 1)
-    planar = layers.Pooling2d(method, raised(windows.size, 1), layout="NCHW", **options)
-    return like(op, op.add(planar, as_image(op, x)), x)
+        y = op.moved(op.add(layer, op.moved(x, 1, -1)), -1, 1)
+    else:
+        planar = layers.Pooling2d(method, raised(windows.size, 1), layout="NCHW", **options)
+        y = like(op, op.add(planar, as_image(op, x)), x)
+    for axis, length in enumerate(output, 2):
+        if y.shape[axis] != length:
+            y = op.sliced(y, axis, slice(length))
+    return y
 
 
 def _norm(op: OnnxOperation, x: Tensor, axes: list[int], keep: bool) -> Tensor:

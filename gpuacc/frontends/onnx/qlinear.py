@@ -6,32 +6,24 @@ Each is a plain operator between DequantizeLinear and QuantizeLinear.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from gpuacc.frontends.onnx.file import Graph, Node
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
 
 Operands: TypeAlias = Sequence[Tensor | None]
 
 
-def _applied(op: OnnxOperation, kind: str, inputs: Operands, **attributes: Any) -> Tensor:
-    names = tuple(map(str, range(len(inputs))))
-    node = Node(kind, kind, names, ("result",), attributes)
-    scope = replace(op.scope, opset=op.get("opset", op.opset))
-    return scope.trace(Graph(names, node.outputs, (node,), {}, {}), inputs, op.node.name)[0]
-
-
 def _between(op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands) -> Tensor:
     """Each input is quantized values, a scale and a zero point. The output is the last two."""
     op.choice("channels_last", 0)
     own = {name: op.get(name) for name in op.node.attributes.keys() - {"channels_last", "opset"}}
-    real = _applied(op, kind, [_applied(op, "DequantizeLinear", x) for x in inputs], **own)
+    reals = [op.applied("DequantizeLinear", x) for x in inputs]
+    real = op.applied(kind, reals, op.get("opset", 0), **own)
     scale, zero, *_ = (*output, None)
-    return _applied(
-        op, "QuantizeLinear", [real, scale, zero or op.cast(Tensor.of(0), op[0].info.dtype)]
+    return op.applied(
+        "QuantizeLinear", [real, scale, zero or op.cast(Tensor.of(0), op[0].info.dtype)]
     )
 
 
@@ -53,11 +45,11 @@ def gemm(op: OnnxOperation) -> Tensor:
         op.moved(x, 0, 1) if turns else x
         for x, turns in ((op[0], transpose_a), (op[3], transpose_b))
     )
-    sums = _applied(op, "MatMulInteger", [a, b, op[2], op[5]])
+    sums = op.applied("MatMulInteger", [a, b, op[2], op[5]])
     sums = op.math("add", sums, op[6]) if op.optional(6) else sums
     scale = op.math("mul", op.math("mul", op[1], alpha), op[4])
-    real = _applied(op, "DequantizeLinear", [sums, scale])
-    return _applied(op, "QuantizeLinear", [real, op[7], op[8]]) if op.optional(7) else real
+    real = op.applied("DequantizeLinear", [sums, scale])
+    return op.applied("QuantizeLinear", [real, op[7], op[8]]) if op.optional(7) else real
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -9,13 +9,19 @@ from itertools import zip_longest
 from typing import Any
 
 from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.onnx import old_opsets, sequences
 from gpuacc.frontends.onnx.file import Function, Graph, Node, Reference
 from gpuacc.frontends.onnx.forecast import DEEPEST_NESTING, NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import body_of, has_body
-from gpuacc.frontends.onnx.operation import OnnxOperation
+from gpuacc.frontends.onnx.operation import OnnxOperation, TensorSequence, Value
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.source import reading
 from gpuacc.graph import Network, Tensor
+
+_SEQUENCE_LEAVES = (
+    "a sequence can be used only within one graph: it cannot be carried through a Loop or Scan, "
+    "or be the result of an If or of the model"
+)
 
 
 @dataclass(frozen=True)
@@ -29,26 +35,35 @@ class Scope:
     """How often the model has run, if it draws random numbers."""
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
     """`None` stands for an optional input that a function was not given."""
+    sequences: ChainMap[str, TensorSequence] = field(default_factory=ChainMap)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Of the call of the enclosing function."""
     path: tuple[str, ...] = ()
     """The nodes that this scope lies within."""
 
+    def at_opset(self, opset: int) -> Scope:
+        return replace(self, opset=opset)
+
     def trace(self, graph: Graph, inputs: Sequence[Tensor | None], name: str = "") -> list[Tensor]:
         """Adds the layers of a graph, which also sees the tensors of this scope."""
         inner = self._entered(graph, inputs, name)
-        return [inner._required(output) for output in graph.outputs]
+        results = [inner._required(output) for output in graph.outputs]
+        if len(tensors := [x for x in results if isinstance(x, Tensor)]) < len(results):
+            raise UnsupportedError(_SEQUENCE_LEAVES)
+        return tensors
 
-    def _entered(self, graph: Graph, inputs: Sequence[Tensor | None], name: str) -> Scope:
+    def _entered(self, graph: Graph, inputs: Sequence[Value | None], name: str) -> Scope:
         if len(self.path) > DEEPEST_NESTING:
             raise ModelError(f"functions and subgraphs nest over {DEEPEST_NESTING} deep")
         tally = self.network.tally
         tally.add(1, len(graph.nodes))
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"a graph of {len(graph.inputs)} inputs is given {len(inputs)}")
-        given = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
         path = (*self.path, name) if name else self.path
-        inner = replace(self, tensors=self.tensors.new_child(given), path=path)
+        tensors = self.tensors.new_child({**graph.constants})
+        inner = replace(self, tensors=tensors, sequences=self.sequences.new_child(), path=path)
+        for given, value in zip(graph.inputs, inputs, strict=True):
+            inner._write(given, value)
         for node in graph.nodes:
             with reading(f"node {node.name!r} ({node.kind})"):
                 steps = tally.steps
@@ -58,32 +73,44 @@ class Scope:
 
     def _convert(self, node: Node) -> None:
         operands = [self._read(name) if name else None for name in node.inputs]
-        results: Sequence[Tensor | None]
+        results: Sequence[Value | None]
         if node.kind in self.functions:
             results = self._call(self.functions[node.kind], node, operands)
+        elif node.kind == "Identity" and isinstance(operands[0], TensorSequence):
+            results = operands
+        elif node.kind not in sequences.CONVERTERS and TensorSequence in map(type, operands):
+            raise UnsupportedError(_SEQUENCE_LEAVES)
         else:
             op = OnnxOperation(self, node, operands)
+            if self.opset < 7:
+                op = old_opsets.upgraded(op)
             converted = CONVERTERS[node.kind](op) if node.kind in CONVERTERS else None
             if converted is not None:
                 op.refuse_unread()
-                results = [converted] if isinstance(converted, Tensor) else converted
+                results = [converted] if isinstance(converted, Value) else converted
             elif has_body(node.kind, self.opset):
-                results = self._call(body_of(node, operands, self.opset), node, operands)
+                results = self._call(body_of(op.node, op.operands, self.opset), op.node, operands)
             else:
                 raise UnsupportedError(f"unsupported operator {node.kind}")
         for name, result in zip_longest(node.outputs, results):
             if name and result is None:
                 raise UnsupportedError(f"unsupported optional output {name!r}")
             if name:
-                self.tensors[name] = result
+                self._write(name, result)
 
     def _call(
-        self, function: Function, node: Node, operands: list[Tensor | None]
-    ) -> list[Tensor | None]:
+        self, function: Function, node: Node, operands: list[Value | None]
+    ) -> list[Value | None]:
         if unknown := sorted(set(node.attributes).difference(function.defaults)):
             raise UnsupportedError(f"unsupported attribute {', '.join(unknown)}")
         attributes = {**function.defaults, **node.attributes}
-        closed = replace(self, opset=function.opset, tensors=ChainMap(), attributes=attributes)
+        closed = replace(
+            self,
+            opset=function.opset,
+            tensors=ChainMap(),
+            sequences=ChainMap(),
+            attributes=attributes,
+        )
         omitted = [None] * (len(function.body.inputs) - len(operands))
         inner = closed._entered(function.body, [*operands, *omitted], node.name)
         pairs = zip(function.body.outputs, node.outputs, strict=False)
@@ -98,12 +125,20 @@ class Scope:
         }
         return replace(node, attributes={n: v for n, v in values.items() if v is not None})
 
-    def _read(self, name: str) -> Tensor | None:
-        if name not in self.tensors:
-            raise ModelError(f"tensor {name!r} is read before anything writes it")
-        return self.tensors[name]
+    def _write(self, name: str, value: Value | None) -> None:
+        if isinstance(value, TensorSequence):
+            self.sequences[name] = value
+        else:
+            self.tensors[name] = value
 
-    def _required(self, name: str) -> Tensor:
+    def _read(self, name: str) -> Value | None:
+        # The innermost graph that has the name decides which kind it is.
+        for tensors, lists in zip(self.tensors.maps, self.sequences.maps, strict=True):
+            if name in lists or name in tensors:
+                return lists.get(name) or tensors[name]
+        raise ModelError(f"tensor {name!r} is read, but nothing writes it")
+
+    def _required(self, name: str) -> Value:
         if (tensor := self._read(name)) is None:
             raise ModelError(f"output {name!r} is an input that was omitted")
         return tensor

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import onnx
 
-from gpuacc.errors import ModelError
+from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.onnx import file, random
 from gpuacc.frontends.onnx.forecast import NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import has_body
@@ -22,21 +21,23 @@ _RUN_COUNT = "gpuacc: run count"
 
 
 class OnnxSource(Source):
-    def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
-        self._opset = file.opset_of(model.opset_import, onnx.defs.onnx_opset_version())
+    def __init__(self, model: onnx.ModelProto, data: ExternalData | None = None) -> None:
         nodes = model.graph.node  # Counted before they are read, which takes far longer.
         limits.Tally().add(sum(node.op_type not in NO_LAYERS for node in nodes), len(nodes))
+        data = data or ExternalData()
+        implied = 1 if 0 < model.ir_version < 3 else onnx.defs.onnx_opset_version()
+        self._opset = file.opset_of(model.opset_import, implied)
         own = {file.kind_of(f.domain, f.name, f.overload): f for f in model.functions}
         used, called = _operators(model.graph, own, self._opset)
         refuse_operators(
             "ONNX", (kind for kind, at in used if kind not in CONVERTERS and not has_body(kind, at))
         )
-        if folder is not None:
-            _load_external_data(model, folder)
-        self._graph, self._functions = file.read_graph(model.graph), {}
+        self._graph, self._functions = file.read_graph(model.graph, data), {}
         for kind in called:
             with reading(f"function {kind!r}"):
-                self._functions[kind] = file.read_function(own[kind], self._opset)
+                self._functions[kind] = file.read_function(own[kind], self._opset, data)
+        self.external_files = data.files
+        """The resolved paths of the files, other than the model's, that its weights come from."""
         inputs = [value for value in model.graph.input if value.name in self._graph.inputs]
         self.inputs = {value.name: file.declared(value) for value in inputs}
         self.outputs = {value.name: file.declared(value) for value in model.graph.output}
@@ -77,10 +78,3 @@ def _operators(
                 function = functions[kind]
                 pending.append((function.node, file.opset_of(function.opset_import, opset)))
     return used, called
-
-
-def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:
-    try:
-        onnx.load_external_data_for_model(model, str(folder))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise ModelError(f"cannot read the model's external data: {error}") from None

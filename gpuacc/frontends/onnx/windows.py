@@ -1,9 +1,12 @@
-"""The attributes by which ONNX slides a window over any number of spatial axes."""
+"""The attributes by which ONNX slides a window over any number of spatial axes.
+
+Where ONNX Runtime and the specification place windows differently, these are ONNX Runtime's.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +27,7 @@ class Windows:
     ceil_mode: bool
 
     @staticmethod
-    def of(op: OnnxOperation, shape: Shape, size: Shape, ceil_mode: bool = False) -> Windows:
+    def of(op: OnnxOperation, shape: Shape, size: Shape, pools: bool = False) -> Windows:
         """For an input of `shape`, whose first two axes are the batch and the channels."""
         image, ones = shape[2:], (1,) * (len(shape) - 2)
         strides, dilations = op.get("strides", ()) or ones, op.get("dilations", ()) or ones
@@ -35,26 +38,50 @@ class Windows:
             raise ModelError("the window's size, strides and dilations must be positive")
         mode = op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
         pads = tuple(zip(flat[: len(image)], flat[len(image) :], strict=True))
-        if mode != "NOTSET":
-            axes = zip(image, size, strides, dilations, strict=True)
-            totals = [(k - 1) * d + 1 - (n % stride or stride) for n, k, stride, d in axes]
-            pads = tuple(halves(0 if mode == "VALID" else max(total, 0), mode) for total in totals)
-        return Windows(image, size, strides, dilations, pads, mode, ceil_mode and mode == "NOTSET")
+        if mode == "VALID":
+            pads = ((0, 0),) * len(image)
+        elif mode != "NOTSET":
+            # ONNX Runtime pads for a pooling as if its window were not dilated. For an
+            # average, ONNX's own node tests demand the specification's padding.
+            steps = ones if op.node.kind in ("LpPool", "MaxPool") else dilations
+            axes = zip(image, size, strides, steps, strict=True)
+            pads = tuple(_same_padding(n, (k - 1) * d + 1, s, mode, pools) for n, k, s, d in axes)
+        ceil_mode = pools and bool(op.get("ceil_mode", 0))
+        return Windows(image, size, strides, dilations, pads, mode, ceil_mode)
 
     @property
     def spans(self) -> Shape:
         return tuple((n - 1) * step + 1 for n, step in zip(self.size, self.dilations, strict=True))
 
     @property
-    def output(self) -> Shape:
-        def along(length: int, span: int, stride: int, pad: tuple[int, int]) -> int:
-            travel = length + sum(pad) - span
-            if not self.ceil_mode:
-                return travel // stride + 1
-            last = -(-travel // stride)
-            return last + (last * stride < length + pad[0])
+    def travels(self) -> Shape:
+        """How far a window can move along each axis. It is negative if the window does not fit."""
+        axes = zip(self.image, self.pads, self.spans, strict=True)
+        return tuple(length + sum(pad) - span for length, pad, span in axes)
 
-        return tuple(map(along, self.image, self.spans, self.strides, self.pads))
+    @property
+    def output(self) -> Shape:
+        """A window that overhangs the image by less than a stride still gives an output."""
+
+        def along(length: int, travel: int, stride: int, pad: tuple[int, int]) -> int:
+            if travel >= 0 and not self.ceil_mode:
+                return travel // stride + 1
+            if travel <= -2 * stride:
+                raise ModelError(f"a window of {list(self.spans)} does not fit {list(self.image)}")
+            last = -(-travel // stride)
+            return last + 1 if last * stride < length + pad[0] else last
+
+        return tuple(map(along, self.image, self.travels, self.strides, self.pads))
+
+    def trimmed(self, op: OnnxOperation, x: Tensor) -> tuple[Tensor, Windows]:
+        """Turns the negative padding that SAME can give into a cut, since layers take none."""
+        if self.auto_pad == "NOTSET":
+            return x, self
+        for axis, (before, _) in enumerate(self.pads, 2):
+            if before < 0:
+                x = op.sliced(x, axis, slice(-before, None))
+        pads = tuple((max(before, 0), max(after, 0)) for before, after in self.pads)
+        return x, replace(self, image=x.shape[2:], pads=pads)
 
     def coordinates(self) -> Array:
         """Where each tap of each window lies in the image, as [axis, window, tap]."""
@@ -72,13 +99,24 @@ class Windows:
         flat = np.ravel_multi_index(tuple(places), self.image, mode="clip")
         return np.where(inside, flat, math.prod(self.image))
 
-    def options(self) -> dict[str, Any]:
+    def options(self, **others: Any) -> dict[str, Any]:
         """For a layer. Signals run as images one pixel high."""
         return {
             "stride": raised(self.strides, 1),
             "dilation": raised(self.dilations, 1),
             "padding": raised(self.pads, (0, 0)),
+            **others,
         }
+
+
+def _same_padding(
+    length: int, span: int, stride: int, auto_pad: str, pools: bool
+) -> tuple[int, int]:
+    """A stride longer than the window can make it negative. ONNX Runtime then rounds unevenly."""
+    total = span - (length % stride or stride)
+    twice = total + (auto_pad == "SAME_LOWER") + (total < 0 and not pools)
+    before = twice // 2 if twice >= 0 else -(-twice // 2)
+    return before, total - before
 
 
 def halves(total: int, auto_pad: str) -> tuple[int, int]:

@@ -28,6 +28,45 @@ SAMPLE = (
     "triu_neg",
     "unique_sorted_with_axis",
 )
+REFUSED_CASES = (
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "bernoulli",
+    "bernoulli_double",
+    "bernoulli_double_expanded",
+    "bernoulli_expanded",
+    "bernoulli_seed",
+    "bernoulli_seed_expanded",
+    "dequantizepacked_empty",
+    "dequantizepacked_iq4_nl_float16",
+    "dequantizepacked_mxfp4",
+    "dequantizepacked_q4_0",
+    "dequantizepacked_q5_1",
+    "image_decoder_decode_bmp_rgb",
+    "image_decoder_decode_jpeg2k_rgb",
+    "image_decoder_decode_jpeg_bgr",
+    "image_decoder_decode_jpeg_grayscale",
+    "image_decoder_decode_jpeg_rgb",
+    "image_decoder_decode_png_rgb",
+    "image_decoder_decode_pnm_rgb",
+    "image_decoder_decode_tiff_rgb",
+    "image_decoder_decode_webp_rgb",
+    "optional_get_element_tensor",
+    "optional_has_element_empty_no_input_name_optional_input",
+    "optional_has_element_empty_no_input_name_tensor_input",
+    "optional_has_element_empty_no_input_optional_input",
+    "optional_has_element_empty_no_input_tensor_input",
+    "tfidfvectorizer_tf_batch_onlybigrams_skip0",
+    "tfidfvectorizer_tf_batch_onlybigrams_skip5",
+    "tfidfvectorizer_tf_batch_uniandbigrams_skip5",
+    "tfidfvectorizer_tf_only_bigrams_skip0",
+    "tfidfvectorizer_tf_onlybigrams_levelempty",
+    "tfidfvectorizer_tf_onlybigrams_skip5",
+    "tfidfvectorizer_tf_uniandbigrams_skip5",
+    "training_dropout",
+    "training_dropout_default",
+    "training_dropout_default_mask",
+    "training_dropout_mask",
+)
 INVERSE_TRANSFORMS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
@@ -43,7 +82,7 @@ def test_every_case_passes_or_is_refused(cases):
         found[result][name] = reason
     assert not found[WRONG] and not found[CRASHED]
     assert found[ROUNDED].keys() <= set(INVERSE_TRANSFORMS)
-    assert len(found[WHOLLY]) >= 0.97 * len(cases), found[REFUSED]
+    assert found[REFUSED].keys() == {f"test_{name}" for name in REFUSED_CASES}
 
 
 @pytest.mark.parametrize("name", SAMPLE)

@@ -8,7 +8,7 @@ from gpuacc import ModelError, UnsupportedError
 from gpuacc.graph import limits
 from tests.support.cases import assert_close
 from tests.support.machine import load
-from tests.support.onnx_models import assert_agrees, parsed
+from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs, parsed
 
 X = np.arange(-2, 4, dtype=np.float32).reshape(2, 3)
 
@@ -153,3 +153,40 @@ def test_noise_is_normal_and_new_in_each_run(backend):
     assert_close(a, load(content, "CpuRef").run(x)["a"])
     model.reset_state()
     assert np.array_equal(model.run(x)["a"], a)
+
+
+def test_nodes_out_of_order_in_graphs_subgraphs_and_functions():
+    text = BRANCHES.replace("shifted = Sub (x, total)", "s = own.F (late) shifted = Sub (s, total)")
+    text = text.replace("total = R", "late = Neg (x) total = R")
+    text += '<domain: "own", opset_import: ["": 21]> F (a) => (c) { b = Abs (a) c = Add (a, b) }'
+    model = onnx.load_from_string(parsed(text))
+    for nodes in (
+        model.graph.node[-1].attribute[1].g.node,
+        model.graph.node,
+        model.functions[0].node,
+    ):
+        nodes.reverse()
+    for x in (X, -X):
+        (expected,) = onnx_runtime_outputs(parsed(text), {"x": x})
+        assert_close(load(model.SerializeToString(), "CpuRef").run(x)["y"], expected)
+
+
+def test_cycle():
+    with pytest.raises(ModelError, match="cycle"):
+        load(parsed("(float[1] x) => (float[1] y) { y = Add (x, z) z = Neg (y) }"), "CpuRef")
+
+
+def test_optional_outputs_that_nothing_reads():
+    m = OnnxModel()
+    x = m.input(1, 2, 4)
+    m.case("SkipLayerNormalization", x, x, m.weights(4), domain="com.microsoft")
+    m.graph.node[0].output.extend(["mean", "deviation", "sum"])
+    m.case("Neg", "sum")
+    m.check("CpuRef")
+
+
+def test_more_outputs_ask_an_old_batch_normalization_for_the_batchs_statistics():
+    m = OnnxModel(9)
+    m.case("BatchNormalization", m.input(4, 3, 2), *(m.weights(3) for _ in range(4)))
+    m.graph.node[0].output.extend("abcd")
+    m.check("CpuRef")

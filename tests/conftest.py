@@ -5,6 +5,8 @@ import pytest
 
 # Tests neither fill the user's cache nor depend on the tuning results in it.
 os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cache")
+# A wrong kernel is to fail its test, not to be left out. The self-test's own tests undo this.
+os.environ["GPUACC_TRUST_DEVICE"] = "1"
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402

@@ -8,11 +8,20 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gpuacc.devices import Device
+from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the kernels that are ready, and their total."""
+
+
+class LayersRefused(DeviceError):
+    """A driver built no kernel for some layers. Its backend now refuses `count` more."""
+
+    def __init__(self, message: str, count: int = 0) -> None:
+        super().__init__(message)
+        self.count = count
 
 
 @dataclass(frozen=True)

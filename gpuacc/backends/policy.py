@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.selftest import is_usable
 from gpuacc.devices import (
     Device,
     DeviceChoice,
@@ -19,7 +21,8 @@ from gpuacc.devices import (
     device_type_from_backends,
     select_device,
 )
-from gpuacc.devices.selection import explain_absence, find_device
+from gpuacc.devices.selection import Test, explain_absence, find_device
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import DeviceError, GpuAccWarning, InputError
 
 BACKEND_NAMES = ("GpuAcc", "CpuAcc", "NpuAcc", "CpuRef")
@@ -84,6 +87,8 @@ def open_backends(
                 raise
             warnings.warn(f"running in NumPy, on CpuRef: {error}", GpuAccWarning, stacklevel=3)
             return [CpuRef()]
+        if device is None and best.type != DeviceType.GPU:
+            _warn_of_unusable_gpu(best)
         backends, device = [backend_for(best.type), "CpuRef"], best
     opened: list[Backend] = []
     absent = []
@@ -92,13 +97,14 @@ def open_backends(
             opened.append(CpuRef())
             continue
         try:
-            chosen = select_device(device_type_from_backends([name]) if device is None else device)
+            wanted = device_type_from_backends([name]) if device is None else device
+            chosen = select_device(wanted, is_usable)
         except DeviceError as error:
             if device is not None:
                 raise
             absent.append(f"{name} has {error}")
         else:
-            planned = limits.within(chosen.profile) if limits else chosen.profile
+            planned = _standing_in(chosen.profile, limits) if limits else chosen.profile
             opened.append(OpenClBackend(name, planned, chosen, precision, keep_float32))
     if not opened:
         raise DeviceError("\n".join(absent))
@@ -107,11 +113,11 @@ def open_backends(
     return opened
 
 
-def best_device(choice: DeviceChoice | None = None) -> Device:
-    """The device that was chosen, or else a GPU, or else a CPU."""
+def best_device(choice: DeviceChoice | None = None, test: Test = is_usable) -> Device:
+    """The device that was chosen, or else a GPU, or else a CPU. It has passed its self-test."""
     if (choice := _or_default(choice)) is not None:
-        return select_device(choice)
-    if found := find_device(DeviceType.GPU) or find_device(DeviceType.CPU):
+        return select_device(choice, test)
+    if found := find_device(DeviceType.GPU, test) or find_device(DeviceType.CPU, test):
         return found
     raise DeviceError(explain_absence("of type GPU or CPU"))
 
@@ -120,6 +126,19 @@ def backend_names(backends: Sequence[str]) -> list[str]:
     if not backends:
         raise InputError("no backend is listed")
     return list(map(_canonical, backends.split(",") if isinstance(backends, str) else backends))
+
+
+def _standing_in(device: DeviceProfile, limits: DeviceProfile) -> DeviceProfile:
+    """No extension announces NVIDIA's assembly, and other compilers abort on it."""
+    planned = limits.within(device)
+    is_foreign = quirks_of(planned).inline_ptx and not quirks_of(device).inline_ptx
+    return replace(planned, platform=device.platform) if is_foreign else planned
+
+
+def _warn_of_unusable_gpu(instead: Device) -> None:
+    if gpu := find_device(DeviceType.GPU, lambda device: bool(device.problem)):
+        message = f"running on {instead.name}, since {gpu.name} {gpu.problem}"
+        warnings.warn(message, GpuAccWarning, stacklevel=4)
 
 
 def _require_precision(precision: str) -> None:

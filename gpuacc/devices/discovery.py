@@ -14,6 +14,7 @@ from typing import Any
 from gpuacc.devices.cache import read_binary, settle_driver_caches, write_binary
 from gpuacc.devices.drivers import adopt_unlisted_driver, driver_problems
 from gpuacc.devices.profile import DeviceProfile, DeviceType
+from gpuacc.devices.verdicts import PLAIN, verdicts_of
 from gpuacc.errors import DeviceError
 
 _TRIVIAL_KERNEL = "__kernel void probe(__global int *out) { *out = 1; }"
@@ -43,7 +44,10 @@ class Device:
 
     @cached_property
     def problem(self) -> str | None:
-        """Why the device cannot build a trivial kernel, or `None` if it can."""
+        """Why the device cannot build a trivial kernel or has failed its self-test, or `None`."""
+        failures = verdicts_of(self.profile).failures
+        if PLAIN in failures:
+            return failures[PLAIN] and f"failed its self-test ({failures[PLAIN]})"
         try:
             self.build(_TRIVIAL_KERNEL)
         except opencl().Error as error:

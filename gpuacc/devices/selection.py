@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from gpuacc.devices.discovery import Device, discover
@@ -12,6 +12,7 @@ from gpuacc.errors import DeviceError
 
 DeviceChoice: TypeAlias = Device | int | str
 """A device, its index, a device type, or part of a device's or a platform's name."""
+Test: TypeAlias = Callable[[Device], bool]
 
 _BACKEND_TYPES = {"cpuacc": DeviceType.CPU, "cpuref": DeviceType.CPU, "gpuacc": DeviceType.GPU}
 
@@ -24,16 +25,19 @@ def device_type_from_backends(backends: Sequence[str]) -> DeviceType:
     return _BACKEND_TYPES.get(first.lower(), DeviceType.ACCELERATOR)
 
 
-def select_device(choice: DeviceChoice) -> Device:
+def has_no_problem(device: Device) -> bool:
+    return device.problem is None
+
+
+def select_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Device:
     """The strongest usable device that matches, discrete before integrated."""
-    if device := find_device(choice):
+    if device := find_device(choice, is_usable):
         return device
     raise DeviceError(explain_absence(f"for {str(choice)!r}", _matching(choice)))
 
 
-def find_device(choice: DeviceChoice) -> Device | None:
-    strongest_first = sorted(_matching(choice), key=_strength, reverse=True)
-    return next((device for device in strongest_first if device.problem is None), None)
+def find_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Device | None:
+    return next(filter(is_usable, sorted(_matching(choice), key=_strength, reverse=True)), None)
 
 
 def missing_gpu_advice() -> str | None:

@@ -17,6 +17,7 @@ from gpuacc.errors import GpuAccWarning, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network
+from gpuacc.runtime.handover import with_handover
 from gpuacc.runtime.inputs import Inputs, conform, reopened, with_shapes
 from gpuacc.runtime.placement import Placed, layer_names, require_layers
 from gpuacc.runtime.program import Program
@@ -181,7 +182,7 @@ class _Compiler:
         self._backends, self._progress, self._warn = backends, progress, warn
 
     def __call__(self, network: Network) -> Program:
-        program = Program(network, self._backends, self._progress)
+        program = with_handover(lambda: Program(network, self._backends, self._progress))
         if self._warn and program.heavy_fallbacks:
             self._warn = False
             first, count = program.heavy_fallbacks[0], len(program.heavy_fallbacks)

@@ -8,11 +8,15 @@ from gpuacc.backends.opencl.codegen.writer import KernelWriter
 
 def plant(monkeypatch, layer, spoil):
     """`spoil` changes the source of each kernel that does the work of `layer`."""
+    plant_where(monkeypatch, lambda k: layer in k.origins and not k.name.startswith("map"), spoil)
+
+
+def plant_where(monkeypatch, is_target, spoil):
     render = KernelWriter.render
 
     def faulty(self, *arguments):
         kernel = render(self, *arguments)
-        if layer not in kernel.origins or kernel.name.startswith("map"):
+        if not is_target(kernel):
             return kernel
         source = spoil(kernel.source)
         assert source != kernel.source
@@ -20,6 +24,15 @@ def plant(monkeypatch, layer, spoil):
         return replace(kernel, name=name, source=source.replace(kernel.name, name))
 
     monkeypatch.setattr(KernelWriter, "render", faulty)
+
+
+def idle(source):
+    """Makes a kernel that computes nothing."""
+    return source.replace(")\n{\n", ")\n{\nreturn;\n")
+
+
+def unbuildable(source):
+    return source + "#error too complex\n"
 
 
 def at_element(index, statement):

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 from gpuacc.backends.base import Backend, Executable, Progress
-from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
+from gpuacc.backends.opencl.compiler import driver_errors
 from gpuacc.backends.opencl.executor import Executor, WorkGroupTooLarge
+from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.support import device_refusals, unrolled_layers
-from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.backends.opencl.target import Target, any_path
 from gpuacc.backends.opencl.tuned import TunedSchedules
 from gpuacc.backends.opencl.tuner import Effort, Tuner, Tuning
 from gpuacc.backends.opencl.weights import Weights
+from gpuacc.backends.selftest import SelfTest
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.vendors import quirks_of
-from gpuacc.errors import DeviceError, GpuAccWarning
+from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
 
@@ -36,19 +37,22 @@ class OpenClBackend(Backend):
     ) -> None:
         self.name, self.device = name, device
         self._tuned = TunedSchedules(profile, name, precision)
+        selftest = SelfTest(device, name, profile) if device else None
+        self.fallbacks = Fallbacks(selftest)
         self.target = Target(
             profile,
             for_cpu=name == "CpuAcc" and not quirks_of(profile).most_loop_steps,
             half_storage=precision == "fp16",
             chooser=self._tuned,
             keep_float32=frozenset(keep_float32),
+            allows=selftest.passes if selftest else any_path,
         )
         self._weights = device and Weights(device)
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
         if isinstance(layer, Opaque):
             return super().refusals(layer, inputs)
-        return device_refusals(layer, inputs, self.target)
+        return self.fallbacks.refusals(layer, inputs) or device_refusals(layer, inputs, self.target)
 
     def memory_refusals(self, needed: int) -> list[str]:
         memory = self.target.profile.global_memory
@@ -68,11 +72,7 @@ class OpenClBackend(Backend):
 
     def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Executor]:
         """What `prepare` gives, and the plan that it follows."""
-        try:
-            return self._bind_for(network, progress, self.target)
-        except KernelRefused as error:
-            warnings.warn(f"trying simpler kernels, since {error}", GpuAccWarning, stacklevel=2)
-        return self._bind_for(network, progress, replace(self.target, chooser=simplest))
+        return self.fallbacks.bind(network, self.target, partial(self._bind_for, network, progress))
 
     def _bind_for(
         self, network: Network, progress: Progress | None, target: Target

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from gpuacc.backends.opencl.codegen.sources import program_source
@@ -16,10 +17,13 @@ from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
+from gpuacc.devices.verdicts import verdicts_of
 from gpuacc.errors import DeviceError
 
 _KERNELS_REMEMBERED = 1024
-
+_MOST_CRASHES = 2
+"""The first may be another kernel's fault, or a kill. Before the second, it is built alone."""
+_CRASHED = "two processes died while building it; `gpuacc check --retry-crashed` forgets that"
 
 _OUT_OF_MEMORY = (
     'Close other models, use a smaller batch or precision="fp16", or choose another device.'
@@ -38,6 +42,12 @@ _TOO_COMPLEX = (-5, -11, -54)
 class KernelRefused(DeviceError):
     """The driver would not build or launch a kernel. It may take a simpler one."""
 
+    def __init__(self, message: str, cause: str = "", kernels: Sequence[Kernel] = ()) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.kernels = kernels
+        """Those that it refused, where that is known."""
+
 
 @contextmanager
 def driver_errors(device: Device, doing: str) -> Iterator[None]:
@@ -46,9 +56,11 @@ def driver_errors(device: Device, doing: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         code = getattr(error.args[0], "code", lambda: None)()
-        kind = KernelRefused if code in _TOO_COMPLEX else DeviceError
-        advice = _ADVICE.get(code or 0, _LOST)
-        raise kind(f"{device.name} failed {doing}: {first_cause(error)}. {advice}") from error
+        cause = first_cause(error)
+        message = f"{device.name} failed {doing}: {cause}. {_ADVICE.get(code or 0, _LOST)}"
+        if code in _TOO_COMPLEX:
+            raise KernelRefused(message, cause) from error
+        raise DeviceError(message) from error
 
 
 def build_options(profile: DeviceProfile, source: str) -> tuple[str, ...]:
@@ -61,11 +73,15 @@ def build_options(profile: DeviceProfile, source: str) -> tuple[str, ...]:
 
 
 class Compiler:
+    """Builds kernels in batches, and one to a program where the driver refuses a batch."""
+
     def __init__(self, device: Device) -> None:
         self.compiled = 0
         """The kernels that went to the driver's compiler, or to its cache."""
         self._device = device
         self._programs: OrderedDict[str, Any] = OrderedDict()
+        self._unused: dict[str, Any] = {}
+        """The kernel objects that were made to try a build, until they are asked for."""
         self._lock = threading.Lock()
 
     def instances(self, kernels: Sequence[Kernel]) -> Iterator[Any]:
@@ -75,19 +91,42 @@ class Compiler:
                 if kernel.name not in self._programs:
                     self._compile_batch(kernels[position:])
                 self._programs.move_to_end(kernel.name)
-                instance = _new_instance(self._programs[kernel.name], kernel.name)
+                instance = self._unused.pop(kernel.name, None)
+                instance = instance or _new_instance(self._programs[kernel.name], kernel.name)
             yield instance
 
     def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
+        profile = self._device.profile
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
-        names = list(missing)[: quirks_of(self._device.profile).kernels_per_program]
-        source = program_source(missing[name] for name in names)
-        with driver_errors(self._device, "to compile kernels"):
-            program = self._device.build(source, build_options(self._device.profile, source))
-        self._programs.update(dict.fromkeys(names, program))
-        self.compiled += len(names)
+        batch = dict(islice(missing.items(), quirks_of(profile).kernels_per_program))
+        crashes = verdicts_of(profile).crashes
+        if len(batch) > 1 and not any(map(crashes, batch)) and self._try_build(batch) is None:
+            return
+        causes = {}
+        for name, source in batch.items():
+            has_crashed = crashes(name) >= _MOST_CRASHES
+            if cause := _CRASHED if has_crashed else self._try_build({name: source}):
+                causes[name] = cause
+        if causes:
+            cause = next(iter(causes.values()))
+            message = f"{self._device.name} failed to compile kernels: {cause}. {_UNBUILT}"
+            raise KernelRefused(message, cause, [k for k in kernels if k.name in causes])
+
+    def _try_build(self, sources: dict[str, str]) -> str | None:
+        """Builds one program, or says why not. Drivers report a refusal under almost any code."""
+        device, source = self._device, program_source(sources.values())
+        with verdicts_of(device.profile).watching(sources):
+            try:
+                program = device.build(source, build_options(device.profile, source))
+                # Apple's driver fails only here.
+                self._unused.update({name: _new_instance(program, name) for name in sources})
+            except opencl().Error as error:
+                return first_cause(error)
+        self._programs.update(dict.fromkeys(sources, program))
+        self.compiled += len(sources)
         while len(self._programs) > _KERNELS_REMEMBERED:
-            self._programs.popitem(last=False)
+            self._unused.pop(self._programs.popitem(last=False)[0], None)
+        return None
 
 
 def _new_instance(program: Any, name: str) -> Any:

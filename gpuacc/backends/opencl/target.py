@@ -57,6 +57,10 @@ def simplest(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
     return min(candidates, key=demands)
 
 
+def any_path(path: str) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Target:
     profile: DeviceProfile
@@ -69,6 +73,8 @@ class Target:
     """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
     wholly_halved: frozenset[tuple[str, ...]] = frozenset()
     """The origins of the anchor ops whose operands and results all turned out to be float16."""
+    allows: Callable[[str], bool] = any_path
+    """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
 
     @property
     def vector_width(self) -> int:
@@ -94,12 +100,16 @@ class Target:
         fitting = [
             s for s in dict.fromkeys(candidates) if profile.fits(s.work_group, s.local_bytes)
         ]
-        if not fitting:
-            raise UnsupportedError(
-                f"no schedule fits a work-group of {profile.max_work_group_size} "
-                f"and {profile.local_memory} bytes of local memory"
-            )
-        return cast(S, self.chooser(problem, fitting))
+        while fitting:
+            chosen = self.chooser(problem, fitting)
+            failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)
+            if failed is None:
+                return cast(S, chosen)
+            fitting = [s for s in fitting if failed not in s.fast_paths]
+        raise UnsupportedError(
+            f"no schedule fits a work-group of {profile.max_work_group_size} "
+            f"and {profile.local_memory} bytes of local memory, with the fast paths that work"
+        )
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -11,11 +11,10 @@ from types import SimpleNamespace
 import pyopencl
 import pytest
 
-from gpuacc import Device, DeviceError, GpuAccWarning
+from gpuacc import Device, DeviceError
 from gpuacc.devices import cache
 from gpuacc.layers import Convolution2d
 from tests.support.cases import Cases
-from tests.support.faults import plant
 from tests.support.machine import ROOT, device_for, limited_device, load, python
 
 RELU = """
@@ -106,24 +105,6 @@ def convolution():
     t = Cases()
     t.case(Convolution2d(), t.input((1, 40, 40, 16)), t.constant((64, 1, 1, 16)))
     return t
-
-
-def test_a_failed_build_is_tried_again_with_simpler_kernels(monkeypatch):
-    lengths = []
-
-    def spoil(source):
-        lengths.append(len(source))
-        return source + ("#error too many registers" if len(source) >= lengths[0] else "// short")
-
-    plant(monkeypatch, "Convolution2d", spoil)
-    with pytest.warns(GpuAccWarning, match="simpler kernels.*too many registers"):
-        convolution().check("GpuAcc")
-
-
-def test_a_build_that_always_fails_says_what_to_try(monkeypatch):
-    plant(monkeypatch, "Convolution2d", lambda source: source + "#error no")
-    with pytest.warns(GpuAccWarning), pytest.raises(DeviceError, match="Update the driver"):
-        load(convolution().net, "GpuAcc")
 
 
 def test_running_out_of_device_memory_says_what_to_try(monkeypatch):

@@ -1,0 +1,101 @@
+"""What follows when a driver refuses a kernel: a simpler schedule, and then the next backend.
+
+The compiler has by then tried the kernel in a program of its own.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from gpuacc.backends.base import LayersRefused
+from gpuacc.backends.opencl.compiler import KernelRefused
+from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, Target, simplest
+from gpuacc.backends.selftest import SelfTest
+from gpuacc.errors import GpuAccWarning
+from gpuacc.graph import Layer, Network, TensorInfo
+
+T = TypeVar("T")
+
+_MOST_HANDOVERS = 4
+"""Each costs a new placement. After so many, a whole partition is given up at once."""
+
+
+class Fallbacks:
+    def __init__(self, selftest: SelfTest | None) -> None:
+        self.enabled = True
+        self._selftest = selftest
+        self._unbuilt: dict[tuple[Layer, tuple[TensorInfo, ...]], str] = {}
+        self._handovers = 0
+
+    def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
+        """The reason against a layer that the driver has built no kernel for, if it is one."""
+        reason = self._unbuilt.get((layer, tuple(inputs))) if self._unbuilt else None
+        return [reason] if reason else []
+
+    def bind(self, network: Network, target: Target, attempt: Callable[[Target], T]) -> T:
+        """Gives the first `attempt` that the driver takes, each on simpler schedules."""
+        chooser, first = _Avoiding(target.chooser), None
+        while True:
+            try:
+                bound = attempt(replace(target, chooser=chooser))
+            except KernelRefused as error:
+                if not self.enabled:
+                    raise
+                schedules = {kernel.schedule for kernel in error.kernels}
+                paths = {path for schedule in schedules for path in schedule.fast_paths}
+                if self._selftest and self._selftest.finds_fault(paths):
+                    continue
+                if not chooser.avoid(schedules):
+                    raise self._hand_over(network, error) from error
+                first = first or error.cause
+            else:
+                if first:
+                    message = f"using simpler kernels, since the driver refused others: {first}"
+                    warnings.warn(message, GpuAccWarning, stacklevel=2)
+                return bound
+
+    def _hand_over(self, network: Network, error: KernelRefused) -> LayersRefused:
+        """From now on the backend refuses the layers whose work those kernels do."""
+        self._handovers += 1
+        origins = {origin for kernel in error.kernels for origin in kernel.origins}
+        nodes = [node for node in network.live_nodes() if not node.is_static]
+        blamed = [node for node in nodes if not origins.isdisjoint(node.origins)]
+        if not blamed or self._handovers > _MOST_HANDOVERS:
+            blamed = nodes
+        known = len(self._unbuilt)
+        reason = f"the driver refused its kernel: {error.cause}"
+        self._unbuilt.update({(node.layer, node.infos): reason for node in blamed})
+        return LayersRefused(str(error), len(self._unbuilt) - known)
+
+
+@dataclass(eq=False)
+class _Avoiding:
+    """A `Chooser` that goes from a refused schedule to a plain one, and then to the simplest."""
+
+    usual: Chooser
+    refused: set[Schedule] = field(default_factory=set)
+    replaceable: set[Schedule] = field(default_factory=set)
+    """Of those chosen since the last refusal, the ones that have a simpler one left."""
+    only_simplest: bool = False
+
+    def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
+        last = simplest(problem, candidates)
+        chosen = last if self.only_simplest else self.usual(problem, candidates)
+        if chosen in self.refused and chosen.fast_paths:
+            chosen = next((s for s in candidates if not s.fast_paths), last)
+        if chosen in self.refused:
+            chosen = last
+        if chosen != last:
+            self.replaceable.add(chosen)
+        return chosen
+
+    def avoid(self, schedules: set[Schedule]) -> bool:
+        """Whether the next plan will differ. With no schedule to blame, all are made simplest."""
+        differs = bool((schedules or self.replaceable) & self.replaceable)
+        self.only_simplest |= not schedules
+        self.refused |= schedules
+        self.replaceable = set()
+        return differs

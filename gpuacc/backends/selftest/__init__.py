@@ -1,0 +1,71 @@
+"""No driver is believed untried: real kernels must give known answers before they are used.
+
+This module decides which checks are due. The cases and the compiler are imported only to run one.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuacc.devices import Device, DeviceProfile, DeviceType
+from gpuacc.devices.verdicts import PLAIN, is_trusted, verdicts_of
+from gpuacc.errors import DeviceError
+
+_CRASHED = "a process died during this check; `gpuacc check --retry-crashed` tries it again"
+_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """The checks of one device, with the kernels that `backend` makes for `profile`."""
+
+    device: Device
+    backend: str
+    profile: DeviceProfile
+
+    @staticmethod
+    def of(device: Device) -> SelfTest:
+        """With the kernels that the device gets by default."""
+        backend = "CpuAcc" if device.type == DeviceType.CPU else "GpuAcc"
+        return SelfTest(device, backend, device.profile)
+
+    def passes(self, check: str) -> bool:
+        """Whether `PLAIN` or a fast path may be used. The check is run if it never was."""
+        failures = verdicts_of(self.device.profile).failures
+        if check not in failures and not is_trusted():
+            with _LOCK:
+                if check not in failures:
+                    self.run(check)
+        return not failures.get(check)
+
+    def finds_fault(self, paths: Iterable[str]) -> bool:
+        """Whether one of these fails, of those that were trusted without so much as a build."""
+        failures = verdicts_of(self.device.profile).failures
+        return any(self.run(path) for path in sorted(paths) if path not in failures)
+
+    def run(self, check: str) -> str | None:
+        """Runs a check, and remembers and returns why it failed."""
+        from gpuacc.backends.selftest import checks
+
+        verdicts, failure, lasting = verdicts_of(self.device.profile), None, True
+        # A process may die of other causes, so a whole device gets a second chance.
+        if verdicts.crashes(check) > (check == PLAIN):
+            failure = _CRASHED
+        else:
+            try:
+                with _LOCK, verdicts.watching([check]):
+                    failure = checks.run(self, check)
+            except DeviceError as error:
+                # The cause may pass, as a full disk or a busy device does.
+                failure, lasting = str(error), False
+        verdicts.note(check, failure, lasting)
+        return failure
+
+
+def is_usable(device: Device) -> bool:
+    """Whether the device's plain kernels work. If not, `device.problem` says why."""
+    if not device.problem and not SelfTest.of(device).passes(PLAIN):
+        del device.problem  # It is worked out again, from the new verdict.
+    return not device.problem

@@ -1,0 +1,134 @@
+"""The self-test's cases: small networks, their inputs, and the answers that CpuRef gives.
+
+No size is a multiple of a tile, so edges and unaligned vector loads are tested too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from gpuacc.backends.cpuref import CpuRef
+from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor, TensorInfo
+from gpuacc.layers import (
+    Convolution2d,
+    DepthwiseConvolution2d,
+    ElementwiseBinary,
+    FullyConnected,
+    Reduce,
+    Reverse,
+)
+
+_SAME = ((1, 1), (1, 1))
+_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+
+
+@dataclass(frozen=True)
+class Case:
+    network: Network
+    inputs: list[Array]
+    answers: list[Array]
+    """One for each of the network's outputs, whose names say what they test."""
+    precision: str
+
+    @property
+    def tolerance(self) -> float:
+        """For floats, as a share of the answer's largest value. Integers must be equal."""
+        return _TOLERANCES[self.precision]
+
+    def fault(self, results: list[Array]) -> str | None:
+        """What is wrong with these results, if anything."""
+        for name, result, answer in zip(self.network.outputs, results, self.answers, strict=True):
+            right = result == answer
+            if answer.dtype.kind == "f":
+                right = np.isclose(result, answer, 0, self.tolerance * np.abs(answer).max())
+            if not right.all():
+                at = int(right.argmin())
+                return (
+                    f"{name} gave {right.size - right.sum()} wrong values of {right.size}, "
+                    f"such as {result.flat[at]!s} for {answer.flat[at]!s}"
+                )
+        return None
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.network, self._inputs = Network(), list[Array]()
+        self._random = np.random.default_rng(0)
+
+    def input(
+        self, shape: Shape, dtype: str = "float32", qparams: Quantization | None = None
+    ) -> Tensor:
+        self._inputs.append(self._values(shape, dtype))
+        return self.network.input(str(len(self._inputs)), TensorInfo(shape, dtype, qparams))
+
+    def constant(
+        self, shape: Shape, dtype: str = "float32", qparams: Quantization | None = None
+    ) -> Tensor:
+        return self.network.constant(self._values(shape, dtype), qparams)
+
+    def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
+        return self.network.add(layer, *inputs, name=f"self-test {layer.kind}")
+
+    def output(self, name: str, layer: Layer, *inputs: Tensor) -> None:
+        self.network.output(name, self.add(layer, *inputs))
+
+    def case(self, precision: str = "fp32") -> Case:
+        answers = CpuRef().prepare(self.network).run(self._inputs)
+        return Case(self.network, self._inputs, answers, precision)
+
+    def _values(self, shape: Shape, dtype: str) -> Array:
+        if dtype == "float32":
+            return self._random.standard_normal(shape, np.float32)
+        limits = np.iinfo(dtype)
+        return self._random.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
+
+
+@cache
+def plain_case(has_int64: bool = True) -> Case:
+    """Floats, quantized values and 64-bit integers in one network, which is built at once."""
+    b = _Builder()
+    _float_convolution(b, channels=9)
+    if not has_int64:
+        return b.case()
+    _quantized_product(b, depth=12)
+    x, y = b.input((3, 7), "int64"), b.input((7,), "int64")
+    product = b.add(ElementwiseBinary("mul"), x, y)
+    shifts = b.network.constant(np.arange(1, 64, 9))
+    b.output("64-bit arithmetic", ElementwiseBinary("shift_right"), product, shifts)
+    return b.case()
+
+
+@cache
+def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
+    """Between them, these are offered every fast path. The cheapest to build come first."""
+    sums, product, convolution, halves, depthwise = (_Builder() for _ in range(5))
+    sums.output("a sum of rows", Reduce("sum", (1,)), sums.input((3, 1028)))
+    _quantized_product(product, depth=68)
+    _float_convolution(convolution, channels=24)
+    _in_halves(halves, "a float16 product", FullyConnected(), (37, 136), (76, 136))
+    layer = DepthwiseConvolution2d(padding=_SAME)
+    _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
+    cases = sums.case(), *[product.case()] * has_int64, convolution.case()
+    return *cases, halves.case("fp16"), depthwise.case("fp16")
+
+
+def _float_convolution(b: _Builder, channels: int) -> None:
+    x, weights = b.input((1, 3, 5, channels)), b.constant((10, 3, 3, channels))
+    b.output("a float32 convolution", Convolution2d(padding=_SAME), x, weights, b.constant((10,)))
+
+
+def _quantized_product(b: _Builder, depth: int) -> None:
+    """Values take their whole range, so that a mistaken sign shows."""
+    x = b.input((5, depth), "uint8", Quantization(0.043, 119))
+    weights = b.constant((14, depth), "uint8", Quantization(0.017, 131))
+    layer = FullyConnected(output=Quantization(0.1 * depth**0.5, 122))
+    b.output("a quantized product", layer, x, weights)
+
+
+def _in_halves(b: _Builder, name: str, layer: Layer, shape: Shape, weights: Shape) -> None:
+    """Puts a kernel on each side of the layer, since fp16 leaves what faces the host alone."""
+    x = b.add(Reverse((-1,)), b.input(shape))
+    b.output(name, Reverse((-1,)), b.add(layer, x, b.constant(weights)))

@@ -1,0 +1,101 @@
+"""Runs the self-test's cases, with plain schedules or with one fast path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.compiler import KernelRefused
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, any_path, simplest
+from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.selftest.cases import Case, path_cases, plain_case
+from gpuacc.devices.verdicts import PLAIN, is_trusted
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A schedule that the planner proposes for a case."""
+
+    test: SelfTest
+    case: Case
+    schedule: Schedule
+
+
+def run(test: SelfTest, check: str) -> str | None:
+    """Why the check fails, or `None`. A trusted device need only build and launch the kernels."""
+    if check == PLAIN:
+        case = plain_case(test.profile.int64)
+        return _fault(case, _backend(test, case, _plain))
+    has_run = False
+    for offer in offered(test).get(check, {}).values():
+        backend = _backend(offer.test, offer.case, chooser := _Like(offer.schedule))
+        backend.fallbacks.enabled = False
+        try:
+            if fault := _fault(offer.case, backend):
+                return fault
+        except KernelRefused as error:
+            return error.cause
+        has_run |= any(chooser.found.values())
+    return None if has_run else "no case of the self-test can use it on this device"
+
+
+def offered(test: SelfTest) -> dict[str, dict[str, Offer]]:
+    """For each fast path, an offer of each kind of schedule that takes it.
+
+    A schedule that takes more paths than it must is left out, since the others may be to blame.
+    """
+    # Small cases split their sums wherever they may, so they are also planned where they may not.
+    unshared = replace(test, profile=replace(test.profile, local_memory=0))
+    offers = [*_offers(test), *_offers(unshared)]
+    found: dict[str, dict[str, Offer]] = {}
+    fewest: dict[str, int] = {}
+    for offer in sorted(offers, key=lambda offer: len(offer.schedule.fast_paths)):
+        for path in (paths := offer.schedule.fast_paths):
+            if fewest.setdefault(path, len(paths)) == len(paths):
+                found.setdefault(path, {}).setdefault(offer.schedule.kind, offer)
+    return found
+
+
+def _offers(test: SelfTest) -> Iterator[Offer]:
+    proposed: list[Schedule] = []
+
+    def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
+        proposed.extend(candidates)
+        return candidates[0]
+
+    for case in path_cases(test.profile.int64):
+        Plan.of(case.network, _backend(test, case, chooser).target)
+        yield from (Offer(test, case, schedule) for schedule in proposed)
+        proposed.clear()
+
+
+def _backend(test: SelfTest, case: Case, chooser: Chooser) -> OpenClBackend:
+    backend = OpenClBackend(test.backend, test.profile, test.device, case.precision)
+    backend.target = replace(backend.target, chooser=chooser, allows=any_path)
+    return backend
+
+
+def _fault(case: Case, backend: OpenClBackend) -> str | None:
+    results = backend.prepare(case.network).run(case.inputs)
+    return None if is_trusted() else case.fault(results)
+
+
+def _plain(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
+    return next((s for s in candidates if not s.fast_paths), simplest(problem, candidates))
+
+
+@dataclass(eq=False)
+class _Like:
+    """A `Chooser` of schedules of the same kind and paths as `model`, and otherwise plain ones."""
+
+    model: Schedule
+    found: dict[str, bool] = field(default_factory=dict)
+    """For each problem, whether the last choice was one. A built kernel's limits may forbid it."""
+
+    def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
+        wanted = self.model.kind, self.model.fast_paths
+        alike = [s for s in candidates if (s.kind, s.fast_paths) == wanted]
+        self.found[repr(problem)] = bool(alike)
+        return alike[0] if alike else _plain(problem, candidates)

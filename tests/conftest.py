@@ -9,7 +9,24 @@ os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cach
 os.environ["GPUACC_TRUST_DEVICE"] = "1"
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.division import divide_roughly  # noqa: E402
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402
+
+
+def pytest_addoption(parser):
+    explanation = "Kernels divide floats as x * (1 / y), as those of Intel's GPUs and Adreno do."
+    parser.addoption("--rough-division", action="store_true", help=explanation)
+
+
+@pytest.fixture(autouse=True)
+def _division(request):
+    if request.config.getoption("--rough-division"):
+        request.getfixturevalue("rough_division")
+
+
+@pytest.fixture
+def rough_division(monkeypatch):
+    divide_roughly(monkeypatch)
 
 
 @pytest.fixture(params=OPENCL_BACKENDS)

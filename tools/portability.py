@@ -1,4 +1,7 @@
-"""Runs the kernel tests on four OpenCL drivers. `make portability` installs them first."""
+"""Runs the kernel tests on four OpenCL drivers, and with division as some GPUs do it.
+
+`make portability` installs the drivers first.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-_TESTS = ("tests/backends/opencl", "tests/runtime/test_varying_sizes.py")
+_TESTS = ("tests/backends/opencl", "tests/backends/selftest", "tests/runtime/test_varying_sizes.py")
 _COMPILER_CHATTER = re.compile(r"\d+ warnings? generated\.|\s*")
 
 
@@ -22,14 +25,18 @@ class Driver:
     environment: dict[str, str] = field(default_factory=dict)
     is_simulator: bool = False
     """It is too slow for the largest tests, and reports faults on standard error alone."""
+    options: tuple[str, ...] = ()
+    """For pytest."""
 
 
 def drivers() -> dict[str, Driver]:
     oclgrind = next(Path("/usr/lib").glob("**/liboclgrind-rt-icd.so"), "liboclgrind-rt-icd.so")
     small_device = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_MAX_WGSIZE": "64"}
     as_gpu = {"RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
+    pocl = Driver("libpocl.so.2", "Portable Computing Language")
     return {
-        "pocl": Driver("libpocl.so.2", "Portable Computing Language"),
+        "pocl": pocl,
+        "rough-division": replace(pocl, options=("--rough-division",)),
         "intel": Driver(str(Path(sys.prefix) / "lib" / "libintelocl.so"), "Intel(R) OpenCL"),
         "rusticl": Driver("libRusticlOpenCL.so.1", "rusticl", as_gpu),
         "oclgrind": Driver(str(oclgrind), "Oclgrind", small_device, is_simulator=True),
@@ -37,7 +44,8 @@ def drivers() -> dict[str, Driver]:
 
 
 def passes(driver: Driver, pytest_arguments: list[str]) -> bool:
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *(pytest_arguments or _TESTS)]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *driver.options]
+    command += pytest_arguments or _TESTS
     if driver.is_simulator:
         command += ["--capture=sys", "-m", "not large and not exhaustive"]
     with tempfile.TemporaryDirectory() as vendors:

@@ -12,7 +12,11 @@ ${k.signature}
     <%grid:each_vector rows="${bands}" columns="${columns}" args="row, column, width">
     <% at, vector = ix.variable("slot", slots) * columns + column, c.register(data.info.dtype, width) %>
     for (int slot = row * BAND; slot < min((row + 1) * BAND, SLOTS); ++slot) ${k.store(k.load(data, at, width), at, width)}
+    % if piece:
+    for (int i = ${k.scalar("first_update", np.int32(piece[0]))}; i < ${k.scalar("end_update", np.int32(sum(piece)))}; ++i) {
+    % else:
     for (int i = 0; i < COUNT; ++i) {
+    % endif
         int slot = 0;
         % for axis, length in enumerate(data.shape[:depth]):
         const ${c.register(indices.info.dtype)} index${axis} = ${k.load(indices, ix.variable("i", count) * depth + axis)};

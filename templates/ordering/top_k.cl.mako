@@ -1,45 +1,35 @@
 <%namespace name="grid" file="/common/grid.cl.mako"/>
-<%
-    x = k.inputs[0]
-    k.buffer(x, "input")
-%>
-## Declares `name` as whether element `a` of the row comes after element `b` in the result.
-<%def name="is_worse(name, a, b)">
-<% x = k.inputs[0]; scalar = c.register(x.info.dtype) %>
-<% high, low = (b, a) if largest else (a, b) %>
-const ${scalar} ${name}_high = ${c.load(k.storage(x), "values", high)}, ${name}_low = ${c.load(k.storage(x), "values", low)};
-% if x.info.is_float:
-const bool ${name}_ties = ${name}_high == ${name}_low || (isnan(${name}_high) && isnan(${name}_low));
-const bool ${name} = ${name}_ties ? ${a} > ${b} : ${name}_high > ${name}_low || isnan(${name}_high);
-% else:
-const bool ${name} = ${name}_high == ${name}_low ? ${a} > ${b} : ${name}_high > ${name}_low;
-% endif
-</%def>
+<%namespace name="order" file="/ordering/order.cl.mako"/>
 ## Puts `entry` into a heap of `size` indices, from `hole` down.
 <%def name="sift(hole, size)">
 int hole = ${hole};
 for (int child = 2 * hole + 1; child < ${size}; hole = child, child = 2 * hole + 1) {
     const int sibling = min(child + 1, ${size} - 1);
-    ${is_worse("takes_sibling", "heap[sibling]", "heap[child]")}
+    ${order.is_worse("takes_sibling", "heap[sibling]", "heap[child]")}
     child = takes_sibling ? sibling : child;
-    ${is_worse("rises", "heap[child]", "entry")}
+    ${order.is_worse("rises", "heap[child]", "entry")}
     if (!rises) break;
     heap[hole] = heap[child];
 }
 heap[hole] = entry;
 </%def>
-// A work-item keeps the indices of one row's best in a heap, worst on top, and then sorts it.
+// A work-item keeps the indices of the best in one chunk of a row in a heap, worst on top, and then
+// sorts it. The last chunk also takes what is left over.
 ${k.signature}
 {
-    ${k.sizes(LENGTH=x.shape[-1], COUNT=count)}
+    ${k.sizes(COUNT=count, CHUNKS=chunks, CHUNK=chunk)}
     <%grid:each_vector rows="${rows}" columns="${1}" args="row, column, width">
-    __global const ${c.stored(k.storage(x))} *values = input + row * LENGTH;
+    const int line = quotient(row, CHUNKS), chunk = modulo(row, CHUNKS);
+    ${order.open_row("line")}
+    const int first = chunk * CHUNK, end = chunk + 1 < CHUNKS ? first + CHUNK : CANDIDATES;
     __global int *heap = output + row * COUNT;
-    for (int entry = COUNT - 1; entry >= 0; --entry) {
-        ${sift("entry", "COUNT")}
+    for (int i = COUNT - 1; i >= 0; --i) {
+        const int entry = ${order.candidate("first + i")};
+        ${sift("i", "COUNT")}
     }
-    for (int entry = COUNT; entry < LENGTH; ++entry) {
-        ${is_worse("enters", "heap[0]", "entry")}
+    for (int i = first + COUNT; i < end; ++i) {
+        const int entry = ${order.candidate("i")};
+        ${order.is_worse("enters", "heap[0]", "entry")}
         if (enters) {
             ${sift(0, "COUNT")}
         }

@@ -8,7 +8,8 @@ ${k.signature}
     <%reduction:reduce name="total" operation="add" start="${0}" dtype="${dtype}" length="${length}" args="at, width">
     ${k.read("term", x, row * length + at, width)}
     </%reduction:reduce>
-    const ${scalar} mean = total / LENGTH;
+    // A row of equal values must have just that mean, or the factor would magnify the difference.
+    const ${scalar} mean = ${"true_quotient(total, LENGTH)" if scalar == "float" else "total / LENGTH"};
     <%reduction:reduce name="spread" operation="add" start="${0}" dtype="${dtype}" length="${length}" args="at, width">
     ${k.read("element", x, row * length + at, width)}
     const ${c.register(dtype, width)} term = (element - mean) * (element - mean);

@@ -35,7 +35,7 @@ ${k.signature}
 <%def name="largest(width, vector, pixel)">
 const float2 first = round(corners.lo), extent = fmax(round(corners.hi) - first + 1.0f, 1.0f);
 // An edge that should be whole must not be rounded past it by a device's rough division.
-const float2 step = exact_steps2(extent, convert_float2(bins), (float2)(${reciprocals}));
+const float2 step = true_quotient2(extent, convert_float2(bins));
 const int2 low = clamp(convert_int2(floor(step * bin + first)), (int2)(0), size);
 const int2 high = clamp(convert_int2(ceil(step * (bin + 1.0f) + first)), (int2)(0), size);
 if (exists && all(low < high)) {
@@ -58,13 +58,13 @@ const int2 asked = (int2)(${align.samples[1]}, ${align.samples[0]});
 const int2 most = (int2)(${k.size(most_samples[1])}, ${k.size(most_samples[0])});
 const int2 samples = asked > 0 ? asked : clamp((convert_int2(ceil(extent)) + bins - 1) / bins, (int2)(0), most);
 if (exists && all(samples > 0)) {
-    const float2 step = extent / convert_float2(bins), start = first + bin * step;
+    const float2 step = true_quotient2(extent, convert_float2(bins)), start = first + bin * step;
     % if align.method == "max":
     result = -INFINITY;
     % endif
     for (int i = 0; i < samples.y; ++i) {
         for (int j = 0; j < samples.x; ++j) {
-            const float2 at = start + ((float2)(j, i) + 0.5f) * step / convert_float2(samples);
+            const float2 at = start + true_quotient2(((float2)(j, i) + 0.5f) * step, convert_float2(samples));
             const float2 inside = clamp(at, (float2)(0.0f), convert_float2(size - 1));
             const int left = inside.x, right = min(left + 1, WIDTH - 1);
             const int top = inside.y, bottom = min(top + 1, HEIGHT - 1);

@@ -50,9 +50,16 @@ def lower(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     return None
 
 
+@singledispatch
+def split(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """Replaces a layer whose loops would be too long for a GPU. It is asked before `lower`."""
+    return None
+
+
 def lower_network(network: Network, target: Target) -> Network:
     def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-        results = lower(layer, graph, inputs, target)
+        results = None if target.for_cpu else split(layer, graph, inputs, target)
+        results = results or lower(layer, graph, inputs, target)
         if results is None and not (isinstance(layer, AnchorOp) or is_injective(layer)):
             raise UnsupportedError(f"{layer.kind} has no OpenCL kernel")
         return results

@@ -12,6 +12,9 @@ from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph.sizes import divides
 
+_MOST_STEPS = 2**18
+"""At a microsecond for each read from memory, a quarter of a second. Watchdogs allow 0.5 to 10."""
+
 
 class Schedule(Protocol):
     """A frozen dataclass of choices that change a kernel's speed and never its answer."""
@@ -87,12 +90,17 @@ class Target:
         """About how many work-items keep the whole device busy."""
         return self.profile.compute_units * (8 if self.for_cpu else 512)
 
+    @property
+    def most_steps(self) -> int:
+        """How often a GPU's work-item may loop. Half a driver's limit leaves room for error."""
+        return min(quirks_of(self.profile).most_loop_steps // 2 or _MOST_STEPS, _MOST_STEPS)
+
     def require_steps(self, steps: int) -> None:
-        """`steps` is about how often one work-item loops. Half the limit leaves room for error."""
-        limit = quirks_of(self.profile).most_loop_steps
-        if limit and steps > limit // 2:
+        """`steps` is about how often one work-item loops."""
+        if not self.for_cpu and steps > self.most_steps:
             raise UnsupportedError(
-                f"a loop of {steps:,} steps is too near the driver's limit of {limit:,}"
+                f"a work-item would loop {steps:,} times, over the {self.most_steps:,} that are "
+                "safe from a display's watchdog and the driver's limit"
             )
 
     def choose(self, problem: Problem, candidates: Sequence[S]) -> S:

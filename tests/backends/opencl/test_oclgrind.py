@@ -7,6 +7,7 @@ import pytest
 
 from gpuacc import Quantization
 from gpuacc.backends.opencl.codegen import sources, writer
+from gpuacc.backends.opencl.families import ordering
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
 from gpuacc.layers import (
@@ -99,6 +100,11 @@ def check_every_template():
         every_template().check(backend)
     for t, backend, wanted, claims in fast_paths():
         run_with(t, backend, preferring(wanted), **claims)
+    ordering._LEAST_CHUNK, ordering._LARGEST_HEAP = 4, 2
+    t = Cases()
+    for k in (2, 5):
+        t.case(TopK(k), t.input((2, 37)))
+    t.check("GpuAcc")
     winograd._FEWEST_CHANNELS = winograd._FEWEST_TILES = 1
     for backend in OPENCL_BACKENDS:
         t = Cases()

@@ -16,6 +16,7 @@ from gpuacc.backends.opencl.families import (
     reduction,
     regions,
     resize,
+    splitting,
 )
 from gpuacc.backends.opencl.families.gemm.bands import may_pair, paired_spec
 from gpuacc.backends.opencl.families.grid import map_spec
@@ -39,4 +40,5 @@ __all__ = [
     "reduction",
     "regions",
     "resize",
+    "splitting",
 ]

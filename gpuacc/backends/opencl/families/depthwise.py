@@ -72,6 +72,7 @@ def _(
     layer: DepthwiseConvolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     x, weights = inputs[:2]
+    target.require_steps(weights.shape[1] * weights.shape[2])
     anchor = DepthwiseSums(layer.window(weights.shape))
 
     def sums(x: Tensor, weights: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.families import quantized
+from gpuacc.backends.opencl.families.rounding import correctly_rounded
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
@@ -134,7 +135,9 @@ def wrapped(value: str, dtype: np.dtype[Any], width: int) -> str:
 @lower.register
 def _(layer: Activation, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,) = inputs
-    return quantized.activation(layer, graph, x) if x.info.quantization else None
+    if x.info.quantization:
+        return quantized.activation(layer, graph, x)
+    return correctly_rounded(layer, graph, inputs, target)
 
 
 @emit.register
@@ -151,7 +154,9 @@ def _(
     layer: ElementwiseUnary, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     (x,) = inputs
-    return quantized.tabulated(layer, graph, x) if x.info.quantization else None
+    if x.info.quantization:
+        return quantized.tabulated(layer, graph, x)
+    return correctly_rounded(layer, graph, inputs, target)
 
 
 @emit.register
@@ -164,6 +169,9 @@ def _(layer: ElementwiseUnary, site: Site) -> str:
     else:
         text = _FLOAT_FUNCTIONS.get(layer.function, layer.function + "({x})")
     return wrapped(formula(text, dtype, site.width, x=x), dtype, site.width)
+
+
+lower.register(ElementwiseBinary, correctly_rounded)
 
 
 @emit.register

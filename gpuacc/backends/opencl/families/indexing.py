@@ -76,6 +76,8 @@ class BandedScatter(AnchorOp):
     owns_output = True
 
     operation: str
+    piece: tuple[int, int] | None = None
+    """The first update to apply and their count, if not all."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return inputs[0]
@@ -87,8 +89,11 @@ class BandedScatter(AnchorOp):
         # Every band reads all the indices, so there are many only if the indices are few.
         affordable = max(8 * slots // max(indices.size, 1), min(target.busy_items, _MOST_BANDS))
         band = ceil_div(slots, min(affordable, slots))
+        if not target.for_cpu and band > target.most_steps // 4:
+            band = target.most_steps // 4
         bands = ceil_div(slots, band)
-        schedule = choose_grid(bands, columns, target, effort=band + indices.size)
+        count = self.piece[1] if self.piece else indices.size // depth
+        schedule = choose_grid(bands, columns, target, effort=band + count * depth)
 
         def updated(width: int) -> str:
             if self.operation == "replace":
@@ -99,6 +104,7 @@ class BandedScatter(AnchorOp):
 
         names = {
             "band": band,
+            "piece": self.piece,
             "bands": bands,
             "slots": slots,
             "columns": columns,
@@ -112,4 +118,14 @@ class BandedScatter(AnchorOp):
 
 @lower.register
 def _(layer: ScatterNd, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    return graph.add(BandedScatter(layer.operation), *inputs) if inputs[2].info.size else inputs[0]
+    data, indices, updates = inputs
+    if not updates.info.size:
+        return data
+    if target.for_cpu or indices.info.size <= target.most_steps // 2:
+        return graph.add(BandedScatter(layer.operation), *inputs)
+    # Each work-item goes through every update, so on a GPU they are applied a piece at a time.
+    count, most = int(math.prod(indices.shape[:-1])), target.most_steps // 2 // indices.shape[-1]
+    for first in range(0, count, most):
+        piece = first, min(most, count - first)
+        data = graph.add(BandedScatter(layer.operation, piece), data, indices, updates)
+    return data

@@ -92,6 +92,9 @@ def choose_row_groups(
             # Some Adreno compilers crash on Khronos's, so only the tuner picks those.
             leads = sizes[0] == 64 and "cl_intel_subgroups" in target.profile.extensions
             candidates.insert(0 if leads else 1, RowGroups(width, 64, 1, sub_groups=True))
+        # Whatever the tuner finds, a long row is shared.
+        shared = [s for s in candidates if passes * steps <= target.most_steps * s.items_per_row]
+        candidates = shared or candidates
     problem = {"kind": "reduction", "rows": rows, "steps": steps, "width": width}
     schedule = target.choose(problem, candidates)
     target.require_steps(passes * steps // schedule.items_per_row)

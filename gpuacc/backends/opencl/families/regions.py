@@ -14,7 +14,7 @@ from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine
 from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Reshape, Slice
 from gpuacc.layers.keypoints import LONGEST_STEP, HeatmapMaxKeypoint
@@ -36,13 +36,16 @@ class Bins(AnchorOp):
         layer, y = self.layer, self.infer(inputs)
         align = layer if isinstance(layer, RoiAlign) else None
         rows, channels = math.prod(y.shape[:3]), y.shape[3]
+        # For a box that covers the image. No box takes more than a few times the whole image.
+        pixels = map(ceil_div, inputs[0].shape[1:3], layer.size)
+        asked = align.samples if align else (0, 0)
+        target.require_steps(math.prod(n or most for n, most in zip(asked, pixels, strict=True)))
         schedule = choose_grid(rows, channels, target, effort=_USUAL_LOADS)
         names = {
             "y": y,
             "rows": rows,
             "align": align,
             "scale": np.array(layer.scale, np.float32),
-            "reciprocals": ", ".join(c.literal(1 / n, np.float32) for n in layer.size[::-1]),
             "farthest": c.literal(FARTHEST, np.float32),
             "most_samples": [most_adaptive_samples(n) for n in inputs[0].shape[1:3]],
             "reduce": partial(

@@ -1,0 +1,146 @@
+"""Cuts long loops into pieces for many work-items, so that none trips a display's watchdog.
+
+What no rule here shortens is refused by `Target.require_steps`, and goes to the next backend.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.families.reduction import ReduceAxes, RowSoftmax, RowStandardization
+from gpuacc.backends.opencl.families.weighted import finish
+from gpuacc.backends.opencl.lowering import split
+from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import divides
+from gpuacc.layers import (
+    Activation,
+    BatchMatMul,
+    CumSum,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    FullyConnected,
+    Pad,
+    Reduce,
+    Reshape,
+    Slice,
+    Transpose,
+)
+from gpuacc.layers.reduction import identity
+from gpuacc.passes.decompose import cast, widened
+from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.passes.statistics import standardized
+
+_PIECE = 1024
+_LONGEST_SCAN = 8 * _PIECE
+
+
+def _is_long_row(length: int, target: Target) -> bool:
+    """Up to here, 16 work-items that share a row can go over it three times."""
+    return length > 4 * target.most_steps
+
+
+def _in_pieces(graph: Rewriter, x: Tensor, axis: int, fill: float) -> Tensor:
+    """Makes an axis into two: the pieces, and the place in each. `fill` ends the last piece."""
+    axis, length = axis % x.info.rank, x.shape[axis]
+    count = ceil_div(length, _PIECE)
+    if not divides(_PIECE, length):
+        widths = tuple((0, (count * _PIECE - length) * (a == axis)) for a in range(x.info.rank))
+        x = graph.add(Pad(widths, value=fill), x)
+    return graph.add(Reshape((*x.shape[:axis], count, _PIECE, *x.shape[axis + 1 :])), x)
+
+
+def _in_registers(graph: Rewriter, x: Tensor) -> Tensor:
+    return cast(graph, x, c.register_dtype(x.info.dtype))
+
+
+@split.register
+def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,), operation = inputs, layer.operation
+    length = math.prod(x.shape[axis] for axis in layer.axes)
+    if not _is_long_row(length, target):
+        return None
+    shape, first = layer.infer([x.info]).shape, layer.axes[0]
+    after = [axis for axis in range(first, x.info.rank) if axis not in layer.axes]
+    x = graph.add(Transpose((*range(first), *layer.axes, *after)), x)
+    x = graph.add(Reshape((math.prod(shape[:first]), length, math.prod(shape[first:]))), x)
+    if operation != "add":  # Only sums take a zero point into account.
+        x = cast(graph, x, x.info.dtype)
+    pieces = _in_pieces(graph, x, 1, identity(operation, x.info.dtype))
+    partial = graph.add(ReduceAxes(operation, (2,)), pieces)
+    return graph.add(Reshape(shape), graph.add(ReduceAxes(operation, (1,)), partial))
+
+
+@split.register
+def _(layer: RowSoftmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (source,) = inputs
+    if source.info.quantization or not _is_long_row(source.shape[-1], target):
+        return None
+    x = widened(graph, source)
+    peak = graph.add(Reduce("max", (-1,), keep_dims=True), x)
+    shifted = graph.add(ElementwiseBinary("sub"), x, peak)
+    scaled = graph.add(Activation("linear", layer.softmax.beta, 0), shifted)
+    terms = graph.add(ElementwiseUnary("exp"), scaled)
+    total = graph.add(Reduce("sum", (-1,), keep_dims=True), terms)
+    return cast(graph, graph.add(ElementwiseBinary("div"), terms, total), source.info.dtype)
+
+
+@split.register
+def _(
+    layer: RowStandardization, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    (x,) = inputs
+    if not _is_long_row(x.shape[-1], target):
+        return None
+    return standardized(graph, widened(graph, x), (1,), layer.epsilon)
+
+
+@split.register
+def _(layer: CumSum, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """Scans each piece, and adds a scan of the pieces' totals."""
+    (source,), axis = inputs, layer.axis % inputs[0].info.rank
+    # A piece's product of floats may overflow where the running product does not.
+    is_float_product = layer.operation == "mul" and source.info.is_float
+    if source.shape[axis] <= _LONGEST_SCAN or is_float_product:
+        return None
+    start = identity(layer.operation, source.info.dtype)
+    pieces = _in_pieces(graph, _in_registers(graph, source), axis, start)
+    within = graph.add(replace(layer, axis=axis + 1), pieces)
+    total = Reduce("sum" if layer.operation == "add" else "prod", (axis + 1,), keep_dims=True)
+    before = graph.add(replace(layer, axis=axis, exclusive=True), graph.add(total, pieces))
+    joined = graph.add(ElementwiseBinary(layer.operation), before, within)
+    padded = (*source.shape[:axis], pieces.shape[axis] * _PIECE, *source.shape[axis + 1 :])
+    result = graph.add(Slice((0,) * len(padded), source.shape), graph.add(Reshape(padded), joined))
+    return cast(graph, result, source.info.dtype)
+
+
+@split.register
+def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """Pieces of K become one more batch axis, which is then summed."""
+    infos = [tensor.info for tensor in inputs]
+    (_, depth), _ = layer.matrices(infos)
+    if infos[0].quantization or depth <= target.most_steps // 8:
+        return None
+
+    def batched(x: Tensor, is_depth_last: bool) -> Tensor:
+        x = _in_pieces(graph, _in_registers(graph, x), -1 if is_depth_last else -2, 0)
+        return graph.add(Transpose.swapping(-3, -2, x.info.rank), x) if is_depth_last else x
+
+    a, b = batched(inputs[0], not layer.transpose_a), batched(inputs[1], layer.transpose_b)
+    sums = graph.add(Reduce("sum", (-3,)), graph.add(layer, a, b))
+    return cast(graph, sums, infos[0].dtype)
+
+
+@split.register
+def _(
+    layer: FullyConnected, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    x, weights = inputs[:2]
+    if x.info.quantization or weights.info.quantization or x.shape[-1] <= target.most_steps:
+        return None
+    rows = graph.add(Reshape((math.prod(x.shape[:-1]), x.shape[-1])), _in_registers(graph, x))
+    sums = graph.add(BatchMatMul(transpose_b=True), rows, cast(graph, weights, rows.info.dtype))
+    return finish(layer, graph, inputs, sums)

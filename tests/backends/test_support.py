@@ -77,10 +77,11 @@ def test_refusals(layer, infos, limits, reason):
 
 def test_a_loop_that_the_driver_would_cut_short_is_refused():
     long_row, profile = TensorInfo((100_000,)), gpu_profile(name="llvmpipe (LLVM 15.0.6, 256 bits)")
+    product = CumSum(operation="mul")  # A running sum would be cut into pieces.
     for backend in ("GpuAcc", "CpuAcc"):
-        (reason,) = layer_support(backend, profile).is_supported(CumSum(), [long_row]).reasons
-        assert "100,000 steps" in reason
-    assert reasons(CumSum(), long_row) == []
+        (reason,) = layer_support(backend, profile).is_supported(product, [long_row]).reasons
+        assert "100,000 times" in reason
+    assert reasons(product, long_row) == []
 
 
 def test_float16_is_no_refusal_without_the_extension():

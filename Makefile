@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark conformance portability
+.PHONY: demo test lint benchmark conformance portability gpu-compilers
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -28,6 +28,10 @@ conformance: $(VENV)/.has-dev
 portability: $(VENV)/.has-dev $(VENV)/.has-intel
 	tools/apt-install pocl-opencl-icd mesa-opencl-icd oclgrind
 	$(BIN)/python -m tools.portability $(ARGS)
+
+gpu-compilers: $(VENV)/.has-demo
+	tools/apt-install mmdebstrap clang-15 rocm-device-libs libclc-15
+	$(BIN)/python -m tools.gpu_compilers $(ARGS)
 
 # Installs one extra of pyproject.toml, and a CPU driver where pip has one.
 $(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip

@@ -75,6 +75,18 @@ class Writer:
             "Gemm", features, weights, self.weight(f"{name}.bias", (1000,), 0, 0.1), transB=1
         )
 
+    def save(self, path: Path, input_shape: Shape, output: str, output_shape: Shape) -> None:
+        """The last node gives the output."""
+        self.nodes[-1].output[0] = output
+        first, last = (
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+            for name, shape in (("input", input_shape), (output, output_shape))
+        )
+        graph = helper.make_graph(self.nodes, path.stem, [first], [last], self.initializers)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, model.SerializeToString())
+
 
 def mobilenet_v2(w: Writer) -> str:
     bounds = w.constant("zero", np.array(0)), w.constant("six", np.array(6))
@@ -131,15 +143,7 @@ def onnx_file(name: str, trained: bool = True, batch: int = 1) -> Path:
         repository, architecture = NETWORKS[name]
         writer = Writer(_trained_weights(repository) if trained else None)
         architecture(writer)
-        writer.nodes[-1].output[0] = "logits"
-        image, logits = (
-            helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, (batch, *shape))
-            for end, shape in (("input", IMAGE_SHAPE), ("logits", (1000,)))
-        )
-        graph = helper.make_graph(writer.nodes, name, [image], [logits], writer.initializers)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, model.SerializeToString())
+        writer.save(path, (batch, *IMAGE_SHAPE), "logits", (batch, 1000))
     return path
 
 

@@ -18,6 +18,8 @@ from gpuacc.devices.verdicts import PLAIN, verdicts_of
 from gpuacc.errors import DeviceError
 
 _TRIVIAL_KERNEL = "__kernel void probe(__global int *out) { *out = 1; }"
+_USUAL_COMPUTE_UNITS = 4
+"""For a driver that reports none, as rusticl may."""
 
 
 @dataclass(eq=False)
@@ -166,7 +168,7 @@ def _describe(handle: Any) -> DeviceProfile:
         driver_version=handle.driver_version.strip(),
         opencl_version=handle.version.strip(),
         type=kind,
-        compute_units=handle.max_compute_units,
+        compute_units=handle.max_compute_units or _USUAL_COMPUTE_UNITS,
         clock_mhz=handle.max_clock_frequency,
         vector_width=handle.native_vector_width_float,
         max_work_group_size=handle.max_work_group_size,
@@ -185,6 +187,7 @@ def _describe(handle: Any) -> DeviceProfile:
         images=bool(handle.image_support),
         extensions=extensions,
         cpu_features=_cpu_features() if kind == DeviceType.CPU else (),
+        assumed=() if handle.max_compute_units else ("compute_units",),
     )
 
 

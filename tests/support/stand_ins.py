@@ -1,7 +1,7 @@
 """Plain OpenCL C for vendors' instructions, written from their specifications.
 
 With these, any driver runs the kernels around the instructions, and so checks their indices, signs
-and layouts. Of the instructions themselves, `tools.spills` compiles NVIDIA's.
+and layouts. Of the instructions themselves, `make gpu-compilers` compiles NVIDIA's.
 """
 
 import re

@@ -1,0 +1,1 @@
+"""Builds the default GPU kernels with real GPU compilers, on a machine that has no GPU."""

@@ -1,0 +1,141 @@
+"""Builds each model's default kernels with real GPU compilers, and prints their counts.
+
+It needs Debian on x86-64 and no GPU. The counts are no timings. It fails if a kernel spills or
+uses scratch memory.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import hashlib
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.backends.opencl.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.families.gemm.tiled import TiledGemm
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.target import Target
+from gpuacc.files import write_whole
+from gpuacc.frontends import open_model
+from gpuacc.graph import Network
+from tools import yolo, zoo
+from tools.gpu_compilers import roots
+from tools.gpu_compilers.compilers import COMPILERS
+from tools.gpu_compilers.listings import Counts
+
+_TOKENS = 128
+_ROW = "{:<16} {:<34} {:>7} {:>6} {:>7} {:>9} {:>11} {:>5} {:>5} {:>7}"
+_HEADINGS = ("Kernels", "Spills", "Scratch", "Occupancy", "Multiplying", "1x1", "3x3", "Dots")
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    gemm: Gemm | None
+    counts: Counts
+
+    @property
+    def multiply_adds(self) -> int:
+        p = self.gemm
+        return p.m * p.n * p.k * p.groups if p else 0
+
+
+def counts_of(gpu: str, kernel: Kernel) -> Counts:
+    """Listings are kept, since Mali's compiler takes seconds for each kernel."""
+    source = program_source([kernel.source])
+    digest = hashlib.sha256(source.encode()).hexdigest()[:8]
+    path = roots.FOLDER / "listings" / gpu / f"{kernel.name}_{digest}.gz"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, gzip.compress(COMPILERS[gpu].listing(source).encode(), 1))
+    return COMPILERS[gpu].counts(gzip.decompress(path.read_bytes()).decode())
+
+
+def launches_of(gpu: str, network: Network, precision: str) -> list[Launch]:
+    plan = Plan.of(network, Target(COMPILERS[gpu].profile, False, precision == "fp16"))
+    distinct = {kernel.name: kernel for kernel in plan.kernels}
+    counts = {name: counts_of(gpu, kernel) for name, kernel in distinct.items()}
+    launches = []
+    for kernel, group in zip(plan.kernels, plan.lowered.groups, strict=True):
+        gemms = (a.layer.gemm for a in group.anchors if isinstance(a.layer, TiledGemm))
+        launches.append(Launch(kernel, next(gemms, None), counts[kernel.name]))
+    return launches
+
+
+def summary(launches: Sequence[Launch]) -> list[str]:
+    """The cells under `_HEADINGS`. Means are over the GEMMs, by their multiply-adds."""
+
+    def mean(pairs: Iterable[tuple[Launch, float | None]], form: str) -> str:
+        known = [(n.multiply_adds, value) for n, value in pairs if value is not None]
+        total = sum(weight for weight, _ in known)
+        return format(sum(w * value for w, value in known) / total, form) if total else "-"
+
+    distinct = {n.kernel.name: n for n in launches}.values()
+    slots = [(n, n.counts.slots_per_multiply) for n in launches]
+    dots = [n.counts.has_dot for n in distinct if n.gemm and n.kernel.tensors[1].info.quantization]
+    return [
+        str(len(distinct)),
+        str(sum(n.counts.spills > 0 for n in distinct)),
+        str(sum(n.counts.scratch_bytes > 0 for n in distinct)),
+        mean(((n, n.counts.occupancy) for n in launches), ".0%"),
+        mean(((n, ratio and 1 / ratio) for n, ratio in slots), ".0%"),
+        *(mean(((n, r) for n, r in slots if n.gemm and n.gemm.taps == t), ".2f") for t in (1, 9)),
+        f"{sum(dots)} of {len(dots)}" if dots else "-",
+    ]
+
+
+def print_kernels(launches: Iterable[Launch]) -> None:
+    for n in {n.kernel.name: n for n in launches}.values():
+        counts, loop = n.counts, n.counts.loop
+        print(
+            f"    {n.kernel.name}: {counts.spills} spills, {counts.scratch_bytes} B scratch, "
+            f"occupancy {counts.occupancy:.0%}, {sum(i.multiplies for i in loop)} of "
+            f"{sum(i.slots for i in loop)} slots multiply"
+        )
+
+
+def network_of(path: Path, batch: int) -> Network:
+    model = open_model(path)
+    shapes = {
+        name: tuple(n or (_TOKENS if axis else batch) for axis, n in enumerate(info.shape))
+        for name, info in model.inputs.items()
+    }
+    return model.build(shapes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "models", nargs="*", type=Path, help="default: MobileNetV2, ResNet-50, MiniLM and YOLOv8n"
+    )
+    parser.add_argument("--gpu", action="append", choices=COMPILERS, help="default: all")
+    parser.add_argument("--precision", action="append", choices=("fp32", "fp16"))
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--kernels", action="store_true", help="list every kernel")
+    options = parser.parse_args()
+    paths = {path.stem: path for path in options.models} or {
+        **{name: zoo.onnx_file(name, False, options.batch) for name in zoo.NETWORKS},
+        "minilm": zoo.minilm_file(),
+        "yolov8n": yolo.onnx_file(options.batch),
+    }
+    networks = {name: network_of(path, options.batch) for name, path in paths.items()}
+    print(_ROW.format("GPU", "Model", *_HEADINGS))
+    has_failed = False
+    for gpu in options.gpu or COMPILERS:
+        for name, network in networks.items():
+            for precision in options.precision or ("fp32", "fp16"):
+                launches = launches_of(gpu, network, precision)
+                print(_ROW.format(gpu, f"{name}, {precision}", *summary(launches)), flush=True)
+                faulty = [n for n in launches if n.counts.spills or n.counts.scratch_bytes]
+                print_kernels(launches if options.kernels else faulty)
+                has_failed |= bool(faulty)
+    sys.exit(has_failed)
+
+
+if __name__ == "__main__":
+    main()

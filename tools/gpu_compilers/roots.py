@@ -1,0 +1,57 @@
+"""Unpacks Debian unstable's GPU compilers into a folder, and runs programs from there.
+
+Nothing is installed in the system. Debian builds Mali's driver only for Arm, so there are two
+roots, and the one for Arm runs under qemu.
+"""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[2]
+FOLDER = PROJECT / "build" / "gpu-compilers"
+
+_MESA = ("mesa-opencl-icd", "mesa-drm-shim", "python3-pyopencl")
+_PACKAGES = {"amd64": (*_MESA, "intel-ocloc", "libigc2", "libigdfcl2", "qemu-user"), "arm64": _MESA}
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+def root(architecture: str) -> Path:
+    """The folder, unpacked on first use."""
+    path = FOLDER / architecture
+    if not path.exists():
+        print(f"Unpacking the compilers for {architecture} into {path}", flush=True)
+        partial = path.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        # So that the system's proxy and mirror settings hold here too.
+        settings = subprocess.check_output(
+            ["apt-config", "dump", "--no-empty", "Acquire"], text=True
+        )
+        command = ["mmdebstrap", "--quiet", "--variant=extract", "--skip=check/qemu"]
+        command += [f"--architectures={architecture}", f"--aptopt={settings}"]
+        command += [f"--include={','.join(_PACKAGES[architecture])}", "unstable", str(partial)]
+        subprocess.run(command, check=True)
+        (partial / "lib").symlink_to("usr/lib")
+        partial.rename(path)
+    return path
+
+
+def inside(architecture: str, command: Sequence[str], preload: str = "") -> list[str]:
+    """The command line that runs a program of that root, given by its path in `/usr`."""
+    path, libraries = root(architecture), f"/usr/lib/{_MACHINES[architecture]}-linux-gnu"
+    # BLAS is found through links that only a real installation makes.
+    search = f"{libraries}:{libraries}/blas:{libraries}/lapack"
+    if architecture == "arm64":
+        qemu = [f"{root('amd64')}/usr/bin/qemu-aarch64", "-cpu", "cortex-a76", "-L", str(path)]
+        variables = (f"LD_LIBRARY_PATH={search}", f"LD_PRELOAD={preload}", f"PYTHONHOME={path}/usr")
+        settings = (word for variable in variables for word in ("-E", variable))
+        return [*qemu, *settings, f"{path}{command[0]}", *command[1:]]
+    # Mesa opens files in /usr by their full paths, so the process gets a /usr of its own.
+    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount += ['mount --bind "$0" /usr && exec "$@"', f"{path}/usr"]
+    loader = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", search, "--preload", preload]
+    return [*mount, *loader, *command]

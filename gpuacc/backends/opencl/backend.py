@@ -19,6 +19,7 @@ from gpuacc.backends.opencl.weights import Weights
 from gpuacc.backends.selftest import SelfTest
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.vendors import quirks_of
+from gpuacc.devices.verdicts import verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
@@ -68,7 +69,8 @@ class OpenClBackend(Backend):
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
         bind = partial(self._bind_for, network, None)
-        return Tuner(bind, self.target, self._tuned, inputs, effort).search()
+        verdicts = verdicts_of((self.device or self.target).profile)
+        return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
 
     def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Executor]:
         """What `prepare` gives, and the plan that it follows."""

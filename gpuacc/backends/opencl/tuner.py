@@ -8,27 +8,26 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from gpuacc.backends.base import Progress
-from gpuacc.backends.opencl.codegen.writer import Kernel
-from gpuacc.backends.opencl.executor import Executor, Memory
+from gpuacc.backends.opencl.compiler import KernelRefused
+from gpuacc.backends.opencl.executor import Executor
+from gpuacc.backends.opencl.judge import Judge
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Problem, Schedule, Target
 from gpuacc.backends.opencl.tuned import TunedSchedules, name_of, named
+from gpuacc.devices.verdicts import Verdicts
 from gpuacc.errors import DeviceError, InputError
-from gpuacc.graph import Array
+from gpuacc.graph import Array, Network
 
 LEVELS = {"rapid": (3, 5), "normal": (6, 10), "exhaustive": (10**6, 25)}
 """The most candidates for each kernel, and the timed runs of each."""
 _LEAST_GAIN = 0.03
 """A smaller one may be noise."""
-_TOLERANCES = {2: 2e-3, 4: 1e-4, 8: 1e-10}
-"""By bytes of a float: the largest difference, over the tensor's largest value."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Tuning:
 
     tried: int = 0
     rejected: int = 0
-    """Candidates that failed to build or launch, or gave another answer."""
+    """Candidates that failed to build or launch, gave a wrong answer, or had crashed."""
     improved: int = 0
     default_milliseconds: float = 0
     tuned_milliseconds: float = 0
@@ -69,46 +68,67 @@ class Tuner:
         bind: Callable[[Target], tuple[Plan, Executor]],
         target: Target,
         store: TunedSchedules,
+        network: Network,
         inputs: Sequence[Array],
         effort: Effort,
+        verdicts: Verdicts,
     ) -> None:
         self._bind, self._target, self._store = bind, target, store
         self._inputs, self._effort = inputs, effort
+        self._judge, self._verdicts = Judge(network, inputs), verdicts
         self._candidates: dict[str, list[str]] = {}
-        self._expected: dict[Hashable, Array] = {}
+        self._unbuilt: set[Schedule] = set()
         self._rejected = 0
 
     def search(self) -> Tuning:
-        default = self._try({})
-        names = {
-            key: candidates[0] for key, candidates in self._candidates.items() if key in default
-        }
-        best, tried = (
-            {key: (1 - _LEAST_GAIN) * nanoseconds for key, nanoseconds in default.items()},
-            0,
-        )
+        default, right = self._try_default()
+        # A wrong default loses to any right candidate, and is not stored.
+        best = {k: (1 - _LEAST_GAIN) * default[k] if k in right else math.inf for k in default}
+        names = {key: self._candidates[key][0] for key in default if key in right}
         rounds = min(max(map(len, self._candidates.values()), default=1), self._effort.candidates)
         winners: dict[str, str] = {}
+        tried = 0
         for rank in range(1, rounds):
             if self._effort.progress:
                 self._effort.progress(rank, rounds)
             if time.monotonic() > self._effort.deadline:
                 break
             choices = {
-                k: c[rank] for k, c in self._candidates.items() if k in names and rank < len(c)
+                k: c[rank] for k, c in self._candidates.items() if k in default and rank < len(c)
             }
             tried += len(choices)
-            for key, nanoseconds in self._try_surviving(choices).items():
+            for key, nanoseconds in self._try_round(choices).items():
                 if nanoseconds < best[key]:
                     best[key], winners[key] = nanoseconds, choices[key]
             self._store.save(names | winners)  # Each round, so that an interruption loses little.
         tuned = sum(best[key] if key in winners else default[key] for key in default)
         return Tuning(tried, self._rejected, len(winners), sum(default.values()) / 1e6, tuned / 1e6)
 
+    def _try_default(self) -> tuple[dict[str, float], set[str]]:
+        """Each problem's first candidate that builds."""
+        while True:
+            try:
+                return self._try({})
+            except KernelRefused as error:
+                refused = {kernel.schedule for kernel in error.kernels}
+                if refused <= self._unbuilt:
+                    raise
+                self._unbuilt |= refused
+                self._candidates.clear()
+
+    def _try_round(self, choices: Mapping[str, str]) -> dict[str, float]:
+        """Leaves out the candidates of any round that a process has died in."""
+        labels = {key: f"{key} {name}" for key, name in choices.items()}
+        safe = {k: name for k, name in choices.items() if not self._verdicts.crashes(labels[k])}
+        self._rejected += len(choices) - len(safe)
+        with self._verdicts.watching(labels[key] for key in safe):
+            return self._try_surviving(safe) if safe else {}
+
     def _try_surviving(self, choices: Mapping[str, str]) -> dict[str, float]:
         """Halves the choices until those that fail to build or launch stand alone."""
         try:
-            return {key: value for key, value in self._try(choices).items() if key in choices}
+            times, right = self._try(choices)
+            return {key: times[key] for key in choices if key in right}
         except DeviceError:
             if len(choices) == 1:
                 self._rejected += 1
@@ -116,49 +136,27 @@ class Tuner:
         items, middle = list(choices.items()), len(choices) // 2
         return self._try_surviving(dict(items[:middle])) | self._try_surviving(dict(items[middle:]))
 
-    def _try(self, choices: Mapping[str, str]) -> dict[str, float]:
-        """The nanoseconds spent on each problem whose kernels gave the right answer."""
+    def _try(self, choices: Mapping[str, str]) -> tuple[dict[str, float], set[str]]:
+        """The nanoseconds spent on each problem, and those whose kernels gave CpuRef's answer."""
         chosen: dict[int, tuple[str, Schedule]] = {}
 
         def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
-            key = self._store.key(problem)
-            self._candidates.setdefault(key, [name_of(candidate) for candidate in candidates])
-            schedule = named(choices.get(key), candidates)
+            key, usable = self._store.key(problem), list(filter(self._is_usable, candidates))
+            self._candidates.setdefault(key, [name_of(candidate) for candidate in usable])
+            # A copy, since problems that are alike share their candidates.
+            schedule = copy(named(choices.get(key), usable or candidates))
             chosen[id(schedule)] = key, schedule
             return schedule
 
         plan, executor = self._bind(replace(self._target, chooser=chooser))
         keys = [chosen[id(kernel.schedule)][0] for kernel in plan.kernels]
-        wrong = {keys[position] for position in self._wrong_kernels(plan, executor)}
-        self._rejected += len(wrong & choices.keys())
+        verdicts = list(zip(keys, self._judge.verdicts(plan, executor), strict=True))
+        self._rejected += len({key for key, right in verdicts if right is False} & choices.keys())
         runs = [executor.run_timed(self._inputs)[1] for _ in range(self._effort.runs)]
-        times: Counter[str] = Counter()
+        times: defaultdict[str, float] = defaultdict(float)
         for key, spans in zip(keys, zip(*runs, strict=True), strict=True):
             times[key] += min(end - start for start, end in spans)
-        return {key: nanoseconds for key, nanoseconds in times.items() if key not in wrong}
+        return times, times.keys() - {key for key, right in verdicts if not right}
 
-    def _wrong_kernels(self, plan: Plan, executor: Executor) -> list[int]:
-        """The first run sets what is expected. Later ones start each kernel from those values."""
-        wrong = []
-        repeats: Counter[Hashable] = Counter()
-
-        def watch(position: int, memory: Memory) -> None:
-            kernel: Kernel = plan.kernels[position]
-            output = kernel.tensors[0]
-            repeats[place := (kernel.origins, output.info)] += 1
-            actual = memory.read(output.info.size, plan.lowered.storage(output))
-            expected = self._expected.setdefault((place, repeats[place]), actual)
-            if not _agree(actual, expected):
-                wrong.append(position)
-            memory.write(expected)
-
-        executor.run_watched(self._inputs, watch)
-        return wrong
-
-
-def _agree(actual: Array, expected: Array) -> bool:
-    if expected.dtype.kind in "iub":
-        return np.array_equal(actual, expected)
-    wanted = expected.astype(np.float64)
-    allowed = _TOLERANCES[expected.itemsize] * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    return np.allclose(actual.astype(np.float64), wanted, 0, allowed, equal_nan=True)
+    def _is_usable(self, schedule: Schedule) -> bool:
+        return schedule not in self._unbuilt and all(map(self._target.allows, schedule.fast_paths))

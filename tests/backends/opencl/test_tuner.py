@@ -34,13 +34,13 @@ def group_of(executor):
     return size
 
 
-def spoil(monkeypatch, old, new):
-    """Edits the source of the kernel that would win."""
+def spoil(monkeypatch, old, new, groups=(256,)):
+    """Edits the source of the kernels with these work-groups: by default, the one to win."""
     render = KernelWriter.render
 
     def spoiled(*arguments):
         kernel = render(*arguments)
-        if kernel.schedule.work_group != (256,):
+        if kernel.schedule.work_group[0] not in groups:
             return kernel
         name = f"{kernel.name}_spoiled{len(new)}"
         return replace(
@@ -66,6 +66,40 @@ def test_a_wrong_or_broken_candidate_is_passed_over(case, monkeypatch, fault):
     model = load(case.net, "GpuAcc")
     assert model.tune("rapid").rejected == 1
     assert group_of(*model.executables) == 128
+
+
+def test_a_wrong_default_loses_to_a_slower_candidate_that_is_right(case, monkeypatch):
+    monkeypatch.setitem(NANOSECONDS, 64, 1)
+    spoil(monkeypatch, "if (row < ROWS) {", "if (item != 777 && row < ROWS) {", (64, 256))
+    model = load(case.net, "GpuAcc")
+    assert model.tune("rapid").rejected == 1
+    assert group_of(*model.executables) == 128
+
+
+def test_a_default_that_does_not_build_is_tuned_away(case, monkeypatch):
+    spoil(monkeypatch, "if (row < ROWS) {", "does not build {", (64,))
+    with pytest.warns(gpuacc.GpuAccWarning, match="simpler kernels"):
+        model = load(case.net, "GpuAcc")
+    model.tune("rapid")
+    assert group_of(*load(case.net, "GpuAcc").executables) == 256
+
+
+CRASHING = """
+import os, gpuacc
+from tests.support.cases import Cases
+from tests.support.machine import load
+build = gpuacc.Device.build
+gpuacc.Device.build = lambda d, text, *a: os._exit(9) if "size(256" in text else build(d, text, *a)
+t = Cases()
+t.case(gpuacc.layers.Activation("relu"), t.input((5000,)))
+print(load(t.net, "GpuAcc").tune("rapid").rejected)
+"""
+
+
+def test_a_candidate_that_crashes_the_compiler_is_not_built_again(tmp_path):
+    settings = {"GPUACC_CACHE_DIR": str(tmp_path), "GPUACC_TRUST_DEVICE": ""}
+    runs = [python("-c", CRASHING, **settings) for _ in range(2)]
+    assert [(run.returncode, run.stdout) for run in runs] == [(9, ""), (0, "1\n")]
 
 
 def test_an_interruption_keeps_what_was_found(case):

@@ -123,9 +123,11 @@ class Arena:
         self._require_allocated()
         assert self._model is not None
         state = self._session.state
-        results = self._model.run(
-            {n: state[n] if n in state else self._arrays[int(n)] for n in self._model.inputs}
-        )
+        feeds = {n: state[n] if n in state else self._arrays[int(n)] for n in self._model.inputs}
+        try:
+            results = self._model.run(feeds)
+        except InputError as error:
+            raise BadCall(str(error)) from None
         for name, value in results.items():
             if name in state:
                 state[name] = value

@@ -61,6 +61,8 @@ class Operation:
 
     def __init__(self, network: Network, name: str, inputs: list[Tensor | None]) -> None:
         self.network, self.name, self.operands = network, name, inputs
+        self.reads_data = False
+        """Whether a value that it asked for depends on the model's inputs."""
 
     def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
         return self.network.add(layer, *inputs, name=self.name)
@@ -84,6 +86,7 @@ class Operation:
 
     def value(self, position: int) -> Array:
         """An input that decides a shape or an option. Each new value of it makes a new plan."""
+        self.reads_data |= not self[position].is_static
         return value_of(self.network, self[position])
 
     def integers(self, position: int) -> Shape:

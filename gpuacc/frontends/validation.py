@@ -1,42 +1,105 @@
-"""Checks that stop a run where the format's own runtime stops with an error on the data."""
+"""Checks that stop a run where the format's own runtime stops with an error on the data.
+
+Each format has a table of them. A check replaces operands with ones that pass through `Require`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends.source import Operation
-from gpuacc.graph import Shape, Tensor
+from gpuacc.graph import Layer, Shape, Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import varies
-from gpuacc.layers import Require, StridedSlice
+from gpuacc.layers import Cast, Comparison, Require, StridedSlice
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+Check: TypeAlias = Callable[[Any], None]
+
+UNBOUNDED = 2**31 - 1
+"""The end of a range that has none."""
 
 
-def required(
-    op: Operation, x: Tensor, values: Tensor, problem: str, start: int = 1, stop: int = 2
-) -> Tensor:
-    """`x`, in runs whose `values` are all true, or all in [start, stop) if that is given."""
-    layer = Require(f"layer {op.name!r}: {problem}", start, stop)
-    if values.is_static and layer.accepts(static_value(values)):
-        return x
-    return op.network.add(layer, x, values, name=f"{op.name}/check")
+def with_checks(
+    converters: Mapping[str, Converter], checks: Mapping[str, Check]
+) -> dict[str, Converter]:
+    """An operator that has a check and no converter gives `None`."""
 
+    def convert(kind: str, op: Operation) -> Any:
+        try:
+            if kind in checks:
+                checks[kind](op)
+            return converters[kind](op) if kind in converters else None
+        except (ModelError, ArithmeticError, ValueError) as error:
+            if not op.reads_data:
+                raise
+            raise InputError(f"layer {op.name!r} cannot take these values: {error}") from error
 
-def valid_indices(op: Operation, indices: Tensor, length: int, from_end: bool = False) -> Tensor:
-    """Indices into an axis. With `from_end`, a negative one counts from its end."""
-    return _within(op, indices, indices, length, from_end)
-
-
-def valid_coordinates(
-    op: Operation, indices: Tensor, shape: Shape, from_end: bool = False
-) -> Tensor:
-    """Indices whose last axis holds coordinates along the first axes of `shape`."""
-    checked, rank = indices, indices.info.rank
-    for axis, length in enumerate(shape[: indices.shape[-1]] if rank else ()):
-        column = StridedSlice.along(rank - 1, rank, axis, axis + 1)
-        values = op.network.add(column, indices, name=f"{op.name}/coordinate")
-        checked = _within(op, checked, values, length, from_end)
+    checked: dict[str, Any] = {kind: partial(convert, kind) for kind in (*converters, *checks)}
     return checked
 
 
-def _within(op: Operation, x: Tensor, indices: Tensor, length: int, from_end: bool) -> Tensor:
-    start = -length if from_end else 0
-    bounds = "" if varies(length) else f" [{start}, {length - 1}]"
-    return required(op, x, indices, f"an index is out of range{bounds}", start, length)
+def derive(op: Operation, layer: Layer, *inputs: Tensor) -> Tensor:
+    """Adds a layer that serves a check. The operator's own name is kept for its own work."""
+    return op.network.add(layer, *inputs, name=f"{op.name}/check")
+
+
+def require_values(
+    op: Operation, position: int, values: Tensor, problem: str, start: int = 1, stop: int = 2
+) -> None:
+    """Runs read the operand only if `values` are all true, or all in [start, stop) if given."""
+    layer = Require(f"layer {op.name!r}: {problem}", start, stop)
+    if values.info.dtype.kind in "iu" and values.info.dtype.name not in ("int32", "int64"):
+        values = derive(op, Cast(np.int64 if values.info.dtype.itemsize > 2 else np.int32), values)
+    if not (values.is_static and layer.accepts(static_value(values))):
+        op.operands[position] = derive(op, layer, op[position], values)
+
+
+def require_range(
+    op: Operation, position: int, what: str, start: int, stop: int, values: Tensor | None = None
+) -> None:
+    """The operand, or `values` made from it, must lie in [start, stop). It may be omitted."""
+    if op.optional(position):
+        is_plain = not varies(start, stop) and UNBOUNDED not in (-start, stop)
+        problem = f"{what} is out of range" + (f" [{start}, {stop - 1}]" if is_plain else "")
+        require_values(op, position, values or op[position], problem, start, stop)
+
+
+def require_indices(op: Operation, position: int, length: int, from_end: bool = False) -> None:
+    """Into an axis. With `from_end`, a negative one counts from its end."""
+    require_range(op, position, "an index", -length if from_end else 0, length)
+
+
+def require_coordinates(op: Operation, position: int, shape: Shape, from_end: bool = False) -> None:
+    """The operand's last axis holds coordinates along the first axes of `shape`."""
+    indices = op[position]
+    for axis, length in enumerate(shape[: indices.shape[-1]] if indices.shape else ()):
+        values = column(op, indices, axis, axis + 1)
+        require_range(op, position, "an index", -length if from_end else 0, length, values)
+
+
+def require_divisor(op: Operation, floats_too: bool = False) -> None:
+    """The second operand must not be zero."""
+    divisor = op[1]
+    if floats_too or not divisor.info.is_float:
+        require_compared(op, 1, "not_equal", "a divisor is zero")
+
+
+def require_compared(op: Operation, position: int, comparison: str, problem: str) -> None:
+    """The operand must compare so with zero."""
+    info = op[position].info
+    point = info.qparams.zero_point if info.quantization else 0
+    zero = Tensor.of(np.array(point, info.dtype), info.quantization)
+    require_values(op, position, derive(op, Comparison(comparison), op[position], zero), problem)
+
+
+def column(op: Operation, x: Tensor, start: int, stop: int) -> Tensor:
+    """A part of the last axis."""
+    if (start, stop) == (0, x.shape[-1]):
+        return x
+    return derive(op, StridedSlice.along(x.info.rank - 1, x.info.rank, start, stop), x)

@@ -1,9 +1,11 @@
 """The table from NNAPI operations to layers."""
 
 from gpuacc.frontends.nnapi import arithmetic, detection, images, lookups, recurrent, shapes
+from gpuacc.frontends.nnapi.checks import CHECKS
 from gpuacc.frontends.nnapi.operation import Converter
+from gpuacc.frontends.validation import with_checks
 
-CONVERTERS: dict[str, Converter] = {
+_UNCHECKED: dict[str, Converter] = {
     **arithmetic.CONVERTERS,
     **detection.CONVERTERS,
     **images.CONVERTERS,
@@ -11,3 +13,4 @@ CONVERTERS: dict[str, Converter] = {
     **shapes.CONVERTERS,
     **recurrent.CONVERTERS,
 }
+CONVERTERS = with_checks(_UNCHECKED, CHECKS)

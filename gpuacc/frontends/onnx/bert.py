@@ -11,6 +11,7 @@ from gpuacc import layers
 from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.frontends.validation import require_indices
 from gpuacc.graph import Tensor
 
 
@@ -40,7 +41,11 @@ def skip_layer_normalization(op: OnnxOperation) -> list[Tensor | None]:
 
 def embedding(op: OnnxOperation) -> list[Tensor]:
     batch, length = op[0].shape
-    positions = op.gather(op[3], op.optional(8) or arange(length), 0)
+    op.operands = [*map(op.optional, range(8)), op.optional(8) or arange(length)]
+    for ids, table in ((0, 2), (1, 4), (8, 3)):
+        if op.optional(ids):
+            require_indices(op, ids, op[table].shape[0])
+    positions = op.gather(op[3], op[8], 0)
     segments = op.gather(op[4], op[1], 0) if op.optional(1) else None
     total = _total(op, op.gather(op[2], op[0], 0), positions, segments)
     op.ignore("mask_index_type")  # It only says whether the second output is used.

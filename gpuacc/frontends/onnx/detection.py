@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
 from gpuacc.graph.evaluate import value_of
@@ -19,6 +20,8 @@ def non_max_suppression(op: OnnxOperation) -> Tensor:
         threshold=op.scalar(4, -math.inf),
         centred=bool(op.choice("center_point_box", 0, 1)),
     )
+    if not 0 <= layer.overlap <= 1:
+        raise ModelError(f"iou_threshold {layer.overlap} is not from 0 to 1")
     rows, _, count = op.add_all(layer, op[0], op[1])
     return op.cast(op.sliced(rows, 0, slice(value_of(op.network, count, [rows]).item())), np.int64)
 

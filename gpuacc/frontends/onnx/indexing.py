@@ -5,21 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
-from gpuacc.frontends.validation import valid_coordinates, valid_indices
 from gpuacc.graph import Tensor
-
-
-def picked(op: OnnxOperation) -> Tensor:
-    """The second input, as indices along `axis` of the first."""
-    return valid_indices(op, op[1], op[0].shape[op.axis(0)], from_end=True)
-
-
-def gather_nd(op: OnnxOperation) -> Tensor:
-    shared = op.get("batch_dims", 0)
-    indices = valid_coordinates(op, op[1], op[0].shape[shared:], from_end=True)
-    return op.add(layers.GatherNd(shared), op[0], indices)
 
 
 def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
@@ -41,7 +30,7 @@ def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
 
 
 def scatter_elements(op: OnnxOperation) -> Tensor:
-    indices = picked(op)
+    indices = op[1]
     grid = np.indices(indices.shape, indices.info.dtype, sparse=True)
     coordinates = [op.broadcast(Tensor.of(own), indices.shape) for own in grid]
     coordinates[op.axis(0)] = indices
@@ -63,6 +52,8 @@ def scatter_into_cache(op: OnnxOperation) -> Tensor:
 
 def one_hot(op: OnnxOperation) -> Tensor:
     depth, axis = int(op.scalar(1)), op.axis(-1, op[0].info.rank + 1)
+    if depth < 1:
+        raise ModelError(f"depth {depth} is not positive")
     indices = op.expanded(op.cast(op[0], np.int64), axis)
     indices = op.where(op.math("less", indices, 0), op.math("add", indices, depth), indices)
     is_hot = op.math("equal", indices, op.along(arange(depth), axis, indices))
@@ -80,13 +71,13 @@ def reverse_sequence(op: OnnxOperation) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Gather": lambda op: op.gather(op[0], picked(op), op.axis(0)),
-    "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], picked(op)),
-    "GatherND": gather_nd,
+    "Gather": lambda op: op.gather(op[0], op[1], op.axis(0)),
+    "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], op[1]),
+    "GatherND": lambda op: op.add(layers.GatherNd(op.get("batch_dims", 0)), op[0], op[1]),
     "OneHot": one_hot,
     "ReverseSequence": reverse_sequence,
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
-    "ScatterND": lambda op: scatter(op, valid_coordinates(op, op[1], op[0].shape, from_end=True)),
+    "ScatterND": lambda op: scatter(op, op[1]),
     "TensorScatter": scatter_into_cache,
 }

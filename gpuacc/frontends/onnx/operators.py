@@ -25,12 +25,13 @@ from gpuacc.frontends.onnx import (
     shapes,
     signals,
 )
+from gpuacc.frontends.onnx.checks import CHECKS
 from gpuacc.frontends.onnx.operation import Converter
+from gpuacc.frontends.validation import with_checks
 
-CONVERTERS: dict[str, Converter] = {
+_UNCHECKED: dict[str, Converter] = {
     **bert.CONVERTERS,
     **constants.CONVERTERS,
-    **control.CONVERTERS,
     **convolution.CONVERTERS,
     **detection.CONVERTERS,
     **contrib_quantized.CONVERTERS,
@@ -52,3 +53,5 @@ CONVERTERS: dict[str, Converter] = {
     **shapes.CONVERTERS,
     **signals.CONVERTERS,
 }
+# A fault in a subgraph is not one of the condition that led to it.
+CONVERTERS = with_checks(_UNCHECKED, CHECKS) | control.CONVERTERS

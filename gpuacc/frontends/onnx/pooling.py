@@ -13,6 +13,7 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.frontends.onnx.quantization import quantized_behind
 from gpuacc.frontends.onnx.windows import Windows, as_image, like, raised
+from gpuacc.frontends.validation import require_indices
 from gpuacc.graph import Tensor
 from gpuacc.layers.pooling import PoolingMethod
 
@@ -82,6 +83,7 @@ def unpooling(op: OnnxOperation) -> Tensor:
     image = [(length - 1) * stride + size - sum(pad) for length, stride, size, pad in axes]
     shape = op.integers(2) if op.optional(2) else (*x.shape[:2], *image)
     zeros = op.broadcast(Tensor.of(np.zeros((), x.info.dtype)), (math.prod(shape),))
+    require_indices(op, 1, zeros.info.size)
     places, values = op.reshaped(op[1], (x.info.size, 1)), op.reshaped(x, (x.info.size,))
     return op.reshaped(op.add(layers.ScatterNd(), zeros, places, values), shape)
 

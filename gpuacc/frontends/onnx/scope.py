@@ -89,7 +89,8 @@ class Scope:
                 op.refuse_unread()
                 results = [converted] if isinstance(converted, Value) else converted
             elif has_body(node.kind, self.opset):
-                results = self._call(body_of(op.node, op.operands, self.opset), op.node, operands)
+                body = body_of(op.node, op.operands, self.opset)
+                results = self._call(body, op.node, [*op.operands])
             else:
                 raise UnsupportedError(f"unsupported operator {node.kind}")
         for name, result in zip_longest(node.outputs, results):

@@ -26,7 +26,7 @@ def non_zero(op: OnnxOperation) -> Tensor:
 
 def compress(op: OnnxOperation) -> Tensor:
     x, axis = _with_axis(op)
-    return op.gather(x, _places(op, op[1]), axis)
+    return op.gather(x, _places(op, op.sliced(op[1], 0, slice(x.shape[axis]))), axis)
 
 
 def unique(op: OnnxOperation) -> list[Tensor]:

@@ -12,9 +12,11 @@ from gpuacc.frontends.tflite import (
     shapes,
     weighted,
 )
+from gpuacc.frontends.tflite.checks import CHECKS
 from gpuacc.frontends.tflite.operation import Converter
+from gpuacc.frontends.validation import with_checks
 
-CONVERTERS: dict[str, Converter] = {
+_UNCHECKED: dict[str, Converter] = {
     **arithmetic.CONVERTERS,
     **conversions.CONVERTERS,
     **detection.CONVERTERS,
@@ -26,3 +28,4 @@ CONVERTERS: dict[str, Converter] = {
     **shapes.CONVERTERS,
     **weighted.CONVERTERS,
 }
+CONVERTERS = with_checks(_UNCHECKED, CHECKS)

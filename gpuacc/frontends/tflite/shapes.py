@@ -9,6 +9,7 @@ from types import EllipsisType
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.errors import ModelError
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Shape, Tensor
 from gpuacc.layers.layout import PadMode
@@ -27,6 +28,8 @@ def zeros_like(op: TfliteOperation) -> Tensor:
 def count_from(op: TfliteOperation) -> Tensor:
     """LiteRT adds the step again and again, so a float's rounding errors gather."""
     start, limit, step = (op.value(position).reshape(()) for position in range(3))
+    if not step or (start > limit if step > 0 else start < limit):
+        raise ModelError(f"steps of {step} do not lead from {start} to {limit}")
     is_float = start.dtype.kind == "f"
     count = math.ceil((limit - start) / step) if is_float else len(range(start, limit, step))
     return Tensor.of(np.where(counting(count), step, start).cumsum(dtype=start.dtype))

@@ -19,12 +19,14 @@ from onnx.backend.test.runner import Runner
 
 from gpuacc import UnsupportedError, onnx_backend
 from gpuacc.backends.policy import best_device
+from gpuacc.frontends.onnx import random
 from gpuacc.frontends.onnx.file import declared
 from gpuacc.graph import Array
 
-WHOLLY, PARTLY, REFUSED, ROUNDED, WRONG, CRASHED = OUTCOMES = (
+WHOLLY, PARTLY, DRAWN, REFUSED, ROUNDED, WRONG, CRASHED = OUTCOMES = (
     "passed wholly on the first backend",
     "passed with a fallback",
+    "ran, but expect the draws of NumPy's generator",
     "refused",
     "outside the tolerance, by the last bits alone",
     "wrong",
@@ -60,6 +62,8 @@ def outcome(case: TestCase, backends: Sequence[str], device: Any = None) -> tupl
                     Runner.assert_similar_outputs(_arrays(expected), actual, case.rtol, case.atol)
                 except AssertionError as error:
                     pairs = zip(actual, _arrays(expected), strict=True)
+                    if any(node.op_type in random.CONVERTERS for node in case.model.graph.node):
+                        return DRAWN if all(starmap(_is_alike, pairs)) else WRONG, ""
                     return ROUNDED if all(starmap(_is_near, pairs)) else WRONG, str(error)
             fallen = [row for row in model.placement if row.backend != backends[0]]
     except UnsupportedError as error:
@@ -69,12 +73,16 @@ def outcome(case: TestCase, backends: Sequence[str], device: Any = None) -> tupl
     return (PARTLY, str(fallen[0].refusals or fallen[0].kind)) if fallen else (WHOLLY, "")
 
 
+def _is_alike(actual: Array, expected: Array) -> bool:
+    return (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+
+
 def _is_near(actual: Array, expected: Array) -> bool:
     """Within two units in the last place of the largest value.
 
     A few cases expect the rounding errors of the NumPy code that made them. They do not pass.
     """
-    if (actual.shape, actual.dtype, "f") != (expected.shape, expected.dtype, expected.dtype.kind):
+    if not _is_alike(actual, expected) or expected.dtype.kind != "f":
         return False
     return np.allclose(actual, expected, 0, 2 * np.spacing(np.abs(expected).max(initial=0)))
 

@@ -63,6 +63,7 @@ def matmul_of_blocks(op: OnnxOperation) -> Tensor:
     depth, columns, block = op.get("K"), op.get("N"), op.get("block_size")
     bits = op.choice("bits", 4, 2, 8)
     op.ignore("accuracy_level")  # The least precision that is allowed.
+    op.choice("weight_prepacked", 0)
     if op.optional(4):
         raise UnsupportedError("g_idx is unsupported")
     blocks = math.ceil(depth / block)

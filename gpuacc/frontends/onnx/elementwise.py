@@ -91,6 +91,27 @@ def clip(op: OnnxOperation) -> Tensor:
     return x
 
 
+def thresholded_relu(op: OnnxOperation) -> Tensor:
+    return op.where(op.math("greater", op[0], op.get("alpha", 1)), op[0], 0)
+
+
+def shrink(op: OnnxOperation) -> Tensor | None:
+    """ONNX's body would round the attributes to an integer input's type."""
+    x, bias, bound = op[0], op.get("bias", 0), op.get("lambd", 0.5)
+    if x.info.is_float:
+        return None
+    real = op.cast(x, np.float32)
+
+    def shifted(by: float) -> Tensor:
+        """Rounds toward zero, in integers, which hold more digits than `real`."""
+        below = op.math("add", x, math.floor(by))
+        is_negative = op.math("less", real, -by)
+        return op.math("add", below, op.cast(is_negative, x.info.dtype)) if by % 1 else below
+
+    upper = op.where(op.math("greater", real, bound), shifted(-bias), 0)
+    return op.where(op.math("less", real, -bound), shifted(bias), upper)
+
+
 def power(op: OnnxOperation) -> Tensor:
     x, exponent = op[0], op[1]
     is_number = exponent.is_static and exponent.info.size == 1 and exponent.info.rank <= x.info.rank
@@ -150,7 +171,9 @@ CONVERTERS: dict[str, Converter] = {
     "Pow": power,
     "PRelu": lambda op: op.add(layers.Prelu(), op[0], op[1]),
     "Relu": relu,
+    "Shrink": shrink,
     "Sub": subtract,
     "Sum": partial(variadic, "add"),
+    "ThresholdedRelu": thresholded_relu,
     "Where": lambda op: op.where(op[0], op[1], op[2]),
 }

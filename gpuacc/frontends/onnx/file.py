@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.external_data import ExternalData
+from gpuacc.frontends.onnx.narrow_types import WIDER
 from gpuacc.frontends.onnx.ordering import topological_order
 from gpuacc.frontends.onnx.wire import without_weights
 from gpuacc.frontends.source import reading
@@ -21,6 +22,7 @@ from gpuacc.graph import Array, Tensor, TensorInfo
 from gpuacc.graph.types import Unranked
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
+_QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 _NUMERIC = (
     *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE", "INT8", "INT16", "INT32", "INT64"),
     *("UINT8", "UINT16", "UINT32", "UINT64"),
@@ -138,15 +140,17 @@ def metadata(model: onnx.ModelProto) -> dict[str, Any]:
 
 def read_graph(graph: onnx.GraphProto, data: ExternalData) -> Graph:
     constants = {}
+    narrow = {t.name: t.data_type for t in graph.initializer if t.data_type in WIDER}
     named: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]
     for name, tensor in named + [(t.values.name, t) for t in graph.sparse_initializer]:
         with reading(f"initializer {name!r}"):
-            constants[name] = Tensor.of(_plain(tensor, data))
+            is_narrow = name in narrow and isinstance(tensor, onnx.TensorProto)
+            constants[name] = Tensor.of((_widened if is_narrow else _plain)(tensor, data))
     return _graph(
         # Before IR version 4, initializers had to be listed as inputs too.
         [value.name for value in graph.input if value.name not in constants],
         [value.name for value in graph.output],
-        [_node(node, data) for node in graph.node],
+        [_with_output_type(_node(node, data), narrow) for node in graph.node],
         constants,
         {v.name: declared(v) for v in graph.output if v.type.tensor_type.elem_type},
     )
@@ -245,6 +249,25 @@ def _array(tensor: onnx.TensorProto, data: ExternalData) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     stored = data.read(entries, math.prod(tensor.dims) * dtype.itemsize)
     return stored.view(dtype).reshape(tuple(tensor.dims))
+
+
+def _widened(tensor: onnx.TensorProto, data: ExternalData) -> Array:
+    if onnx.external_data_helper.uses_external_data(tensor):
+        count, is_packed = (
+            math.prod(tensor.dims),
+            np.issubdtype(WIDER[tensor.data_type], np.integer),
+        )
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        raw = data.read(entries, (count + 1) // 2 if is_packed else count).tobytes()
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+    return onnx.numpy_helper.to_array(tensor).astype(WIDER[tensor.data_type])
+
+
+def _with_output_type(node: Node, narrow: Mapping[str, int]) -> Node:
+    """A zero point that has been widened no longer tells QuantizeLinear its type."""
+    if node.kind in _QUANTIZERS and (code := narrow.get("".join(node.inputs[2:3]))):
+        return replace(node, attributes={**node.attributes, "output_dtype": code})
+    return node
 
 
 def _densified(sparse: onnx.SparseTensorProto, data: ExternalData) -> Array:

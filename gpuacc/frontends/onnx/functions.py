@@ -13,12 +13,9 @@ from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.onnx.file import Function, Node, read_function
 from gpuacc.graph import Tensor
 
-_BODIES_THAT_ARE_REFUSED = ("Bernoulli",)
-"""They would be refused later, under the name of an operator that is not in the file."""
-
 
 def has_body(kind: str, opset: int) -> bool:
-    return kind not in _BODIES_THAT_ARE_REFUSED and _version(kind, opset) is not None
+    return _version(kind, opset) is not None
 
 
 def body_of(node: Node, operands: Sequence[Tensor | None], opset: int) -> Function:

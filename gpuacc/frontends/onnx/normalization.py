@@ -45,6 +45,30 @@ def layer_normalization(op: OnnxOperation) -> Tensor | None:
     return op.add(layer, op[0], op[1], *op.present(2))
 
 
+def rms_normalization(op: OnnxOperation) -> list[Tensor]:
+    """ONNX Runtime's, which also gives the reciprocal of the root mean square."""
+    op.choice("stash_type", 1)
+    x, axes = _widened(op, op[0]), range(op.axis(-1), op[0].info.rank)
+    power = op.reduce("mean", op.math("square", x), axes, keep=True)
+    factor = op.math("rsqrt", op.math("add", power, op.get("epsilon", 1e-5)))
+    y = op.math("mul", op.math("mul", x, factor), op.cast(op[1], x.info.dtype))
+    return [op.cast(y, op[1].info.dtype), op.cast(factor, np.float32)]
+
+
+def mean_variance_normalization(op: OnnxOperation) -> Tensor:
+    """ONNX's body for it is float32 only. The first form has flags in place of `axes`."""
+    x = op[0]
+    if op.opset >= 9:
+        axes = op.get("axes", (0, 2, 3))
+    else:
+        axes = (0, 1, 2, 3) if op.get("across_channels", 0) else (0, 2, 3)
+    centred = op.math("sub", x, op.reduce("mean", x, axes, keep=True))
+    if not op.get("normalize_variance", 1):
+        return centred
+    deviation = op.math("sqrt", op.reduce("mean", op.math("square", centred), axes, keep=True))
+    return op.math("div", centred, op.math("add", deviation, op.get("epsilon", 1e-9)))
+
+
 def instance_normalization(op: OnnxOperation) -> Tensor:
     x, epsilon = op[0], op.get("epsilon", 1e-5)
     if x.info.rank == 4:
@@ -94,4 +118,6 @@ CONVERTERS: dict[str, Converter] = {
     "LayerNormalization": layer_normalization,
     "LpNormalization": in_float32(lp_normalization),
     "LRN": local_response_normalization,
+    "MeanVarianceNormalization": in_float32(mean_variance_normalization),
+    "SimplifiedLayerNormalization": rms_normalization,
 }

@@ -91,6 +91,10 @@ class OnnxOperation(Builder):
         """For attributes that cannot change the result."""
         self._unread.difference_update(names)
 
+    def remaining(self) -> dict[str, Any]:
+        """The attributes that have not been read, to hand on to another operator."""
+        return {name: self.get(name) for name in sorted(self._unread)}
+
     def axis(self, default: int = _REQUIRED, rank: int | None = None) -> int:
         """`axis`, counted from the front of the first input, or of a tensor of `rank`."""
         return from_front(self.get("axis", default), self[0].info.rank if rank is None else rank)

@@ -15,28 +15,37 @@ from gpuacc.graph import Tensor
 Operands: TypeAlias = Sequence[Tensor | None]
 
 
-def _between(op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands) -> Tensor:
-    """Each input is quantized values, a scale and a zero point. The output is the last two."""
-    op.choice("channels_last", 0)
-    own = {name: op.get(name) for name in op.node.attributes.keys() - {"channels_last", "opset"}}
+def _between(
+    op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands, *plain: Tensor
+) -> Tensor:
+    """Each input is quantized values, a scale and a zero point. The output is the last two.
+
+    `plain` inputs are not quantized, and come first.
+    """
+    is_last, opset = op.get("channels_last", 0), op.get("opset", 0)
     reals = [op.applied("DequantizeLinear", x) for x in inputs]
-    real = op.applied(kind, reals, op.get("opset", 0), **own)
+    reals = [op.moved(x, -1, 1) for x in reals] if is_last else reals
+    real = op.applied(kind, [*plain, *reals], opset, **op.remaining())
+    real = op.moved(real, 1, -1) if is_last else real
+    dtype = op[len(plain)].info.dtype
     scale, zero, *_ = (*output, None)
-    return op.applied(
-        "QuantizeLinear", [real, scale, zero or op.cast(Tensor.of(0), op[0].info.dtype)]
-    )
+    return op.applied("QuantizeLinear", [real, scale, zero or op.cast(Tensor.of(0), dtype)])
 
 
 def _triples(operands: Operands) -> list[Operands]:
     return [operands[start : start + 3] for start in range(0, len(operands), 3)]
 
 
-def plain(kind: str, count: int, op: OnnxOperation) -> Tensor:
+def ordinary(kind: str, count: int, op: OnnxOperation) -> Tensor:
     return _between(op, kind, _triples(op.operands[: 3 * count]), op.operands[3 * count :])
 
 
 def concat(op: OnnxOperation) -> Tensor:
     return _between(op, "Concat", _triples(op.operands[2:]), op.operands[:2])
+
+
+def where(op: OnnxOperation) -> Tensor:
+    return _between(op, "Where", _triples(op.operands[1:7]), op.operands[7:], op[0])
 
 
 def gemm(op: OnnxOperation) -> Tensor:
@@ -54,11 +63,12 @@ def gemm(op: OnnxOperation) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     **{
-        f"com.microsoft.QLinear{kind}": partial(plain, kind, 1)
+        f"com.microsoft.QLinear{kind}": partial(ordinary, kind, 1)
         for kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
     },
     "com.microsoft.QGemm": gemm,
-    "com.microsoft.QLinearAdd": partial(plain, "Add", 2),
+    "com.microsoft.QLinearAdd": partial(ordinary, "Add", 2),
     "com.microsoft.QLinearConcat": concat,
-    "com.microsoft.QLinearMul": partial(plain, "Mul", 2),
+    "com.microsoft.QLinearMul": partial(ordinary, "Mul", 2),
+    "com.microsoft.QLinearWhere": where,
 }

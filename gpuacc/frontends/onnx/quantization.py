@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.frontends.onnx import narrow_types
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Quantization, Tensor, rules
@@ -22,8 +23,14 @@ Sums: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def quantize(op: OnnxOperation) -> Tensor:
-    op.ignore("saturate")  # For 8-bit floats, which are refused.
     x, named, precision = op[0], op.get("output_dtype", 0), op.get("precision", 0)
+    if named in narrow_types.WIDER:
+        op.choice("saturate", 1)
+        op.ignore("axis", "block_size")
+        scale, zero = _spread_parameters(op)
+        ratio = op.math("div", op.cast(x, np.float32), op.cast(scale, np.float32))
+        return narrow_types.rounded(op, ratio, zero, named)
+    op.ignore("saturate")  # It is for 8-bit floats only.
     dtype = op[2].info.dtype if op.optional(2) else dtype_of(named) if named else np.dtype(np.uint8)
     division = dtype_of(precision) if precision else op[1].info.dtype
     qparams = _constant_quantization(op)
@@ -42,12 +49,13 @@ def quantize(op: OnnxOperation) -> Tensor:
 def dequantize(op: OnnxOperation) -> Tensor:
     x, named = op[0], op.get("output_dtype", 0)
     dtype = dtype_of(named) if named else op[1].info.dtype
-    if qparams := _constant_quantization(op):
+    op.ignore("axis", "block_size")  # One scale needs neither.
+    if not x.info.is_float and (qparams := _constant_quantization(op)):
         real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, qparams), x))
         return op.cast(real, dtype)
     scale, zero = _spread_parameters(op)
-    steps = op.cast(x, np.int32)
-    steps = op.math("sub", steps, op.cast(zero, np.int32)) if zero else steps
+    steps = op.cast(x, np.float32 if x.info.is_float else np.int32)
+    steps = op.math("sub", steps, op.cast(zero, steps.info.dtype)) if zero else steps
     return op.cast(op.math("mul", op.cast(steps, np.float32), op.cast(scale, np.float32)), dtype)
 
 
@@ -168,4 +176,6 @@ CONVERTERS: dict[str, Converter] = {
     "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": quantize_dynamically,
     "QuantizeLinear": quantize,
+    "com.microsoft.DequantizeLinear": dequantize,
+    "com.microsoft.QuantizeLinear": quantize,
 }

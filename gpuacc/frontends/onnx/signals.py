@@ -1,17 +1,14 @@
-"""Fourier transforms, as products with a matrix. The last axis holds real and imaginary parts."""
+"""Fourier transforms and mel filters. The last axis holds real and imaginary parts."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from gpuacc import layers
-from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.errors import ModelError
+from gpuacc.frontends.fourier import transformed
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front, in_float32
 from gpuacc.graph import Tensor
-
-LONGEST_TRANSFORM = 8192
-"""The matrix grows with the square of the length."""
 
 
 def dft(op: OnnxOperation) -> Tensor:
@@ -37,24 +34,7 @@ def stft(op: OnnxOperation) -> Tensor:
 def _transformed(
     op: OnnxOperation, x: Tensor, length: int, inverse: bool, onesided: bool
 ) -> Tensor:
-    """Along the last axis but one."""
-    if not 0 < length <= LONGEST_TRANSFORM:
-        raise UnsupportedError(f"length {length} is not within 1 to {LONGEST_TRANSFORM}")
-    half = length // 2 + 1
-    reads, writes = (half, length) if inverse else (length, half)
-    x = op.sliced(x, -2, slice(reads if onesided else length))
-    *batch, count, parts = x.shape
-    turns = np.outer(np.arange(writes if onesided else length), np.arange(count)) % length
-    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
-    cos, sin = (function(angles).astype(x.info.dtype)[turns] for function in (np.cos, np.sin))
-    # [output, its part, input, its part]
-    matrix = np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1)[..., :parts]
-    if inverse and onesided:  # Every bin that has a mirror image stands for that one too.
-        matrix = matrix[:, :1]
-        matrix[:, :, 1 : (length + 1) // 2] *= 2
-    weights = Tensor.of(matrix.reshape(-1, count * parts))
-    y = op.add(layers.FullyConnected(), op.reshaped(x, (*batch, count * parts)), weights)
-    y = op.reshaped(y, (*batch, *matrix.shape[:2]))
+    y = transformed(op, x, length, inverse, onesided)
     return op.math("div", y, length) if inverse else y
 
 

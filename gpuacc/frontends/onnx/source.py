@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from gpuacc.frontends.external_data import ExternalData
-from gpuacc.frontends.onnx import file, random
+from gpuacc.frontends.onnx import file, nchwc, random
 from gpuacc.frontends.onnx.forecast import NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import has_body
 from gpuacc.frontends.onnx.operators import CONVERTERS
@@ -33,6 +33,9 @@ class OnnxSource(Source):
             "ONNX", (kind for kind, at in used if kind not in CONVERTERS and not has_body(kind, at))
         )
         self._graph, self._functions = file.read_graph(model.graph, data), {}
+        if blocked := {kind for kind, _ in used if kind.startswith(nchwc.DOMAIN)}:
+            with reading("the model's blocked layout"):
+                self._graph = nchwc.with_block_size(self._graph, f"{nchwc.DOMAIN}Conv" in blocked)
         for kind in called:
             with reading(f"function {kind!r}"):
                 self._functions[kind] = file.read_function(own[kind], self._opset, data)

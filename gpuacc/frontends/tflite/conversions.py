@@ -48,8 +48,11 @@ def _same_bits(op: TfliteOperation, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
 
 def bitcast(op: TfliteOperation) -> Tensor:
+    return reinterpreted(op, op[0], op.output.dtype)
+
+
+def reinterpreted(op: TfliteOperation, x: Tensor, wanted: np.dtype[Any]) -> Tensor:
     """A wider type is its narrower parts along a last axis, lowest first."""
-    x, wanted = op[0], op.output.dtype
     have, want = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.info.dtype, wanted))
     x = _same_bits(op, x, have)
     narrow, wide = sorted((have.itemsize, want.itemsize))

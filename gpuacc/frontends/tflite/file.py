@@ -13,7 +13,7 @@ from flatbuffers.number_types import Int32Flags
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends.source import reading
 from gpuacc.frontends.tflite.options import Options, enum_names, items, text
-from gpuacc.frontends.tflite.tensors import StoredTensor, read_tensor
+from gpuacc.frontends.tflite.tensors import COMPLEX_OPERATORS, StoredTensor, read_tensor
 
 _OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 _BUILTIN_CODE_SLOT = 10
@@ -128,7 +128,10 @@ class Subgraph:
             with reading(f"tensor {name!r}"):
                 table = self.tables[index]
                 buffer, is_converted = self._buffers[table.Buffer()], index in self._converted
-                self._stored[index] = read_tensor(name, table, buffer, self._content, is_converted)
+                is_spectrum = index not in self._never_complex
+                self._stored[index] = read_tensor(
+                    name, table, buffer, self._content, is_converted, is_spectrum
+                )
         return self._stored[index]
 
     def name(self, index: int) -> str:
@@ -152,6 +155,11 @@ class Subgraph:
             for index, table in enumerate(self.tables)
             if index in used and table.IsVariable() and index not in self.inputs
         }
+
+    @cached_property
+    def _never_complex(self) -> set[int]:
+        others = (op for op in self.operators if op.kind not in COMPLEX_OPERATORS)
+        return {*self.inputs, *self.outputs, *(i for op in others for i in op.inputs + op.outputs)}
 
     @cached_property
     def _converted(self) -> set[int]:

@@ -10,6 +10,7 @@ from gpuacc.frontends.tflite import (
     recurrent,
     reductions,
     shapes,
+    spectra,
     weighted,
 )
 from gpuacc.frontends.tflite.checks import CHECKS
@@ -26,6 +27,7 @@ _UNCHECKED: dict[str, Converter] = {
     **recurrent.CONVERTERS,
     **reductions.CONVERTERS,
     **shapes.CONVERTERS,
+    **spectra.CONVERTERS,
     **weighted.CONVERTERS,
 }
 CONVERTERS = with_checks(_UNCHECKED, CHECKS)

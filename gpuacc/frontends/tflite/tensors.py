@@ -20,6 +20,13 @@ _NUMERIC = (
 )
 _MOST_DENSE_BYTES = 2**31
 
+COMPLEX_OPERATORS = (
+    *("COMPLEX_ABS", "IMAG", "REAL", "RFFT2D"),
+    *("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "PAD", "RESHAPE", "SHAPE"),
+    *("SLICE", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
+)
+"""Those that know complex numbers, and those that only move them."""
+
 
 @dataclass(frozen=True)
 class StoredTensor:
@@ -44,14 +51,21 @@ def dtype_of(code: int) -> np.dtype[Any]:
 
 
 def read_tensor(
-    name: str, table: Any, buffer: Any, content: bytes, is_converted: bool
+    name: str, table: Any, buffer: Any, content: bytes, is_converted: bool, is_spectrum: bool
 ) -> StoredTensor:
-    """`is_converted` says that QUANTIZE reads or writes it, and so needs even an int32's scale."""
+    """`is_converted` says that QUANTIZE reads or writes it, and so needs even an int32's scale.
+
+    `is_spectrum` says that only `COMPLEX_OPERATORS` use it, so its bits can stand for it.
+    """
     if unknown_slots(table):
         raise UnsupportedError("it uses a field of a newer schema, such as an external buffer")
     raw = _bytes(buffer, content)
     is_packed = table.Type() == tflite.TensorType.INT4 and raw is not None
-    dtype, shape = np.dtype(np.int8) if is_packed else dtype_of(table.Type()), items(table, "Shape")
+    if is_spectrum and table.Type() == tflite.TensorType.COMPLEX64:
+        dtype: np.dtype[Any] = np.dtype(np.uint64)
+    else:
+        dtype = np.dtype(np.int8) if is_packed else dtype_of(table.Type())
+    shape = items(table, "Shape")
     # A bias's scale follows from its layer, and converters leave stale or zero values there.
     is_quantized = dtype.kind in "iu" and (dtype.itemsize <= 2 or is_converted)
     info = TensorInfo(shape, dtype, _quantization(table.Quantization(), shape, is_quantized))

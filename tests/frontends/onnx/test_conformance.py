@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from tests.support.machine import device_for, load
-from tools.conformance.onnx import CRASHED, REFUSED, ROUNDED, WHOLLY, WRONG, numeric_cases, outcome
+from tools.conformance.onnx import (
+    CRASHED,
+    DRAWN,
+    REFUSED,
+    ROUNDED,
+    WHOLLY,
+    WRONG,
+    numeric_cases,
+    outcome,
+)
 
 # One for each converter that composes layers, where no other test runs it in kernels.
 SAMPLE = (
@@ -30,12 +39,6 @@ SAMPLE = (
 )
 REFUSED_CASES = (
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "bernoulli",
-    "bernoulli_double",
-    "bernoulli_double_expanded",
-    "bernoulli_expanded",
-    "bernoulli_seed",
-    "bernoulli_seed_expanded",
     "dequantizepacked_empty",
     "dequantizepacked_iq4_nl_float16",
     "dequantizepacked_mxfp4",
@@ -50,11 +53,6 @@ REFUSED_CASES = (
     "image_decoder_decode_pnm_rgb",
     "image_decoder_decode_tiff_rgb",
     "image_decoder_decode_webp_rgb",
-    "optional_get_element_tensor",
-    "optional_has_element_empty_no_input_name_optional_input",
-    "optional_has_element_empty_no_input_name_tensor_input",
-    "optional_has_element_empty_no_input_optional_input",
-    "optional_has_element_empty_no_input_tensor_input",
     "tfidfvectorizer_tf_batch_onlybigrams_skip0",
     "tfidfvectorizer_tf_batch_onlybigrams_skip5",
     "tfidfvectorizer_tf_batch_uniandbigrams_skip5",
@@ -82,6 +80,7 @@ def test_every_case_passes_or_is_refused(cases):
         found[result][name] = reason
     assert not found[WRONG] and not found[CRASHED]
     assert found[ROUNDED].keys() <= set(INVERSE_TRANSFORMS)
+    assert all(name.startswith("test_bernoulli") for name in found[DRAWN])
     assert found[REFUSED].keys() == {f"test_{name}" for name in REFUSED_CASES}
 
 

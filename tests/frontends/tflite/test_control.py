@@ -109,7 +109,7 @@ def test_refusals_are_gathered_from_every_operator_and_subgraph():
     inner.op("FlexErf", [], "float32")
     inner.op("CUSTOM", [], "float32")
     m.model.operatorCodes[-1].customCode = "ADD"
-    m.op("RFFT2D", [x], "complex64")
+    m.op("SKIP_GRAM", [x], "complex64")
     m.op("IF", [x], "float32", None, "IfOptions", elseSubgraphIndex=inner.number)
-    with pytest.raises(UnsupportedError, match=r"FlexErf \(1x\), RFFT2D \(1x\), custom ADD"):
+    with pytest.raises(UnsupportedError, match=r"FlexErf \(1x\), SKIP_GRAM \(1x\), custom ADD"):
         load(m.content(), "CpuRef")

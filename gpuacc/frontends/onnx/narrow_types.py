@@ -1,0 +1,36 @@
+"""Floats of 8 bits and integers of 4, as quantizers write them. Wider types hold their values."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from gpuacc.frontends.onnx.builder import Builder
+from gpuacc.graph import Tensor
+
+WIDER: dict[int, type[np.generic]] = {
+    onnx.TensorProto.FLOAT8E4M3FN: np.float16,
+    onnx.TensorProto.FLOAT8E5M2: np.float16,
+    onnx.TensorProto.INT4: np.int8,
+    onnx.TensorProto.UINT4: np.uint8,
+}
+
+
+def rounded(op: Builder, steps: Tensor, zero: Tensor | None, code: int) -> Tensor:
+    """The nearest values of the type `code` to float32 `steps` from `zero`, with saturation."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    if np.issubdtype(WIDER[code], np.integer):
+        whole, bounds = op.math("round", steps), ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        whole = op.math("add", whole, op.cast(zero, np.float32)) if zero else whole
+        return op.cast(op.clamped(whole, bounds.min, bounds.max), WIDER[code])
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    x = op.clamped(steps, float(info.min), float(info.max))
+    # The spacing doubles at each power of two. Comparisons find it exactly, as a logarithm may not.
+    size, spacing = op.math("abs", x), Tensor.of(np.float32(info.smallest_subnormal))
+    for exponent in range(info.minexp + 1, info.maxexp):
+        is_above = op.math("greater_equal", size, 2.0**exponent)
+        spacing = op.where(is_above, 2.0 ** (exponent - info.nmant), spacing)
+    return op.cast(
+        op.math("mul", op.math("round", op.math("div", x, spacing)), spacing), np.float16
+    )

@@ -1,112 +1,151 @@
-"""Compiled programs on disk. A driver trusts a binary blindly, so each is checked first."""
+"""The cache folder: private sub-folders, files with checksums, and a bound on their size.
+
+A cache that is damaged or cannot be written only costs time, so nothing here raises.
+"""
 
 from __future__ import annotations
 
-import atexit
 import hashlib
 import os
+import re
 import shutil
-import struct
-import tempfile
+import stat
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from gpuacc.errors import InputError
-from gpuacc.files import make_folder, write_whole
+from gpuacc.files import PARTIAL_NAME, write_whole
 
-_DIGEST_BYTES = 32
-_LEAST_FREE_BYTES = 2**24
-_POCL_PROGRAMS_KEPT = 100
-_MAY_BE_RUNNING_SECONDS = 24 * 3600
+_USER = os.geteuid() if hasattr(os, "geteuid") else None
+_OWN_NAME = f"gpuacc-{'user' if _USER is None else _USER}"
+_PROGRAM_BYTES = 2**29
+_CHECKSUM_BYTES = 67
+_BLOCK_BYTES = 4096
+_ENTRY = re.compile(rf"[0-9a-f]{{64}}(\.\w+)*|{PARTIAL_NAME}")
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GPUACC_CACHE_DIR") or user_cache_path("gpuacc"))
 
 
-def read_binary(key: str, folder: Path | None) -> bytes | None:
+def private_folder(name: str, root: Path | None = None) -> Path | None:
+    """A sub-folder of the cache that only this user can open, or `None` if none can be had.
+
+    Caches hold code and weights, and `root` may be shared or hold other people's files.
+    """
+    own = (root or cache_folder()).absolute() / _OWN_NAME
     with suppress(OSError):
-        content = _path(key, folder).read_bytes()
-        digest, binary = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        return binary if digest == _digest(key, binary) else None
+        own.mkdir(0o700, parents=True, exist_ok=True)
+        if _USER is None or _make_private(own):  # Windows keeps a user's folders private.
+            (own / name).mkdir(0o700, parents=True, exist_ok=True)
+            return own / name
     return None
 
 
-def write_binary(key: str, binary: bytes, folder: Path | None) -> None:
-    """A cache that cannot be written only costs time."""
-    with suppress(InputError):
-        make_folder(_path(key, folder).parent)
-        write_whole(_path(key, folder), _digest(key, binary) + binary)
+def is_private(folder: Path) -> bool:
+    """Whether `private_folder` gave this path, to this process or to its parent."""
+    return folder.parent.name == _OWN_NAME
 
 
-def settle_driver_caches() -> None:
-    """PoCL and NVIDIA keep caches of their own, and read these settings as they load."""
-    if os.environ.get("GPUACC_CACHE_DIR"):
-        os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
-    pocl = cache_folder() / "pocl"
-    if os.environ.get("POCL_CACHE_DIR", str(pocl)) != str(pocl):
-        return
-    if _has_room(pocl):
-        os.environ["POCL_CACHE_DIR"] = str(pocl)
-        _tidy_pocl_cache(pocl)
-        return
-    with suppress(OSError):  # PoCL would list no device.
-        os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="gpuacc-")
-        atexit.register(_remove, scratch, os.getpid())
+def entry_name(key: str) -> str:
+    """The name of a cached file or folder. `trim` removes only these, with or without suffixes."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
-def _tidy_pocl_cache(folder: Path) -> None:
-    """A file that is cut short would kill the process from inside PoCL.
+def mark_used(entry: Path) -> None:
+    with suppress(OSError):
+        os.utime(entry)
 
-    Every start checks them all, so programs that have long been unused go too.
+
+def trim(folder: Path, most_bytes: int) -> None:
+    """Removes entries until the rest fit, least recently written or marked as used first.
+
+    It looks at every entry, so call it after a write, not after a read.
     """
+    last_uses = {}
     with suppress(OSError):
-        uses = sorted((mark.stat().st_mtime, mark) for mark in folder.glob("*/*/last_accessed"))
-        for used, mark in uses[:-_POCL_PROGRAMS_KEPT]:
-            if used < time.time() - _MAY_BE_RUNNING_SECONDS:
-                shutil.rmtree(mark.parent, ignore_errors=True)
-    for path in (*folder.glob("*/*/program.bc"), *folder.glob("*/*/*/*/*.so")):
-        with suppress(OSError):
-            if not _is_whole(path):
-                path.unlink()
+        for path in folder.iterdir():
+            if _ENTRY.fullmatch(path.name):
+                with suppress(OSError):
+                    last_uses[path] = path.lstat().st_mtime
+    evict(last_uses, most_bytes)
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+def evict(last_uses: Mapping[Path, float], most_bytes: int, spare_seconds: float = 0) -> None:
+    """Removes the oldest of these files and folders, but none used in the last `spare_seconds`."""
+    total, recent = 0, time.time() - spare_seconds
+    for path in sorted(last_uses, key=last_uses.__getitem__, reverse=True):
+        if total <= most_bytes:
+            total += _size(path)
+        if total > most_bytes and not (spare_seconds and last_uses[path] > recent):
+            remove(path)
 
 
-def _path(key: str, folder: Path | None) -> Path:
-    return (folder or cache_folder()) / "programs" / hashlib.sha256(key.encode()).hexdigest()
-
-
-def _digest(key: str, binary: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + binary).digest()
-
-
-def _has_room(folder: Path) -> bool:
+def remove(entry: Path) -> None:
+    """A file, a link, or a folder with all that it holds."""
+    shutil.rmtree(entry, ignore_errors=True)
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES
-    return False
+        entry.unlink()
 
 
-def _is_whole(path: Path) -> bool:
-    """Whether a library or LLVM bitcode is as long as its own headers say."""
-    with path.open("rb") as file:
-        head, size = file.read(64), os.fstat(file.fileno()).st_size
-        if len(head) < 64:
-            return False
-        if head.startswith(b"\x7fELF\x02\x01"):
-            table, entry, count = struct.unpack_from("<Q10xHH", head, 40)
-            return bool(table + entry * count <= size)
-        if not head.startswith(b"BC\xc0\xde"):
-            return head.startswith((b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xde\xc0\x17\x0b", b"MZ"))
-        end = 4
-        while end + 8 <= size:
-            file.seek(end + 4)
-            end += 8 + 4 * int.from_bytes(file.read(4), "little")
-        return end == size
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or `None` if the file is missing or damaged."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
+        return content if checksum == _checksum(path, content) else None
+    return None
+
+
+def write_checked(path: Path, content: bytes) -> None:
+    with suppress(InputError):
+        write_whole(path, content + _checksum(path, content), 0o600)
+
+
+def read_binary(key: str, root: Path | None) -> bytes | None:
+    """A compiled program. A driver trusts one blindly, so it is checked first."""
+    if (folder := private_folder("programs", root)) is None:
+        return None
+    mark_used(path := folder / entry_name(key))
+    return read_checked(path)
+
+
+def write_binary(key: str, binary: bytes, root: Path | None) -> None:
+    if folder := private_folder("programs", root):
+        write_checked(folder / entry_name(key), binary)
+        trim(folder, _PROGRAM_BYTES)
+
+
+def move_nvidia_cache() -> None:
+    """NVIDIA's driver keeps and bounds a cache of its own, and reads this setting as it loads."""
+    if os.environ.get("GPUACC_CACHE_DIR") and (folder := private_folder("nvidia")):
+        os.environ.setdefault("CUDA_CACHE_PATH", str(folder))
+
+
+def _make_private(folder: Path) -> bool:
+    """Whether the folder is the user's own, and now closed to others."""
+    found = folder.lstat()
+    if found.st_uid != _USER or not stat.S_ISDIR(found.st_mode):
+        return False
+    if found.st_mode & 0o077:
+        folder.chmod(found.st_mode & 0o700)
+    return not folder.lstat().st_mode & 0o077
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """A last line that is a comment in Python, so that a checked file may be a module."""
+    digest = hashlib.sha256(os.fsencode(path.name))
+    digest.update(content)
+    return f"\n#{digest.hexdigest()}\n".encode()
+
+
+def _size(entry: Path) -> int:
+    with suppress(OSError):
+        found = entry.lstat()
+        inner = entry.iterdir() if stat.S_ISDIR(found.st_mode) else ()
+        return max(found.st_size, _BLOCK_BYTES) + sum(map(_size, inner))
+    return 0

@@ -11,7 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpuacc.devices.cache import read_binary, settle_driver_caches, write_binary
+from gpuacc.devices import pocl_cache
+from gpuacc.devices.cache import move_nvidia_cache, read_binary, write_binary
 from gpuacc.devices.drivers import adopt_unlisted_driver, driver_problems
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
@@ -63,10 +64,11 @@ class Device:
 
     def _build(self, source: str, options: tuple[str, ...]) -> Any:
         cl, flags = opencl(), ["-w", *options]
-        if cl.characterize.has_src_build_cache(self.handle):
-            return cl.Program(self.context, source).build(flags)
         p, forced = self.profile, os.environ.get("PYOPENCL_BUILD_OPTIONS")
         key = repr((p.name, p.platform, p.driver_version, p.opencl_version, flags, forced, source))
+        if cl.characterize.has_src_build_cache(self.handle):
+            with pocl_cache.checked_build(self.handle.platform.name, key) as salt:
+                return cl.Program(self.context, source).build([*flags, *salt])
         if binary := read_binary(key, self.cache):
             with suppress(cl.Error):
                 return cl.Program(self.context, [self.handle], [binary]).build(flags)
@@ -134,7 +136,8 @@ def _pyopencl() -> Any:
 
 @cache
 def discover() -> Discovery:
-    settle_driver_caches()
+    pocl_cache.settle()
+    move_nvidia_cache()
     adopt_unlisted_driver()
     try:
         cl = opencl()

@@ -56,3 +56,14 @@ def _bracketed(text):
         depth += (character == "(") - (character == ")")
         if not depth:
             return text[:end]
+
+
+RELU = """
+import numpy, gpuacc
+from tests.support.machine import load
+net = gpuacc.Network()
+net.output("y", net.add(gpuacc.layers.Activation("relu"), net.input("x", gpuacc.TensorInfo([2]))))
+model, x = load(net, "CpuAcc"), numpy.float32([-1, 2])
+print(model.run(x)["y"], flush=True)
+"""
+"""A script that loads and runs one kernel, and prints [0. 2.]."""

@@ -1,36 +1,52 @@
-"""Finds the Mako templates. Compiling one takes longer than using it, so its code is cached."""
+"""Finds the Mako templates. Compiling one takes longer than using it, so Mako caches its code."""
 
 from __future__ import annotations
 
-import marshal
 from importlib.resources import files
-from importlib.util import MAGIC_NUMBER
-from types import ModuleType
+from pathlib import Path
 from typing import Any
 
 import mako
-from mako.lookup import TemplateCollection
-from mako.template import ModuleTemplate, Template
+from mako.lookup import TemplateLookup
 
-from gpuacc.devices.cache import read_binary, write_binary
+from gpuacc.devices import cache
+
+_MOST_BYTES = 2**24
 
 
-class Templates(TemplateCollection):  # type: ignore[misc]
+class Templates(TemplateLookup):  # type: ignore[misc]
     def __init__(self) -> None:
-        self._loaded: dict[str, Any] = {}
+        super().__init__(
+            [str(files("gpuacc.templates"))],
+            filesystem_checks=False,
+            strict_undefined=True,
+            modulename_callable=self._module_path,
+            module_writer=_write_module,
+        )
+        self._entries: dict[str, Path] = {}
 
-    def get_template(self, uri: str, relativeto: str | None = None) -> Any:
-        if uri not in self._loaded:
-            module = ModuleType(uri)
-            exec(marshal.loads(_compiled(uri)), vars(module))
-            self._loaded[uri] = ModuleTemplate(module, lookup=self)
-        return self._loaded[uri]
+    def get_template(self, uri: str) -> Any:
+        try:
+            return super().get_template(uri)
+        except Exception:  # The cache is full or read-only, or Python's bytecode in it is damaged.
+            if uri not in self._entries:
+                raise
+            cache.remove(self._entries[uri])
+            return super().get_template(uri)
+
+    def _module_path(self, filename: str, uri: str) -> str | None:
+        """`None`, as on a second try, has Mako compile in memory."""
+        if uri in self._entries or (folder := cache.private_folder("templates")) is None:
+            return None
+        # Mako goes by dates, which do not tell apart two installations that share a cache.
+        key = repr((mako.__version__, uri, Path(filename).read_bytes()))
+        self._entries[uri] = entry = folder / cache.entry_name(key)
+        if cache.read_checked(module := entry / "template.py") is None:
+            cache.remove(entry)
+        cache.mark_used(entry)
+        return str(module)
 
 
-def _compiled(uri: str) -> bytes:
-    text = files("gpuacc.templates").joinpath(uri.lstrip("/")).read_text("utf-8")
-    key = repr((MAGIC_NUMBER, mako.__version__, uri, text))
-    if (code := read_binary(key, None)) is None:
-        python = Template(text, uri=uri, strict_undefined=True).code
-        write_binary(key, code := marshal.dumps(compile(python, uri, "exec")), None)
-    return code
+def _write_module(source: bytes, path: str) -> None:
+    cache.write_checked(Path(path), source)
+    cache.trim(Path(path).parents[1], _MOST_BYTES)

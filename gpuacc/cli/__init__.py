@@ -13,6 +13,7 @@ from contextlib import suppress
 import typer
 
 from gpuacc.cli.bench import bench
+from gpuacc.cli.check import check
 from gpuacc.cli.compare import compare
 from gpuacc.cli.devices import devices
 from gpuacc.cli.run import run
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (devices, support, run, compare, bench, tune):
+for command in (devices, check, support, run, compare, bench, tune):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuacc.backends.policy import backend_for, best_device
+from gpuacc.backends.selftest import is_usable
 from gpuacc.cli import options
 from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
 from gpuacc.devices import Device, select_device
@@ -40,13 +41,14 @@ def devices(
 
     found = discover()
     listed = found.devices if device is None else (select_device(device),)
-    measured = {each: ceilings.measure(each) for each in listed if measure and not each.problem}
+    usable = list(filter(is_usable, listed))
+    measured = {each: ceilings.measure(each) for each in usable if measure}
     if json:
         print_json([_entry(each, measured.get(each)) for each in listed])
     else:
         for each in listed:
             _describe(each, measured.get(each))
-    if all(each.problem for each in listed):
+    if not usable:
         raise DeviceError(explain_absence("of any type", listed))
     for problem in found.problems:
         complain("warning", problem)

@@ -39,7 +39,11 @@ def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(_finite(document), indent=2))
+    print(to_json(document))
+
+
+def to_json(document: Any) -> str:
+    return json.dumps(_finite(document), indent=2)
 
 
 def in_units(count: float) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,12 @@ from typing import Any
 
 from gpuacc.devices import pocl_cache
 from gpuacc.devices.cache import move_nvidia_cache, read_binary, write_binary
-from gpuacc.devices.drivers import adopt_unlisted_driver, driver_problems
+from gpuacc.devices.drivers import (
+    RUSTICL_ADVICE,
+    driver_problems,
+    loader_problem,
+    unlisted_driver_adopted,
+)
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
 from gpuacc.errors import DeviceError
@@ -45,9 +51,16 @@ class Device:
     def context(self) -> Any:
         return opencl().Context([self.handle])
 
+    @property
+    def has_opencl_1_2(self) -> bool:
+        return not re.match(r"OpenCL 1\.[01]\b", self.profile.opencl_version)
+
     @cached_property
     def problem(self) -> str | None:
         """Why the device cannot build a trivial kernel or has failed its self-test, or `None`."""
+        if not self.has_opencl_1_2:
+            cure = f"; {RUSTICL_ADVICE}" * ("Mesa" in self.profile.opencl_version)
+            return f"has only {self.profile.opencl_version}, and kernels need 1.2{cure}"
         failures = verdicts_of(self.profile).failures
         if PLAIN in failures:
             return failures[PLAIN] and f"failed its self-test ({failures[PLAIN]})"
@@ -138,15 +151,15 @@ def _pyopencl() -> Any:
 def discover() -> Discovery:
     pocl_cache.settle()
     move_nvidia_cache()
-    adopt_unlisted_driver()
-    try:
-        cl = opencl()
-    except ImportError as error:
-        return Discovery((), (f"the OpenCL loader is missing ({error})",), has_loader=False)
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return Discovery((), ("the loader finds no OpenCL driver",))
+    with unlisted_driver_adopted():
+        try:
+            cl = opencl()
+        except ImportError as error:
+            return Discovery((), (loader_problem(error),), has_loader=False)
+        try:
+            platforms = cl.get_platforms()
+        except cl.Error:
+            return Discovery((), ("the loader finds no OpenCL driver",))
     found: list[Device] = []
     failures = []
     for driver in platforms:

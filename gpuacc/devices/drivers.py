@@ -6,11 +6,23 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 import sys
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path("/")
+RUSTICL_ADVICE = (
+    "Mesa's driver rusticl offers a GPU only if RUSTICL_ENABLE names it (radeonsi for AMD, iris, "
+    "panfrost, freedreno or asahi), and AMD's from Mesa 23.1 on, which Debian 12 has as a backport"
+)
+# Otherwise pyopencl imports the functions of OpenCL 2.1 to 3.0, which a phone's library may lack.
+_REBUILD = (
+    "PYOPENCL_PRETEND_CL_VERSION=1.2 "
+    "pip install --force-reinstall --no-deps --no-binary pyopencl pyopencl"
+)
 _PHONE_LIBRARIES = (
     "usr/lib/libmali*.so*",
     "usr/lib/*-linux-gnu*/libmali*.so*",
@@ -48,14 +60,35 @@ _PACKAGES = {
 }
 
 
-def adopt_unlisted_driver() -> None:
-    """Points the loader to a Mali or Adreno library that no .icd file names, before it starts."""
-    if os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OCL_ICD_FILENAMES"):
-        return
-    for library in _unlisted_libraries():
-        if _exports(library, b"clIcdGetPlatformIDsKHR"):
-            os.environ["OCL_ICD_FILENAMES"] = str(library)
-            return
+@contextmanager
+def unlisted_driver_adopted() -> Iterator[None]:
+    """Shows the loader, as it starts, a Mali or Adreno library that no .icd file names.
+
+    Only `OCL_ICD_VENDORS` is read by every loader. It hides the usual folders, so their drivers
+    are listed again beside the library.
+    """
+    is_chosen = os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OCL_ICD_FILENAMES")
+    libraries = [] if is_chosen else _unlisted_libraries()
+    adopted = next((path for path in libraries if _exports(path, b"clIcdGetPlatformIDsKHR")), None)
+    with ExitStack() as stack:
+        if adopted:
+            with suppress(OSError):
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuacc-"))
+                for number, library in enumerate([*_icd_files().values(), str(adopted)]):
+                    Path(folder, f"{number:03}.icd").write_bytes(os.fsencode(library) + b"\n")
+                os.environ["OCL_ICD_VENDORS"] = folder + os.sep
+                stack.callback(os.environ.pop, "OCL_ICD_VENDORS")
+        yield
+
+
+def loader_problem(error: ImportError) -> str:
+    """Why pyopencl cannot be imported."""
+    if re.search(r"symbol\W+cl[A-Z]", str(error)):
+        return (
+            f"pyopencl calls a function that this OpenCL library lacks ({error}): "
+            f"build it for OpenCL 1.2, with `{_REBUILD}`"
+        )
+    return f"the OpenCL loader is missing ({error})"
 
 
 def driver_problems(has_device: bool, has_gpu: bool) -> list[str]:
@@ -70,6 +103,9 @@ def driver_problems(has_device: bool, has_gpu: bool) -> list[str]:
             problems.append(f"{path} {fault}: install that driver again, or delete the file")
     if has_gpu:
         return problems
+    has_rusticl = any("Rusticl" in library for library in listed.values())
+    if has_rusticl and _found(_NODES) and not os.environ.get("RUSTICL_ENABLE"):
+        problems.append(RUSTICL_ADVICE)
     for node in _found(_NODES):
         if not os.access(node, os.R_OK | os.W_OK):
             problems.append(f"you have no permission for {node}: {_how_to_join(node)}")
@@ -77,8 +113,7 @@ def driver_problems(has_device: bool, has_gpu: bool) -> list[str]:
         problems.append(
             f"the loader gets no device from {found}: build pyopencl against it, with "
             f"`CL_INC_DIR={sys.base_prefix}/include CL_LIB_DIR={found.parent} CL_LIBNAME={found} "
-            "pip install --force-reinstall --no-deps --no-binary pyopencl pyopencl`, "
-            f"and run with LD_LIBRARY_PATH={found.parent}"
+            f"{_REBUILD}`, and run with LD_LIBRARY_PATH={found.parent}"
         )
     return problems
 

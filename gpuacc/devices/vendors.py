@@ -26,13 +26,19 @@ class Quirks:
     """Whether each kernel is compiled three times over, but a function that it calls only once."""
     inline_ptx: bool = False
     """Whether kernels may hold NVIDIA's assembly, the only way to its dot and matrix units."""
+    clock_ratio: tuple[int, int] = (1, 1)
+    """So many nanoseconds pass in so many ticks of the events' clock."""
+    host_memory_unit: int = 1
+    """An array is used in place only if this divides its address and size. 0 is never."""
 
 
 _KNOWN = {
-    r"Mali": Quirks(flush_every=24),
+    r"Mali": Quirks(flush_every=24, host_memory_unit=0),
     r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False, prefers_images=True),
     r"Adreno": Quirks(declare_work_group=False, prefers_images=True),
     r"(?m)^NVIDIA( CUDA)?$": Quirks(inline_ptx=True),
+    r"(?m)^Apple M\d.*\nApple$": Quirks(clock_ratio=(125, 3)),
+    r"Intel.*(Graphics|Iris|UHD)": Quirks(host_memory_unit=64),
     # Even a cached program costs it 40 ms, and it leaves most work to each kernel's first launch.
     r"Portable Computing Language": Quirks(kernels_per_program=40, copies_kernels=True),
     r"llvmpipe": Quirks(most_loop_steps=65535),
@@ -46,3 +52,10 @@ def quirks_of(profile: DeviceProfile) -> Quirks:
     # Adreno's model number is in the version string, not in the name.
     identity = f"{profile.opencl_version}\n{profile.name}\n{profile.platform}"
     return next((q for pattern, q in _KNOWN.items() if re.search(pattern, identity)), Quirks())
+
+
+def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
+    """The fast paths that this driver's compiler is known to crash on, so that none is tried."""
+    adreno = re.search(r"Compiler E031\.(\d+)\.(\d+)", profile.driver_version)
+    is_old = adreno and (int(adreno[1]), int(adreno[2])) < (38, 11)
+    return frozenset(["sub_group_sums"] if is_old else [])

@@ -71,8 +71,11 @@ class Verdicts:
         if suspects:
             self._update(lambda record: [record.crashes.pop(name, 0) for name in suspects])
 
+    def forget_checks(self) -> None:
+        self._update(lambda record: record.failures.clear())
+
     def forget_crashes(self) -> None:
-        self.crashes(PLAIN)
+        self.crashes(PLAIN)  # Collects the notes that are still lying about.
         self._update(lambda record: record.crashes.clear())
 
     def _update(self, change: Callable[[_Record], object]) -> None:

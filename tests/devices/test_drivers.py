@@ -67,16 +67,32 @@ def test_advice_follows_the_distribution_and_the_gpu(system, monkeypatch, releas
 
 def test_a_library_that_no_loader_takes_needs_pyopencl_built_against_it(system):
     library = system("vendor/lib64/libOpenCL.so", "clGetPlatformIDs")
-    drivers.adopt_unlisted_driver()
-    assert "OCL_ICD_FILENAMES" not in os.environ
-    assert f"CL_LIBNAME={library} pip install" in problems()
+    with drivers.unlisted_driver_adopted():
+        assert "OCL_ICD_VENDORS" not in os.environ
+    assert f"CL_LIBNAME={library} PYOPENCL_PRETEND_CL_VERSION=1.2 pip install" in problems()
 
 
 def test_a_listed_library_is_not_adopted_twice(system):
     library = system(MALI, "clGetPlatformIDs clIcdGetPlatformIDsKHR")
     system("etc/OpenCL/vendors/arm.icd", str(library))
-    drivers.adopt_unlisted_driver()
-    assert "OCL_ICD_FILENAMES" not in os.environ
+    with drivers.unlisted_driver_adopted():
+        assert "OCL_ICD_VENDORS" not in os.environ
+
+
+def test_an_adopted_library_hides_no_other_driver_and_leaves_no_trace(system):
+    library = system(MALI, "clGetPlatformIDs clIcdGetPlatformIDsKHR")
+    system("etc/OpenCL/vendors/pocl.icd", "libpocl.so.2\n")
+    with drivers.unlisted_driver_adopted():
+        folder = Path(os.environ["OCL_ICD_VENDORS"])
+        assert {path.read_text() for path in folder.iterdir()} == {"libpocl.so.2\n", f"{library}\n"}
+    assert not ("OCL_ICD_VENDORS" in os.environ or folder.exists())
+
+
+def test_rusticl_needs_to_be_told_of_a_gpu(system):
+    system("etc/OpenCL/vendors/rusticl.icd", "libRusticlOpenCL.so.1\n")
+    assert "RUSTICL_ENABLE" not in problems()
+    system("dev/dri/renderD128", "")
+    assert "RUSTICL_ENABLE" in problems()
 
 
 def test_the_loader_is_pointed_to_a_library_with_no_icd_file(tmp_path):
@@ -91,6 +107,11 @@ def test_the_loader_is_pointed_to_a_library_with_no_icd_file(tmp_path):
     hidden = {"OPENCL_VENDOR_PATH": str(tmp_path / "none"), "OCL_ICD_VENDORS": ""}
     assert "Oclgrind" in python("-c", script, tmp_path, **hidden).stdout
     assert "Oclgrind" not in python("-c", script, tmp_path / "bare", **hidden).stdout
+
+
+def test_a_library_that_is_older_than_pyopencl():
+    for message in ("undefined symbol: clSetProgramReleaseCallback", 'locate symbol "clSVMFree"'):
+        assert "PYOPENCL_PRETEND_CL_VERSION=1.2" in drivers.loader_problem(ImportError(message))
 
 
 def test_no_loader(tmp_path):

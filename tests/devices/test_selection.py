@@ -9,6 +9,7 @@ import gpuacc
 from gpuacc import Device, DeviceError, DeviceProfile, DeviceType, GpuAccWarning, InputError
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import discovery, select_device, selection
+from gpuacc.devices.clock import span_of
 from gpuacc.devices.vendors import quirks_of
 from tests.support.machine import device_for, gpu_profile
 
@@ -100,6 +101,19 @@ def test_a_device_that_cannot_build_says_why(monkeypatch):
     real = device_for("CpuAcc")
     monkeypatch.setattr(discovery, "_TRIVIAL_KERNEL", "not a kernel")
     assert "cannot build a kernel" in Device(0, real.profile, real.handle).problem
+
+
+def test_clover_is_unusable_and_says_what_to_use():
+    profile = gpu_profile(platform="Clover", opencl_version="OpenCL 1.1 Mesa 22.3.6")
+    problem = Device(0, profile, None).problem
+    assert "has only OpenCL 1.1" in problem
+    assert "RUSTICL_ENABLE" in problem
+
+
+def test_apples_clock_ticks_are_turned_into_nanoseconds():
+    event = SimpleNamespace(profile=SimpleNamespace(start=3, end=24_000_003))
+    assert span_of(event, gpu_profile(name="Apple M2 Pro", platform="Apple")) == (125, 10**9 + 125)
+    assert span_of(event, gpu_profile(name="Apple M1", platform="rusticl")) == (3, 24_000_003)
 
 
 def test_profiles_are_saved_whole():

@@ -58,6 +58,7 @@ class Steps:
 
     def checks(self) -> Iterator[Step]:
         """These may share the device."""
+        yield module_step("self-test", 60, "gpuacc", "check", f"--device={self.device}", "--json")
         for name in TEST_FILES:
             path = (KERNEL_TESTS / f"test_{name}.py").relative_to(ROOT)
             yield module_step(f"test {name}", 150, "tools.gpu_run.kernel_tests", path)

@@ -21,6 +21,7 @@ from gpuacc.backends.opencl.transfers import Copied
 from gpuacc.backends.opencl.weights import Upload, Weights
 from gpuacc.backends.opencl.workspace import Bindings, Workspace
 from gpuacc.devices import Device
+from gpuacc.devices.clock import span_of
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Array, Tensor
@@ -142,7 +143,7 @@ class Executor(Executable):
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(self._device.context, properties=profiling)
             outputs = self._run(inputs, space.transfers, queue, enqueue)
-            return outputs, [(event.profile.start, event.profile.end) for event in events]
+            return outputs, [span_of(event, self._device.profile) for event in events]
 
     @contextmanager
     def _working(self) -> Iterator[Workspace]:

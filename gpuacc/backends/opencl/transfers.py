@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuacc.devices import Device
 from gpuacc.devices.discovery import opencl
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Array, TensorInfo
 
 Use: TypeAlias = tuple[Any, int]
@@ -136,8 +137,10 @@ def cheapest(copy: Copied, uses: Sequence[Use], device: Device, queue: Any, widt
     info, buffer = copy.info, copy.buffer
     if not device.profile.shares_host_memory:
         return Pinned(info, buffer, queue) if int(info.nbytes) in _PINNED_BYTES else copy
-    if uses and info.nbytes >= _LEAST_SHARED_BYTES:
-        return Shared(info, buffer, uses, device.context, max(width * info.dtype.itemsize, 16))
+    unit = quirks_of(device.profile).host_memory_unit
+    if uses and info.nbytes >= _LEAST_SHARED_BYTES and unit and info.nbytes % unit == 0:
+        alignment = max(width * info.dtype.itemsize, 16, unit)
+        return Shared(info, buffer, uses, device.context, alignment)
     return copy
 
 

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuacc.devices import Device, DeviceProfile, DeviceType
+from gpuacc.devices.vendors import crashing_paths
 from gpuacc.devices.verdicts import PLAIN, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 
@@ -45,6 +46,17 @@ class SelfTest:
         failures = verdicts_of(self.device.profile).failures
         return any(self.run(path) for path in sorted(paths) if path not in failures)
 
+    def run_all(self) -> dict[str, str | None]:
+        """Runs every check anew. A CPU may be given a GPU's kernels, so their paths run too."""
+        from gpuacc.backends.selftest import checks
+
+        verdicts_of(self.device.profile).forget_checks()
+        failures = {PLAIN: self.run(PLAIN)}
+        for test in () if failures[PLAIN] else (self, replace(self, backend="GpuAcc")):
+            paths = sorted(checks.offered(test).keys() - failures.keys())
+            failures |= {path: test.run(path) for path in paths}
+        return failures
+
     def run(self, check: str) -> str | None:
         """Runs a check, and remembers and returns why it failed."""
         from gpuacc.backends.selftest import checks
@@ -53,6 +65,8 @@ class SelfTest:
         # A process may die of other causes, so a whole device gets a second chance.
         if verdicts.crashes(check) > (check == PLAIN):
             failure = _CRASHED
+        elif check in crashing_paths(self.device.profile):
+            failure = "this version of the driver's compiler is known to crash on it"
         else:
             try:
                 with _LOCK, verdicts.watching([check]):

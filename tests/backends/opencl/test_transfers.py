@@ -51,3 +51,23 @@ def test_aligned_arrays_are_not_copied_where_memory_is_shared(backend, monkeypat
     assert not copies
     model.run([placed(1, 0), placed(2, 4)])
     assert len(copies) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "offset", "copied"),
+    [
+        ("Mali-G610", 2**18, 0, 2),
+        ("Intel(R) Iris(R) Xe Graphics", 2**18, 64, 0),
+        ("Intel(R) Iris(R) Xe Graphics", 2**18, 16, 1),
+        ("Intel(R) Iris(R) Xe Graphics", 2**18 + 4, 0, 2),
+    ],
+)
+def test_a_driver_is_lent_no_array_that_it_would_copy(monkeypatch, name, size, offset, copied):
+    net, copies, copy = gpuacc.Network(), [], pyopencl.enqueue_copy
+    x = net.input("x", gpuacc.TensorInfo([size]))
+    net.output("y", net.add(ElementwiseBinary("add"), x, x))
+    device = limited_device(name=name, shares_host_memory=True)
+    model, values = gpuacc.load(net, backends=["GpuAcc"], device=device), placed(0, offset)[:size]
+    monkeypatch.setattr(pyopencl, "enqueue_copy", lambda *a, **k: copies.append(a) or copy(*a, **k))
+    np.testing.assert_array_equal(model.run(values)["y"], 2 * values)
+    assert len(copies) == copied

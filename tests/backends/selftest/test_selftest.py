@@ -182,6 +182,14 @@ def test_what_crashes_the_compiler_is_not_built_again(tmp_path, trigger, crashes
     assert ("--retry-crashed" in runs[-1].stderr) == bool(status)
 
 
+@pytest.mark.parametrize(("version", "is_tried"), [("38.01.08", False), ("38.11.14", True)])
+def test_a_compiler_that_is_known_to_crash_is_not_tried(monkeypatch, tmp_path, version, is_tried):
+    driver = f"OpenCL 2.0 QUALCOMM build: commit unknown Compiler E031.{version}"
+    device = untried_device(monkeypatch, tmp_path, driver_version=driver)
+    monkeypatch.setattr(checks, "run", lambda *_: None)
+    assert SelfTest.of(device).passes("sub_group_sums") == is_tried
+
+
 def test_a_profile_of_nvidia_gives_another_driver_none_of_its_assembly():
     device = device_for("GpuAcc")
     if "NVIDIA" in device.profile.platform:

@@ -20,7 +20,6 @@ def noted(record: Path | None, names: Sequence[str]) -> Iterator[None]:
         with suppress(OSError):
             if record:
                 path = record.with_suffix(f".{os.urandom(8).hex()}.note")
-                path.parent.mkdir(parents=True, exist_ok=True)
                 stack.callback(_delete, path)
                 note = stack.enter_context(path.open("xb", buffering=0))
                 _lock(note)

@@ -15,10 +15,10 @@ from functools import cache
 from pathlib import Path
 
 from gpuacc.devices import crashes
-from gpuacc.devices.cache import cache_folder
+from gpuacc.devices.cache import cache_folder, private_folder
 from gpuacc.devices.profile import DeviceProfile
 from gpuacc.errors import InputError
-from gpuacc.files import make_folder, write_whole
+from gpuacc.files import write_whole
 from gpuacc.version import VERSION
 
 PLAIN = "plain kernels"
@@ -84,7 +84,6 @@ class Verdicts:
         if self._path:
             change(stored := self._read())
             with suppress(InputError):  # A cache that cannot be written only costs time.
-                make_folder(self._path.parent)
                 write_whole(self._path, json.dumps(vars(stored), indent=1).encode())
 
     def _read(self) -> _Record:
@@ -120,9 +119,10 @@ def failed_paths(profile: DeviceProfile) -> frozenset[str]:
 
 
 @cache
-def _verdicts(identity: str, folder: Path | None) -> Verdicts:
+def _verdicts(identity: str, root: Path | None) -> Verdicts:
+    folder = root and private_folder("selftest", root)
     digest = hashlib.sha256(identity.encode()).hexdigest()
-    return Verdicts(folder and folder / "selftest" / f"{digest[:16]}.json")
+    return Verdicts(folder and folder / f"{digest[:16]}.json")
 
 
 def _count(record: _Record, names: list[str]) -> None:

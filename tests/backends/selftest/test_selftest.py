@@ -16,6 +16,7 @@ from gpuacc.backends.selftest import SelfTest, checks, is_usable
 from gpuacc.backends.selftest.cases import plain_case
 from gpuacc.devices import discovery, selection, verdicts
 from gpuacc.devices.builtin import BUILT_IN
+from gpuacc.devices.cache import private_folder
 from gpuacc.devices.verdicts import PLAIN, failed_paths
 from gpuacc.layers import Softmax
 from tests.support.cases import Cases, assert_close
@@ -126,7 +127,7 @@ def test_a_trusted_device_loses_only_the_paths_that_do_not_build(monkeypatch, tm
         assert "local_memory" in paths_of_a_softmax(device)
     plant_where(monkeypatch, lambda k: "local_memory" in k.schedule.fast_paths, unbuildable)
     assert paths_of_a_softmax(device) == set()
-    assert not (tmp_path / "selftest").exists()
+    assert not any(tmp_path.rglob("selftest"))
 
 
 def test_a_failure_to_build_plain_kernels_is_not_held_against_the_next_process(monkeypatch, device):
@@ -146,7 +147,7 @@ def test_another_driver_or_version_and_a_damaged_file_are_tested_again(monkeypat
         return is_usable(as_a_new_process(device)) and ran == [PLAIN]
 
     assert [is_tested(device), is_tested(device)] == [True, False]
-    (path,) = (verdicts.cache_folder() / "selftest").iterdir()
+    (path,) = private_folder("selftest").iterdir()
     for content in ("{", "[]", '{"failures": 1}', json.dumps({"failures": {PLAIN: 0}})):
         path.write_text(content)
         assert is_tested(device)

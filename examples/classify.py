@@ -7,18 +7,12 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 import gpuacc
-
-
-def as_input(picture, info):
-    """A batch of one NHWC image. Float models take -1..1, and 8-bit ones the pixels."""
-    _, height, width, _ = info.shape
-    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), np.int16)[None]
-    if info.dtype.kind == "f":
-        return pixels / 127.5 - 1
-    return pixels - 128 if info.dtype == np.int8 else pixels
+from gpuacc.cli.labels import read_labels, top_five
+from gpuacc.cli.pictures import read_picture
+from gpuacc.cli.scaling import NAMED, PictureOptions
+from gpuacc.cli.terminal import say
 
 
 def probabilities(output, info):
@@ -32,22 +26,27 @@ def probabilities(output, info):
     return odds / odds.sum()
 
 
+def classify(arguments):
+    labels, options = read_labels(arguments.labels), PictureOptions.parse(arguments.scaling)
+    with gpuacc.load(arguments.model) as model:
+        (wanted,), (result,) = model.inputs.values(), model.outputs.values()
+        image, _ = read_picture(arguments.picture, wanted, options, arguments.model)
+        (output,) = model.run(image).values()
+
+    scores = probabilities(output, result)
+    for guess in top_five(scores, gpuacc.TensorInfo(scores.shape), labels)[0]:
+        say(f"{guess.score:6.1%}  {guess.label}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("model", "labels", "picture"):
         parser.add_argument(name, type=Path)
-    arguments = parser.parse_args()
-    picture = ImageOps.exif_transpose(Image.open(arguments.picture)).convert("RGB")
-
-    with gpuacc.load(arguments.model) as model:
-        (image,), (result,) = model.inputs.values(), model.outputs.values()
-        (output,) = model.run(as_input(picture, image)).values()
-
-    scores = probabilities(output, result)
-    # ImageNet's labels often start with a background class that the model does not have.
-    labels = arguments.labels.read_text("utf-8").strip().splitlines()[-len(scores) :]
-    for index in np.argsort(-scores)[:5]:
-        print(f"{scores[index]:6.1%}  {labels[index]}")
+    parser.add_argument("--scaling", choices=NAMED, help="for a float model that does not say")
+    try:
+        classify(parser.parse_args())
+    except gpuacc.GpuAccError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

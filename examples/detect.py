@@ -4,19 +4,24 @@ python examples/detect.py ssd_mobilenet.tflite coco_labels.txt street.jpg boxes.
 """
 
 import argparse
+import io
 from pathlib import Path
 
 import numpy as np
-from classify import as_input
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 import gpuacc
+from gpuacc.cli.labels import read_labels
+from gpuacc.cli.outputs import require_safe_output
+from gpuacc.cli.pictures import open_picture, over_white, read_picture
+from gpuacc.cli.scaling import NAMED, PictureOptions
+from gpuacc.cli.terminal import say
+from gpuacc.files import write_whole
 
 
-def detections(model, picture):
+def detections(outputs, picture):
     """Each thing's class, score and corners (left, top, right, bottom) in pixels, best first."""
-    (image,) = model.inputs.values()
-    results = [output[0] for output in model.run(as_input(picture, image)).values()]
+    results = [output[0] for output in outputs.values()]
     if results[0].ndim == 2:
         boxes, classes, scores, count = results
     else:  # TensorFlow 2's converter orders the outputs differently.
@@ -35,24 +40,40 @@ def draw(picture, corners, caption, colour):
     pen.text((left + margin, top + margin / 2), caption, "black", font)
 
 
+def detect(arguments):
+    require_safe_output(arguments.output, (arguments.model, arguments.labels, arguments.picture))
+    kind = Image.registered_extensions().get(arguments.output.suffix.lower())
+    if kind not in Image.SAVE:
+        raise gpuacc.InputError(f"{arguments.output} is not named as a picture, such as boxes.png")
+    labels, options = read_labels(arguments.labels), PictureOptions.parse(arguments.scaling)
+    picture = over_white(open_picture(arguments.picture))
+
+    with gpuacc.load(arguments.model) as model:
+        (wanted,) = model.inputs.values()
+        image, _ = read_picture(arguments.picture, wanted, options, arguments.model)
+        found = detections(model.run(image), picture)
+
+    for label, score, corners in reversed(found):  # The best is drawn last, on top.
+        if score >= arguments.threshold:
+            if label >= len(labels):
+                raise gpuacc.InputError(f"{arguments.labels} has no label for class {label}")
+            caption = f"{labels[label]} {score:.0%}"
+            draw(picture, corners, caption, f"hsv({(50 + label * 137) % 360}, 70%, 100%)")
+            say(f"{caption} at {[round(edge) for edge in corners]}")
+    picture.save(drawn := io.BytesIO(), kind)
+    write_whole(arguments.output, drawn.getvalue())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("model", "labels", "picture", "output"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--threshold", type=float, default=0.5, help="the lowest score to draw")
-    arguments = parser.parse_args()
-    picture = ImageOps.exif_transpose(Image.open(arguments.picture)).convert("RGB")
-    labels = arguments.labels.read_text("utf-8").splitlines()
-
-    with gpuacc.load(arguments.model) as model:
-        found = detections(model, picture)
-
-    for label, score, corners in reversed(found):  # The best is drawn last, on top.
-        if score >= arguments.threshold:
-            caption = f"{labels[label]} {score:.0%}"
-            draw(picture, corners, caption, f"hsv({(50 + label * 137) % 360}, 70%, 100%)")
-            print(caption, "at", [round(edge) for edge in corners])
-    picture.save(arguments.output)
+    parser.add_argument("--scaling", choices=NAMED, help="for a float model that does not say")
+    try:
+        detect(parser.parse_args())
+    except gpuacc.GpuAccError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

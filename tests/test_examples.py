@@ -11,10 +11,10 @@ from tests.support.machine import python, without_drivers
 def example(tmp_path):
     """Without a driver the default backend is CpuRef, which compiles nothing."""
 
-    def run(name, *arguments):
+    def run(name, *arguments, status=0):
         done = python(f"examples/{name}", *arguments, **without_drivers(tmp_path))
-        assert done.returncode == 0, done.stderr
-        return done.stdout.splitlines()
+        assert done.returncode == status, done.stderr
+        return (done.stderr if status else done.stdout).splitlines()
 
     return run
 
@@ -22,7 +22,17 @@ def example(tmp_path):
 @pytest.mark.parametrize("name", ["mobilenet_v2_224_uint8", "mobilenet_v1_0.25_224_float"])
 def test_classify(example, models, name):
     files = (f"{name}.tflite", "imagenet_labels.txt", "chelsea_cat.png")
-    assert "cat" in example("classify.py", *(models / file for file in files))[0]
+    arguments = ["classify.py", *(models / file for file in files)]
+    if "float" in name:
+        assert "does not say how to scale" in "".join(example(*arguments, status=2))
+        arguments += ["--scaling", "signed"]
+    assert "cat" in example(*arguments)[0]
+
+
+def test_detect_does_not_draw_over_its_input(example, models, tmp_path):
+    Image.new("RGB", (8, 8)).save(photo := tmp_path / "photo.png")
+    files = (models / "ssd_mobilenet_v1_uint8.tflite", models / "coco_labels.txt", photo, photo)
+    assert "this command reads it" in example("detect.py", *files, status=2)[-1]
 
 
 def test_detect(example, models, tmp_path):

@@ -14,7 +14,8 @@ import numpy as np
 import gpuacc
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.cli.labels import top_five
-from gpuacc.cli.pictures import PixelScaling, read_picture
+from gpuacc.cli.pictures import read_picture
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.terminal import progress_bar, say
 from tools import zoo
 
@@ -22,7 +23,7 @@ from tools import zoo
 def classify(photo: Path) -> None:
     device = best_device()
     backend = backend_for(device.type)
-    scaling = PixelScaling(zoo.MEAN, zoo.STD)
+    scaling = PictureOptions.parse("imagenet")
     image, _ = read_picture(photo, gpuacc.TensorInfo((1, *zoo.IMAGE_SHAPE)), scaling)
     path, labels = zoo.onnx_file("mobilenet_v2"), zoo.imagenet_labels()
     say(f"Model:   {path}")

@@ -20,8 +20,6 @@ from gpuacc.files import write_whole
 from gpuacc.graph import Array, Shape
 
 IMAGE_SHAPE = (3, 224, 224)
-MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-"""Of ImageNet's pixels, from 0 to 255."""
 
 
 class Writer:

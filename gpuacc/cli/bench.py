@@ -11,6 +11,7 @@ import typer
 
 from gpuacc.cli import options
 from gpuacc.cli.job import Job, print_summary
+from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import in_units, print_json, print_table
 from gpuacc.files import write_whole
 
@@ -45,6 +46,7 @@ def bench(
     from gpuacc.diagnose.timing import Timeline
 
     job = Job.read(model, inputs, shape, needs_sizes=True)
+    require_safe_output(trace, job.files)
     with job.load(backends, device, precision, keep_float32) as loaded:
         load_seconds = time.perf_counter() - job.started
         moments = []

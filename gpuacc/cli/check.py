@@ -10,6 +10,7 @@ import typer
 from gpuacc.backends.policy import best_device
 from gpuacc.backends.selftest import SelfTest
 from gpuacc.cli import options
+from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import print_json, print_table, progress_bar, say, to_json
 from gpuacc.devices.verdicts import PLAIN, is_trusted, verdicts_of
 from gpuacc.files import write_whole
@@ -33,6 +34,7 @@ def check(
     """
     from gpuacc.diagnose.device_report import check_rows, device_report
 
+    require_safe_output(report)
     # A device that has failed before is the one most worth checking.
     chosen = best_device(device, lambda each: each.has_opencl_1_2)
     if retry_crashed:

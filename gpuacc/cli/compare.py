@@ -10,6 +10,8 @@ import typer
 
 from gpuacc.cli import options
 from gpuacc.cli.job import Job, input_lines
+from gpuacc.cli.outputs import require_safe_output
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.terminal import (
     complain,
     plain,
@@ -46,6 +48,7 @@ def compare(
         typer.Option(metavar="DIR", help="Saves the culprit, with a script that replays it."),
     ] = None,
     shape: options.Shapes = None,
+    scaling: options.Scaling = None,
     mean: options.Mean = None,
     std: options.Std = None,
     bgr: options.Bgr = False,
@@ -57,8 +60,12 @@ def compare(
     Example: gpuacc compare mobilenet.tflite cat.jpg --precision fp16 --html report.html
     """
     from gpuacc.diagnose import comparison, page
+    from gpuacc.diagnose.repro import repro_paths
 
-    job = Job.read(model, inputs, shape, mean, std, bgr)
+    pictures = PictureOptions.parse(scaling, mean, std, bgr, may_guess=True)
+    job = Job.read(model, inputs, shape, pictures)
+    for path in (html, *(repro_paths(repro) if repro else ())):
+        require_safe_output(path, job.files)
     with progress_bar("Compiling kernels") as progress:
         result = comparison.compare(
             job.source,

@@ -11,6 +11,7 @@ import typer
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.backends.selftest import is_usable
 from gpuacc.cli import options
+from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
 from gpuacc.devices import Device, select_device
 from gpuacc.devices.discovery import discover
@@ -39,6 +40,7 @@ def devices(
     """
     from gpuacc.diagnose import ceilings
 
+    require_safe_output(save)
     found = discover()
     listed = found.devices if device is None else (select_device(device),)
     usable = list(filter(is_usable, listed))

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
-from gpuacc.cli.pictures import PixelScaling, read_picture
+from gpuacc.cli.arrays import read_arrays
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, Shape, TensorInfo
 from gpuacc.runtime.inputs import conform, given_or_random, require_known
-
-_ARRAY_MARKS = (b"\x93NUM", b"PK\x03\x04")
 
 
 @dataclass
@@ -22,6 +18,7 @@ class Feeds:
     arrays: dict[str, Array] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     """Where each input came from, and what was done to it."""
+    paths: list[Path] = field(default_factory=list)
 
     def add(self, name: str, array: Array, note: str) -> None:
         if name in self.arrays:
@@ -33,18 +30,22 @@ def gather(
     arguments: Sequence[str],
     inputs: Mapping[str, TensorInfo],
     usual_shapes: Mapping[str, Shape],
-    scaling: PixelScaling,
+    pictures: PictureOptions,
+    model: Path,
 ) -> Feeds:
     """Checks the files against `inputs`, so that a mistake shows before anything is compiled."""
-    feeds = Feeds()
     named = [_split(argument, inputs) for argument in arguments]
+    feeds = Feeds(paths=[path for _, path in named])
     for name, path in sorted(named, key=lambda pair: pair[0] is None):
         name_or_next = name or next((n for n in inputs if n not in feeds.arrays), None)
         if name_or_next is None:
             raise InputError(f"{path} is one input too many: the model has {len(inputs)}")
-        stored = _arrays_in(path)
+        stored = read_arrays(path)
         if stored is None:
-            picture, how = read_picture(path, inputs[name_or_next], scaling)
+            from gpuacc.cli.pictures import read_picture  # Pillow is slow to import.
+
+            position = list(inputs).index(name_or_next)
+            picture, how = read_picture(path, inputs[name_or_next], pictures, model, position)
             feeds.add(name_or_next, picture, f"{path}, {how}")
         elif len(stored) == 1 and (name or not stored.keys() <= inputs.keys()):
             feeds.add(name_or_next, next(iter(stored.values())), str(path))
@@ -70,18 +71,3 @@ def _split(argument: str, inputs: Mapping[str, TensorInfo]) -> tuple[str | None,
     if rest and not Path(argument).exists():
         require_known({name: rest}, inputs)
     return None, Path(argument)
-
-
-def _arrays_in(path: Path) -> dict[str, Array] | None:
-    """`None` for a file that is neither .npy nor .npz."""
-    try:
-        with path.open("rb") as file:
-            if file.read(4) not in _ARRAY_MARKS:
-                return None
-            file.seek(0)
-            stored = np.load(file, allow_pickle=False)
-            return {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read the arrays in {path}: {error}") from None

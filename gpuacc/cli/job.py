@@ -10,7 +10,8 @@ from typing import Any
 
 from gpuacc.cli import options
 from gpuacc.cli.feeds import Feeds, gather
-from gpuacc.cli.pictures import PixelScaling
+from gpuacc.cli.preprocessor import Preprocessor
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.sizes import require_sizes, sized_inputs
 from gpuacc.cli.terminal import progress_bar, say
 from gpuacc.frontends import open_model
@@ -18,11 +19,14 @@ from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
 
+_ANY_SCALING = PictureOptions(may_guess=True)
+
 
 @dataclass(frozen=True)
 class Job:
     """A model and what to feed it."""
 
+    path: Path
     source: Source
     feeds: Feeds
     started: float
@@ -32,20 +36,23 @@ class Job:
         path: Path,
         files: list[str] | None,
         shapes: list[str] | None,
-        mean: str | None = None,
-        std: str | None = None,
-        bgr: bool = False,
+        pictures: PictureOptions = _ANY_SCALING,
         needs_sizes: bool = False,
     ) -> Job:
         """`needs_sizes` is for a command whose answer depends on the inputs' sizes."""
         started, given = time.perf_counter(), options.parse_shapes(shapes)
         source = open_model(path)
-        numbers = options.parse_numbers("--mean", mean), options.parse_numbers("--std", std)
         inputs = sized_inputs(source, given)
         if needs_sizes and not files:
             require_sizes(source, inputs)
         usual = {name: s for name, s in source.usual_shapes.items() if inputs[name].is_dynamic}
-        return Job(source, gather(files or (), inputs, usual, PixelScaling(*numbers, bgr)), started)
+        return Job(path, source, gather(files or (), inputs, usual, pictures, path), started)
+
+    @property
+    def files(self) -> list[Path | None]:
+        """The model's files and the inputs', which no output may replace."""
+        config = Preprocessor.find(self.path)
+        return [self.path, *self.source.external_files, config, *self.feeds.paths]
 
     @property
     def shapes(self) -> dict[str, Shape]:

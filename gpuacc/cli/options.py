@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gpuacc.cli.scaling import NAMED
 from gpuacc.errors import InputError
 from gpuacc.graph import Shape
 
@@ -45,6 +46,12 @@ Shapes = Annotated[
         help="The shape of an input, or the size of a named dimension. May be repeated.",
     ),
 ]
+Scaling = Annotated[
+    str | None,
+    typer.Option(
+        "--scaling", metavar="NAME", help=f"A usual --mean and --std: {', '.join(NAMED)}."
+    ),
+]
 Mean = Annotated[
     str | None,
     typer.Option("--mean", metavar="R,G,B", help="Subtracted from a picture's pixels, 0 to 255."),
@@ -68,10 +75,3 @@ def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
             raise InputError(f"--shape {text!r} is not of the form NAME=1,128")
         shapes[name] = tuple(map(int, sizes.split(",")))
     return shapes
-
-
-def parse_numbers(option: str, text: str | None) -> tuple[float, ...] | None:
-    try:
-        return None if text is None else tuple(map(float, text.split(",")))
-    except ValueError:
-        raise InputError(f"{option} {text!r} is not a number, or numbers with commas") from None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from gpuacc.cli.preprocessor import Preprocessor
+from gpuacc.cli.scaling import NAMED, PictureOptions, PixelScaling, choices, stated_scaling
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.quant.affine import quantize
@@ -15,27 +17,32 @@ from gpuacc.quant.affine import quantize
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-@dataclass(frozen=True)
-class PixelScaling:
-    """(pixel - mean) / std, with one number or one for each channel that the model sees."""
+def read_picture(
+    path: Path,
+    info: TensorInfo,
+    options: PictureOptions,
+    model: Path | None = None,
+    position: int = 0,
+) -> tuple[Array, str]:
+    """The tensor, and a line that says how it was made.
 
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    bgr: bool = False
-
-
-def read_picture(path: Path, info: TensorInfo, scaling: PixelScaling) -> tuple[Array, str]:
-    """The tensor, and a line that says what was done to get it."""
-    picture = _opened(path)
+    What `options` leave open is looked up for the input at `position` of the file `model`.
+    """
+    picture, steps = open_picture(path), []
+    info = _with_stated_size(info, model) if model else info
     axes = _axes(info, path)
     sizes = dict(zip(axes, info.shape, strict=True))
     width, height = sizes["W"] or picture.width, sizes["H"] or picture.height
     mode = _MODES[sizes.get("C", 1)]
+    if picture.mode == "RGBA" and mode != "RGBA":
+        picture = over_white(picture)
+        steps.append("transparent parts laid over white")
     resized = picture.convert(mode).resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.atleast_3d(np.asarray(resized))
-    if scaling.bgr and mode != "L":
+    scaling = options.scaling or _model_scaling(info, options, model, position)
+    if (options.bgr or (scaling and scaling.bgr)) and mode != "L":
         pixels, mode = pixels[..., [2, 1, 0, 3][: len(mode)]], "BGR" + mode[3:]
-    values, how = _scaled(pixels, info, scaling)
+    values, how = _scaled(pixels, info, scaling) if scaling else _as_bytes(pixels, info)
     if "C" not in axes:
         values = values[..., 0]
     elif "CHW" in axes:
@@ -43,22 +50,41 @@ def read_picture(path: Path, info: TensorInfo, scaling: PixelScaling) -> tuple[A
     if "N" in axes:
         values = np.broadcast_to(values, (sizes["N"] or 1, *values.shape))
     colours = "grey" if mode == "L" else mode
-    return values, f"resized to {width}x{height}, {colours}, {axes}, {how}"
+    return values, ", ".join((*steps, f"resized to {width}x{height}", colours, axes, how))
 
 
-def _opened(path: Path) -> Image.Image:
+def open_picture(path: Path) -> Image.Image:
+    """Upright and in 8 bits: RGBA if any of it is transparent, and otherwise RGB."""
     try:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored)
+        if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+            levels = np.asarray(picture)
+            alpha = 255 * (levels != picture.info.get("transparency", -1))
+            grey = np.rint(levels.clip(0, 65535) / 257)
+            picture = Image.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
+        colours = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a picture, an .npy file or an .npz file") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each decoder has its own errors for a damaged file.
         raise InputError(f"cannot read the picture {path}: {error}") from None
     if picture.mode == "F":
         raise InputError(f"{path} has floating-point pixels of no known range; save it as .npy")
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-        return Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
-    return picture
+    is_opaque = colours.mode == "RGBA" and np.asarray(colours)[..., 3].min() == 255
+    return colours.convert("RGB") if is_opaque else colours
+
+
+def over_white(picture: Image.Image) -> Image.Image:
+    ground = Image.new("RGBA", picture.size, "white")
+    return Image.alpha_composite(ground, picture.convert("RGBA")).convert("RGB")
+
+
+def _with_stated_size(info: TensorInfo, model: Path) -> TensorInfo:
+    """Hugging Face's exports leave all of NCHW open, and say the size in their configuration."""
+    is_open = info.rank == 4 and info.shape[1] in (None, *_MODES) and not any(info.shape[2:])
+    if not (is_open and (config := Preprocessor.beside(model))):
+        return info
+    return info.with_shape((info.shape[0], info.shape[1] or 3, *(config.size or (None, None))))
 
 
 def _axes(info: TensorInfo, path: Path) -> str:
@@ -67,22 +93,57 @@ def _axes(info: TensorInfo, path: Path) -> str:
         sizes = dict(zip(axes, info.shape, strict=True))
         if sizes.get("C", 1) in _MODES and 1 not in (sizes["H"], sizes["W"]):
             return axes
-    raise InputError(f"{path} is a picture, but the input, {info}, does not have a picture's shape")
+    advice = "; give one with --shape" * info.is_dynamic
+    raise InputError(
+        f"{path} is a picture, but the input, {info}, does not have a picture's shape{advice}"
+    )
+
+
+def _model_scaling(
+    info: TensorInfo, options: PictureOptions, model: Path | None, position: int
+) -> PixelScaling | None:
+    """`None` for an 8-bit input that takes the pixels themselves."""
+    takes_bytes = info.dtype in (np.uint8, np.int8)
+    if takes_bytes and not info.quantization:
+        return None
+    _require_scalable(info)
+    stated = stated_scaling(model, position) if model else None
+    if takes_bytes and (stated is None or _only_rounds(stated, info)):
+        return None
+    if stated is None and not options.may_guess:
+        raise InputError(f"the model does not say how to scale a picture for {info}. {choices()}")
+    return stated or replace(NAMED["signed"][0], origin="a guess")
+
+
+def _only_rounds(scaling: PixelScaling, info: TensorInfo) -> bool:
+    """Whether quantizing undoes the scaling, but for a step that rounding would add."""
+    if scaling.bgr or len({*scaling.mean}) > 1 or len({*scaling.std}) > 1:
+        return False
+    levels = np.arange(256, dtype=np.uint8).reshape(-1, 1, 1)
+    scaled, plain = _scaled(levels, info, scaling)[0], _as_bytes(levels, info)[0]
+    return bool(np.abs(scaled.astype(int) - plain).max() <= 1)
+
+
+def _as_bytes(pixels: Array, info: TensorInfo) -> tuple[Array, str]:
+    if info.dtype == np.int8:
+        return (pixels.astype(np.int16) - 128).astype(np.int8), "pixels minus 128"
+    return pixels, "pixels as they are"
 
 
 def _scaled(pixels: Array, info: TensorInfo, scaling: PixelScaling) -> tuple[Array, str]:
-    is_default = scaling.mean is None and scaling.std is None
-    if is_default and info.dtype == np.int8:
-        return (pixels.astype(np.int16) - 128).astype(np.int8), "pixels minus 128"
-    if is_default and info.dtype == np.uint8:
-        return pixels, "pixels as they are"
-    if info.dtype.kind != "f" and not info.quantization:
-        raise InputError(f"a picture cannot be scaled for an input of type {info.dtype}")
-    mean, std = ((127.5,), (127.5,)) if is_default else (scaling.mean or (0,), scaling.std or (1,))
-    if {len(mean), len(std)} - {1, pixels.shape[2]} or 0 in std:
-        raise InputError(f"--mean and --std take 1 or {pixels.shape[2]} numbers, and no --std of 0")
+    _require_scalable(info)
+    mean, std = (row[:1] if len({*row}) == 1 else row for row in (scaling.mean, scaling.std))
+    if {len(mean), len(std)} - {1, channels := pixels.shape[2]}:
+        raise InputError(
+            f"the scaling from {scaling.origin}, {scaling}, does not fit {channels} channels"
+        )
     real = (pixels - np.array(mean)) / np.array(std)
-    how = "(pixel - {}) / {}".format(*(",".join(f"{n:g}" for n in row) for row in (mean, std)))
+    how = f"{scaling} from {scaling.origin}"
     if info.quantization:
         return quantize(real, info), f"{how}, quantized"
     return real.astype(info.dtype), how
+
+
+def _require_scalable(info: TensorInfo) -> None:
+    if not (info.is_float or info.quantization):
+        raise InputError(f"a picture cannot be scaled for an input of type {info.dtype}")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import time
-import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from gpuacc.cli import options
+from gpuacc.cli.arrays import as_npz
 from gpuacc.cli.job import Job, print_summary
 from gpuacc.cli.labels import read_labels, top_five
+from gpuacc.cli.outputs import require_safe_output
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.terminal import print_json, print_table, say
 from gpuacc.files import write_whole
 from gpuacc.graph import Array
@@ -34,6 +34,7 @@ def run(
     precision: options.Precision = "fp32",
     keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
+    scaling: options.Scaling = None,
     mean: options.Mean = None,
     std: options.Std = None,
     bgr: options.Bgr = False,
@@ -42,9 +43,10 @@ def run(
     """Runs a model, and prints or saves its outputs.
 
     \b
-    Example: gpuacc run mobilenet.tflite cat.jpg --labels imagenet.txt
+    Example: gpuacc run mobilenet.tflite cat.jpg --scaling signed --labels imagenet.txt
     """
-    job = Job.read(model, inputs, shape, mean, std, bgr)
+    job = Job.read(model, inputs, shape, PictureOptions.parse(scaling, mean, std, bgr))
+    require_safe_output(output, [*job.files, labels])
     names = read_labels(labels) if labels else None
     with job.load(backends, device, precision, keep_float32) as loaded:
         started = time.perf_counter()
@@ -57,7 +59,7 @@ def run(
         times = {"load_seconds": started - job.started, "milliseconds": milliseconds}
         report = job.summary(loaded) | times
     if output:
-        write_whole(output, _as_npz(results))
+        write_whole(output, as_npz(results))
     report["outputs"] = {
         name: {"type": str(loaded.outputs[name].with_shape(array.shape)), **_digest(array)}
         for name, array in results.items()
@@ -73,16 +75,6 @@ def _digest(array: Array) -> dict[str, Any]:
     if array.size <= _VALUES_SHOWN:
         return {"values": array.tolist()}
     return {"min": array.min().item(), "max": array.max().item(), "argmax": int(array.argmax())}
-
-
-def _as_npz(arrays: dict[str, Array]) -> bytes:
-    """`numpy.savez` would take an output named "file" for its own argument."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-    return buffer.getvalue()
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.resources import files
@@ -18,9 +19,12 @@ from gpuacc.backends.opencl.weights import CHANNEL_TYPES
 from gpuacc.devices import Device
 from gpuacc.diagnose.results import LayerComparison
 from gpuacc.diagnose.units import Unit
+from gpuacc.errors import InputError
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.evaluate import static_value
+
+_NAMES = ("kernel.cl", "case.json", "device.json", "inputs.npz", "expected.npy", "replay.py")
 
 
 def save_repro(
@@ -80,16 +84,26 @@ def save_repro(
     np.savez_compressed(inputs, **buffers)
     held = unit.provenance.as_held(expected[unit.tensor])
     np.save(answer, held.astype(np.float32) if unit.tensor.info.is_bfloat16 else held)
+    parts = (
+        source.encode(),
+        json.dumps(case, indent=2).encode(),
+        device.profile.to_json().encode(),
+        inputs.getvalue(),
+        answer.getvalue(),
+        files(__package__).joinpath("standalone.py").read_bytes(),
+    )
     make_folder(folder)
-    for name, content in {
-        "kernel.cl": source.encode(),
-        "case.json": json.dumps(case, indent=2).encode(),
-        "device.json": device.profile.to_json().encode(),
-        "inputs.npz": inputs.getvalue(),
-        "expected.npy": answer.getvalue(),
-        "replay.py": files(__package__).joinpath("standalone.py").read_bytes(),
-    }.items():
-        write_whole(folder / name, content)
+    for path, content in zip(repro_paths(folder), parts, strict=True):
+        write_whole(path, content)
+
+
+def repro_paths(folder: Path) -> list[Path]:
+    """Their names are common ones, so only those of an earlier reproducer may be replaced."""
+    paths = [folder / name for name in _NAMES]
+    taken = [path for path in paths if os.path.lexists(path)]
+    if taken and not set(paths[:2]) <= set(taken):
+        raise InputError(f"cannot save into {folder}: that would replace {taken[0]}")
+    return paths
 
 
 def _portable(values: Array) -> Array:

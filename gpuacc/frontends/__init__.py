@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 from typing import TypeAlias
 
 from gpuacc.errors import InputError, ModelError
+from gpuacc.frontends import file_kinds
 from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.network import NetworkSource
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network
 
 ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Network | Source
-
-_IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"<!doctype html": "a web page; download the raw file instead",
-    b"<html": "a web page; download the raw file instead",
-    b"pk\x03\x04": "a ZIP archive; unpack it, or export the model as .tflite or .onnx",
-    b"\x1f\x8b": "a gzip archive; unpack it first",
-}
 
 
 def open_model(model: ModelLike, signature: str | None = None) -> Source:
@@ -31,12 +25,14 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
         _refuse_signature(signature)
         return NetworkSource(model)
     if isinstance(model, bytes | bytearray | memoryview):
-        return _read(bytes(model), "the data", None, signature)
+        content = bytes(model)
+        file_kinds.refuse_other_kinds(io.BytesIO(content), "the data")
+        return _read(content, "the data", None, signature)
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or a Network, not {type(model).__name__}")
     path = Path(model)
     try:
-        content = path.read_bytes()
+        content = file_kinds.read_model_file(path)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
     return _read(content, str(path), path, signature)
@@ -48,16 +44,12 @@ def _read(content: bytes, name: str, path: Path | None, signature: str | None) -
         from gpuacc.frontends.tflite import TfliteSource
 
         return TfliteSource.of(content, signature)
-    start = content[:256].lstrip().lower()
-    what = next((what for mark, what in _IMPOSTORS.items() if start.startswith(mark)), None)
-    if content and not what:
-        from gpuacc.frontends.onnx import OnnxSource, parse
+    from gpuacc.frontends.onnx import OnnxSource, parse
 
-        if proto := parse(content):
-            _refuse_signature(signature)
-            return OnnxSource(proto, ExternalData(path, content))
-    what = what or ("another kind of file, or cut short" if content else "empty")
-    raise ModelError(f"{name} is not a TFLite or ONNX model: it is {what}")
+    if proto := parse(content):
+        _refuse_signature(signature)
+        return OnnxSource(proto, ExternalData(path, content))
+    raise file_kinds.unrecognized(content, name)
 
 
 def _refuse_signature(signature: str | None) -> None:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import MappingProxyType
 
 from gpuacc.errors import ModelError, UnsupportedError
@@ -21,6 +22,8 @@ class Source(ABC):
     """First values of tensors that carry over between runs. No input or output has their names."""
     dimension_names: Mapping[str, list[str | None]] = MappingProxyType({})
     """What the file calls the dynamic dimensions of its inputs and outputs."""
+    external_files: Sequence[Path] = ()
+    """The resolved paths of the files, other than the model's, that its weights come from."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from gpuacc import InputError, TensorInfo
-from gpuacc.cli.pictures import PixelScaling, read_picture
+from gpuacc.cli.pictures import read_picture
+from gpuacc.cli.scaling import PictureOptions, PixelScaling
 
 PIXELS = np.uint8(
     [[[255, 0, 0], [0, 255, 0], [0, 0, 255]], [[0, 0, 0], [255, 255, 255], [255, 255, 0]]]
@@ -17,7 +18,8 @@ def read(tmp_path):
         picture, shape=(1, 2, 3, 3), dtype="uint8", scaling=None, name="p.png", **options
     ):
         picture.save(tmp_path / name, **options)
-        return read_picture(tmp_path / name, TensorInfo(shape, dtype), scaling or PixelScaling())[0]
+        info = TensorInfo(shape, dtype)
+        return read_picture(tmp_path / name, info, PictureOptions(scaling))[0]
 
     return saved_and_read
 
@@ -40,9 +42,28 @@ def test_a_picture_is_turned_upright(read):
     assert np.array_equal(read(RGB.transpose(Image.Transpose.ROTATE_90), exif=exif)[0], PIXELS)
 
 
+@pytest.mark.parametrize("kind", ["RGBA", "LA", "P", "L", "RGB", "I;16"])
+def test_transparent_parts_are_laid_over_white(read, kind):
+    """By an alpha channel, or by one colour that stands for none. The hidden colour is black."""
+    ink = np.uint8([[0, 1, 0], [1, 1, 0]])
+    picture = Image.fromarray(ink * np.uint16(50 * 257) if kind == "I;16" else ink * 50).convert(
+        kind
+    )
+    options = {}
+    if kind.endswith("A"):
+        picture.putalpha(Image.fromarray(ink * 255))
+    else:
+        options["transparency"] = picture.getpixel((0, 0))
+    assert np.array_equal(read(picture, (1, 1, 2, 3), **options)[0, 0], np.where(ink, 50, 255))
+
+
+def test_an_input_of_four_channels_gets_the_alpha(read):
+    pixels = np.dstack([PIXELS, np.uint8([[0, 1, 128], [200, 255, 255]])])
+    assert np.array_equal(read(Image.fromarray(pixels), (1, 2, 3, 4))[0], pixels)
+
+
 def test_scaling_and_layout(read):
     assert np.array_equal(read(RGB, dtype="int8")[0], PIXELS.astype(int) - 128)
-    assert np.array_equal(read(RGB, dtype="float32")[0], PIXELS / 127.5 - 1)
     planes = read(RGB, (None, 3, None, None), "float32", PixelScaling((1, 2, 3), (2,), bgr=True))
     assert np.array_equal(planes[0].transpose(1, 2, 0), (PIXELS[..., ::-1] - [1, 2, 3]) / 2)
 

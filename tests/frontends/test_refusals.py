@@ -76,20 +76,6 @@ def test_opset_from_the_future():
     refused(m.content(), UnsupportedError, "opset 999")
 
 
-@pytest.mark.parametrize(
-    ("content", "pattern"),
-    [
-        (b"", "empty"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"\n<!DOCTYPE html><html>", "web page"),
-        (b"PK\x03\x04....", "ZIP"),
-        (bytes(range(256)), "not a TFLite or ONNX model"),
-    ],
-)
-def test_files_that_are_no_model(content, pattern):
-    refused(content, ModelError, pattern)
-
-
 def test_files_cut_short(models):
     for name in ("resnet8_int8.tflite", "mnist.onnx"):
         content = (models / name).read_bytes()

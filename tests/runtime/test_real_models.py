@@ -7,7 +7,8 @@ from ai_edge_litert.interpreter import OpResolverType
 import gpuacc
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
-from gpuacc.cli.pictures import PixelScaling, read_picture
+from gpuacc.cli.pictures import read_picture
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import relative_l2
@@ -66,7 +67,7 @@ def assert_agrees_with_its_own_runtime(path, backend, photo=None):
     info = declared.with_shape(n or 1 for n in declared.shape)
     inputs = [random_input(info, seed) for seed in range(2)]
     if photo and info.rank == 4 and min(info.shape[1:3]) > 1 and info.shape[3] in (1, 3):
-        inputs.append(read_picture(photo, info, PixelScaling())[0])
+        inputs.append(read_picture(photo, info, PictureOptions(may_guess=True))[0])
     for x in inputs:
         model.reset_state()
         feeds = given | {name: x}

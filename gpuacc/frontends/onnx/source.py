@@ -40,7 +40,6 @@ class OnnxSource(Source):
             with reading(f"function {kind!r}"):
                 self._functions[kind] = file.read_function(own[kind], self._opset, data)
         self.external_files = data.files
-        """The resolved paths of the files, other than the model's, that its weights come from."""
         inputs = [value for value in model.graph.input if value.name in self._graph.inputs]
         self.inputs = {value.name: file.declared(value) for value in inputs}
         self.outputs = {value.name: file.declared(value) for value in model.graph.output}

@@ -3,7 +3,8 @@
 import pytest
 
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.cli.pictures import PixelScaling, read_picture
+from gpuacc.cli.pictures import read_picture
+from gpuacc.cli.scaling import PictureOptions
 from gpuacc.frontends import open_model
 from gpuacc.runtime.placement import place
 from tests.support.cases import relative_l2
@@ -14,9 +15,9 @@ from tests.support.onnx_models import onnx_runtime_outputs
 @pytest.mark.parametrize(
     ("name", "scaling", "tolerance"),
     [
-        ("ultraface_rfb_320.onnx", PixelScaling(), 1e-4),
-        ("yunet_n_320.onnx", PixelScaling(mean=(0,), std=(1,), bgr=True), 1e-3),
-        ("squeezenet_fp16.onnx", PixelScaling(), 1e-2),
+        ("ultraface_rfb_320.onnx", PictureOptions.parse("signed"), 1e-4),
+        ("yunet_n_320.onnx", PictureOptions.parse("raw", bgr=True), 1e-3),
+        ("squeezenet_fp16.onnx", PictureOptions.parse("signed"), 1e-2),
     ],
 )
 def test_sample(models, name, scaling, tolerance):

@@ -26,11 +26,17 @@ _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 
 
 @dataclass(frozen=True)
-class Case:
-    network: Network
+class Example:
     inputs: list[Array]
     answers: list[Array]
     """One for each of the network's outputs, whose names say what they test."""
+
+
+@dataclass(frozen=True)
+class Case:
+    network: Network
+    examples: list[Example]
+    """Two, since a buffer that no kernel writes may still hold an earlier check's right answer."""
     precision: str
 
     @property
@@ -38,9 +44,9 @@ class Case:
         """For floats, as a share of the answer's largest value. Integers must be equal."""
         return _TOLERANCES[self.precision]
 
-    def fault(self, results: list[Array]) -> str | None:
+    def fault(self, results: list[Array], answers: list[Array]) -> str | None:
         """What is wrong with these results, if anything."""
-        for name, result, answer in zip(self.network.outputs, results, self.answers, strict=True):
+        for name, result, answer in zip(self.network.outputs, results, answers, strict=True):
             right = result == answer
             if answer.dtype.kind == "f":
                 right = np.isclose(result, answer, 0, self.tolerance * np.abs(answer).max())
@@ -76,8 +82,9 @@ class _Builder:
         self.network.output(name, self.add(layer, *inputs))
 
     def case(self, precision: str = "fp32") -> Case:
-        answers = CpuRef().prepare(self.network).run(self._inputs)
-        return Case(self.network, self._inputs, answers, precision)
+        reference = CpuRef().prepare(self.network)
+        feeds = self._inputs, [np.flip(values).copy() for values in self._inputs]
+        return Case(self.network, [Example(x, reference.run(x)) for x in feeds], precision)
 
     def _values(self, shape: Shape, dtype: str) -> Array:
         if dtype == "float32":

@@ -78,8 +78,9 @@ def _backend(test: SelfTest, case: Case, chooser: Chooser) -> OpenClBackend:
 
 
 def _fault(case: Case, backend: OpenClBackend) -> str | None:
-    results = backend.prepare(case.network).run(case.inputs)
-    return None if is_trusted() else case.fault(results)
+    executable = backend.prepare(case.network)
+    faults = [case.fault(executable.run(each.inputs), each.answers) for each in case.examples]
+    return None if is_trusted() else next(filter(None, faults), None)
 
 
 def _plain(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:

@@ -75,11 +75,13 @@ def test_every_path_that_a_gpu_is_offered_has_a_case(name):
 
 def test_each_answer_of_the_plain_case_is_judged():
     case = plain_case()
-    assert case.fault(case.answers) is None
+    answers, others = (example.answers for example in case.examples)
+    assert case.fault(answers, answers) is None
+    assert case.fault(others, answers)
     for position, name in enumerate(case.network.outputs):
-        results = [answer.copy() for answer in case.answers]
+        results = [answer.copy() for answer in answers]
         results[position].flat[-1] += 1
-        assert case.fault(results).startswith(f"{name} gave 1 wrong values")
+        assert case.fault(results, answers).startswith(f"{name} gave 1 wrong values")
 
 
 def test_a_device_that_computes_nothing_is_refused_and_remembered(monkeypatch, device):

@@ -59,7 +59,7 @@ def mean_variance_normalization(op: OnnxOperation) -> Tensor:
     """ONNX's body for it is float32 only. The first form has flags in place of `axes`."""
     x = op[0]
     if op.opset >= 9:
-        axes = op.get("axes", (0, 2, 3))
+        axes = op.get("axes", (0, 2, 3)) or range(x.info.rank)
     else:
         axes = (0, 1, 2, 3) if op.get("across_channels", 0) else (0, 2, 3)
     centred = op.math("sub", x, op.reduce("mean", x, axes, keep=True))

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from tests.support.float_types import retyped
 from tests.support.machine import device_for, load
 from tools.conformance.onnx import (
     CRASHED,
@@ -102,3 +103,29 @@ def test_inverse_transforms_miss_only_where_the_true_answer_does(cases, name, an
         assert np.abs(actual - truth).max() <= np.abs(expected - truth).max()
     ours, true = (np.isclose(y, expected, case.rtol, case.atol) for y in (actual, truth))
     assert np.array_equal(ours, true)
+
+
+@pytest.mark.parametrize("where", ["CpuRef", pytest.param("GpuAcc", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("FLOAT16", 4e-3), ("BFLOAT16", 3e-2), ("DOUBLE", 1e-5)]
+)
+def test_each_operator_in_each_float_type(cases, name, tolerance, where):
+    """Against CpuRef on the same numbers in float32, which the cases themselves check."""
+    seen = {"BitCast"}  # Its two types must be of one size.
+    for case in cases.values():
+        kind = case.model.graph.node[0].op_type
+        if kind in seen or case.name.removeprefix("test_") in REFUSED_CASES:
+            continue
+        if not ((other := retyped(case, name)) and (single := retyped(case, "FLOAT"))):
+            continue
+        seen.add(kind)
+        same = [x.astype(y.dtype) for x, y in zip(other[1], single[1], strict=True)]
+        expected = load(single[0].SerializeToString(), "CpuRef").run(same)
+        for key, actual in load(other[0].SerializeToString(), where).run(other[1]).items():
+            with np.errstate(over="ignore"):
+                wanted = expected[key].astype(actual.dtype).astype(np.float64)
+            slack = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(
+                actual.astype(np.float64), wanted, 0, slack, err_msg=case.name
+            )
+    assert len(seen) > 100

@@ -8,29 +8,31 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
+from importlib import import_module
 
 import typer
 
-from gpuacc.cli.bench import bench
-from gpuacc.cli.check import check
-from gpuacc.cli.compare import compare
-from gpuacc.cli.devices import devices
-from gpuacc.cli.run import run
-from gpuacc.cli.support import support
 from gpuacc.cli.terminal import complain
-from gpuacc.cli.tune import tune
 from gpuacc.errors import GpuAccError, UnsupportedError
 
-app = typer.Typer(
-    help="Runs TFLite and ONNX models on any OpenCL device.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (devices, check, support, run, compare, bench, tune):
-    app.command()(command)
+COMMANDS = ("devices", "check", "support", "run", "compare", "bench", "tune")
+"""Each is a function in the module of its name."""
+
+
+def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Runs TFLite and ONNX models on any OpenCL device.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        callback=lambda: None,  # Without one, typer would not expect a lone command's name.
+    )
+    for name in names:
+        app.command()(getattr(import_module(f"gpuacc.cli.{name}"), name))
+    return app
 
 
 def main() -> None:
@@ -39,7 +41,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="gpuacc")
+        # A command does not wait for the others' imports.
+        application(set(sys.argv[1:2]).intersection(COMMANDS) or COMMANDS)(prog_name="gpuacc")
     except GpuAccError as error:
         complain("error", str(error))
         sys.exit(1 if isinstance(error, UnsupportedError) else 2)

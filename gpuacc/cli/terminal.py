@@ -11,10 +11,13 @@ from typing import Any
 
 from gpuacc.backends.base import Progress
 
+_TYPOGRAPHY = "\u00a0\u202f\u3000\u200c\u200d"
+"""Spaces and joiners of ordinary text, which Python does not count as printable."""
+
 
 def plain(text: object) -> str:
     """Spells out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or c in _TYPOGRAPHY else repr(c)[1:-1] for c in str(text))
 
 
 def shortened(name: str, most: int = 40) -> str:

@@ -73,6 +73,16 @@ def test_a_failed_write_leaves_the_old_output(folder, monkeypatch, capsys):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_spaces_and_joiners_in_labels_are_text_and_colour_codes_are_not(
+    folder, monkeypatch, capsys
+):
+    monkeypatch.chdir(folder)
+    Path("labels.txt").write_text("a\u00a0b\nc\u200cd\n\x1b[32me", "utf-8")
+    options = ("--backends", "CpuRef", "--labels", "labels.txt")
+    text = command(monkeypatch, capsys, "run", "m.tflite", *options).out
+    assert all(label in text for label in ("a\u00a0b", "c\u200cd", r"\x1b[32me"))
+
+
 def test_run_says_what_it_fed_and_keeps_names_plain(folder):
     text = gpuacc("run", "m.tflite", cwd=folder).stdout
     assert "seeded random values" in text

@@ -6,11 +6,11 @@ import shlex
 import pytest
 import typer
 
-from gpuacc.cli import app
+from gpuacc.cli import application
 from tests.support.commands import command
 from tests.support.machine import device_for, python
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(application()).commands
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -36,6 +36,15 @@ def test_json_and_plain_output(name, models, monkeypatch, capsys):
     assert "\x1b" not in done.err
 
 
-def test_running_a_model_imports_no_diagnosis():
-    script = "import sys, gpuacc.cli; print([m for m in sys.modules if 'diagnose' in m])"
-    assert python("-c", script).stdout == "[]\n"
+def test_help_lists_every_command(monkeypatch, capsys):
+    lines = command(monkeypatch, capsys, "--help").out.split("Commands:\n")[1].splitlines()
+    assert [line.split()[0] for line in lines] == list(COMMANDS)
+
+
+def test_running_a_model_imports_only_what_it_needs(models):
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    script += "import gpuacc.__main__"
+    done = python("-c", script, "run", models / "kws_int8.tflite", "--backends", "CpuRef")
+    modules = set(done.stdout.splitlines()[-1].split())
+    assert "gpuacc.cli.run" in modules
+    assert not modules & {"gpuacc.diagnose", "gpuacc.cli.check", "PIL", "rich", "onnx"}

@@ -9,3 +9,11 @@ ${k.sizes(HEIGHT=x.shape[1], WIDTH=x.shape[2], DOWN=tiles[1], ACROSS=tiles[2])}
 const int image = quotient(row, DOWN * ACROSS), first_y = modulo(quotient(row, ACROSS), DOWN) * 4, first_x = modulo(row, ACROSS) * 4;
 const int top = first_y - ${k.size(window.padding[0][0])}, left = first_x - ${k.size(window.padding[1][0])};
 </%def>
+
+## From `name` with the suffix `width`, declares `name` with the suffix 1: the OR of its lanes.
+## PoCL's any() and all() branch on each pair of lanes.
+<%def name="or_lanes(name, width)">
+% for half in (lanes for lanes in (8, 4, 2, 1) if lanes < width):
+const int${c.suffix(half)} ${name}${half} = ${name}${2 * half}.lo | ${name}${2 * half}.hi;
+% endfor
+</%def>

@@ -6,6 +6,7 @@ python -m tests.support.properties --rounds 50 --seed 1 [--backend CpuAcc] [--on
 import re
 import sys
 import traceback
+import zlib
 from dataclasses import dataclass, replace
 from itertools import cycle
 
@@ -20,6 +21,7 @@ from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
 from gpuacc.layers.spatial import TO_NCHW
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for, load
+from tests.support.uneven import check_uneven
 from tools.generators import GENERATORS, TYPES, Draw
 
 _TRIES = 150
@@ -95,7 +97,7 @@ def accepted(checker, kinds, seed, type_name=None):
 
 
 def together(draws):
-    cases = Cases()
+    cases = Cases(zlib.crc32(draws[0].seed.encode()))
     for drawn in draws:
         drawn.add_to(cases)
     return cases
@@ -104,10 +106,12 @@ def together(draws):
 def check_kernels(draws, backend):
     """Compiles and runs them as one network, and compares with CpuRef."""
     cases = together(draws)
-    actual = load(cases.net, backend).run(cases.feeds)
+    model = load(cases.net, backend)
+    actual = model.run(cases.feeds)
     for name, expected in cases.expected().items():
         with np.errstate(all="ignore"):
             assert_close(actual[name], expected, name, _TOLERANCES.get(expected.dtype.name))
+    check_uneven(cases, lambda feeds: model.run(feeds).values())
 
 
 def check_plan(drawn, checker):

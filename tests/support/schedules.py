@@ -10,6 +10,7 @@ from gpuacc.layers import Reverse, Transpose
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for
 from tests.support.stand_ins import source_with_stand_ins
+from tests.support.uneven import check_uneven
 
 EVERY_FEATURE = {
     "platform": "NVIDIA CUDA",
@@ -35,7 +36,7 @@ class HalvedCases(Cases):
         return super().case(Reverse((-1,)), self.add(layer, *inputs))
 
 
-def run_with(t, name, /, chooser=None, **claims):
+def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
     """Checks the cases against CpuRef, and gives the plan's kernels."""
     device, precision = device_for(name), getattr(t, "precision", "fp32")
     backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
@@ -50,6 +51,8 @@ def run_with(t, name, /, chooser=None, **claims):
     schedules = [kernel.schedule for kernel in plan.kernels]
     for (label, expected), result in zip(t.expected().items(), results, strict=True):
         assert_close(result, expected, f"{label} in {schedules}", (precision == "fp16") * 5e-3)
+    if also_uneven and precision == "fp32":
+        check_uneven(t, lambda feeds: executor.run(list(feeds.values())))
     return plan.kernels
 
 
@@ -62,7 +65,8 @@ def run_every_candidate(t, name, /, **claims):
         return candidates[min(rank, len(candidates) - 1)]
 
     while rank < max(most):
-        schedules.update(kernel.schedule for kernel in run_with(t, name, chooser, **claims))
+        kernels = run_with(t, name, chooser, also_uneven=True, **claims)
+        schedules.update(kernel.schedule for kernel in kernels)
         rank += 1
     return schedules
 

@@ -132,7 +132,37 @@ def test_winograd_agrees_also_on_nan_and_infinity(backend):
     x = t.input((6, 16, 10, 67))
     t.feeds["x0"][1, 5, 4, 3], t.feeds["x0"][1, 12, 0, 9] = np.nan, np.inf
     t.weighted(Convolution2d, x, (70, 3, 3, 67), padding=((1, 0), (1, 2)))
-    assert t.check(backend).launches == (3 if backend == "CpuAcc" and has_cpu_kernels() else 4)
+    assert t.check(backend).launches == (4 if backend == "CpuAcc" and has_cpu_kernels() else 5)
+
+
+@pytest.mark.large
+def test_winograd_keeps_each_error_small_against_its_own_window(backend):
+    """The filters are dense, read few values, have a wide range, or cancel between channels."""
+    random, shape = np.random.default_rng(0), (6, 16, 10, 67)
+    weights = random.standard_normal((70, 3, 3, 67), np.float32)
+    weights[16:32] *= random.random((16, 3, 3, 67)) < 0.005
+    weights[32:48] *= 10 ** random.uniform(-6, 0, (16, 3, 3, 67))
+    weights[48:, ..., 33:66], weights[48:, ..., 66] = -weights[48:, ..., :33], 0
+
+    def model(filters, backend):
+        t = Cases()
+        t.net.output("y", t.add(layer, t.input(shape), t.net.constant(filters), bias))
+        return load(t.net, backend)
+
+    layer = Convolution2d(padding=((1, 0), (1, 2)))
+    bias = Tensor.of(random.standard_normal(70, np.float32) * np.float32(1e-20))
+    kernels, exact = model(weights, backend), model(weights, "CpuRef")
+    sizes = model(abs(weights), "CpuRef")
+    assert kernels.launches > 1
+    values, is_lit = random.standard_normal(shape), random.random((*shape[:3], 1)) < 0.05
+    for x in (
+        np.broadcast_to(is_lit, shape),
+        values * (random.random(shape) < 0.002),
+        *(values * np.where(is_lit, 1, dim) for dim in (1e-2, 1e-4, 1e-6)),
+    ):
+        x = x.astype(np.float32)
+        error = abs(kernels.run(x)["y"] - exact.run(x)["y"])
+        assert (error <= 2e-4 * abs(sizes.run(abs(x))["y"] - bias.data)).all()
 
 
 @pytest.mark.large
@@ -140,7 +170,7 @@ def test_winograd_holds_its_weights_once():
     t = Cases()
     t.weighted(Convolution2d, t.input((1, 7, 7, 150)), (160, 3, 3, 150), padding=SAME)
     model = t.check("CpuAcc")
-    assert model.launches == (3 if has_cpu_kernels() else 1)
+    assert model.launches == (4 if has_cpu_kernels() else 1)
     assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150
 
 

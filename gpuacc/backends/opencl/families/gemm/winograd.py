@@ -2,6 +2,9 @@
 
 Patches of 6x6 pixels are transformed, multiplied as 36 matrix products, and transformed back.
 Transformed filters are four times as large as plain ones, so every run makes them anew.
+
+The 16 pixels of a tile share one rounding error, which follows the largest of them. The last
+kernel keeps a pixel only where that is small against the pixel's own terms.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +27,15 @@ from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
-from gpuacc.layers import Pad, Reshape, Transpose
+from gpuacc.layers import (
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Pad,
+    Reduce,
+    Reshape,
+    StridedSlice,
+    Transpose,
+)
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
 
@@ -32,6 +44,11 @@ _FEWEST_CHANNELS = 64
 _FEWEST_TILES = 4
 """With fewer, transforming the filters costs a CPU more than is saved."""
 _MOST_TILES_IN_BLOCK = 64
+_LEAST_SHARE = 2**-9
+"""Of the size of a tile's products, which a pixel's terms must reach. Each halving doubles the
+worst error, which is about 1e-4 of those terms, and saves ResNet-50 under 1% of its time."""
+_FLOOR = 2**-22
+"""The same, of the patch's peak times the filter's norm: products that cancel have no size."""
 
 # Toom-Cook interpolation at these points and at infinity. They round less than 0, +-1, +-2 do.
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
@@ -72,7 +89,8 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     if not target.for_cpu:  # A varying count of tiles may be far below its typical one.
         largest = max(largest, PATCH**2 * 4 * filters * channels)
     fits = largest < min(target.profile.max_allocation, 2**28)
-    return min(filters, channels) >= _FEWEST_CHANNELS and is_enough and is_dense and fits
+    is_wide = min(filters, channels) >= _FEWEST_CHANNELS
+    return is_wide and is_enough and is_dense and fits and bool(np.isfinite(weights.data).all())
 
 
 def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
@@ -90,17 +108,23 @@ def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Ta
     else:
         transformed = graph.add(FilterTransform(), packed)
         products = tiled(graph, patches, transformed, POINTWISE, PATCH**2, target)
-    return graph.add(ResultTransform(window), products, x, packed)
+    corners = graph.add(Reshape((patches.shape[2], PATCH, PATCH, channels)), patches)
+    for axis in (1, 2):  # Each pixel of a patch goes into one of its corners.
+        corners = graph.add(StridedSlice.along(axis, 4, 0, PATCH, PATCH - 1), corners)
+    peaks = graph.add(Reduce("max", (1, 2, 3)), graph.add(ElementwiseUnary("abs"), corners))
+    norms = graph.add(Reduce("sum", (1, 2, 3)), graph.add(ElementwiseUnary("abs"), weights))
+    floors = graph.add(ElementwiseBinary("mul"), norms, Tensor.of(np.float32(_FLOOR)))
+    return graph.add(ResultTransform(window), products, x, packed, peaks, floors)
 
 
 def _kernel_spec(
-    template: str, x: Shape, window: Window, channels: int, matrix: Array, target: Target
+    template: str, x: Shape, window: Window, channels: int, target: Target, **names: Any
 ) -> KernelSpec:
     tiles = tiles_of(x, window)
     rows = math.prod(tiles)
     # A GPU has no registers for 36 vectors of four.
     schedule = choose_grid(rows, channels, target, PATCH**2, widest=16 if target.for_cpu else 1)
-    names = {"window": window, "tiles": tiles, "rows": rows, "matrix": matrix}
+    names |= {"window": window, "tiles": tiles, "rows": rows}
     return KernelSpec(
         f"convolution/{template}", template, schedule, schedule.items(rows, channels), names
     )
@@ -118,23 +142,29 @@ class PatchTransform(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x = inputs[0].shape
-        return _kernel_spec("winograd_patches", x, self.window, x[3], PATCH_TRANSFORM, target)
+        return _kernel_spec(
+            "winograd_patches", x, self.window, x[3], target, matrix=PATCH_TRANSFORM
+        )
 
 
 @dataclass(frozen=True)
 class ResultTransform(AnchorOp):
-    """Inputs: products as [tile, 36 x filter]; the images; and the packed filters."""
+    """Inputs: products as [tile, 36 x filter]; the images; the packed filters; the largest size in
+    each transformed patch; and each filter's factor from that to the least size of a pixel's terms.
+    """
 
     window: Window
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        products, x, _ = inputs
+        products, x, *_ = inputs
         filters = products.shape[1] // PATCH**2
         return TensorInfo((x.shape[0], *self.window.output_size(x.shape[1:3]), filters))
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x, filters = inputs[1].shape, self.infer(inputs).shape[3]
-        return _kernel_spec("winograd_results", x, self.window, filters, RESULT_TRANSFORM, target)
+        run = 16 if target.for_cpu else 4  # The channels between two tests of a direct sum.
+        names = {"matrix": RESULT_TRANSFORM, "least_share": _LEAST_SHARE, "run": run}
+        return _kernel_spec("winograd_results", x, self.window, filters, target, **names)
 
 
 @dataclass(frozen=True)

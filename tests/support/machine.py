@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pyopencl
 import pytest
 
 import gpuacc
@@ -71,6 +72,16 @@ def device_for(backend):
         except gpuacc.DeviceError as error:
             reason = str(error)
     missing(reason)
+
+
+def require_work_groups(size):
+    device = device_for("GpuAcc")
+    kernel = pyopencl.Kernel(device.build("__kernel void idle() {}"), "idle")
+    limit = kernel.get_work_group_info(
+        pyopencl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle
+    )
+    if limit < size:
+        pytest.skip(f"the driver's kernels take work-groups of only {limit}")
 
 
 def limited_device(**limits):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -44,7 +45,7 @@ class Fallbacks:
             except KernelRefused as error:
                 if not self.enabled:
                     raise
-                schedules = {kernel.schedule for kernel in error.kernels}
+                schedules = [kernel.schedule for kernel in error.kernels]
                 paths = {path for schedule in schedules for path in schedule.fast_paths}
                 if self._selftest and self._selftest.finds_fault(paths):
                     continue
@@ -76,26 +77,26 @@ class _Avoiding:
     """A `Chooser` that goes from a refused schedule to a plain one, and then to the simplest."""
 
     usual: Chooser
-    refused: set[Schedule] = field(default_factory=set)
-    replaceable: set[Schedule] = field(default_factory=set)
-    """Of those chosen since the last refusal, the ones that have a simpler one left."""
+    refused: list[tuple[Problem, Schedule]] = field(default_factory=list)
+    replaceable: dict[int, tuple[Problem, Schedule]] = field(default_factory=dict)
+    """The choices since the last refusal that have a simpler one left, by the schedule's `id`."""
     only_simplest: bool = False
 
     def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
         last = simplest(problem, candidates)
         chosen = last if self.only_simplest else self.usual(problem, candidates)
-        if chosen in self.refused and chosen.fast_paths:
+        if chosen.fast_paths and (problem, chosen) in self.refused:
             chosen = next((s for s in candidates if not s.fast_paths), last)
-        if chosen in self.refused:
-            chosen = last
-        if chosen != last:
-            self.replaceable.add(chosen)
+        if chosen is last or (problem, chosen) in self.refused:
+            return last
+        chosen = copy(chosen)  # Other problems may have the same, and are not to lose it.
+        self.replaceable[id(chosen)] = problem, chosen
         return chosen
 
-    def avoid(self, schedules: set[Schedule]) -> bool:
+    def avoid(self, schedules: Sequence[Schedule]) -> bool:
         """Whether the next plan will differ. With no schedule to blame, all are made simplest."""
-        differs = bool((schedules or self.replaceable) & self.replaceable)
+        choices, self.replaceable = self.replaceable, {}
+        blamed = [choices[id(schedule)] for schedule in schedules if id(schedule) in choices]
+        self.refused += blamed
         self.only_simplest |= not schedules
-        self.refused |= schedules
-        self.replaceable = set()
-        return differs
+        return bool(blamed if schedules else choices)

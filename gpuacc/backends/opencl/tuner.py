@@ -142,7 +142,8 @@ class Tuner:
 
         def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
             key, usable = self._store.key(problem), list(filter(self._is_usable, candidates))
-            self._candidates.setdefault(key, [name_of(candidate) for candidate in usable])
+            if not choices:  # The last list counts, since a built kernel's limits may shorten it.
+                self._candidates[key] = [name_of(candidate) for candidate in usable]
             # A copy, since problems that are alike share their candidates.
             schedule = copy(named(choices.get(key), usable or candidates))
             chosen[id(schedule)] = key, schedule

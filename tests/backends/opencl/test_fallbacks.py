@@ -1,7 +1,5 @@
 """A refused build leads to one kernel in a program, a simpler schedule, and the next backend."""
 
-from dataclasses import replace
-
 import pyopencl
 import pytest
 
@@ -12,7 +10,7 @@ from gpuacc.backends.opencl.plan import Plan
 from gpuacc.layers import Convolution2d, Pooling2d
 from tests.support.cases import Cases, assert_close
 from tests.support.faults import plant, plant_where, unbuildable
-from tests.support.machine import device_for, load
+from tests.support.machine import device_for, limited_device, load
 
 
 @pytest.fixture
@@ -27,6 +25,11 @@ def check(model, t):
     results = model.run(t.feeds)
     for name, expected in t.expected().items():
         assert_close(results[name], expected, name)
+
+
+def small_device():
+    """No driver's kernels allow less, so nothing is planned twice."""
+    return limited_device(max_work_group_size=32)
 
 
 def driver_error(code):
@@ -44,7 +47,7 @@ def test_a_driver_that_takes_only_one_kernel_in_a_program(monkeypatch, t, code):
         # Apple's driver builds it, and then has no kernel to give.
         return build(device, source if counts[-1] == 1 else "__kernel void other() {}", *options)
 
-    device = replace(device_for("GpuAcc"))
+    device = small_device()
     assert not device.problem
     monkeypatch.setattr(Device, "build", limited)
     check(gpuacc.load(t.net, backends=["GpuAcc"], device=device), t)
@@ -52,14 +55,18 @@ def test_a_driver_that_takes_only_one_kernel_in_a_program(monkeypatch, t, code):
 
 
 def test_only_the_refused_kernel_gets_a_simpler_schedule(monkeypatch, t):
-    device = device_for("GpuAcc")
+    t.case(Pooling2d("average", (3, 3)), t.input((1, 9, 9, 8)))
+    device = small_device()
     backend = OpenClBackend("GpuAcc", device.profile, device)
-    product, pooling = (kernel.schedule for kernel in Plan.of(t.net, backend.target).kernels)
-    plant_where(monkeypatch, lambda kernel: kernel.schedule == product, unbuildable)
+    usual = Plan.of(t.net, backend.target).kernels
+    assert usual[1].schedule == usual[2].schedule
+    plant_where(monkeypatch, lambda kernel: kernel.name == usual[1].name, unbuildable)
     with pytest.warns(GpuAccWarning, match="simpler kernels.*too complex"):
         plan, executor = backend.bind(t.net)
-    assert [kernel.schedule in (product, pooling) for kernel in plan.kernels] == [False, True]
-    assert_close(executor.run(list(t.feeds.values()))[0], next(iter(t.expected().values())))
+    assert [a.name == b.name for a, b in zip(plan.kernels, usual, strict=True)] == [1, 0, 1]
+    results = executor.run(list(t.feeds.values()))
+    for result, expected in zip(results, t.expected().values(), strict=True):
+        assert_close(result, expected)
 
 
 def test_a_layer_whose_kernels_never_build_goes_to_the_next_backend(monkeypatch, t):

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pyopencl
 import pytest
 
 import gpuacc
@@ -21,7 +20,7 @@ from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import Convolution2d, FullyConnected
 from tests.support.cases import Cases
 from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
-from tests.support.machine import device_for, gpu_profile
+from tests.support.machine import device_for, gpu_profile, require_work_groups
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
 
@@ -30,21 +29,11 @@ def gemm_schedules(kernels):
 
 
 def run_kind(t, kind):
-    require_row_groups()
+    require_work_groups(64)
     chooser = preferring(lambda s: type(s) is kind)
     schedules = gemm_schedules(run_with(t, "GpuAcc", chooser, **EVERY_FEATURE))
     assert {type(s) for s in schedules} == {kind}
     return schedules
-
-
-def require_row_groups():
-    device = device_for("GpuAcc")
-    kernel = pyopencl.Kernel(device.build("__kernel void idle() {}"), "idle")
-    limit = kernel.get_work_group_info(
-        pyopencl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle
-    )
-    if limit < 64:
-        pytest.skip(f"the driver's kernels take work-groups of only {limit}")
 
 
 def require(feature):
@@ -122,7 +111,7 @@ def test_halves_are_multiplied_only_where_all_is_stored_in_them():
 
 
 def test_sums_in_sub_groups():
-    require_row_groups()
+    require_work_groups(64)
     kernels = run_with(reductions(), "GpuAcc", **EVERY_FEATURE)
     assert ["sub_group_reduce_add" in kernel.source for kernel in kernels] == [True] * 3
 

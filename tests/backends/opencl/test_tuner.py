@@ -10,7 +10,7 @@ from gpuacc.backends.opencl.codegen.writer import KernelWriter
 from gpuacc.backends.opencl.executor import Executor
 from gpuacc.layers import Activation
 from tests.support.cases import Cases, assert_close
-from tests.support.machine import load, python
+from tests.support.machine import load, python, require_work_groups
 from tests.support.onnx_models import OnnxModel
 
 NANOSECONDS = {64: 900, 128: 500, 256: 100, 32: 700}
@@ -19,7 +19,7 @@ NANOSECONDS = {64: 900, 128: 500, 256: 100, 32: 700}
 
 @pytest.fixture
 def case(tmp_path, monkeypatch):
-    gpuacc.devices()  # Drivers settle on their own cache folders before ours moves.
+    require_work_groups(256)  # Drivers also settle on their own cache folders before ours moves.
     monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
         Executor, "run_timed", lambda self, _: ([], [(0, NANOSECONDS.get(group_of(self), 999))])
@@ -97,6 +97,7 @@ print(load(t.net, "GpuAcc").tune("rapid").rejected)
 
 
 def test_a_candidate_that_crashes_the_compiler_is_not_built_again(tmp_path):
+    require_work_groups(256)
     settings = {"GPUACC_CACHE_DIR": str(tmp_path), "GPUACC_TRUST_DEVICE": ""}
     runs = [python("-c", CRASHING, **settings) for _ in range(2)]
     assert [(run.returncode, run.stdout) for run in runs] == [(9, ""), (0, "1\n")]

@@ -8,7 +8,11 @@ static int dot_by_khronos(uint quants, uint weights, int sum) {
     return sum + dot_4x8packed_us_int(quants, weights);
 }
 
-// Here the quantized values are signed too.
+// Here and for Arm's, the quantized values are signed too.
+static int dot_by_khronos_signed(uint quants, uint weights, int sum) {
+    return sum + dot_4x8packed_ss_int(quants, weights);
+}
+
 static int dot_by_arm(uint quants, uint weights, int sum) {
     return sum + arm_dot(as_char4(quants), as_char4(weights));
 }

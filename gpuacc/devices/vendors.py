@@ -1,12 +1,16 @@
-"""All that is known about drivers beyond what they report. Nothing else looks at a name."""
+"""All that is known about drivers and GPUs beyond their reports. Nothing else looks at a name."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, TypeVar
 
-from gpuacc.devices.profile import DeviceProfile
+from gpuacc.devices.profile import DeviceProfile, DeviceType
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,11 @@ class Quirks:
 
 
 _KNOWN = {
-    r"Mali": Quirks(flush_every=24, host_memory_unit=0),
+    r"Mali|Immortalis": Quirks(flush_every=24, host_memory_unit=0),
     r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False, prefers_images=True),
-    r"Adreno": Quirks(declare_work_group=False, prefers_images=True),
+    r"Adreno|QUALCOMM": Quirks(declare_work_group=False, prefers_images=True),
+    # Mesa's name for an Adreno. Its compiler gains from knowing the work-group.
+    r"\bFD\d{3}\b": Quirks(prefers_images=True),
     r"(?m)^NVIDIA( CUDA)?$": Quirks(inline_ptx=True),
     r"(?m)^Apple M\d.*\nApple$": Quirks(clock_ratio=(125, 3)),
     r"Intel.*(Graphics|Iris|UHD)": Quirks(host_memory_unit=64),
@@ -47,11 +53,69 @@ _KNOWN = {
 }
 
 
+@dataclass(frozen=True)
+class Architecture:
+    """What a family of GPUs has in each compute unit, as OpenCL counts those.
+
+    Registers are of 32 bits. The defaults are for a GPU that the table lacks.
+    """
+
+    simd_width: int = 64
+    """The work-items that run in step."""
+    lanes: int = 64
+    """Its float32 multiply-adds in a cycle."""
+    resident_items: int = 1024
+    """The most work-items that it holds at once."""
+    register_file: int = 65536
+    item_registers: int = 96
+    """The most that one work-item can have. Past that, values spill to memory."""
+    local_memory: int | None = None
+    """Its dedicated bytes, or `None` to believe the driver. rusticl calls all of them global."""
+    load_cost: int = 8
+    """A rough estimate of the multiply-adds that a work-item's load of 16 bytes is worth."""
+    dots: Literal["mixed", "signed", "none"] = "mixed"
+    """The signs that its 8-bit dot instruction takes. Drivers emulate the others, slowly."""
+    steps_pointers: bool = True
+    """False where a load is slow unless the compiler can tell which buffer it reads."""
+
+    def items_held(self, registers: int) -> int:
+        """The resident work-items of a kernel that gives each so many registers."""
+        waves = max(self.register_file // (registers * self.simd_width), 1)
+        return min(waves * self.simd_width, self.resident_items)
+
+
+# fmt: off
+_ARCHITECTURES = {
+    # Up to Bifrost, and then from Valhall on. Past 32 registers, half of the work-items fit.
+    r"Mali-(T\d+|G(31|51|52|71|72|76))\b":
+        Architecture(8, 24, 768, 768 * 32, 64, local_memory=0, dots="signed"),
+    r"Mali|Immortalis": Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed"),
+    r"Adreno|QUALCOMM|\bFD\d{3}\b": Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768),
+    r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none"),
+    # RDNA, whose compute units are reported in pairs, and then GCN.
+    r"\bgfx1\d{3}\b|navi\d|rembrandt|raphael|vangogh|phoenix|strix":
+        Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed"),
+    r"\bAMD\b|Advanced Micro":
+        Architecture(64, 64, 2560, 65536, 256, local_memory=65536, dots="none"),
+    # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
+    # of them share one port to memory, and their local memory.
+    r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
+                           steps_pointers=False),
+    r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400),
+}
+# fmt: on
+
+
+@lru_cache(32)
+def architecture_of(profile: DeviceProfile) -> Architecture:
+    if profile.type == DeviceType.CPU:  # Its name may be that of the GPU beside it.
+        return Architecture()
+    return _matching(_ARCHITECTURES, f"{_identity(profile)}\n{profile.vendor}", Architecture())
+
+
 @lru_cache(32)
 def quirks_of(profile: DeviceProfile) -> Quirks:
-    # Adreno's model number is in the version string, not in the name.
-    identity = f"{profile.opencl_version}\n{profile.name}\n{profile.platform}"
-    return next((q for pattern, q in _KNOWN.items() if re.search(pattern, identity)), Quirks())
+    return _matching(_KNOWN, _identity(profile), Quirks())
 
 
 def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
@@ -59,3 +123,12 @@ def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
     adreno = re.search(r"Compiler E031\.(\d+)\.(\d+)", profile.driver_version)
     is_old = adreno and (int(adreno[1]), int(adreno[2])) < (38, 11)
     return frozenset(["sub_group_sums"] if is_old else [])
+
+
+def _identity(profile: DeviceProfile) -> str:
+    # Adreno's model number is in the version string, not in the name.
+    return f"{profile.opencl_version}\n{profile.name}\n{profile.platform}"
+
+
+def _matching(table: Mapping[str, T], identity: str, default: T) -> T:
+    return next((row for pattern, row in table.items() if re.search(pattern, identity)), default)

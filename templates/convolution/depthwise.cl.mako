@@ -46,12 +46,16 @@ ${k.signature}
             % endfor
         }
     }
-    const ${vector} sums[] = {${", ".join(f"sum{pixel}" for pixel in range(run))}};
-    #pragma unroll
-    for (int pixel = 0; pixel < ${run}; ++pixel) {
-        const int x = run * ${run} + pixel;
-        <% at = (ix.variable("line", batch * out_height) * out_width + ix.variable("x", out_width)) * filters + column %>
-        ${"if (x < OUT_WIDTH) " if not k.divides(run, out_width) else ""}${k.store("sums[pixel]", at, width)}
+    <%
+        at = (ix.variable("line", batch * out_height) * out_width + ix.variable("x", out_width)) * filters + column
+        store = "if (x < OUT_WIDTH) " * (not k.divides(run, out_width)) + k.store("sum", at, width)
+    %>
+    % for pixel in range(run):
+    {
+        const int x = run * ${run} + ${pixel};
+        const ${vector} sum = sum${pixel};
+        ${store}
     }
+    % endfor
     </%grid:each_vector>
 }

@@ -1,4 +1,5 @@
 <%namespace name="tile" file="/convolution/tile.cl.mako"/>
+<%namespace name="gpu" file="/convolution/gpu_tile.cl.mako"/>
 <%namespace name="staging" file="/convolution/staging.cl.mako"/>
 <%
     words = Words(k, s)
@@ -38,5 +39,5 @@ ${k.signature}
     % endfor
     % endfor
     const int first_row = get_group_id(1) * ${s.rows * down} + tile_row, first_vector = panel * ${s.panel // 4} + warp_vector + 2 * t;
-    ${tile.store(1, unroll=True)}
+    ${gpu.store(1)}
 }

@@ -24,5 +24,5 @@ ${k.signature}
     </%staging:each_chunk>
     ${gpu.subtract_totals(words)}
     const int first_row = get_global_id(1) * ${s.rows}, first_vector = panel * ${across * s.vectors} + get_local_id(0);
-    ${tile.store(across, unroll=True)}
+    ${gpu.store(across)}
 }

@@ -10,12 +10,16 @@ int ${", ".join(f"total{i} = 0" for i in range(s.rows))};
 ## for word `n` of the columns of vector `j`.
 <%def name="multiply(words, count, weights)">
 <% inputs = [[c.lane(f"x{i}", n, count) for n in range(count)] for i in range(s.rows)] %>
+## Weights are used as they come, so few wait in registers. Halves are summed before they widen.
+% for first in (0,) if s.halves else range(count):
+<% taken = range(count) if s.halves else (first,) %>
 % for j in range(s.vectors):
-% for n in range(count):
+% for n in taken:
 const ${words.vector(4)} w${n}_${j} = ${weights(n, j)};
 % endfor
 % for i in range(s.rows):
-${words.accumulate(f"sum{i}_{j}", inputs[i], [f"w{n}_{j}" for n in range(count)])}
+${words.accumulate(f"sum{i}_{j}", [inputs[i][n] for n in taken], [f"w{n}_{j}" for n in taken])}
+% endfor
 % endfor
 % endfor
 % for i in range(s.rows) if words.weights_zero else ():
@@ -26,5 +30,33 @@ ${words.count(f"total{i}", inputs[i])}
 <%def name="subtract_totals(words)">
 % for i in range(s.rows) if words.weights_zero else ():
 ${" ".join(f"sum{i}_{j} -= {words.weights_zero} * total{i};" for j in range(s.vectors))}
+% endfor
+</%def>
+
+## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
+## It is written out in full, since Mesa's compilers keep an array of sums in scratch memory.
+<%def name="store(spacing)">
+<%
+    vectors, tail = divmod(p.n, 4)
+    line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
+    whole = k.may_be_nonzero(vectors) and k.store("sum", line + ix.variable("vector", vectors) * 4 + ix.lanes(4), 4)
+    rest = k.may_be_nonzero(tail) and k.store("lane", line + ix.variable("extra", tail) + vectors * 4, 1)
+%>
+% for i in range(s.rows):
+% for j in range(s.vectors):
+if (first_row + ${i} < M) {
+    const int row = first_row + ${i}, vector = first_vector + ${j * spacing};
+    const ${c.register(sum_dtype, 4)} sum = sum${i}_${j};
+    % if whole:
+    if (vector < ${k.size(vectors)}) ${whole}
+    % endif
+    % if rest:
+    for (int extra = 0; extra < (vector == ${k.size(vectors)} ? ${k.size(tail)} : 0); ++extra) {
+        const ${c.register(sum_dtype)} lane = extra == 0 ? sum.s0 : extra == 1 ? sum.s1 : sum.s2;
+        ${rest}
+    }
+    % endif
+}
+% endfor
 % endfor
 </%def>

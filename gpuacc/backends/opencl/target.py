@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from gpuacc.devices import DeviceProfile
-from gpuacc.devices.vendors import quirks_of
+from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph.sizes import divides
 
@@ -44,6 +44,14 @@ Problem: TypeAlias = Mapping[str, Any]
 """What a schedule is chosen for, as plain data: a "kind", and sizes. Tuning files hold it."""
 Chooser: TypeAlias = Callable[[Problem, Sequence[Schedule]], Schedule]
 """Picks a schedule for a problem. The candidates all fit the device; the best guess is first."""
+
+
+class Candidates(list[Schedule]):
+    """The schedules that are worth trying. `others` gives the rest of those that are valid."""
+
+    def __init__(self, best: Iterable[Schedule], others: Callable[[], Iterable[Schedule]]) -> None:
+        super().__init__(best)
+        self.others = others
 
 
 def best_guess(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
@@ -86,9 +94,14 @@ class Target:
         return next(width for width in (16, 8, 4) if width <= max(self.profile.vector_width, 4))
 
     @property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.profile)
+
+    @property
     def busy_items(self) -> int:
         """About how many work-items keep the whole device busy."""
-        return self.profile.compute_units * (8 if self.for_cpu else 512)
+        per_unit = 8 if self.for_cpu else self.architecture.resident_items // 2
+        return self.profile.compute_units * per_unit
 
     @property
     def most_steps(self) -> int:
@@ -103,17 +116,22 @@ class Target:
                 "safe from a display's watchdog and the driver's limit"
             )
 
-    def choose(self, problem: Problem, candidates: Sequence[S]) -> S:
-        profile = self.profile
-        fitting = [
-            s for s in dict.fromkeys(candidates) if profile.fits(s.work_group, s.local_bytes)
-        ]
-        while fitting:
-            chosen = self.chooser(problem, fitting)
+    def choose(
+        self, problem: Problem, candidates: Sequence[S], others: Callable[[], Iterable[S]] = tuple
+    ) -> S:
+        """`others` gives the problem's further valid schedules, for a stored result to name."""
+        profile, failures = self.profile, set[str]()
+
+        def usable(schedules: Iterable[S]) -> Iterator[S]:
+            fitting = (s for s in schedules if profile.fits(s.work_group, s.local_bytes))
+            return (s for s in fitting if failures.isdisjoint(s.fast_paths))
+
+        while offered := Candidates(usable(dict.fromkeys(candidates)), lambda: usable(others())):
+            chosen = self.chooser(problem, offered)
             failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)
             if failed is None:
                 return cast(S, chosen)
-            fitting = [s for s in fitting if failed not in s.fast_paths]
+            failures.add(failed)
         raise UnsupportedError(
             f"no schedule fits a work-group of {profile.max_work_group_size} "
             f"and {profile.local_memory} bytes of local memory, with the fast paths that work"

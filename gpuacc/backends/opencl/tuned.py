@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from gpuacc.backends.opencl.target import Problem, Schedule
+from gpuacc.backends.opencl.target import Candidates, Problem, Schedule
 from gpuacc.backends.opencl.tuned_v1 import migrate
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.cache import cache_folder
@@ -18,7 +19,7 @@ FORMAT_VERSION = 2
 
 
 class TunedSchedules:
-    """A `Chooser`. The file only names one of the candidates, so it cannot cause a wrong result.
+    """A `Chooser`. The file only names a valid schedule, so it cannot cause a wrong result.
 
     In memory, problems and schedules are known by their JSON text.
     """
@@ -75,9 +76,17 @@ def name_of(schedule: Schedule) -> str:
 
 
 def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:
-    """The first candidate that has all the fields in `name`, or else the best guess."""
-    wanted = json.loads(name).items() if name else None
-    matches = (s for s in candidates if wanted and wanted <= json.loads(name_of(s)).items())
+    """The first schedule that has all the fields in `name`, or else the best guess.
+
+    An earlier gpuacc ranked them otherwise, so its choice may no longer be among the candidates.
+    """
+    if not name or not (stored := json.loads(name)):
+        return candidates[0]
+    wanted = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}.items()
+    others = candidates.others() if isinstance(candidates, Candidates) else ()
+    matches = (
+        s for s in chain(candidates, others) if wanted <= {"kind": s.kind, **vars(s)}.items()
+    )
     return next(matches, candidates[0])
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from gpuacc.backends.opencl.families.gemm import gpu
+from gpuacc.backends.opencl.families.gemm import gpu_ranking
 from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.layers import BatchMatMul, Convolution2d, DepthwiseConvolution2d, Pooling2d
@@ -78,8 +78,8 @@ def run_each(schedules, dtype, backend, **claims):
 def test_every_gpu_tile_and_work_group(dtype):
     profile = replace(device_for("GpuAcc").profile, **vendors())
     p = Gemm(4096, 4096, 4096, 1, 1, 4, OPERANDS[dtype])
-    usual = gpu._arithmetics(p, True, profile)[0]
-    shapes = [*gpu._sharing(p, usual, profile), *gpu._in_registers(p, usual)]
+    usual = gpu_ranking._arithmetics(p, True, profile)[0]
+    shapes = gpu_ranking._shapes(p, True, usual, profile)
     fitting = [s for s in shapes if profile.fits(s.work_group, s.local_bytes)]
     run_each(fitting, dtype, "GpuAcc", **vendors())
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.target import Target, ceil_div, paths
+from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Node, Shape
 from gpuacc.graph.sizes import derived, known_factor, may_be_nonzero, varies
 from gpuacc.layers import Reshape
@@ -24,9 +24,14 @@ class Grid:
     """Work-items in a group, each with one vector. 0 for a CPU, whose work-items take blocks."""
     block: tuple[int, int] = (1, 1)
     """Rows, and vectors of each row."""
+    path: str = ""
+    """The fast path that its kernel's arithmetic takes, if any."""
     kind = "grid"
     local_bytes = 0
-    fast_paths = paths()
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return frozenset([self.path] if self.path else [])
 
     @property
     def work_group(self) -> Shape:
@@ -51,12 +56,16 @@ def vector_width(columns: int, target: Target) -> int:
     return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
 
 
-def choose_grid(rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16) -> Grid:
-    """`effort` is about the number of loads for one vector."""
+def choose_grid(
+    rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16, path: str = ""
+) -> Grid:
+    """`effort` is about the number of loads for one vector. On a GPU, `path` is preferred."""
     target.require_steps(effort)
     width = min(vector_width(columns, target), widest)
     if not target.for_cpu:
-        candidates = [Grid(width, group) for group in (64, 128, 256, 32, 8, 1)]
+        candidates = [
+            Grid(width, group, path=p) for p in (path, "") for group in (64, 128, 256, 32, 8, 1)
+        ]
     else:
         vectors = ceil_div(columns, width)
         block = max(_CPU_BLOCK_VECTORS // effort, 1)

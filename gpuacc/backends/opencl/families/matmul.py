@@ -11,16 +11,20 @@ import numpy as np
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import strides_of
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.gemm import int8
 from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.families.quantized import Requantize
 from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
-from gpuacc.graph import Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import varies
+from gpuacc.graph import Shape, Tensor, TensorInfo, rules
+from gpuacc.graph.sizes import divides, typical
 from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_FEWEST_ROWS_TO_TURN = 16
+_WIDE_TILE_REGISTERS = 96
 
 
 @dataclass(frozen=True)
@@ -42,27 +46,50 @@ class StridedGemm(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
-        width = c.widest(min(columns, target.vector_width))
-        is_roomy = target.for_cpu or (not varies(y.size) and y.size >= 32 * target.busy_items)
-        vectors = 2 if is_roomy and columns >= 2 * width else 1
-        height = next(
-            h
-            for h in (8, 4, 2, 1)
-            if h <= min(rows, (8 if target.vector_width == 16 else 4) if is_roomy else 2)
-        )
+        height, vectors, width = _tile(rows, columns, y.size, target)
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
-        schedule = choose_grid(tiles, 1, target, effort=self.k * height)
+        depth = 4 if not target.for_cpu and divides(4, self.k) else 1
+        dot = _dot(inputs, self.k, target) if depth == 4 else ""
+        schedule = choose_grid(tiles, 1, target, self.k * height, path=dot and f"dot_{dot}")
+        sign_shift = None
+        if schedule.path:
+            is_signed = int8.takes_signed_input(dot, target.profile)
+            sign_shift = int8.SignShift.of(inputs[0], inputs[1], is_signed)
         stored = strides_of(y.shape)
         names = {
             "p": self,
             "tile": (height, vectors, width),
             "tiles": tiles,
+            "depth": depth,
+            "dot": dot,
+            "sign_shift": sign_shift,
             "dtype": y.dtype,
             "output_strides": [stored[self.order.index(axis)] for axis in range(y.rank)],
             "zeros": [zero_point(x) if x.quantization else None for x in inputs],
         }
         label = f"matmul_{c.stored(inputs[0].dtype)}_{height}x{vectors * width}"
         return KernelSpec("gemm/strided", label, schedule, schedule.items(tiles, 1), names)
+
+
+def _tile(rows: int, columns: int, outputs: int, target: Target) -> tuple[int, int, int]:
+    """Its rows, its vectors and their width."""
+    width = c.widest(min(columns, target.vector_width))
+    if target.for_cpu:
+        tallest, most_vectors = 8 if target.vector_width == 16 else 4, 2
+    else:
+        share = typical(outputs) // target.busy_items
+        has_room = target.architecture.item_registers >= _WIDE_TILE_REGISTERS
+        tallest, most_vectors = 4 if share >= 16 else 2, 2 if share >= 32 and has_room else 1
+    height = next(h for h in (8, 4, 2, 1) if h <= min(rows, tallest))
+    return height, most_vectors if columns >= 2 * width else 1, width
+
+
+def _dot(inputs: Sequence[TensorInfo], k: int, target: Target) -> str:
+    """Whose instruction multiplies the operands four at a time, if any does."""
+    are_bytes = all(x.type_name in rules.QUANTIZED_8 for x in inputs)
+    if not are_bytes or k > int8.LONGEST_SUM or target.architecture.dots == "none":
+        return ""
+    return next(iter(int8.offered_dots(target.profile)), "")
 
 
 @lower.register
@@ -78,8 +105,10 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         a, first = _beneath_transposes(a, y.rank, needs_rows=False)
-        # A CPU reads columns in wide vectors, so there it pays to turn the second operand once.
-        b, second = _beneath_transposes(b, y.rank, needs_rows=target.for_cpu)
+        # Turning the second operand once lets a CPU read wide vectors, and a GPU's neighbouring
+        # work-items read neighbouring addresses. A GPU gains only if many rows read it.
+        turns = target.for_cpu or typical(y.shape[-2]) >= _FEWEST_ROWS_TO_TURN
+        b, second = _beneath_transposes(b, y.rank, needs_rows=turns)
         return graph.add(StridedGemm(y.shape, k, first, second, tuple(range(y.rank))), a, b)
 
     sums = exact_sums(graph, a, b, (-2,), product)

@@ -15,33 +15,55 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuacc.backends.opencl.lowering import Primitive
+from gpuacc.devices import DeviceProfile
+from gpuacc.devices.vendors import architecture_of, quirks_of
 from gpuacc.graph import Array, Tensor, TensorInfo, rules
 
-_LONGEST_SUM = 2**14
+LONGEST_SUM = 2**14
 """So that no term, and no two together, overflow 32 bits."""
+_DOT_EXTENSIONS = {
+    "arm": "cl_arm_integer_dot_product_int8",
+    "qualcomm": "cl_qcom_dot_product8",
+    "khronos": "cl_khr_integer_dot_product",
+}
+
+
+def offered_dots(profile: DeviceProfile) -> list[str]:
+    """Whose dot instructions a GPU's driver has, the vendor's own first."""
+    listed = [name for name, needed in _DOT_EXTENSIONS.items() if needed in profile.extensions]
+    return ["nvidia"] * quirks_of(profile).inline_ptx + listed
+
+
+def takes_signed_input(dot: str, profile: DeviceProfile) -> bool:
+    return dot == "arm" or (dot == "khronos" and architecture_of(profile).dots == "signed")
 
 
 def are_bytes(x: Tensor, weights: Tensor) -> bool:
     return (
         all(tensor.info.type_name in rules.QUANTIZED_8 for tensor in (x, weights))
         and len(set(weights.info.qparams.zero_points)) == 1
-        and weights.info.size // weights.shape[0] <= _LONGEST_SUM
+        and weights.info.size // weights.shape[0] <= LONGEST_SUM
     )
 
 
 @dataclass(frozen=True)
 class SignShift:
+    signed_input: bool
     flips_input: bool
     """Whether the input's top bit is flipped, which moves it to the other sign's range."""
     input_zero: int
     weights_zero: int
+
+    def function(self, dot: str) -> str:
+        """The kernel library's function for that instruction and these signs."""
+        return f"dot_by_{dot}" + "_signed" * (dot == "khronos" and self.signed_input)
 
     @staticmethod
     def of(x: TensorInfo, weights: TensorInfo, signed_input: bool) -> SignShift:
         """The weights are always signed."""
         shift = 128 * ((x.dtype == np.int8) - signed_input)
         weights_zero = weights.qparams.zero_points[0] - 128 * (weights.dtype == np.uint8)
-        return SignShift(bool(shift), x.qparams.zero_point + shift, weights_zero)
+        return SignShift(signed_input, bool(shift), x.qparams.zero_point + shift, weights_zero)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,15 +14,16 @@ from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.gemm import int8
 from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles, cpu_schedules
-from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles, gpu_schedules
+from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles
+from gpuacc.backends.opencl.families.gemm.gpu_ranking import every_gpu_schedule, gpu_schedules
 from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.families.gemm.words import Words
 from gpuacc.backends.opencl.families.weighted import plain_weights, sum_dtype, zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.errors import UnsupportedError
-from gpuacc.graph import Array, Tensor, TensorInfo
-from gpuacc.layers import ElementwiseBinary, Pad, Reshape, Transpose
+from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
+from gpuacc.layers import Cast, ElementwiseBinary, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
 
@@ -63,7 +64,8 @@ class TiledGemm(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x, s = inputs[0], self.schedule
         label = f"{self.label}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
-        return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), self.names(x))
+        names = self.names(x) | {"steps_pointers": target.architecture.steps_pointers}
+        return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), names)
 
 
 def tiled(
@@ -82,15 +84,20 @@ def tiled(
         operands=_operands(graph, x, weights, target),
     )
     target.require_steps(p.k)
-    candidates: Sequence[CpuTiles | GpuTiles] = (
-        cpu_schedules(p, target) if target.for_cpu else gpu_schedules(p, target)
-    )
-    schedule = target.choose(p.problem(), candidates)
+    schedule: CpuTiles | GpuTiles
+    if target.for_cpu:
+        schedule = target.choose(p.problem(), cpu_schedules(p, target))
+    else:
+        others = partial(every_gpu_schedule, p, target)
+        schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
     if p.operands != "bytes" or schedule.together == 1:
         packed = _packed(graph, plain_weights(graph, weights, target), p, schedule)
         return graph.add(TiledGemm(window, p, schedule, None), x, packed)
-    # Arm's instruction takes operands of one sign.
-    sign_shift = int8.SignShift.of(x.info, weights.info, signed_input=schedule.dot == "arm")
+    if not target.for_cpu and p.k_per_tap % schedule.together:
+        x, weights = _filling_words(graph, x, groups), _filling_words(graph, weights, 1)
+        p = replace(p, k_per_tap=weights.shape[-1])
+    is_signed = int8.takes_signed_input(schedule.dot, target.profile)
+    sign_shift = int8.SignShift.of(x.info, weights.info, is_signed)
     signed = graph.add(int8.SignedBytes(), weights)
     anchor = TiledGemm(window, p, schedule, sign_shift)
     sums = graph.add(anchor, x, _packed(graph, signed, p, schedule))
@@ -99,6 +106,15 @@ def tiled(
     return graph.add(
         ElementwiseBinary("add"), sums, graph.add(int8.ConstantTerm(sign_shift), signed)
     )
+
+
+def _filling_words(graph: Rewriter, x: Tensor, groups: int) -> Tensor:
+    """Pads each group's channels to a multiple of four, with the value that stands for 0."""
+    channels = x.shape[-1] // groups
+    qparams = Quantization(1, x.info.qparams.zero_points[0])
+    rows = graph.add(Reshape((-1, channels)), graph.add(Cast(x.info.dtype, qparams), x))
+    padded = graph.add(Pad(((0, 0), (0, -channels % 4))), rows)
+    return graph.add(Reshape((*x.shape[:-1], groups * padded.shape[1])), padded)
 
 
 def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Operands:

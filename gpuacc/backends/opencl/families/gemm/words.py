@@ -28,15 +28,13 @@ class Words:
         self.is_raw = s.together > 1 or s.halves
         """Whether words are multiplied as they are stored."""
         self.type = "uint" if s.together > 1 else "half" if s.halves else c.register(x.info.dtype)
-        self.padding = "0"
-        """A word of the input that stands for zero."""
+        self._k = k
         self.weights_zero = ""
         """The weights' zero point. Each sum loses it times the total of its inputs."""
-        self._centre = ""
+        self._centre, self._dot = "", sign_shift and sign_shift.function(s.dot)
         k.buffer(x, "input")
         (k.image if s.in_image else k.buffer)(weights, "weights")
         if sign_shift:
-            self.padding = k.scalar("padding", np.uint32(sign_shift.input_zero % 256 * _EACH_BYTE))
             if sign_shift.weights_zero:
                 self.weights_zero = k.scalar("weights_zero", np.int32(sign_shift.weights_zero))
         elif x.info.quantization:
@@ -45,11 +43,23 @@ class Words:
     def vector(self, count: int) -> str:
         return self.type + c.suffix(count)
 
-    def input(self, at: str, count: int) -> str:
+    @property
+    def padding(self) -> str:
+        """A word of the input that stands for zero."""
+        if not self._sign_shift:
+            return "0"
+        return self._k.scalar("padding", np.uint32(self._sign_shift.input_zero % 256 * _EACH_BYTE))
+
+    def input(self, at: str, count: int, pointer: str = "input") -> str:
         """`count` words, from element `at`."""
+        if count == 3:  # A vector of three has the size and alignment of four.
+            parts = (
+                self.input(f"{at} + {n * self._schedule.together}", 1, pointer) for n in range(3)
+            )
+            return f"({self.vector(3)})({', '.join(parts)})"
         if not self.is_raw:
-            return c.load(self._input, "input", at, count, aligned=True) + self._centre
-        words = f"*(__global const {self.vector(count)} *)(input + ({at}))"
+            return c.load(self._input, pointer, at, count, aligned=True) + self._centre
+        words = f"*(__global const {self.vector(count)} *)({pointer} + ({at}))"
         return (
             f"{words} ^ 0x80808080U" if self._sign_shift and self._sign_shift.flips_input else words
         )
@@ -75,7 +85,7 @@ class Words:
         lanes = (
             self._dots(f"{total}.s{n}", [(x, f"{w}.s{n}") for x, w in pairs]) for n in range(4)
         )
-        return "\n".join(lanes)
+        return " ".join(lanes)
 
     def count(self, total: str, inputs: Sequence[str]) -> str:
         """Adds up the quantized values in the input's words."""
@@ -84,5 +94,5 @@ class Words:
     def _dots(self, total: str, pairs: Sequence[tuple[str, str]]) -> str:
         result = total
         for x, w in pairs:
-            result = f"dot_by_{self._schedule.dot}({x}, {w}, {result})"
+            result = f"{self._dot}({x}, {w}, {result})"
         return f"{total} = {result};"

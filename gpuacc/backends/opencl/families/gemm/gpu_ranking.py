@@ -1,0 +1,166 @@
+"""The schedules that a GEMM may have on a GPU, ranked by a rough model of their time.
+
+No GPU has checked the model. It knows a GPU only by its profile and its `Architecture`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import product
+
+from gpuacc.backends.opencl.families.gemm.gpu import (
+    CHUNK,
+    GpuTiles,
+    MatrixTiles,
+    StagedTiles,
+    SubGroupTiles,
+)
+from gpuacc.backends.opencl.families.gemm.int8 import offered_dots
+from gpuacc.backends.opencl.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.target import Target, ceil_div, round_up
+from gpuacc.devices import DeviceProfile
+from gpuacc.devices.vendors import architecture_of, quirks_of
+from gpuacc.graph.sizes import divides, typical, varies
+
+_TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
+_STAGING_GROUPS = ((8, 8), (8, 16), (16, 16))
+_LARGEST_IMAGE = 8192
+"""The side that OpenCL 1.2 promises."""
+_MOST_CANDIDATES = 16
+_LOAD_CYCLES = 200
+"""How long a work-item waits for a step's operands."""
+
+
+def gpu_schedules(p: Gemm, target: Target) -> list[GpuTiles]:
+    return _ranked(*_as_planned(p), target.profile)
+
+
+def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
+    p, is_fixed = _as_planned(p)
+    ways = _arithmetics(p, is_fixed, target.profile)
+    # Values that do not fill their words may also be multiplied one by one.
+    for dot in dict.fromkeys([*(s.dot for s in ways), ""]):
+        for halves, in_image in product({ways[0].halves, False}, {ways[0].in_image, False}):
+            way = replace(
+                ways[0], dot=dot, halves=halves, in_image=in_image and _has_texels(p, dot)
+            )
+            yield from _shapes(p, is_fixed, way, target.profile)
+
+
+def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
+    """The problem with typical sizes, and whether the weights' shape is fixed."""
+    return replace(p, m=typical(p.m)), not varies(p.taps, p.k_per_tap, p.n)
+
+
+@lru_cache(1024)
+def _ranked(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
+    time = partial(_cycles, p, profile)
+    usual, *others = _arithmetics(p, is_fixed, profile)
+    shapes = _shapes(p, is_fixed, usual, profile)
+    ranked = sorted((s for s in shapes if profile.fits(s.work_group, s.local_bytes)), key=time)
+    # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
+    gpu = architecture_of(profile)
+    most = min(gpu.item_registers, 4 * gpu.register_file // gpu.resident_items)
+    roomy = [s for s in ranked if s.registers <= most]
+    first = roomy[0]
+    tile = next(s for s in roomy if type(s) is GpuTiles)
+    unshared = next(s for s in roomy if type(s) is GpuTiles and not s.local_bytes)
+    ways = [_multiplying_as(s, tile) for s in others]
+    # The model is rough, so the tuner gets each other way and each tile before the runners-up.
+    kinds = sorted({type(s): s for s in reversed(ranked)}.values(), key=time)
+    tiles = sorted({(type(s), s.rows, s.vectors): s for s in reversed(ranked)}.values(), key=time)
+    fast = [
+        s for s in ways if s.halves == usual.halves and s.dot not in {"", "parts"} - {usual.dot}
+    ]
+    proposed = list(dict.fromkeys([first, *fast[:2], *kinds, *tiles, *ranked]))
+    # For when a fast path fails, and then the least that any driver can build.
+    plain = others[-1]
+    last = [*ways, unshared, _multiplying_as(plain, unshared), plain]
+    return list(dict.fromkeys([*proposed[: _MOST_CANDIDATES - 3], *last]))
+
+
+def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
+    """A compute unit issues its work-items' instructions, and waits once for each set it holds."""
+    gpu, size, splits = architecture_of(profile), math.prod(s.work_group), s.work_group[2]
+    steps = ceil_div(p.taps * ceil_div(s.words(p), 4), splits)
+    if isinstance(s, StagedTiles):
+        steps = round_up(steps, CHUNK // 4)
+    groups = math.prod(map(ceil_div, s.items(p), s.work_group))
+    items = max(groups * round_up(size, gpu.simd_width) / profile.compute_units, gpu.simd_width)
+    held: float = gpu.items_held(s.registers)
+    if s.local_bytes and gpu.local_memory:
+        held = min(held, gpu.local_memory / s.local_bytes * size)
+    # Where local memory is ordinary memory, sums that pass through it cost twice as much.
+    merging = (80 if gpu.local_memory == 0 else 40) * (splits - 1)
+    slots = steps * s.step_cost(gpu.load_cost) + (40 + merging) * s.rows * s.vectors + 100
+    waiting = steps * (_LOAD_CYCLES + 32 * s.rows * s.vectors)
+    return items * slots / gpu.lanes + max(items / held, 1) * waiting
+
+
+def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
+    """The smallest tile with each way to read and multiply: the default first, a plain one last."""
+    quirks, dots = quirks_of(profile), [""]
+    if p.operands == "bytes" and not varies(p.k_per_tap):
+        fast, plain = offered_dots(profile), ["parts" if divides(4, p.k_per_tap) else ""]
+        is_emulated = architecture_of(profile).dots == "none"
+        dots = [*plain, *fast, *plain] if is_emulated else [*fast, *plain]
+    halves = p.operands == "halves" and profile.float16
+    # No panel is wider than 128 columns.
+    sides = (p.taps * round_up(p.k_per_tap, 4), p.groups * round_up(p.n, 128) // 4)
+    in_image = (
+        quirks.prefers_images and profile.images and is_fixed and max(sides) <= _LARGEST_IMAGE
+    )
+    ways = [
+        GpuTiles(1, 1, (1, 1, 1), 0, dot, halves, in_image and _has_texels(p, dot)) for dot in dots
+    ]
+    usual = ways[0]
+    ways[1:1] = [replace(usual, in_image=False)] * usual.in_image
+    ways += [replace(usual, halves=False)] * halves
+    return [*ways, replace(usual, dot=dots[-1], halves=False, in_image=False)]
+
+
+def _has_texels(p: Gemm, dot: str) -> bool:
+    """Whether the packed weights are of a type that an image holds."""
+    return p.operands in ("floats", "halves") or bool(dot)
+
+
+def _multiplying_as(way: GpuTiles, s: GpuTiles) -> GpuTiles:
+    return replace(s, dot=way.dot, halves=way.halves, in_image=way.in_image)
+
+
+def _shapes(p: Gemm, is_fixed: bool, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
+    yield from _in_registers(p, way)
+    if is_fixed and p.sum_bytes == 4 and not way.in_image:
+        yield from _sharing(p, way, profile)
+
+
+def _in_registers(p: Gemm, way: GpuTiles) -> Iterator[GpuTiles]:
+    for size, across, splits in product((64, 16, 1), (1, 2, 4, 8, 16), (1, 2, 4, 8, 16)):
+        if across * splits <= size and splits <= ceil_div(way.words(p), 4):
+            group = (across, size // (across * splits), splits)
+            for rows, vectors in _TILES:
+                shares = (splits > 1) * size * rows * vectors * 4 * p.sum_bytes
+                yield GpuTiles(rows, vectors, group, shares, way.dot, way.halves, way.in_image)
+
+
+def _sharing(p: Gemm, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
+    """The schedules in which neighbours share what they load."""
+    arithmetic = (way.dot, way.halves)
+    if "cl_intel_subgroups" in profile.extensions and way.words(p) >= CHUNK:
+        for (rows, vectors), down in product(_TILES[:5], (4, 8)):
+            yield SubGroupTiles(rows, vectors, (CHUNK, down, 1), 0, *arithmetic)
+    if not (profile.dedicated_local_memory or architecture_of(profile).local_memory):
+        return
+
+    def staged_bytes(rows: int, vectors: int, across: int, down: int) -> int:
+        return 4 * CHUNK * (rows * down + 4 * vectors * across + 5)
+
+    for (rows, vectors), group in product(_TILES[:4], _STAGING_GROUPS):
+        needed = staged_bytes(rows, vectors, *group)
+        yield StagedTiles(rows, vectors, (*group, 1), needed, *arithmetic)
+    if p.operands == "halves" and quirks_of(profile).inline_ptx and p.k_per_tap % 8 == 0:
+        for rows, group in product((2, 4, 8), _STAGING_GROUPS):
+            yield MatrixTiles(rows, 2, (*group, 1), staged_bytes(rows, 2, *group))

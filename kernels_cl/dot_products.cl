@@ -4,13 +4,14 @@ static int dot_by_parts(uint quants, uint weights, int sum) {
     return mad24(x.s3, w.s3, mad24(x.s2, w.s2, mad24(x.s1, w.s1, mad24(x.s0, w.s0, sum))));
 }
 
+// No sum is large enough to saturate. Intel's compiler keeps a plain addition apart from the product.
 static int dot_by_khronos(uint quants, uint weights, int sum) {
-    return sum + dot_4x8packed_us_int(quants, weights);
+    return dot_acc_sat_4x8packed_us_int(quants, weights, sum);
 }
 
 // Here and for Arm's, the quantized values are signed too.
 static int dot_by_khronos_signed(uint quants, uint weights, int sum) {
-    return sum + dot_4x8packed_ss_int(quants, weights);
+    return dot_acc_sat_4x8packed_ss_int(quants, weights, sum);
 }
 
 static int dot_by_arm(uint quants, uint weights, int sum) {

@@ -73,10 +73,13 @@ class Architecture:
     """Its dedicated bytes, or `None` to believe the driver. rusticl calls all of them global."""
     load_cost: int = 8
     """A rough estimate of the multiply-adds that a work-item's load of 16 bytes is worth."""
+    local_load_cost: int = 3
     dots: Literal["mixed", "signed", "none"] = "mixed"
     """The signs that its 8-bit dot instruction takes. Drivers emulate the others, slowly."""
     steps_pointers: bool = True
     """False where a load is slow unless the compiler can tell which buffer it reads."""
+    half_multiply_add: Literal["mad", "fma"] = "mad"
+    """The function that is one instruction. Intel's `mad` is two, and Adreno has no `fma`."""
 
     def items_held(self, registers: int) -> int:
         """The resident work-items of a kernel that gives each so many registers."""
@@ -100,7 +103,7 @@ _ARCHITECTURES = {
     # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
-                           steps_pointers=False),
+                           local_load_cost=12, steps_pointers=False, half_multiply_add="fma"),
     r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400),
 }
 # fmt: on

@@ -13,6 +13,10 @@
             readers.setdefault(pixel * window.stride[1] + tap * window.dilation[1], []).append((pixel, tap))
     k.buffer(x, "input"), k.buffer(weights, "weights")
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
+    def load(tensor, name, at, width):
+        if s.path:
+            return f"*(__global const half4 *)({name} + ({at.at_lane(0).render(k.size)}))"
+        return k.load(tensor, at, width)
 %>
 // Computes a run of ${run} pixel(s) for a vector of channels, loading each input under it once.
 // Images are NHWC, and weights are [height][width][channel].
@@ -21,7 +25,7 @@ ${k.signature}
     ${k.sizes(HEIGHT=height, WIDTH=breadth, OUT_HEIGHT=out_height, OUT_WIDTH=out_width, RUNS=runs)}
     <%grid:each_vector rows="${rows}" columns="${filters}" args="row, column, width">
     <%
-        vector = c.register(y.dtype, width)
+        vector = "half4" if s.path else c.register(y.dtype, width)
         start = [ix.variable("image", batch), ix.variable("y", height), ix.variable("run", runs) * step - left]
         first = ix.ravel([*start, column // (filters // channels)], x.shape)
         tap_row = ix.variable("i", window.size[0]) * taps_across * filters + column
@@ -33,14 +37,14 @@ ${k.signature}
         const int y = top + i * ${window.dilation[0]};
         if (within(y, HEIGHT)) {
             % for tap in range(taps_across):
-            const ${vector} w${tap} = ${k.load(weights, tap_row + tap * filters, width)};
+            const ${vector} w${tap} = ${load(weights, "weights", tap_row + tap * filters, width)};
             % endfor
             % for offset, pairs in sorted(readers.items()):
             <% is_inside = not k.varies(breadth, left) and offset >= left and (runs - 1) * step + offset - left < breadth %>
             ${"" if is_inside else f"if (within(left + {offset}, WIDTH)) "}{
-                const ${vector} cell = ${k.load(x, first + offset * channels, width)}${centre};
+                const ${vector} cell = ${load(x, "input", first + offset * channels, width)}${centre};
                 % for pixel, tap in pairs:
-                sum${pixel} += cell * w${tap};
+                ${f"sum{pixel} = {multiply_add}(cell, w{tap}, sum{pixel});" if s.path else f"sum{pixel} += cell * w{tap};"}
                 % endfor
             }
             % endfor
@@ -53,7 +57,7 @@ ${k.signature}
     % for pixel in range(run):
     {
         const int x = run * ${run} + ${pixel};
-        const ${vector} sum = sum${pixel};
+        const ${c.register(y.dtype, width)} sum = ${f"convert_float4(sum{pixel})" if s.path else f"sum{pixel}"};
         ${store}
     }
     % endfor

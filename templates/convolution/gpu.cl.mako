@@ -22,11 +22,6 @@
         if s.in_image:
             return words.texel(f"texel + {j * across}", f"w + {n}")
         return words.weights("w" if steps_pointers else "weights + w", n * s.panel + j * across * 4)
-    def inputs(i):
-        if steps_pointers:
-            return words.input("0", step, f"((__global const {c.stored(k.storage(x))} *)(pixel{i} + offset))")
-        value = words.input(f"at{i} + offset", step)
-        return f"inside{i} ? {value} : ({piece})({words.padding})" if is_padded else value
 %>
 ## Declares where row `i` has a tap's channels: from element `at{i}`, if `inside{i}` holds.
 ## They are found anew for each tap, since keeping each row's place would take too many registers.
@@ -107,7 +102,11 @@ ${k.signature}
         ${"uint" if steps_pointers else "int"} offset = split * ${step * word};
         ${"" if is_one_step else f"while (offset < {bound('end', count * word)}) "}{
             % for i in range(s.rows):
-            const ${piece} x${i} = ${inputs(i)};
+            % if steps_pointers:
+            const ${piece} x${i} = ${words.input("0", step, f"((__global const {c.stored(k.storage(x))} *)(pixel{i} + offset))")};
+            % else:
+            ${gpu.load_or_padding(words, f"x{i}", step, f"(inside{i} ? at{i} : 0) + offset" if is_padded else f"at{i} + offset", is_padded and f"inside{i}")}
+            % endif
             % endfor
             ${gpu.multiply(words, step, weights)}
             w += ${splits * step * stride}, offset += ${splits * step * word};

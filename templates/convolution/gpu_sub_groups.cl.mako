@@ -27,13 +27,13 @@ ${k.signature}
     for (int tap = 0; tap < ${1 if is_pointwise else k.scalar("taps", np.int32(p.taps))}; ++tap) {
         ${"" if is_pointwise else tile.tap_offsets()}
         const int shift = ${"" if is_pointwise else "(dy * WIDTH + dx) * CHANNELS + "}modulo(seat, ${step}) * ${s.together};
-        % for n in loads if is_padded else ():
-        const bool inside${n} = ${tile.inside(n)};
+        % for n in loads:
+        const bool inside${n} = ${tile.inside(n) if is_padded else "true"};
+        const int at${n} = inside${n} ? start${n} + shift : 0;
         % endfor
         for (int channel = 0; channel < ${k.scalar("end", np.int32(p.k_per_tap))}; channel += ${step * s.together}, w += ${step * s.panel}) {
             % for n in loads:
-            <% value = words.input(f"start{n} + shift + channel", 1) %>
-            const ${words.type} own${n} = ${f"inside{n} ? {value} : ({words.type})({words.padding})" if is_padded else value};
+            ${gpu.load_or_padding(words, f"own{n}", 1, f"at{n} + channel", is_padded and f"inside{n}")}
             % endfor
             % for i in range(s.rows):
             const ${piece} x${i} = (${piece})(${", ".join(f"sub_group_broadcast(own{i // rows_per_load}, {i % rows_per_load * step + n})" for n in range(step))});

@@ -6,6 +6,15 @@ int ${", ".join(f"total{i} = 0" for i in range(s.rows))};
 % endif
 </%def>
 
+## Declares `name` as words of the input, or as padding unless `inside` holds. The load is made
+## either way, which costs less than a branch, so `at` must be within the input.
+<%def name="load_or_padding(words, name, count, at, inside)">
+${words.vector(count)} ${name} = ${words.input(at, count)};
+% if inside:
+${name} = ${inside} ? ${name} : (${words.vector(count)})(${words.padding});
+% endif
+</%def>
+
 ## Adds `count` words to each sum. Row `i` has them in `x{i}`, and `weights(n, j)` is an expression
 ## for word `n` of the columns of vector `j`.
 <%def name="multiply(words, count, weights)">

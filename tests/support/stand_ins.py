@@ -50,8 +50,8 @@ float4 mma(uint4 a, uint2 b, float4 sums, __local uint *scratch) {
 """
 
 _KHRONOS_DOT = """
-#define dot_4x8packed_us_int(a, b) four_products(UNSIGNED(a), SIGNED(b))
-#define dot_4x8packed_ss_int(a, b) four_products(SIGNED(a), SIGNED(b))
+#define dot_acc_sat_4x8packed_us_int(a, b, sum) add_sat(sum, four_products(UNSIGNED(a), SIGNED(b)))
+#define dot_acc_sat_4x8packed_ss_int(a, b, sum) add_sat(sum, four_products(SIGNED(a), SIGNED(b)))
 """
 
 # Sub-groups of 16, which all the work-group's items enter together.

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import json
 import sys
-
-import gpuacc
-from gpuacc.devices.discovery import opencl
+from importlib import import_module
 
 MARK = "=== gpuacc:"
 
 
 def main() -> None:
-    cl, (device,) = opencl(), gpuacc.devices()
+    # gpuacc is not installed here, and it is installing that puts these folders inside it.
+    sys.modules.update({f"gpuacc.{n}": import_module(n) for n in ("templates", "kernels_cl")})
+    discovery = import_module("gpuacc.devices.discovery")
+    cl, (device,) = discovery.opencl(), discovery.devices()
     print(MARK, json.dumps(device.profile.to_json()), flush=True)
     for line in sys.stdin:
         source, options = json.loads(line)

@@ -46,7 +46,9 @@ def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
     wide: set[Node] = set()
     for node in nodes:
         sizes = [tensor.info.size for tensor in node.inputs if tensor.producer in wide]
-        is_applied = _operation(node) in _SCALING and node.output.info.size > max(sizes, default=0)
+        # What is divided by a wide tensor is normalized, as in a layer normalization's parts.
+        factors = sizes[-1:] if _operation(node) == "div" else sizes
+        is_applied = _operation(node) in _SCALING and node.output.info.size > max(factors or [0])
         follows = sizes and not is_applied and not _is_softmax(node)
         if _is_sum(node) or (not _is_gemm(node) and (follows or _has_huge_constant(node))):
             wide.add(node)

@@ -16,9 +16,18 @@ from gpuacc.backends.opencl.families.gemm.gpu import (
 )
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.devices import DeviceType
 from gpuacc.devices.builtin import BUILT_IN
-from gpuacc.layers import Convolution2d, FullyConnected
-from tests.support.cases import Cases
+from gpuacc.layers import (
+    Activation,
+    BatchMatMul,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    ElementwiseBinary,
+    FullyConnected,
+    Reduce,
+)
+from tests.support.cases import I8, U8, Cases
 from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
 from tests.support.machine import device_for, gpu_profile, require_work_groups
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
@@ -137,3 +146,60 @@ def test_every_problem_has_a_plain_schedule(dtype, for_cpu, monkeypatch):
         target = Target(replace(profile, cpu_features=("AVX512VNNI",)), for_cpu, True, simplest)
         for t in (gemms(dtype), reductions()):
             assert {k.schedule.fast_paths for k in Plan.of(t.net, target).kernels} == {frozenset()}
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("Mali-G610", "dot_by_khronos_signed("), ("FD730", "dot_by_khronos("), ("Apple M1", None)],
+)
+def test_each_kind_of_8_bit_product_takes_the_dot_that_the_gpu_has(name, function):
+    t = Cases()
+    for dtype, each in (("uint8", False), ("int8", True)):
+        x = t.input((1, 5, 4, 6), dtype, TYPES[dtype])
+        t.weighted(Convolution2d, x, (6, 3, 3, 3), groups=2, padding=SAME, per_channel=each)
+    a, b = t.input((2, 5, 12), "uint8", U8), t.input((2, 7, 12), "uint8", Quantization(0.02, 7))
+    t.case(BatchMatMul(transpose_b=True, output=Quantization(1.5, 100)), a, b)
+    a, b = t.input((5, 8), "int8", I8), t.input((8, 6), "int8", Quantization(0.02, 90))
+    t.case(BatchMatMul(output=Quantization(0.7, 3)), a, b)
+    claims = {"type": DeviceType.GPU, "extensions": ("cl_khr_integer_dot_product",)}
+    kernels = [k for k in run_with(t, "GpuAcc", name=name, **claims) if k.name[:4] != "map_"]
+    assert [(function or "dot_by") in k.source for k in kernels] == [bool(function)] * 4
+
+
+def test_half_arithmetic_in_a_depthwise_layer():
+    require("float16")
+    kernels = run_with(depthwise_layers(), "GpuAcc")
+    paths = [k.schedule.fast_paths for k in kernels if k.name.startswith("depthwise")]
+    assert paths == [{"half_arithmetic"}, set(), set()]
+
+
+def test_a_depthwise_layer_sums_halves_only_over_a_small_window_and_whole_vectors():
+    target = Target(gpu_profile(float16=True), for_cpu=False, half_storage=True)
+    kernels = Plan.of(depthwise_layers().net, target).kernels
+    assert ["half4 sum" in k.source for k in kernels if "depthwise" in k.name] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def depthwise_layers():
+    t = HalvedCases()
+    for size, channels in ((3, 8), (5, 8), (3, 6)):
+        x = t.input((1, 6, 5, channels))
+        t.weighted(DepthwiseConvolution2d, x, (1, size, size, channels), padding=SAME)
+    return t
+
+
+def test_a_transformers_products_are_made_in_halves():
+    """A layer normalization arrives in parts from older exports, with the residual around it."""
+    t = Cases()
+    x = t.input((1, 16, 128))
+    for _ in range(3):
+        centred = t.add(ElementwiseBinary("sub"), x, t.add(Reduce("mean", (2,), keep_dims=True), x))
+        variance = t.add(Reduce("mean", (2,), keep_dims=True), t.add(Activation("square"), centred))
+        x = t.add(ElementwiseBinary("div"), centred, t.add(Activation("sqrt"), variance))
+        x = t.add(ElementwiseBinary("add"), x, t.add(FullyConnected(), x, t.constant((128, 128))))
+    t.net.output("y", x)
+    target = Target(gpu_profile(float16=True), for_cpu=False, half_storage=True)
+    assert [s.halves for s in gemm_schedules(Plan.of(t.net, target).kernels)] == [True, True, False]

@@ -18,15 +18,19 @@ from gpuacc.backends.opencl.families.weighted import (
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
-from gpuacc.graph.sizes import typical
+from gpuacc.graph.sizes import divides, typical
 from gpuacc.layers import DepthwiseConvolution2d
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_MOST_HALF_TERMS = 9
 
 
 @dataclass(frozen=True)
 class DepthwiseSums(AnchorOp):
     window: Window
+    in_halves: bool = False
+    """Whether the input, the weights and the kernel's output are stored as float16."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         x, weights = inputs
@@ -38,12 +42,14 @@ class DepthwiseSums(AnchorOp):
         batch, height, width, channels = y.shape
         run = _run_length(y, self.window, target)
         rows = batch * height * ceil_div(width, run)
-        schedule = choose_grid(rows, channels, target, effort=run * self.window.size[0])
+        path = "half_arithmetic" * self.in_halves
+        schedule = choose_grid(rows, channels, target, run * self.window.size[0], path=path)
         label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
         names = {
             "window": self.window,
             "y": y,
             "run": run,
+            "multiply_add": target.architecture.half_multiply_add,
             "rows": rows,
             "zero": zero_point(inputs[0]),
         }
@@ -67,15 +73,24 @@ def cheapest_run(width: int, window: Window, longest: int) -> int:
     )
 
 
+def _may_sum_halves(x: TensorInfo, weights: TensorInfo, target: Target) -> bool:
+    """Halves are loaded as whole vectors, and a longer sum of them would round too much."""
+    _, height, width, filters = weights.shape
+    is_plain = x.shape[3] == filters and divides(4, filters) and height * width <= _MOST_HALF_TERMS
+    return is_plain and target.profile.float16 and not target.for_cpu
+
+
 @lower.register
 def _(
     layer: DepthwiseConvolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     x, weights = inputs[:2]
     target.require_steps(weights.shape[1] * weights.shape[2])
-    anchor = DepthwiseSums(layer.window(weights.shape))
+    may_halve = _may_sum_halves(x.info, weights.info, target)
+    in_halves = may_halve and graph.origins in target.wholly_halved
+    anchor = DepthwiseSums(layer.window(weights.shape), in_halves)
 
     def sums(x: Tensor, weights: Tensor) -> Tensor:
-        return graph.add(anchor, x, plain_weights(graph, weights, target))
+        return graph.add(anchor, x, plain_weights(graph, weights, target, may_halve))
 
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

@@ -38,12 +38,14 @@ def zero_point(x: TensorInfo) -> np.ndarray[Any, Any]:
     return np.array(x.qparams.zero_point if x.quantization else 0, x.dtype)
 
 
-def plain_weights(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
+def plain_weights(
+    graph: Rewriter, weights: Tensor, target: Target, however_few: bool = False
+) -> Tensor:
     """Weights with no zero point left to subtract, in the narrowest type that serves."""
     info, values = weights.info, weights.data
     if not info.quantization:
         halve = target.half_storage and info.dtype == np.float32 and values is not None
-        halve = halve and info.size >= FEWEST_HALVED_WEIGHTS
+        halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
         halve = halve and target.keep_float32.isdisjoint(graph.origins)
         fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
         return cast(graph, weights, np.float16) if fits else weights

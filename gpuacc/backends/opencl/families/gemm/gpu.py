@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.target import ceil_div, paths
+from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import divides
 
@@ -77,11 +78,11 @@ class GpuTiles:
         """Each row has its sums, a vector of the input and a 64-bit pointer."""
         return self.rows * (4 * self.vectors + 6) + _OTHER_REGISTERS
 
-    def step_cost(self, load: float) -> float:
+    def step_cost(self, gpu: Architecture) -> float:
         """Of four words, in multiply-adds. A load costs less if neighbours share it."""
         across, down, _ = self.work_group
         loads = self.rows * (1 + 2 / across) + 4 * self.vectors * (1 + 2 / down)
-        return 16 * self.rows * self.vectors + load * loads
+        return 16 * self.rows * self.vectors + gpu.load_cost * loads
 
 
 @dataclass(frozen=True)
@@ -97,12 +98,13 @@ class SubGroupTiles(GpuTiles):
     @property
     def registers(self) -> int:
         """Of 8 lanes each, which is what Intel's limit counts. A sub-group's value takes two."""
-        return 2 * (self.rows * (4 * self.vectors + 1) + _OTHER_REGISTERS)
+        per_row = 4 * self.vectors + (2 if self.dot or self.halves else 1)
+        return 2 * (self.rows * per_row + 16 * self.vectors + 8)
 
-    def step_cost(self, load: float) -> float:
+    def step_cost(self, gpu: Architecture) -> float:
         # A broadcast is part of the multiply. One load serves four rows.
         loads = self.rows / 4 + 4 * self.vectors * (1 + 2 / self.work_group[1])
-        return 16 * self.rows * self.vectors + load * loads
+        return 16 * self.rows * self.vectors + gpu.load_cost * loads
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,10 @@ class StagedTiles(GpuTiles):
         across, down, _ = self.work_group
         return super().registers + CHUNK * self.rows // across + 4 * CHUNK * self.vectors // down
 
-    def step_cost(self, load: float) -> float:
+    def step_cost(self, gpu: Architecture) -> float:
         across, down, _ = self.work_group
-        staging = 4 * load * (self.rows / across + 4 * self.vectors / down) + 16
-        reads = 3 / 8 * load * (self.rows + 4 * self.vectors)
+        staging = 4 * gpu.load_cost * (self.rows / across + 4 * self.vectors / down) + 16
+        reads = gpu.local_load_cost * (self.rows + 4 * self.vectors)
         return 16 * self.rows * self.vectors + reads + staging
 
 
@@ -132,5 +134,5 @@ class MatrixTiles(StagedTiles):
     together = 2
     fast_paths = paths(matrix_units=True, local_memory=True)
 
-    def step_cost(self, load: float) -> float:
-        return super().step_cost(load) - 14 * self.rows * self.vectors
+    def step_cost(self, gpu: Architecture) -> float:
+        return super().step_cost(gpu) - 14 * self.rows * self.vectors

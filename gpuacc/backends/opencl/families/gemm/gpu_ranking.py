@@ -95,7 +95,7 @@ def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
         held = min(held, gpu.local_memory / s.local_bytes * size)
     # Where local memory is ordinary memory, sums that pass through it cost twice as much.
     merging = (80 if gpu.local_memory == 0 else 40) * (splits - 1)
-    slots = steps * s.step_cost(gpu.load_cost) + (40 + merging) * s.rows * s.vectors + 100
+    slots = steps * s.step_cost(gpu) + (40 + merging) * s.rows * s.vectors + 100
     waiting = steps * (_LOAD_CYCLES + 32 * s.rows * s.vectors)
     return items * slots / gpu.lanes + max(items / held, 1) * waiting
 

@@ -57,14 +57,18 @@ class TiledGemm(AnchorOp):
             "sum_dtype": sum_dtype(x),
             "zero": zero_point(x),
             "sign_shift": self.sign_shift,
-            "Words": partial(Words, p=self.gemm, sign_shift=self.sign_shift),
-            "CHUNK": CHUNK,
         }
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x, s = inputs[0], self.schedule
         label = f"{self.label}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
-        names = self.names(x) | {"steps_pointers": target.architecture.steps_pointers}
+        names = self.names(x) | {
+            "Words": partial(
+                Words, p=self.gemm, sign_shift=self.sign_shift, gpu=target.architecture
+            ),
+            "CHUNK": CHUNK,
+            "steps_pointers": target.architecture.steps_pointers,
+        }
         return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), names)
 
 

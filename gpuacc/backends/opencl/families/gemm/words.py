@@ -12,6 +12,7 @@ from gpuacc.backends.opencl.families.gemm.gpu import GpuTiles
 from gpuacc.backends.opencl.families.gemm.int8 import SignShift
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.families.weighted import zero_point
+from gpuacc.devices.vendors import Architecture
 
 _EACH_BYTE = 0x01010101
 
@@ -19,7 +20,9 @@ _EACH_BYTE = 0x01010101
 class Words:
     """A word is one number, or 32 bits packed with four 8-bit values or two halves."""
 
-    def __init__(self, k: KernelWriter, s: GpuTiles, p: Gemm, sign_shift: SignShift | None):
+    def __init__(
+        self, k: KernelWriter, s: GpuTiles, p: Gemm, sign_shift: SignShift | None, gpu: Architecture
+    ):
         x, weights = k.inputs
         self._schedule, self._sign_shift = s, sign_shift
         self._input, self._weights = k.storage(x), k.storage(weights)
@@ -28,7 +31,7 @@ class Words:
         self.is_raw = s.together > 1 or s.halves
         """Whether words are multiplied as they are stored."""
         self.type = "uint" if s.together > 1 else "half" if s.halves else c.register(x.info.dtype)
-        self._k = k
+        self._k, self._gpu = k, gpu
         self.weights_zero = ""
         """The weights' zero point. Each sum loses it times the total of its inputs."""
         self._centre, self._dot = "", sign_shift and sign_shift.function(s.dot)
@@ -79,7 +82,10 @@ class Words:
         """Adds each of the input's words times its four columns of weights."""
         pairs, s = list(zip(inputs, weights, strict=True)), self._schedule
         if s.halves:
-            return f"{total} += convert_float4({' + '.join(f'{x} * {w}' for x, w in pairs)});"
+            partial = "{} * {}".format(*pairs[0])
+            for x, w in pairs[1:]:
+                partial = f"{self._gpu.half_multiply_add}((half4)({x}), {w}, {partial})"
+            return f"{total} += convert_float4({partial});"
         if not s.dot:
             return " ".join(f"{total} += {x} * {w};" for x, w in pairs)
         lanes = (

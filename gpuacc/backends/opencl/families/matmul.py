@@ -46,7 +46,7 @@ class StridedGemm(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
-        height, vectors, width = _tile(rows, columns, y.size, target)
+        height, vectors, width = _tile(rows, columns, math.prod(map(typical, self.shape)), target)
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
         depth = 4 if not target.for_cpu and divides(4, self.k) else 1
         dot = _dot(inputs, self.k, target) if depth == 4 else ""
@@ -77,7 +77,7 @@ def _tile(rows: int, columns: int, outputs: int, target: Target) -> tuple[int, i
     if target.for_cpu:
         tallest, most_vectors = 8 if target.vector_width == 16 else 4, 2
     else:
-        share = typical(outputs) // target.busy_items
+        share = outputs // target.busy_items
         has_room = target.architecture.item_registers >= _WIDE_TILE_REGISTERS
         tallest, most_vectors = 4 if share >= 16 else 2, 2 if share >= 32 and has_room else 1
     height = next(h for h in (8, 4, 2, 1) if h <= min(rows, tallest))

@@ -98,8 +98,12 @@ class SubGroupTiles(GpuTiles):
     @property
     def registers(self) -> int:
         """Of 8 lanes each, which is what Intel's limit counts. A sub-group's value takes two."""
-        per_row = 4 * self.vectors + (2 if self.dot or self.halves else 1)
-        return 2 * (self.rows * per_row + 16 * self.vectors + 8)
+        weights = 4 * self.vectors * min(CHUNK // self.rows, 4)
+        return 2 * (self.rows * (4 * self.vectors + 2) + weights + 8)
+
+    def step(self, p: Gemm) -> int:
+        """A tall tile takes short steps, since a step's weights all wait in registers."""
+        return min(super().step(p), CHUNK // self.rows * (2 if self.halves else 1))
 
     def step_cost(self, gpu: Architecture) -> float:
         # A broadcast is part of the multiply. One load serves four rows.

@@ -25,7 +25,8 @@ def test_each_kernel_is_timed_traced_and_dumped(models, tmp_path, monkeypatch, c
     first = rows[0]
     assert first["layers"] == ["Convolution28", "Plus30", "ReLU32"]
     assert first["flops"] == 2 * 28 * 28 * 8 * 25
-    assert first["bytes"] == 4 * (28 * 28 + 28 * 28 * 8 + 8 * 25 + 8)
+    # The input, the output, the weights, the bias, and the zeros that stand for padding.
+    assert first["bytes"] == 4 * (28 * 28 + 28 * 28 * 8 + 8 * 25 + 8 + 2)
     assert first["gflops"] == pytest.approx(first["flops"] / first["milliseconds"] / 1e6)
     peak = report["ceilings"]["GpuAcc"]["gflops"]
     assert first["share_of_gflops"] == pytest.approx(first["gflops"] / peak)

@@ -35,8 +35,10 @@ def test_running_out_of_device_memory_says_what_to_try(monkeypatch):
 def test_a_device_that_fails_in_a_run_says_what_to_try(monkeypatch):
     t = convolution()
     model, enqueue = load(t.net, "GpuAcc"), pyopencl.enqueue_nd_range_kernel
-    stranger = pyopencl.CommandQueue(pyopencl.Context([device_for("GpuAcc").handle]))
-    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", lambda _, *a: enqueue(stranger, *a))
+    too_many = (2**20, 1, 1)
+    monkeypatch.setattr(
+        pyopencl, "enqueue_nd_range_kernel", lambda q, k, *_: enqueue(q, k, too_many, too_many)
+    )
     with pytest.raises(DeviceError, match=r"failed to run the model.*load the model again"):
         model.run(t.feeds)
 

@@ -1,9 +1,11 @@
 """Graph to graph: the rewrites that help any OpenCL device."""
 
+from functools import partial
+
 from gpuacc.graph import Network
 from gpuacc.passes import armnn, integer_cells, movement, recurrent, statistics, windows  # noqa: F401 (they register their layers)
 from gpuacc.passes.bfloat16 import widen_bfloat16
-from gpuacc.passes.decompose import decompose
+from gpuacc.passes.decompose import Keeps, decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
 from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
 from gpuacc.passes.patterns import layer_normalization, small_powers
@@ -11,14 +13,14 @@ from gpuacc.passes.rewrite import rewrite
 from gpuacc.passes.signals import signals_as_images
 
 
-def optimize(network: Network) -> Network:
+def optimize(network: Network, keeps: Keeps | None = None) -> Network:
     """An equivalent network of simple layers, whose images are NHWC."""
     network = rewrite(
         network,
         fold_constants,
         widen_bfloat16,
         channels_last,
-        decompose,
+        partial(decompose, keeps=keeps),
         merge_views,
         signals_as_images,
         sink_transposes,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import singledispatch
+from typing import TypeAlias
 
 import numpy as np
 
-from gpuacc.graph import Layer, Tensor
+from gpuacc.graph import Layer, Tensor, TensorInfo
 from gpuacc.layers import (
     Activation,
     BatchNormalization,
@@ -28,8 +29,15 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 _WIDEST_CONCAT = 8
 """Each input is a kernel argument, and devices limit those."""
 
+Keeps: TypeAlias = Callable[[Layer, Sequence[TensorInfo]], bool]
+"""Whether a backend has a kernel of its own for a composite layer."""
 
-def decompose(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+
+def decompose(
+    graph: Rewriter, layer: Layer, inputs: Sequence[Tensor], keeps: Keeps | None = None
+) -> Replacement:
+    if keeps and keeps(layer, [tensor.info for tensor in inputs]):
+        return None
     return parts(layer, graph, inputs)
 
 

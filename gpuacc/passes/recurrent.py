@@ -25,6 +25,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.cell_parts import Pick
 from gpuacc.layers.recurrent import NORM_EPSILON, Recurrent
+from gpuacc.layers.slicing import StridedSlice
 from gpuacc.passes.decompose import cast, parts, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -115,11 +116,18 @@ def _(layer: Gru, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     cell, add = _FloatCell(graph, layer, inputs), graph.add
     recurrent = ("recurrent_weights", "recurrent_bias")
     of_cell = [cell.share(cell.given[name], "cell", 0) for name in recurrent]
+    # If the reset comes first, the cell's product must wait for it.
+    early = layer.gates if layer.reset_after else layer.gates[:2]
+    rows = len(early) * of_cell[1].info.size
+    whole = (cell.given[name] for name in recurrent)
+    of_early = [add(StridedSlice.along(0, t.info.rank, 0, rows), t) for t in whole]
 
     def step(fed: Tensor, h: Tensor) -> list[Tensor]:
-        own = cell.product(h, *recurrent)
+        own = add(FullyConnected(), h, *of_early)
         update, reset = (
-            cell.activate(layer.gate_activation, add(ADD, cell.share(fed, g), cell.share(own, g)))
+            cell.activate(
+                layer.gate_activation, add(ADD, cell.share(fed, g), share(graph, own, early, g, 1))
+            )
             for g in ("update", "reset")
         )
         if layer.reset_after:

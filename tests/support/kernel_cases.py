@@ -6,9 +6,12 @@ from gpuacc.layers import (
     Convolution2d,
     DepthwiseConvolution2d,
     FullyConnected,
+    Gru,
     HeatmapMaxKeypoint,
     LayerNormalization,
+    Lstm,
     Reduce,
+    Rnn,
     RoiAlign,
     RoiPooling,
     Softmax,
@@ -83,3 +86,26 @@ def wild_regions(t):
     # Peaks on every border, and one heatmap that is flat.
     heatmaps = np.float32(t.random.standard_normal((4, 3, 3, 5)) * (np.arange(5) > 0))
     t.case(HeatmapMaxKeypoint(), t.fed(heatmaps), t.fed(BOXES[:4]))
+
+
+def recurrent_case(t, layer, steps, batch, units, cells=None, dtype="float32"):
+    """Weights are small, so that errors do not grow from step to step."""
+    widths, depth = (units, cells or units)[: len(layer.states)], 3
+    x = t.input((steps, batch, depth) if layer.time_major else (batch, steps, depth), dtype)
+    states = [t.input((batch, width), dtype) for width in widths]
+    weights = [
+        t.net.constant((t.random.standard_normal(shape) / np.sqrt(shape[-1])).astype(dtype))
+        for shape in layer.shapes(depth, units, widths[-1]).values()
+    ]
+    lengths = [t.fed(np.arange(batch, dtype=np.int32) * 2 % (steps + 1))] if layer.masked else []
+    t.case(layer, x, *states, *weights, *lengths)
+
+
+def sequences():
+    t = Cases()
+    projected = Lstm(peephole=True, projection=True, projection_clip=0.4, coupled="input")
+    recurrent_case(t, projected, steps=3, batch=2, units=5, cells=18)
+    recurrent_case(t, Lstm(reverse=True, masked=True, cell_clip=1), steps=4, batch=3, units=6)
+    recurrent_case(t, Gru(time_major=False, masked=True), steps=3, batch=9, units=17)
+    recurrent_case(t, Rnn(gate_clip=0.7), steps=2, batch=1, units=3)
+    return t

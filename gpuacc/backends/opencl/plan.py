@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gpuacc.backends.opencl.codegen.arguments import FaultNumber
 from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter
 from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
+from gpuacc.backends.opencl.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
 from gpuacc.backends.opencl.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.memory import Pool, share_buffers
@@ -25,7 +27,8 @@ class LoweredGraph:
 
     def __init__(self, network: Network, target: Target) -> None:
         self.target = target
-        self.network = lower_network(optimize(network), target)
+        optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
+        self.network = lower_network(optimized, target)
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
         room = target.profile.max_parameter_size

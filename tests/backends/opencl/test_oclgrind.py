@@ -18,6 +18,7 @@ from gpuacc.layers import (
     DepthwiseConvolution2d,
     FullyConnected,
     Gather,
+    Gru,
     LayerNormalization,
     Pad,
     Pooling2d,
@@ -28,7 +29,7 @@ from gpuacc.layers import (
     TopK,
 )
 from tests.support.cases import U8, Cases
-from tests.support.kernel_cases import expansions, reductions, wild_regions
+from tests.support.kernel_cases import expansions, recurrent_case, reductions, wild_regions
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
@@ -59,6 +60,7 @@ def every_template():
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
     wild_regions(t)
+    recurrent_case(t, Gru(masked=True), steps=2, batch=3, units=5)
     t.case(CumSum(1), t.input((2, 3, 5)))
     t.case(LayerNormalization(), t.input((3, 70)))
     return t

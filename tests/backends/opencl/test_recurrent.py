@@ -15,8 +15,10 @@ from tests.support.machine import gpu_profile
 def test_steps_share_their_kernels_and_weights():
     t, cells, steps = Cases(), 10, 100
     shapes = [(1, cells)] * 2 + [(4 * cells, cells)] * 2 + [(4 * cells,)]
-    t.case(Lstm(), t.input((steps, 1, cells)), *map(t.constant, shapes))
-    kernels = Plan.of(t.net, gpuacc.layer_support("GpuAcc", gpu_profile()).target).kernels
+    t.case(Lstm(), t.input((steps, 1, cells), float), *(t.constant(s, float) for s in shapes))
+    kernels = Plan.of(
+        t.net, gpuacc.layer_support("GpuAcc", gpu_profile(float64=True)).target
+    ).kernels
     matrices = {x for k in kernels for x in k.tensors if x.is_static and x.info.size >= 400}
     assert len(kernels) < 3.3 * steps
     assert len({kernel.name for kernel in kernels}) < 10
@@ -41,10 +43,10 @@ def test_a_sequence_too_long_to_unroll_is_refused():
 
 def test_sequences_that_together_unroll_too_far_fall_back(monkeypatch):
     t = Cases()
-    x, shapes = t.input((40, 1, 2)), [(1, 2), (2, 2), (2, 2), (2,)]
+    x, shapes = t.input((40, 1, 2), float), [(1, 2), (2, 2), (2, 2), (2,)]
     for _ in range(4):
-        x = t.case(Rnn(), x, *map(t.constant, shapes))[0]
-    gpu = gpuacc.layer_support("GpuAcc", gpu_profile())
+        x = t.case(Rnn(), x, *(t.constant(shape, float) for shape in shapes))[0]
+    gpu = gpuacc.layer_support("GpuAcc", gpu_profile(float64=True))
     each = gpu.unrolled_layers(Rnn(), x.producer.infos)
     monkeypatch.setattr(limits, "MOST_STEPS", 5 * each)
     rows = place(t.net, [gpu, gpuacc.layer_support("CpuRef")]).values()

@@ -69,7 +69,7 @@ class KernelWriter:
         self.inputs = [tensor for anchor in anchors for tensor in anchor.inputs]
         self._nodes, self._anchors, self._output = nodes, anchors, output
         self._arguments = Arguments(output, storage)
-        self.storage = storage
+        self.arguments, self.storage = self._arguments, storage
         self.buffer, self.image = self._arguments.buffer, self._arguments.image
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table

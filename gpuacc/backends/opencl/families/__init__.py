@@ -16,6 +16,7 @@ from gpuacc.backends.opencl.families import (
     reduction,
     regions,
     resize,
+    sequences,
     splitting,
 )
 from gpuacc.backends.opencl.families.gemm.bands import may_pair, paired_spec
@@ -40,5 +41,6 @@ __all__ = [
     "reduction",
     "regions",
     "resize",
+    "sequences",
     "splitting",
 ]

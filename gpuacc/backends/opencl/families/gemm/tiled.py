@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,7 +32,7 @@ POINTWISE = Window((1, 1))
 
 @dataclass(frozen=True)
 class TiledGemm(AnchorOp):
-    """Inputs: NHWC images, and weights as `_packed` leaves them."""
+    """Inputs: NHWC images, and weights as `packed_weights` leaves them."""
 
     window: Window
     gemm: Gemm
@@ -95,7 +95,7 @@ def tiled(
         others = partial(every_gpu_schedule, p, target)
         schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
     if p.operands != "bytes" or schedule.together == 1:
-        packed = _packed(graph, plain_weights(graph, weights, target), p, schedule)
+        packed = packed_weights(graph, plain_weights(graph, weights, target), p, schedule)
         return graph.add(TiledGemm(window, p, schedule, None), x, packed)
     if not target.for_cpu and p.k_per_tap % schedule.together:
         x, weights = _filling_words(graph, x, groups), _filling_words(graph, weights, 1)
@@ -104,7 +104,7 @@ def tiled(
     sign_shift = int8.SignShift.of(x.info, weights.info, is_signed)
     signed = graph.add(int8.SignedBytes(), weights)
     anchor = TiledGemm(window, p, schedule, sign_shift)
-    sums = graph.add(anchor, x, _packed(graph, signed, p, schedule))
+    sums = graph.add(anchor, x, packed_weights(graph, signed, p, schedule))
     if not sign_shift.input_zero:
         return sums
     return graph.add(
@@ -131,7 +131,18 @@ def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Op
     return "halves" if graph.origins in target.wholly_halved else "floats"
 
 
-def _packed(graph: Rewriter, weights: Tensor, p: Gemm, s: CpuTiles | GpuTiles) -> Tensor:
+class Packing(Protocol):
+    """What a schedule says about the layout of its weights."""
+
+    @property
+    def panel(self) -> int: ...
+    @property
+    def together(self) -> int: ...
+    @property
+    def in_image(self) -> bool: ...
+
+
+def packed_weights(graph: Rewriter, weights: Tensor, p: Gemm, s: Packing) -> Tensor:
     """As [group, panel, word, column in panel], or for an image as [word, all columns]."""
     panels = ceil_div(p.n, s.panel)
     packed = graph.add(Reshape((p.groups, p.n, p.k)), weights)

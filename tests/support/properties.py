@@ -97,7 +97,7 @@ def accepted(checker, kinds, seed, type_name=None):
 
 
 def together(draws):
-    cases = Cases(zlib.crc32(draws[0].seed.encode()))
+    cases = Cases(zlib.crc32(next(iter(draws)).seed.encode()))
     for drawn in draws:
         drawn.add_to(cases)
     return cases

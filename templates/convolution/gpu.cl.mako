@@ -74,6 +74,8 @@ ${k.signature}
     % if is_padded:
     const int row = min(first_row, M - 1), line = quotient(row, OUT_WIDTH);
     const int first_x = modulo(row, OUT_WIDTH), first_y = modulo(line, OUT_HEIGHT), first_image = quotient(line, OUT_HEIGHT);
+    % elif is_pointwise and steps_pointers:
+    const int ${", ".join(f"start{i} = first_row * CHANNELS + group * K_PER_TAP + {i} * CHANNELS" for i in range(s.rows))};
     % else:
     % for i in range(s.rows):
     const int row${i} = min(first_row + ${i}, M - 1);
@@ -95,8 +97,9 @@ ${k.signature}
         % endfor
         % endif
         % for i in range(s.rows) if steps_pointers else ():
-        ## Padding reads a row of zeros. Without a choice, Mesa makes the address again in the loop.
-        <% condition, otherwise = (f"inside{i}", "zeros") if is_padded else (f"first_row + {i} < M", "input") %>
+        ## Padding reads zeros, and a row past the end reads the first. Where there is no choice of
+        ## pointer, Mesa makes the address again in the loop.
+        <% condition, otherwise = (f"inside{i}", "zeros") if is_padded else (f"within(at{i}, {k.size(x.info.size)})", "input") %>
         __global const char *pixel${i} = (__global const char *)(${condition} ? input + (uint)at${i} : ${otherwise});
         % endfor
         ${"uint" if steps_pointers else "int"} offset = split * ${step * word};

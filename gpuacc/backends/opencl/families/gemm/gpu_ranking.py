@@ -29,7 +29,7 @@ _TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
 _STAGING_GROUPS = ((8, 8), (8, 16), (16, 16))
 _LARGEST_IMAGE = 8192
 """The side that OpenCL 1.2 promises."""
-_MOST_CANDIDATES = 16
+_MOST_RANKED = 14
 _LOAD_CYCLES = 200
 """How long a work-item waits for a step's operands."""
 
@@ -40,14 +40,8 @@ def gpu_schedules(p: Gemm, target: Target) -> list[GpuTiles]:
 
 def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
     p, is_fixed = _as_planned(p)
-    ways = _arithmetics(p, is_fixed, target.profile)
-    # Values that do not fill their words may also be multiplied one by one.
-    for dot in dict.fromkeys([*(s.dot for s in ways), ""]):
-        for halves, in_image in product({ways[0].halves, False}, {ways[0].in_image, False}):
-            way = replace(
-                ways[0], dot=dot, halves=halves, in_image=in_image and _has_texels(p, dot)
-            )
-            yield from _shapes(p, is_fixed, way, target.profile)
+    for way in _arithmetics(p, is_fixed, target.profile):
+        yield from _shapes(p, is_fixed, way, target.profile)
 
 
 def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
@@ -58,28 +52,23 @@ def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
 @lru_cache(1024)
 def _ranked(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
     time = partial(_cycles, p, profile)
-    usual, *others = _arithmetics(p, is_fixed, profile)
-    shapes = _shapes(p, is_fixed, usual, profile)
+    ways = _arithmetics(p, is_fixed, profile)
+    shapes = _shapes(p, is_fixed, ways[0], profile)
     ranked = sorted((s for s in shapes if profile.fits(s.work_group, s.local_bytes)), key=time)
     # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
     gpu = architecture_of(profile)
     most = min(gpu.item_registers, 4 * gpu.register_file // gpu.resident_items)
     roomy = [s for s in ranked if s.registers <= most]
-    first = roomy[0]
-    tile = next(s for s in roomy if type(s) is GpuTiles)
-    unshared = next(s for s in roomy if type(s) is GpuTiles and not s.local_bytes)
-    ways = [_multiplying_as(s, tile) for s in others]
-    # The model is rough, so the tuner gets each other way and each tile before the runners-up.
+    simple = [s for s in roomy if type(s) is GpuTiles]
+    other_ways = [_multiplying_as(way, simple[0]) for way in ways[1:]]
+    # The model is rough, so the tuner gets a second way, each kind and each tile before the rest.
     kinds = sorted({type(s): s for s in reversed(ranked)}.values(), key=time)
     tiles = sorted({(type(s), s.rows, s.vectors): s for s in reversed(ranked)}.values(), key=time)
-    fast = [
-        s for s in ways if s.halves == usual.halves and s.dot not in {"", "parts"} - {usual.dot}
-    ]
-    proposed = list(dict.fromkeys([first, *fast[:2], *kinds, *tiles, *ranked]))
-    # For when a fast path fails, and then the least that any driver can build.
-    plain = others[-1]
-    last = [*ways, unshared, _multiplying_as(plain, unshared), plain]
-    return list(dict.fromkeys([*proposed[: _MOST_CANDIDATES - 3], *last]))
+    best = list(dict.fromkeys([roomy[0], *other_ways[:1], *kinds, *tiles, *ranked]))
+    # For when fast paths fail, down to the least that any driver can build.
+    unshared = next(s for s in simple if not s.local_bytes)
+    fallbacks = [*other_ways, unshared, _multiplying_as(ways[-1], unshared), ways[-1]]
+    return list(dict.fromkeys([*best[:_MOST_RANKED], *fallbacks]))
 
 
 def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
@@ -102,29 +91,22 @@ def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
 
 def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
     """The smallest tile with each way to read and multiply: the default first, a plain one last."""
-    quirks, dots = quirks_of(profile), [""]
+    dots = [""]
     if p.operands == "bytes" and not varies(p.k_per_tap):
-        fast, plain = offered_dots(profile), ["parts" if divides(4, p.k_per_tap) else ""]
+        fast, plain = offered_dots(profile), ["parts"] * divides(4, p.k_per_tap) or [""]
         is_emulated = architecture_of(profile).dots == "none"
-        dots = [*plain, *fast, *plain] if is_emulated else [*fast, *plain]
-    halves = p.operands == "halves" and profile.float16
+        dots = plain * is_emulated + fast + plain
     # No panel is wider than 128 columns.
     sides = (p.taps * round_up(p.k_per_tap, 4), p.groups * round_up(p.n, 128) // 4)
-    in_image = (
-        quirks.prefers_images and profile.images and is_fixed and max(sides) <= _LARGEST_IMAGE
-    )
-    ways = [
-        GpuTiles(1, 1, (1, 1, 1), 0, dot, halves, in_image and _has_texels(p, dot)) for dot in dots
+    prefers_images = quirks_of(profile).prefers_images and profile.images
+    may_use_image = prefers_images and is_fixed and max(sides) <= _LARGEST_IMAGE
+    return [
+        GpuTiles(1, 1, (1, 1, 1), 0, dot, halves, in_image)
+        for dot, halves, in_image in product(dots, (True, False), (True, False))
+        if not halves or (p.operands == "halves" and profile.float16)
+        # An image holds floats, halves or packed words.
+        if not in_image or (may_use_image and (dot or p.operands in ("floats", "halves")))
     ]
-    usual = ways[0]
-    ways[1:1] = [replace(usual, in_image=False)] * usual.in_image
-    ways += [replace(usual, halves=False)] * halves
-    return [*ways, replace(usual, dot=dots[-1], halves=False, in_image=False)]
-
-
-def _has_texels(p: Gemm, dot: str) -> bool:
-    """Whether the packed weights are of a type that an image holds."""
-    return p.operands in ("floats", "halves") or bool(dot)
 
 
 def _multiplying_as(way: GpuTiles, s: GpuTiles) -> GpuTiles:

@@ -102,7 +102,8 @@ def page() -> str:
     of_tflite = {*tflite_operators.CONVERTERS, *CONTROL}
     schemas = onnx.defs.get_all_schemas_with_history()
     unconverted = {s.name for s in schemas if not s.domain and s.since_version <= _OPSET}
-    unconverted -= set(onnx_operators.CONVERTERS)
+    of_onnx = onnx_operators.CONVERTERS.keys() - onnx_operators.ONLY_CHECKED
+    unconverted -= of_onnx
     expanded = {name for name in unconverted if has_body(name, _OPSET)}
     kinds = sorted(GENERATORS, key=lambda kind: kind.__name__)
     return _TEXT.format(
@@ -114,7 +115,7 @@ def page() -> str:
         tflite_refused=_listed(
             set(enum_names(tflite.BuiltinOperator).values()) - of_tflite - _NOT_OPERATORS
         ),
-        onnx=_listed(onnx_operators.CONVERTERS),
+        onnx=_listed(of_onnx),
         onnx_expanded=_listed(expanded),
         onnx_refused=_listed(unconverted - expanded),
         opset=_OPSET,

@@ -67,3 +67,5 @@ _UNCHECKED: dict[str, Converter] = {
 }
 # A fault in a subgraph is not one of the condition that led to it.
 CONVERTERS = with_checks(_UNCHECKED, CHECKS) | control.CONVERTERS
+ONLY_CHECKED = CHECKS.keys() - _UNCHECKED.keys()
+"""These are still expanded from their function bodies."""

@@ -18,7 +18,7 @@ lint: $(VENV)/.has-dev
 
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
+	$(if $(ARGS),,$(BIN)/python -m tools.changing && $(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
 
 conformance: export GPUACC_CACHE_DIR ?= $(CURDIR)/build/cache
 conformance: $(VENV)/.has-dev

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpuacc import layers
+from gpuacc.backends.base import DeviceArray
 from gpuacc.backends.policy import layer_support
 
 # The function `devices` hides the package of that name: reach the package with `from ... import`.
@@ -44,6 +45,7 @@ else:
 
 __all__ = [
     "Device",
+    "DeviceArray",
     "DeviceError",
     "DeviceProfile",
     "DeviceType",

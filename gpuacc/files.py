@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,25 +23,27 @@ def make_folder(path: Path) -> None:
         raise InputError(f"cannot make the folder {path}: {error.strerror}") from None
 
 
-def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
+def write_whole(path: Path, content: bytes | Iterable[memoryview], mode: int = 0o666) -> None:
     """`mode` is for a new file. One that exists keeps its owner and permissions."""
+    parts = [memoryview(content)] if isinstance(content, bytes) else content
     try:
         if path.exists() and not path.is_file():  # A pipe or a device is not to be replaced.
-            path.write_bytes(content)
+            path.write_bytes(b"".join(parts))
         else:
-            _replace(Path(os.path.realpath(path)), content, mode)
+            _replace(Path(os.path.realpath(path)), parts, mode)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _replace(target: Path, content: bytes, mode: int) -> None:
+def _replace(target: Path, parts: Iterable[memoryview], mode: int) -> None:
     exists = target.exists()
     if exists and not os.access(target, os.W_OK):  # A rename asks only the folder.
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     partial = target.with_name(f".gpuacc-{os.urandom(8).hex()}.partial")
     try:
         partial.touch(0o600 if exists else mode, exist_ok=False)
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines(parts)
         if exists:
             _copy_access(target, partial)
         partial.replace(target)

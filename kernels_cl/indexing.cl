@@ -18,3 +18,22 @@ static void fetch_ahead(__global const void *base, int offset) {
     __builtin_prefetch((__global const char *)base + offset, 0, 2);
 #endif
 }
+
+// For each mode of padding, the cell of an axis that a place before, in or after it repeats.
+static int edge_index(int place, int size) {
+    return clamp(place, 0, size - 1);
+}
+
+static int wrap_index(int place, int size) {
+    return place < 0 ? size - 1 - modulo(-1 - place, size) : place < size ? place : modulo(place, size);
+}
+
+static int symmetric_index(int place, int size) {
+    const int phase = wrap_index(place, 2 * size);
+    return min(phase, 2 * size - 1 - phase);
+}
+
+static int reflect_index(int place, int size) {
+    const int phase = wrap_index(place, max(2 * size - 2, 1));
+    return min(phase, 2 * size - 2 - phase);
+}

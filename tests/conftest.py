@@ -9,6 +9,7 @@ os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cach
 os.environ["GPUACC_TRUST_DEVICE"] = "1"
 pytest.register_assert_rewrite("tests.support")
 
+from gpuacc.runtime import model_file  # noqa: E402
 from tests.support.division import divide_roughly  # noqa: E402
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402
 
@@ -22,6 +23,12 @@ def pytest_addoption(parser):
 def _division(request):
     if request.config.getoption("--rough-division"):
         request.getfixturevalue("rough_division")
+
+
+@pytest.fixture(autouse=True)
+def _no_cached_modules(monkeypatch):
+    """Tests patch the compiler, which a cached module would bypass or keep for others."""
+    monkeypatch.setattr(model_file, "private_folder", lambda name: None)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from tools import zoo
 from tools.peers import PEERS, Runner, cores
 
 _TURN_SECONDS = 0.25
-_SETTLING_SECONDS = 0.1
+SETTLING_SECONDS = 0.1
 """Engines spin their threads for a while after a run, which would slow whoever is next."""
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _PEER_TOLERANCES = {"f": 1e-3, "i": 0.1, "u": 0.1}
@@ -47,7 +47,7 @@ def interleaved(
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, run in runners.items():
-            time.sleep(_SETTLING_SECONDS)
+            time.sleep(SETTLING_SECONDS)
             run(arrays)
             end = time.perf_counter() + _TURN_SECONDS
             while (start := time.perf_counter()) < end:

@@ -29,6 +29,7 @@ from gpuacc.devices import device_profile
 from gpuacc.frontends import open_model
 from gpuacc.frontends.nnapi import NnapiSource
 from gpuacc.frontends.source import Source
+from gpuacc.module import control
 from gpuacc.runtime.inputs import random_input
 from gpuacc.runtime.partition import partition
 from gpuacc.runtime.placement import place
@@ -133,8 +134,9 @@ def exercise(source: Source) -> None:
     if max((t.info.nbytes for node in nodes for t in node.outputs), default=0) > _SMALL_BYTES:
         return
     gpu = OpenClBackend("GpuAcc", device_profile("mali-g610"))
-    for part in partition(network, place(network, [gpu, *model.backends])):
-        if part.backend == gpu.name:
+    backends = [gpu, *model.backends]
+    for part in partition(network, place(network, backends), backends):
+        if part.backend == gpu.name and not part.control:
             Plan.of(part.network, gpu.target)
     if sum(node.layer.multiply_adds(node.infos) for node in nodes) < _SMALL_MULTIPLY_ADDS:
         model.run(inputs)
@@ -180,6 +182,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))
     signal.signal(signal.SIGVTALRM, _raise_hang)
     faulthandler.enable()
+    control.MOST_ITERATIONS = 1000  # A damaged loop may never end.
     warnings.simplefilter("ignore")
 
     outcomes: Counter[str] = Counter()

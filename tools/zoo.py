@@ -20,6 +20,9 @@ from gpuacc.files import write_whole
 from gpuacc.graph import Array, Shape
 
 IMAGE_SHAPE = (3, 224, 224)
+RECURRENT_UNITS = 256
+
+Sizes = tuple[int | str, ...]
 
 
 class Writer:
@@ -73,7 +76,7 @@ class Writer:
             "Gemm", features, weights, self.weight(f"{name}.bias", (1000,), 0, 0.1), transB=1
         )
 
-    def save(self, path: Path, input_shape: Shape, output: str, output_shape: Shape) -> None:
+    def save(self, path: Path, input_shape: Sizes, output: str, output_shape: Sizes) -> None:
         """The last node gives the output."""
         self.nodes[-1].output[0] = output
         first, last = (
@@ -147,6 +150,27 @@ def onnx_file(name: str, trained: bool = True, batch: int = 1) -> Path:
 
 def minilm_file() -> Path:
     return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def piper_file() -> Path:
+    return _download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
+def recurrent_file(kind: str) -> Path:
+    """One LSTM or GRU with random weights, over any number of steps."""
+    path, w, units = (
+        cache_folder() / "models" / f"{kind.lower()}.onnx",
+        Writer(None),
+        RECURRENT_UNITS,
+    )
+    rows = {"LSTM": 4, "GRU": 3}[kind] * units
+    shapes = {"w": (1, rows, units), "r": (1, rows, units), "b": (1, 2 * rows)}
+    weights = [w.weight(name, shape, 0, units**-0.5) for name, shape in shapes.items()]
+    # PyTorch's GRU applies the reset gate after the product.
+    options = {"linear_before_reset": 1} if kind == "GRU" else {}
+    w.node(kind, "input", *weights, hidden_size=units, **options)
+    w.save(path, ("steps", 1, units), "states", ("steps", 1, 1, units))
+    return path
 
 
 def minilm_weights() -> Mapping[str, Array]:

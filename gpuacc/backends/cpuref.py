@@ -4,42 +4,99 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuacc.backends.base import Backend, Executable, Progress
-from gpuacc.graph import Array, Network, Tensor
-from gpuacc.graph.evaluate import evaluate, static_value
+import numpy as np
+
+from gpuacc.backends.base import Backend, Executable, Progress, Value
+from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
+from gpuacc.graph.evaluate import computed, static_value
+from gpuacc.graph.sizes import contains, map_sizes
 from gpuacc.layers import PreCompiled
+from gpuacc.module.constants import Constant
+from gpuacc.module.expressions import evaluator
+from gpuacc.module.format import Deferred, HostLayer, HostLayers
+
+_Call = tuple[Layer, tuple[TensorInfo, ...], tuple[TensorInfo, ...]]
 
 
 class CpuRef(Backend):
     name = "CpuRef"
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
-        return Interpreter(network)
+        return Interpreter(_command(network), network.symbols.values if network.symbols else ())
+
+    def load(
+        self, command: HostLayers, sizes: Sequence[int], progress: Progress | None
+    ) -> Executable:
+        return Interpreter(command, sizes)
+
+
+def _command(network: Network) -> HostLayers:
+    nodes = [node for node in network.live_nodes() if not node.is_static]
+    read = (*(tensor for node in nodes for tensor in node.inputs), *network.outputs.values())
+    constants = list(dict.fromkeys(tensor for tensor in read if tensor.is_static))
+    tensors = [*network.inputs.values(), *constants, *(t for node in nodes for t in node.outputs)]
+    # An empty tensor is both, and is then read as the constant.
+    numbers = {tensor: number for number, tensor in reversed([*enumerate(tensors)])}
+    known: dict[Tensor, Array] = {}
+    layers = (
+        HostLayer(node.name, node.layer, tuple(numbers[t] for t in node.inputs), node.infos)
+        for node in nodes
+    )
+    return HostLayers(
+        tuple(Constant(static_value(tensor, known)) for tensor in constants),
+        tuple(map_sizes(layer, lambda size: Deferred(size.expression)) for layer in layers),
+        tuple(numbers[tensor] for tensor in network.outputs.values()),
+    )
 
 
 class Interpreter(Executable):
-    def __init__(self, network: Network) -> None:
-        self._inputs, self._outputs = list(network.inputs.values()), list(network.outputs.values())
-        self._nodes = [node for node in network.live_nodes() if not node.is_static]
-        self._last_reader = {tensor: node for node in self._nodes for tensor in node.inputs}
-        calls = [n.layer.compiled for n in self._nodes if isinstance(n.layer, PreCompiled)]
-        inner = [executable for compiled in calls for executable in compiled.executables]
-        self.launches = sum(executable.launches for executable in inner)
-        self.device_bytes = sum(executable.device_bytes for executable in set(inner))
-        known: dict[Tensor, Array] = {}
-        self._constants = {
-            tensor: static_value(tensor, known)
-            for tensor in (*self._last_reader, *self._outputs)
-            if tensor.is_static
-        }
+    command: HostLayers
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        values = self._constants | dict(zip(self._inputs, inputs, strict=True))
-        for node in self._nodes:
-            results = evaluate(node, [values[tensor] for tensor in node.inputs])
-            values.update(zip(node.outputs, results, strict=True))
-            for tensor in set(node.inputs).difference(self._outputs):
-                if self._last_reader[tensor] is node:
-                    del values[tensor]
+    def __init__(self, command: HostLayers, sizes: Sequence[int]) -> None:
+        self.command = command
+        self._constants = [np.asarray(constant.values) for constant in command.constants]
+        last_reader = {n: at for at, layer in enumerate(command.layers) for n in layer.inputs}
+        self._freed = [
+            [n for n in layer.inputs if last_reader[n] == at and n not in command.outputs]
+            for at, layer in enumerate(command.layers)
+        ]
+        deferred: dict[Deferred, None] = {}
+        map_sizes(command.layers, deferred.setdefault, Deferred)
+        self._deferred = list(deferred)
+        self._evaluate = evaluator([size.expression for size in deferred])
+        self._varying = [contains(layer, Deferred) for layer in command.layers]
+        self._first_sizes = list(sizes)
+        self._last: tuple[tuple[int, ...] | None, list[_Call]] = None, []
+        calls = (row.layer.compiled for row in command.layers if isinstance(row.layer, PreCompiled))
+        self._inner = [executable for compiled in calls for executable in compiled.executables]
+        self.launches = sum(executable.launches for executable in self._inner)
+
+    def memory(self) -> dict[object, int]:
+        return {key: size for inner in self._inner for key, size in inner.memory().items()}
+
+    def run(
+        self, inputs: Sequence[Value], sizes: Sequence[int] | None = None, kept: Sequence[bool] = ()
+    ) -> list[Value]:
+        values = dict(enumerate([*map(np.asarray, inputs), *self._constants]))
+        count, calls = len(values), self._calls(self._first_sizes if sizes is None else sizes)
+        for row, call, freed in zip(self.command.layers, calls, self._freed, strict=True):
+            results = computed(*call, [values[number] for number in row.inputs])
+            values.update(enumerate(results, count))
+            count += len(results)
+            for number in freed:
+                values.pop(number, None)
         # A result may be a view of an input or of a constant, and the caller is to own it.
-        return [values[tensor].copy() for tensor in self._outputs]
+        return [values[number].copy() for number in self.command.outputs]
+
+    def _calls(self, sizes: Sequence[int]) -> list[_Call]:
+        """Each layer with its inputs' and outputs' infos, in plain numbers."""
+        numbers, (known, calls) = self._evaluate(sizes), self._last
+        if numbers != known:
+            value_of = dict(zip(self._deferred, numbers, strict=True)).__getitem__
+            rows = (
+                map_sizes(row, value_of, Deferred) if varies else row
+                for row, varies in zip(self.command.layers, self._varying, strict=True)
+            )
+            calls = [(row.layer, row.infos, row.layer.outputs(row.infos)) for row in rows]
+            self._last = numbers, calls
+        return calls

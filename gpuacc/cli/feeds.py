@@ -10,7 +10,7 @@ from gpuacc.cli.arrays import read_arrays
 from gpuacc.cli.scaling import PictureOptions
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, Shape, TensorInfo
-from gpuacc.runtime.inputs import conform, given_or_random, require_known
+from gpuacc.runtime.inputs import conform, given_or_random, on_host, require_known
 
 
 @dataclass
@@ -59,7 +59,7 @@ def gather(
         for name, array in given_or_random(None, inputs, usual_shapes, {}).items():
             assumed = ", at an assumed size: --shape sets its dynamic dimensions"
             feeds.add(name, array, "seeded random values" + assumed * inputs[name].is_dynamic)
-    feeds.arrays = conform(feeds.arrays, inputs)
+    feeds.arrays = on_host(conform(feeds.arrays, inputs))
     return feeds
 
 

@@ -14,10 +14,10 @@ from gpuacc.cli.preprocessor import Preprocessor
 from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.sizes import require_sizes, sized_inputs
 from gpuacc.cli.terminal import progress_bar, say
-from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
+from gpuacc.runtime.model_file import open_cached
 
 _ANY_SCALING = PictureOptions(may_guess=True)
 
@@ -41,7 +41,7 @@ class Job:
     ) -> Job:
         """`needs_sizes` is for a command whose answer depends on the inputs' sizes."""
         started, given = time.perf_counter(), options.parse_shapes(shapes)
-        source = open_model(path)
+        source = open_cached(path)
         inputs = sized_inputs(source, given)
         if needs_sizes and not files:
             require_sizes(source, inputs)

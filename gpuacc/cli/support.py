@@ -56,7 +56,7 @@ def support(
         if json:
             print_json({"supported": False, "error": str(error)})
         raise
-    require_layers(kept, list(traced.layers))
+    require_layers(kept, list(traced.all_layers))
     if absent:
         chosen = planning_backends(names, absent, precision, kept)
     else:
@@ -99,6 +99,8 @@ def _print(report: SupportReport) -> None:
         for backend, reasons in row.refusals.items():
             for reason in reasons:
                 say(f"{backend} refuses {row.kind} layer {row.name!r}: {reason}")
+    for name in report.not_covered:
+        say(f"Not covered: a part of {name!r}, which cannot be traced for these inputs")
     for share in report.backends:
         line = f"{share.name} on {share.device or 'NumPy'}: {share.layers} layers"
         line += f", {share.work:.1%} of the work"

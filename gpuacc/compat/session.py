@@ -9,9 +9,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import InputError, ModelError
-from gpuacc.frontends import ModelLike, open_model
+from gpuacc.frontends import ModelLike
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.runtime import load
+from gpuacc.runtime.model_file import open_cached
 
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -46,10 +47,8 @@ class InferenceSession:
         provider_options: object = None,
         **load_options: Any,
     ) -> None:
-        from gpuacc.frontends.onnx import OnnxSource  # Importing `onnx` is slow.
-
-        source = open_model(path_or_bytes)
-        if not isinstance(source, OnnxSource):
+        source = open_cached(path_or_bytes)
+        if not source.metadata:
             raise ModelError("an InferenceSession takes an ONNX model; use gpuacc.load")
         self.model = load(source, **load_options)
         self._dimension_names, self._metadata = source.dimension_names, source.metadata

@@ -17,6 +17,7 @@ from gpuacc.diagnose.results import Comparison, Status
 from gpuacc.diagnose.trial import Reference, Trial
 from gpuacc.errors import DeviceError, InputError
 from gpuacc.frontends import ModelLike, open_model
+from gpuacc.graph.sizes import varies
 from gpuacc.runtime.inputs import Inputs, given_or_random
 from gpuacc.runtime.placement import layer_names, place, require_layers, require_placed
 
@@ -52,7 +53,8 @@ def compare(
     tested = _opened(tested_name, device, precision, kept)
     trusted = _opened(reference_name, device, "fp32", ())
     traced = Traced.of(opened, arrays)
-    require_layers(kept, list(traced.layers))
+    if not traced.skipped:
+        require_layers(kept, traced.all_layers)
     _require_something_to_test(traced, tested)
     reference = Reference(traced, trusted, progress)
 
@@ -61,6 +63,12 @@ def compare(
         return Trial(traced, backend, reference, lambda u: u.tolerance(tolerance, steps), progress)
 
     trial = attempt(kept)
+    if trial.ok and any(info.is_dynamic for info in opened.inputs.values()):
+        # From its second shape on, a model runs other kernels, which take sizes as arguments.
+        general = Traced.of(opened, arrays, is_general=True)
+        if any(varies(*tensor.shape) for tensor in general.feeds):
+            traced, reference = general, Reference(general, trusted, progress)
+            trial = attempt(kept)
     advice, incurable = _advice(trial, kept, attempt)
     for unit, row in trial.rows.items():
         if row.status is Status.LOST_PRECISION and row.name in incurable:
@@ -71,8 +79,9 @@ def compare(
         list(trial.rows.values()),
         trial.outputs,
         trial.output_limit,
-        tuple(name for name in traced.layers if name in advice),
+        tuple(name for name in dict.fromkeys(traced.all_layers) if name in advice),
         {name: arrays[name].shape for name, info in opened.inputs.items() if info.is_dynamic},
+        tuple(traced.skipped),
     )
     culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)
     if not (culprit and culprit.kernels and tested.device and trial.rows[culprit].alone.wrong):

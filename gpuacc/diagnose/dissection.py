@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.opencl import OpenClBackend
@@ -11,10 +12,17 @@ from gpuacc.backends.opencl.executor import Executor
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, Node, Tensor
-from gpuacc.graph.evaluate import static_value
+from gpuacc.graph.evaluate import Sample, static_value
+from gpuacc.graph.sizes import current
 from gpuacc.layers import Reshape
+from gpuacc.layers.control import If, Loop
+from gpuacc.layers.subgraph import Subgraph
+from gpuacc.module.control import iterate
+from gpuacc.runtime.executor import Call
 from gpuacc.runtime.partition import Partition, partition
 from gpuacc.runtime.placement import place, require_placed
+from gpuacc.runtime.program import Program
+from gpuacc.runtime.tracing import trace
 
 
 @dataclass(frozen=True)
@@ -24,27 +32,68 @@ class Traced:
     network: Network
     feeds: dict[Tensor, Array]
     layers: dict[str, Node]
+    inner: dict[Node, Traced]
+    """The branch that each If takes, and the body of each loop at its last iteration."""
+    skipped: list[str]
+    """The branches and bodies that these inputs do not reach, those within others too."""
 
     @staticmethod
-    def of(source: Source, arrays: Mapping[str, Array]) -> Traced:
-        given = {**arrays, **source.variables}
-        known: dict[Tensor, Array] = {}
-        deciding: dict[Tensor, None] = {}
+    def of(source: Source, arrays: Mapping[str, Array], is_general: bool = False) -> Traced:
+        """`is_general` makes symbols of the open sizes, as a model does from its second shape."""
+        given = [*(arrays[name] for name in source.inputs), *source.variables.values()]
+        return Traced._fed(trace(source, source.inputs, Call(given, ()), True, is_general), given)
 
-        def resolve(tensor: Tensor, keep: Sequence[Tensor]) -> Array:
-            known.update({network.inputs[name]: value for name, value in given.items()})
-            deciding[tensor] = None
-            return static_value(tensor, known)
+    @property
+    def all_layers(self) -> list[str]:
+        return [*self.layers, *(name for inner in self.inner.values() for name in inner.all_layers)]
 
-        network = Network(resolve)
-        source.trace_into(network, {name: value.shape for name, value in given.items()})
-        network.resolver = None
-        # A run computes these on the device too, though no output may read them.
-        for number, tensor in enumerate(deciding):
-            if tensor.producer:
-                network.output(f"{tensor.producer.name} (decision {number})", tensor)
-        feeds = {network.inputs[name]: value for name, value in given.items()}
-        return Traced(network, feeds, {node.name: node for node in network.live_nodes()})
+    @staticmethod
+    def _fed(network: Network, arrays: Sequence[Array]) -> Traced:
+        feeds = dict(zip(network.inputs.values(), arrays, strict=True))
+        known, inner, skipped = dict(feeds), {}, []
+        for node in network.live_nodes():
+            layer = node.layer
+            if not isinstance(layer, If | Loop):
+                continue
+            call = _last_call(layer, [static_value(tensor, known) for tensor in node.inputs])
+            names = (n for n, graph in layer.subgraphs.items() if not call or graph is not call[0])
+            skipped += [f"the {_PARTS[name]} of {node.name!r}" for name in names]
+            if call:
+                graph, arguments, iteration = call
+                sample = Sample(lambda name, given=arguments: given[int(name)])  # type: ignore[misc]
+                shapes = [array.shape for array in arguments]
+                own = graph.trace(shapes, [*graph.outer, *iteration], sample)
+                inner[node] = Traced._fed(own, arguments)
+                skipped += inner[node].skipped
+        return Traced(network, feeds, {n.name: n for n in network.live_nodes()}, inner, skipped)
+
+
+_PARTS = {"then": "then branch", "otherwise": "else branch", "body": "body"}
+
+
+def _last_call(
+    layer: If | Loop, arrays: Sequence[Array]
+) -> tuple[Subgraph, Sequence[Array], Sequence[int]] | None:
+    """The subgraph that runs last, its arguments, and for a loop the iteration."""
+    if isinstance(layer, If):
+        return *layer.taken(arrays), ()
+    last, passed = None, arrays[2 + layer.carried :]
+
+    def body(iteration: int, carried: Sequence[Array]) -> list[Array]:
+        nonlocal last
+        last = layer.body, [*carried, *passed], (iteration,)
+        return layer.body.evaluate(last[1], iteration)
+
+    iterate(layer.name, body, arrays[: 2 + layer.carried])
+    return last
+
+
+@dataclass(frozen=True)
+class LoopPart:
+    """A branch, a loop or a layer that becomes one, which runs whole as a model would run it."""
+
+    partition: Partition
+    program: Program
 
 
 @dataclass(frozen=True)
@@ -64,19 +113,40 @@ class DevicePart:
 
 def heaviest_origin(nodes: Sequence[Node], layers: Mapping[str, Node]) -> Node:
     origins = [layers[name] for node in nodes for name in reversed(node.origins)]
-    return max(origins, key=lambda node: node.layer.multiply_adds(node.infos))
+    return max(origins, key=lambda node: current(node.layer.multiply_adds(node.infos)))
+
+
+Part: TypeAlias = DevicePart | LoopPart | Partition
 
 
 def dissect(
-    network: Network, backends: Sequence[Backend], progress: Progress | None = None
-) -> list[DevicePart | Partition]:
-    """In order of execution. A partition that runs in NumPy is left as it is."""
-    placed = place(network, backends)
+    traced: Traced, backends: Sequence[Backend], progress: Progress | None = None
+) -> Iterator[tuple[Traced, Part]]:
+    """In order of execution, and a subgraph's parts before their branch or loop as a whole.
+
+    A partition that runs in NumPy is left as it is.
+    """
+    placed = place(traced.network, backends)
     require_placed(list(placed.values()))
     devices = {b.name: b for b in backends if isinstance(b, OpenClBackend)}
-    return [
-        DevicePart(part, *devices[part.backend].bind(part.network, progress))
-        if part.backend in devices
-        else part
-        for part in partition(network, placed)
-    ]
+    for part in partition(traced.network, placed, backends):
+        if part.control in traced.inner:
+            yield from dissect(traced.inner[part.control], backends, progress)
+        if part.control:
+            if part.outputs:
+                yield traced, LoopPart(part, Program.of(part.network, backends, progress))
+        elif part.backend in devices:
+            yield traced, DevicePart(part, *devices[part.backend].bind(part.network, progress))
+        else:
+            yield traced, part
+
+
+def partition_of(part: Part) -> Partition:
+    return part if isinstance(part, Partition) else part.partition
+
+
+def all_feeds(traced: Traced) -> dict[Tensor, Array]:
+    feeds = dict(traced.feeds)
+    for inner in traced.inner.values():
+        feeds |= all_feeds(inner)
+    return feeds

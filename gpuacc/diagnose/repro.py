@@ -13,9 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.arguments import Argument, FaultBuffer, FaultNumber, Image
+from gpuacc.backends.opencl.codegen.arguments import (
+    Argument,
+    FaultBuffer,
+    FaultNumber,
+    Image,
+    SizeArgument,
+)
 from gpuacc.backends.opencl.compiler import build_options
-from gpuacc.backends.opencl.weights import CHANNEL_TYPES
+from gpuacc.backends.opencl.context import CHANNEL_TYPES
 from gpuacc.devices import Device
 from gpuacc.diagnose.results import LayerComparison
 from gpuacc.diagnose.units import Unit
@@ -46,6 +52,8 @@ def save_repro(
             return described(faults)
         if isinstance(argument, FaultNumber):
             return described(np.int32(0))
+        if isinstance(argument, SizeArgument):
+            return described(np.int32(int(argument.size)))
         if isinstance(argument, Image):
             return described(argument.tensor) | {
                 "image": CHANNEL_TYPES[argument.tensor.info.dtype.name]
@@ -66,7 +74,7 @@ def save_repro(
     launches = [
         {
             "kernel": kernel.name,
-            "global_size": kernel.global_size,
+            "global_size": [*map(int, kernel.global_size)],
             "local_size": kernel.schedule.work_group,
             "arguments": [described(argument) for argument in kernel.arguments],
         }

@@ -76,6 +76,8 @@ class Comparison:
     """Layers that, passed to `load` or `compare` under this name, were seen to cure the error."""
     dynamic_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The one shape at which each dynamic input was compared."""
+    not_reached: tuple[str, ...] = ()
+    """The branches and loop bodies that these inputs did not run, and that were not compared."""
     culprit_source: str | None = field(default=None, repr=False)
     """The OpenCL C of the culprit's kernels."""
     _save_repro: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
@@ -96,6 +98,10 @@ class Comparison:
         verdict = f"{self.tested} {'agrees with' if self.ok else 'differs from'} {self.reference}."
         if sizes := ", ".join(f"{name} {list(s)}" for name, s in self.dynamic_shapes.items()):
             verdict += f" Only one size of its dynamic inputs was checked: {sizes}."
+        if self.not_reached:
+            verdict += (
+                f" Not checked, since these inputs do not reach it: {', '.join(self.not_reached)}."
+            )
         return verdict + (f" Layers refused, and so not tested: {len(untested)}." * bool(untested))
 
     def to_dict(self) -> dict[str, Any]:
@@ -106,6 +112,7 @@ class Comparison:
             "culprit": self.culprit and asdict(self.culprit),
             "keep_float32": self.keep_float32,
             "dynamic_shapes": self.dynamic_shapes,
+            "not_reached": self.not_reached,
             "output_limit": self.output_limit,
             "outputs": {name: asdict(d) for name, d in self.outputs.items()},
             "layers": [asdict(layer) | {"ok": layer.ok} for layer in self.layers],

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.graph import Network, Node, Tensor
-from gpuacc.runtime import Placed
+from gpuacc.graph.sizes import current
+from gpuacc.layers.control import Control
+from gpuacc.module.format import Placed
+from gpuacc.passes import as_loops
 from gpuacc.runtime.partition import Partition, partition
 from gpuacc.runtime.placement import place
 
@@ -44,12 +47,17 @@ class SupportReport:
     layers: list[Placed]
     backends: list[Share]
     copies: list[Copy]
+    not_covered: list[str]
+    """Branches and loops with a part that cannot be traced for these inputs."""
 
 
 def support_report(network: Network, backends: Sequence[Backend]) -> SupportReport:
-    placed = place(network, backends)
+    """Takes in both branches of each If, and counts a loop's body once."""
+    untraced: list[str] = []
+    placements = [(graph, place(graph, backends)) for graph in _with_subgraphs(network, untraced)]
+    placed = {node: row for _, own in placements for node, row in own.items()}
     supported = all(row.backend for row in placed.values())
-    parts = partition(network, placed) if supported else []
+    parts = [part for pair in placements if supported for part in partition(*pair, backends)]
     total = sum(map(_work, placed)) or 1
     shares = []
     for backend in backends:
@@ -61,25 +69,40 @@ def support_report(network: Network, backends: Sequence[Backend]) -> SupportRepo
         launches, memory = needs if supported else (None, None)
         shares.append(Share(backend.name, device, len(nodes), work, launches, memory))
     copies = [
-        Copy(source.name, str(placed[source].backend), part.backend, tensor.info.nbytes)
+        Copy(source.name, str(placed[source].backend), part.backend, current(tensor.info.nbytes))
         for part in parts
         for tensor in part.inputs
         if (source := tensor.producer) and placed[source].backend != part.backend
     ]
-    return SupportReport(supported, list(placed.values()), shares, copies)
+    return SupportReport(supported, list(placed.values()), shares, copies, untraced)
+
+
+def _with_subgraphs(network: Network, untraced: list[str]) -> Iterator[Network]:
+    yield network
+    for node in network.live_nodes():
+        for graph in node.layer.subgraphs.values() if isinstance(node.layer, Control) else ():
+            if graph.first is None:
+                untraced.append(node.name)
+            else:
+                yield from _with_subgraphs(graph.first, untraced)
 
 
 def _work(node: Node) -> int:
     if node.is_static:
         return 0
-    return node.layer.multiply_adds(node.infos) or sum(t.info.size for t in node.outputs)
+    return current(node.layer.multiply_adds(node.infos) or sum(t.info.size for t in node.outputs))
 
 
 def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[int, int]:
     """Launches and bytes. Equal weights are counted apart, though a device holds them once."""
     launches = memory = 0
     for part in parts:
-        if part.backend == backend.name:
+        if part.backend != backend.name or (part.control and part.control.layer.is_control):
+            continue
+        if part.control:
+            share = support_report(as_loops(part.network), [backend]).backends[0]
+            launches, memory = launches + (share.launches or 0), memory + (share.device_bytes or 0)
+        else:
             plan = Plan.of(part.network, backend.target)
             weights: set[Tensor] = {t for k in plan.kernels for t in k.tensors if t.is_static}
             launches += len(plan.kernels)

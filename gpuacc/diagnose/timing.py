@@ -14,11 +14,21 @@ import numpy as np
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.diagnose.dissection import DevicePart, Traced, dissect, heaviest_origin
+from gpuacc.diagnose.dissection import (
+    DevicePart,
+    LoopPart,
+    Traced,
+    all_feeds,
+    dissect,
+    heaviest_origin,
+    partition_of,
+)
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.graph.evaluate import static_value
+from gpuacc.graph.sizes import current, map_sizes
 from gpuacc.runtime.partition import Partition
+from gpuacc.runtime.placement import is_copied
 
 
 @dataclass(frozen=True)
@@ -39,19 +49,23 @@ class Step:
 
 class Timeline:
     def __init__(self, traced: Traced, backends: Sequence[Backend]) -> None:
-        self._traced, self._parts = traced, dissect(traced.network, backends)
+        self._traced, self._parts = traced, list(dissect(traced, backends))
         self.steps = [
             step
-            for part in self._parts
-            for step in (self._kernels(part) if isinstance(part, DevicePart) else self._host(part))
+            for graph, part in self._parts
+            for step in (
+                _kernels(part, graph)
+                if isinstance(part, DevicePart)
+                else _host(partition_of(part), graph)
+            )
         ]
 
     def run(self) -> Array:
         """The start and the end of each step, in seconds from the start of the run."""
-        values: dict[Tensor, Array] = dict(self._traced.feeds)
+        values: dict[Tensor, Array] = all_feeds(self._traced)
         spans: list[tuple[float, float]] = []
         zero = time.perf_counter()
-        for part in self._parts:
+        for graph, part in self._parts:
             started = time.perf_counter() - zero
             if isinstance(part, DevicePart):
                 results, ticks = part.executor.run_timed([values[t] for t in part.partition.inputs])
@@ -60,7 +74,12 @@ class Timeline:
                 shifted = [(a - ticks[0][0], b - ticks[0][0]) for a, b in ticks]
                 spans += [(started + a / 1e9, started + b / 1e9) for a, b in shifted]
                 continue
-            for node in self._layers(part):
+            if isinstance(part, LoopPart):
+                results = part.program.run_on_host([values[t] for t in part.partition.inputs])
+                values.update(zip(part.partition.outputs, results, strict=True))
+                spans.append((started, time.perf_counter() - zero))
+                continue
+            for node in _layers(part, graph):
                 started = time.perf_counter() - zero
                 for tensor in node.outputs:
                     static_value(tensor, values)
@@ -83,48 +102,51 @@ class Timeline:
 
     def dump_kernels(self, folder: Path) -> None:
         """Writes each distinct kernel as a program that builds by itself."""
-        plans = [part.plan for part in self._parts if isinstance(part, DevicePart)]
+        plans = [part.plan for _, part in self._parts if isinstance(part, DevicePart)]
         sources = {kernel.name: kernel.source for plan in plans for kernel in plan.kernels}
         make_folder(folder)
         for name, source in sources.items():
             write_whole(folder / f"{name}.cl", program_source([source]).encode())
 
-    def _kernels(self, part: DevicePart) -> Iterator[Step]:
-        lowered, kernels = part.plan.lowered, part.plan.kernels
-        leaders = [part.leading_layer(i, self._traced.layers) for i in range(len(kernels))]
-        # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
-        workers = {
-            heaviest_origin([anchor], self._traced.layers): position
-            for position, group in enumerate(lowered.groups)
-            for anchor in group.anchors
-        }
-        flops: Counter[int] = Counter()
-        for layer, position in workers.items():
-            flops[position] += _flops(layer)
-        for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
-            yield Step(
-                node.name,
-                node.layer.kind,
-                kernel.origins,
-                part.partition.backend,
-                kernel.name,
-                _schedule(kernel.schedule),
-                flops[position],
-                sum(map(lowered.nbytes, {lowered.owner(tensor) for tensor in kernel.tensors})),
-            )
 
-    def _host(self, part: Partition) -> Iterator[Step]:
-        for node in self._layers(part):
-            moved = sum(tensor.info.nbytes for tensor in {*node.inputs, *node.outputs})
-            kind, names = node.layer.kind, (node.name,)
-            yield Step(node.name, kind, names, part.backend, None, None, _flops(node), moved)
+def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
+    lowered, kernels = part.plan.lowered, part.plan.kernels
+    leaders = [part.leading_layer(i, traced.layers) for i in range(len(kernels))]
+    # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
+    workers = {
+        heaviest_origin([anchor], traced.layers): position
+        for position, group in enumerate(lowered.groups)
+        for anchor in group.anchors
+    }
+    flops: Counter[int] = Counter()
+    for layer, position in workers.items():
+        flops[position] += _flops(layer)
+    for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
+        yield Step(
+            node.name,
+            node.layer.kind,
+            kernel.origins,
+            part.partition.backend,
+            kernel.name,
+            _schedule(map_sizes(kernel.schedule, current)),
+            flops[position],
+            current(sum(map(lowered.nbytes, {lowered.owner(t) for t in kernel.tensors}))),
+        )
 
-    def _layers(self, part: Partition) -> list[Node]:
-        return [self._traced.layers[n.name] for n in part.network.live_nodes() if not n.is_static]
+
+def _host(part: Partition, traced: Traced) -> Iterator[Step]:
+    for node in _layers(part, traced):
+        moved = current(sum(tensor.info.nbytes for tensor in {*node.inputs, *node.outputs}))
+        kind, names = node.layer.kind, (node.name,)
+        yield Step(node.name, kind, names, part.backend, None, None, _flops(node), moved)
+
+
+def _layers(part: Partition, traced: Traced) -> list[Node]:
+    return [traced.layers[n.name] for n in part.network.live_nodes() if not is_copied(n)]
 
 
 def _flops(node: Node) -> int:
-    return 2 * node.layer.multiply_adds(node.infos)
+    return 2 * current(node.layer.multiply_adds(node.infos))
 
 
 def _schedule(schedule: object) -> str:

@@ -12,7 +12,15 @@ from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl.executor import Memory
 from gpuacc.diagnose.differences import Difference, Tolerance, difference
-from gpuacc.diagnose.dissection import DevicePart, Traced, dissect
+from gpuacc.diagnose.dissection import (
+    DevicePart,
+    LoopPart,
+    Part,
+    Traced,
+    all_feeds,
+    dissect,
+    partition_of,
+)
 from gpuacc.diagnose.results import LayerComparison, Status
 from gpuacc.diagnose.units import Unit, device_units, host_units
 from gpuacc.graph import Array, Tensor
@@ -33,14 +41,15 @@ class Reference:
     """The right value of any tensor."""
 
     def __init__(self, traced: Traced, backend: Backend, progress: Progress | None) -> None:
-        self.values = dict(traced.feeds)
-        self._traced, self._backend, self._progress = traced, backend, progress
+        self.values = all_feeds(traced)
+        self._backend, self._progress = backend, progress
 
-    def compute(self, tensors: Iterable[Tensor]) -> None:
+    def compute(self, traced: Traced, tensors: Iterable[Tensor]) -> None:
         if missing := [tensor for tensor in dict.fromkeys(tensors) if tensor not in self.values]:
-            network, reads = extract(list(self._traced.layers.values()), missing)
-            program = Program(network, with_fallback(self._backend), self._progress)
-            results = program.run([self.values[tensor] for tensor in reads])
+            nodes = [node for node in traced.layers.values() if node.outputs]
+            network, reads = extract(traced.network, nodes, missing)
+            program = Program.of(network, with_fallback(self._backend), self._progress)
+            results = program.run_on_host([self.values[tensor] for tensor in reads])
             self.values.update(zip(missing, results, strict=True))
 
 
@@ -54,19 +63,22 @@ class Trial:
         progress: Progress | None,
     ) -> None:
         self._traced, self._backend, self._expected = traced, backend, reference.values
-        self._parts = [
-            (part, device_units(part, traced.layers))
-            if isinstance(part, DevicePart)
-            else (part, dict(enumerate(host_units(part, traced.layers))))
-            for part in dissect(traced.network, with_fallback(backend), progress)
-        ]
-        self._tolerances = {u: tolerance(u) for _, units in self._parts for u in units.values()}
+        self._parts: list[tuple[Part, dict[int, Unit]]] = []
         outputs = traced.network.outputs
-        partitions = [p.partition if isinstance(p, DevicePart) else p for p, _ in self._parts]
-        ends = [tensor for part in partitions for tensor in part.inputs]
-        reference.compute([*(unit.tensor for unit in self._tolerances), *ends, *outputs.values()])
+        needed = {id(traced): (traced, list(outputs.values()))}
+        for graph, part in dissect(traced, with_fallback(backend), progress):
+            if isinstance(part, DevicePart):
+                units = device_units(part, graph.layers)
+            else:
+                units = dict(enumerate(host_units(partition_of(part), graph.layers)))
+            self._parts.append((part, units))
+            tensors = needed.setdefault(id(graph), (graph, []))[1]
+            tensors += [*(unit.tensor for unit in units.values()), *partition_of(part).inputs]
+        self._tolerances = {u: tolerance(u) for _, units in self._parts for u in units.values()}
+        for graph, tensors in needed.values():
+            reference.compute(graph, tensors)
 
-        values = dict(traced.feeds)
+        values = all_feeds(traced)
         end_to_end, alone = self._run(values, alone=False), self._run(self._expected, alone=True)
         self.output_limit = _output_limit(self._tolerances.values())
         limit = Tolerance(
@@ -102,6 +114,12 @@ class Trial:
                 results = part.executor.run_watched(arrays, partial(watch, units))
                 if not alone:
                     values.update(zip(part.partition.outputs, results, strict=True))
+                continue
+            if isinstance(part, LoopPart):
+                results = part.program.run_on_host([values[t] for t in part.partition.inputs])
+                made = dict(zip(part.partition.outputs, results, strict=True))
+                found |= {unit: self._measure(unit, made[unit.tensor]) for unit in units.values()}
+                values |= {} if alone else made
                 continue
             for unit in units.values():
                 known = values

@@ -14,6 +14,7 @@ from gpuacc.diagnose.dissection import DevicePart
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.passes.provenance import Provenance, provenance_of
 from gpuacc.runtime.partition import Partition
+from gpuacc.runtime.placement import is_copied
 
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -119,7 +120,7 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
 
 
 def host_units(part: Partition, layers: Mapping[str, Node]) -> Iterator[Unit]:
-    for node in (layers[copy.name] for copy in part.network.live_nodes() if not copy.is_static):
+    for node in (layers[copy.name] for copy in part.network.live_nodes() if not is_copied(copy)):
         for position, tensor in enumerate(node.outputs):
             provenance = Provenance(node.name, position)
             yield Unit(node, [node], tensor, part.backend, provenance, tensor.info.dtype)

@@ -27,7 +27,7 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
     if isinstance(model, bytes | bytearray | memoryview):
         content = bytes(model)
         file_kinds.refuse_other_kinds(io.BytesIO(content), "the data")
-        return _read(content, "the data", None, signature)
+        return read_model(content, "the data", None, signature)
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or a Network, not {type(model).__name__}")
     path = Path(model)
@@ -35,10 +35,10 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
         content = file_kinds.read_model_file(path)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    return _read(content, str(path), path, signature)
+    return read_model(content, str(path), path, signature)
 
 
-def _read(content: bytes, name: str, path: Path | None, signature: str | None) -> Source:
+def read_model(content: bytes, name: str, path: Path | None, signature: str | None) -> Source:
     # Each reader is imported on first use: `onnx` is slow to import, and hard to build on phones.
     if content[4:8] == b"TFL3":
         from gpuacc.frontends.tflite import TfliteSource

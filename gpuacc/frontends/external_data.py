@@ -37,6 +37,10 @@ class ExternalData:
         """The resolved paths that were read."""
         return list(self._files)
 
+    @property
+    def locations(self) -> list[str]:
+        return [location for location in self._contents if location != OWN_BYTES]
+
     def read(self, entries: Mapping[str, str], size: int) -> Array:
         """The `size` bytes that a tensor's `external_data` entries point to."""
         location = entries.get("location", "")

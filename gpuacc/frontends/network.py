@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from gpuacc.builder.values import value_of
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Tensor
-from gpuacc.graph.evaluate import value_of
 from gpuacc.layers import Merge, Switch
 
 

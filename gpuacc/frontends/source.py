@@ -9,10 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
+from gpuacc.builder import Builder
+from gpuacc.builder.values import sizes_of, value_of
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.graph import Array, Layer, Network, Shape, Tensor, TensorInfo
-from gpuacc.graph.evaluate import static_value, value_of
+from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo
+from gpuacc.graph.evaluate import Sample
 
 
 class Source(ABC):
@@ -24,6 +27,12 @@ class Source(ABC):
     """What the file calls the dynamic dimensions of its inputs and outputs."""
     external_files: Sequence[Path] = ()
     """The resolved paths of the files, other than the model's, that its weights come from."""
+    external_locations: Sequence[str] = ()
+    """What the model calls them."""
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    """An ONNX model's producer, name and so on. Other formats have none."""
+    is_cacheable = True
+    """Whether every reading of the same file gives the same model."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
@@ -44,35 +53,21 @@ class Source(ABC):
     def build(
         self, shapes: Mapping[str, Shape], values: Mapping[str, Array] | None = None
     ) -> Network:
-        """The model as one network. A graph that depends on its data needs the inputs' `values`."""
-        network = Network()
-        known: dict[Tensor, Array] = {}
-
-        def resolve(tensor: Tensor, keep: Sequence[Tensor]) -> Array:
-            given = {**self.variables, **(values or {})}
-            known.update({network.inputs[name]: value for name, value in given.items()})
-            return static_value(tensor, known)
-
-        network.resolver = None if values is None else resolve
+        """The model for these shapes alone. If its graph depends on its data, for these values."""
+        given = None if values is None else {**self.variables, **values}
+        network = Network(sample=None if given is None else Sample(given.__getitem__))
         self.trace_into(network, shapes)
-        network.resolver = None
         return network
 
 
-class Operation:
+class Operation(Builder):
     """One operator of a file while it is translated. Converters add layers through it."""
 
     def __init__(self, network: Network, name: str, inputs: list[Tensor | None]) -> None:
-        self.network, self.name, self.operands = network, name, inputs
+        super().__init__(network, name)
+        self.operands = inputs
         self.reads_data = False
         """Whether a value that it asked for depends on the model's inputs."""
-
-    def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
-        return self.network.add(layer, *inputs, name=self.name)
-
-    def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Applies a layer that has any number of outputs."""
-        return self.network.add_node(layer, inputs, self.name).outputs
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -88,12 +83,17 @@ class Operation:
         return [tensor for tensor in self.operands[start:] if tensor is not None]
 
     def value(self, position: int) -> Array:
-        """An input that decides a shape or an option. Each new value of it makes a new plan."""
+        """An input that decides an option. Each new value of it makes a new variant."""
         self.reads_data |= not self[position].is_static
         return value_of(self.network, self[position])
 
     def integers(self, position: int) -> Shape:
         return tuple(map(int, self.value(position).ravel()))
+
+    def extents(self, position: int) -> Shape:
+        """An input that holds sizes or positions, which may be symbolic."""
+        self.reads_data |= not self[position].is_static
+        return sizes_of(self.network, self[position])
 
 
 @contextmanager
@@ -106,6 +106,8 @@ def reading(what: str) -> Iterator[None]:
         yield
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{what}: {error}") from error
+    except RecursionError:
+        raise ModelError(f"{what} nests too deep") from None
     except MemoryError:
         raise ModelError(f"{what} needs more memory than there is") from None
     except (ArithmeticError, LookupError, TypeError, ValueError, struct.error) as error:

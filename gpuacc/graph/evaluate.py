@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpuacc.errors import NeedsData
+from gpuacc.graph.layer import Layer
 from gpuacc.graph.network import Network, Node, Tensor
+from gpuacc.graph.sizes import current, map_sizes
 from gpuacc.graph.types import Array, TensorInfo
 
 
 def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
-    """The node's results, each in its output's type."""
-    if not any(tensor.info.size for tensor in node.outputs):
-        return [np.empty(tensor.shape, tensor.info.dtype) for tensor in node.outputs]
+    """The node's results. A symbolic size counts as its current value."""
+    parts = node.layer, node.infos, tuple(tensor.info for tensor in node.outputs)
+    return computed(*(map_sizes(parts, current) if node.varies else parts), arrays)
+
+
+def computed(
+    layer: Layer,
+    inputs: Sequence[TensorInfo],
+    outputs: Sequence[TensorInfo],
+    arrays: Sequence[Array],
+) -> list[Array]:
+    """A layer's results, each in its output's type."""
+    if not any(info.size for info in outputs):
+        return [np.empty(info.shape, info.dtype) for info in outputs]
     # Overflow and NaN are results like any other, as they are on a device.
     with np.errstate(all="ignore"):
-        computed = node.layer.compute(*_without_bfloat16(arrays, node.infos))
+        made = layer.compute(*_without_bfloat16(arrays, inputs))
         results = [
-            np.asarray(result).astype(tensor.info.dtype, copy=False)
-            for result, tensor in zip(
-                computed if isinstance(computed, tuple) else (computed,), node.outputs, strict=True
+            np.asarray(result).astype(info.dtype, copy=False)
+            for result, info in zip(
+                made if isinstance(made, tuple) else (made,), outputs, strict=True
             )
         ]
-    assert [r.shape for r in results] == [t.shape for t in node.outputs], node
+    assert [r.shape for r in results] == [info.shape for info in outputs], layer
     return results
 
 
@@ -36,38 +49,55 @@ def _without_bfloat16(
     return [a.astype(info.dtype, copy=False) for a, info in zip(arrays, wide, strict=True)], wide
 
 
-def value_of(network: Network, tensor: Tensor, keep: Sequence[Tensor] = ()) -> Array:
-    """A value that decides how the network goes on: a shape, an axis, a condition.
+def static_value(
+    tensor: Tensor,
+    known: dict[Tensor, Array] | None = None,
+    fed: Callable[[Tensor], Array] | None = None,
+) -> Array:
+    """The value of a static tensor, or of any if `known` or `fed` has the inputs.
 
-    If it depends on the inputs, the network is good only for runs that give the same value. A loop
-    names in `keep` the tensors that it carries, so that they are not computed again.
+    `known` gains the results.
     """
-    network.asked.append(tensor)
-    if tensor.is_static:
-        return static_value(tensor)
-    if network.resolver is None:
-        raise NeedsData("the model's graph depends on the values of its inputs")
-    return network.resolver(tensor, keep)
-
-
-def static_value(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
-    """The value of a static tensor, or of any if `known` has the inputs. It gains the results."""
     known = {} if known is None else known
     pending = [tensor]
     while pending:
-        top = pending[-1]
+        top, node = pending[-1], pending[-1].producer
         if top in known:
             pending.pop()
         elif top.data is not None:
             known[top] = top.data
         elif top.info.size == 0:
             known[top] = np.empty(top.shape, top.info.dtype)
+        elif node is None:
+            assert fed is not None, "the tensor depends on an input"
+            known[top] = fed(top)
+        elif missing := [source for source in node.inputs if source not in known]:
+            pending += missing
         else:
-            node = top.producer
-            assert node is not None, "the tensor depends on an input"
-            if missing := [source for source in node.inputs if source not in known]:
-                pending += missing
-            else:
-                results = evaluate(node, [known[source] for source in node.inputs])
-                known.update(zip(node.outputs, results, strict=True))
+            arrays = [known[source] for source in node.inputs]
+            results = arrays if node.layer.observes else evaluate(node, arrays)
+            known.update(zip(node.outputs, results, strict=True))
     return known[tensor]
+
+
+class Sample:
+    """The run that a network is traced for. Its tensors are evaluated only if asked about."""
+
+    def __init__(
+        self,
+        inputs: Callable[[str], ArrayLike],
+        observed: Mapping[str, Sequence[ArrayLike]] | None = None,
+    ) -> None:
+        self.observed = observed or {}
+        """By control layer, what the device found. That counts where NumPy's rounding differs."""
+        self.known: dict[Tensor, Array] = {}
+        self.reads: list[Tensor] = []
+        """The tensors whose values decided something."""
+        self._inputs = inputs
+
+    def value(self, network: Network, tensor: Tensor) -> Array:
+        def fed(wanted: Tensor) -> Array:
+            (name,) = (name for name, given in network.inputs.items() if given is wanted)
+            return np.asarray(self._inputs(name))
+
+        return static_value(tensor, self.known, fed)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuacc.errors import ModelError
+from gpuacc.graph.symbols import describing
 from gpuacc.graph.types import Array, Shape, TensorInfo
 
 
@@ -21,6 +22,10 @@ class Layer(ABC):
     """The fewest and the most inputs."""
     folds: ClassVar[bool] = True
     """Whether `compute` may stand in for every run, once, if the inputs are constant."""
+    is_control: ClassVar[bool] = False
+    """Whether the runtime carries it out, in its turn, and may bind symbols by it."""
+    observes: ClassVar[bool] = False
+    """Whether it passes its input on, and `compute` has an effect that only a run may cause."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -61,7 +66,8 @@ class Layer(ABC):
         if dynamic := [info for info in inputs if info.is_dynamic]:
             return [f"input {info} has a dimension of unknown size" for info in dynamic]
         try:
-            reasons = self.check(inputs)
+            with describing():
+                reasons = self.check(inputs)
             if not reasons:
                 self.infer(inputs)
         except ModelError as error:

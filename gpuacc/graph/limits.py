@@ -11,14 +11,13 @@ from gpuacc.graph.types import TensorInfo
 MOST_TENSOR_BYTES = 2**34
 MOST_AXES = 32
 MOST_STEPS = 250_000
-"""Layers, calls and iterations of loops together, once loops and recurrent layers are unrolled."""
+"""Layers and calls together, once calls are inlined."""
 MOST_OPERATORS = 1_000_000
-"""Once unrolled, and with those that are no layer, such as constants."""
-MOST_ITERATIONS = 10_000
+"""Once calls are inlined, and with those that are no layer, such as constants."""
 
 
 class TooLong(UnsupportedError):
-    """A model unrolls beyond a limit."""
+    """A model expands beyond a limit."""
 
 
 @dataclass
@@ -27,23 +26,20 @@ class Tally:
     operators: int = 0
 
     def add(self, steps: int, operators: int = 0) -> None:
+        self.require_room(steps, operators)
         self.steps += steps
         self.operators += operators
-        if self.steps > MOST_STEPS:
-            raise TooLong(f"the model unrolls to over {MOST_STEPS:,} layers and calls")
-        if self.operators > MOST_OPERATORS:
-            raise TooLong(f"the model unrolls to over {MOST_OPERATORS:,} operators")
 
-
-def require_iteration(iteration: int) -> None:
-    """Iterations count from 0."""
-    if iteration >= MOST_ITERATIONS:
-        raise TooLong(f"a loop takes more than {MOST_ITERATIONS:,} iterations")
+    def require_room(self, steps: int, operators: int = 0) -> None:
+        if self.steps + steps > MOST_STEPS:
+            raise TooLong(f"the model expands to over {MOST_STEPS:,} layers and calls")
+        if self.operators + operators > MOST_OPERATORS:
+            raise TooLong(f"the model expands to over {MOST_OPERATORS:,} operators")
 
 
 def require_within_limits(info: TensorInfo, owner: str) -> None:
     if info.rank > MOST_AXES:
         raise UnsupportedError(f"{owner} has {info.rank} axes, over the limit of {MOST_AXES}")
     # An empty tensor with vast other axes would still be walked, or overflow an index.
-    if math.prod(max(int(n), 1) for n in info.shape) * info.dtype.itemsize > MOST_TENSOR_BYTES:
+    if math.prod(n or 1 for n in info.shape) * info.dtype.itemsize > MOST_TENSOR_BYTES:
         raise UnsupportedError(f"{owner} is {info}, over the limit of {MOST_TENSOR_BYTES:,} bytes")

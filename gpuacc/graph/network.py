@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,12 @@ from numpy.typing import ArrayLike
 from gpuacc.errors import ModelError
 from gpuacc.graph import limits
 from gpuacc.graph.layer import Layer
+from gpuacc.graph.sizes import contains, varies
+from gpuacc.graph.symbols import Symbols
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from gpuacc.graph.evaluate import Sample
 
 
 @dataclass(eq=False)
@@ -57,7 +62,14 @@ class Node:
 
     def __post_init__(self) -> None:
         self.outputs = tuple(Tensor(info, producer=self) for info in self.layer.outputs(self.infos))
-        self.is_static = self.layer.folds and all(tensor.is_static for tensor in self.inputs)
+        is_foldable = self.layer.folds and all(tensor.is_static for tensor in self.inputs)
+        self.is_static = is_foldable and not self.varies
+
+    @property
+    def varies(self) -> bool:
+        """Whether a symbolic size is among its shapes or its options."""
+        shapes = (size for tensor in (*self.inputs, *self.outputs) for size in tensor.shape)
+        return varies(*shapes) or contains(self.layer)
 
     @property
     def infos(self) -> tuple[TensorInfo, ...]:
@@ -70,30 +82,34 @@ class Node:
         return output
 
 
-Resolver: TypeAlias = Callable[[Tensor, Sequence[Tensor]], Array]
-
-
 class Network:
-    """A model as a graph of layers with known shapes.
+    """A model as a graph of layers.
 
     >>> net = Network()
     >>> x = net.input("x", TensorInfo((1, 8)))
     >>> net.output("y", net.add(FullyConnected(), x, net.constant(weights)))
     """
 
-    def __init__(self, resolver: Resolver | None = None) -> None:
-        self.resolver = resolver
-        """For front ends: gives the value, in the current run, of a tensor that is not static."""
+    def __init__(self, symbols: Symbols | None = None, sample: Sample | None = None) -> None:
+        self.symbols = symbols
+        """Those of its sizes. Without them, the network is for one set of shapes and data."""
+        self.sample = sample
+        """The run that it is traced for, which tells a front end what depends on the data."""
+        self.shares_weights = False
+        """Whether networks of the same model for other shapes may be compiled beside it."""
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         """Every node comes after the nodes that it reads from."""
         self.tally = limits.Tally()
-        """Front ends add the calls and iterations of loops, which may add no layer."""
-        self.asked: list[Tensor] = []
-        """The tensors whose values a front end has looked at."""
+        """Front ends add the calls, which may add no layer."""
         self._names: set[str] = set()
         self._members: set[Tensor] = set()
+
+    def continue_from(self, other: Network) -> Self:
+        """Makes this empty network one that will hold a part or a rewriting of the other."""
+        self.symbols, self.shares_weights = other.symbols, other.shares_weights
+        return self
 
     def input(self, name: str, info: TensorInfo) -> Tensor:
         if name in self.inputs:
@@ -103,6 +119,11 @@ class Network:
         limits.require_within_limits(info, f"input {name!r}")
         self.inputs[name] = tensor = Tensor(info)
         self._members.add(tensor)
+        return tensor
+
+    def placeholder(self, info: TensorInfo) -> Tensor:
+        """Stands for a loop's argument while its body is recorded. No live node may read it."""
+        self._members.add(tensor := Tensor(info))
         return tensor
 
     def constant(self, values: ArrayLike, quantization: Quantization | None = None) -> Tensor:
@@ -121,7 +142,7 @@ class Network:
         origins: tuple[str, ...] = (),
     ) -> Node:
         """Applies a layer that has any number of outputs."""
-        name = self._unused(name or layer.kind)
+        name = self.unused_name(name or layer.kind)
         self._require_members(inputs, f"layer {name!r}")
         if reasons := layer.problems([tensor.info for tensor in inputs]):
             raise ModelError(f"{layer.kind} layer {name!r} is invalid: {'; '.join(reasons)}")
@@ -141,11 +162,11 @@ class Network:
         self.outputs[name] = tensor
 
     def live_nodes(self) -> list[Node]:
-        """The nodes that some output depends on, in order."""
+        """The nodes that an output or a control layer depends on, in order."""
         needed = set(self.outputs.values())
         live = []
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
+            if node.layer.is_control or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 live.append(node)
         return live[::-1]
@@ -155,7 +176,7 @@ class Network:
         reads = Counter(tensor for node in self.live_nodes() for tensor in node.inputs)
         return reads + Counter(self.outputs.values())
 
-    def _unused(self, name: str) -> str:
+    def unused_name(self, name: str) -> str:
         candidate, suffix = name, len(self.nodes)
         while candidate in self._names:
             candidate, suffix = f"{name}#{suffix}", suffix + 1

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from itertools import zip_longest
 from typing import Any, get_args
 
+from gpuacc.graph.sizes import same
 from gpuacc.graph.types import Quantization, Shape, TensorInfo
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
@@ -127,7 +128,13 @@ def shape_is(shape: Shape, **tensors: TensorInfo) -> list[str]:
 def broadcast_compatible(**tensors: TensorInfo) -> list[str]:
     columns = zip_longest(*(reversed(info.shape) for info in tensors.values()), fillvalue=1)
     shapes = ", ".join(f"{name} {list(info.shape)}" for name, info in tensors.items())
-    return holds(all(len({*sizes} - {1}) <= 1 for sizes in columns), f"cannot broadcast {shapes}")
+    return holds(all(map(_broadcast_together, columns)), f"cannot broadcast {shapes}")
+
+
+def _broadcast_together(sizes: Iterable[int]) -> bool:
+    distinct = [size for size in dict.fromkeys(sizes) if not same(size, 1)]
+    longer = distinct if len(distinct) < 2 else [size for size in distinct if size != 1]
+    return len(longer) < 2
 
 
 def axes_in_range(rank: int, axes: Iterable[int]) -> list[str]:

@@ -1,101 +1,115 @@
-"""Sizes that are known in this plan, but are likely to differ in the next.
+"""Questions about a size, which may be a number or symbolic. But for `typical`, none adds a guard.
 
-A kernel takes such a size as an argument and assumes nothing about it, so the next plan renders
-the same source and compiles nothing. Each plan is still made from its own true sizes: where a mark
-is lost, the cost is a compilation and never a wrong result.
+Where one of these says no, the answer may be yes for some shapes, so the caller's "no" must be
+right for all.
 """
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from typing import Any, TypeVar
 
-_NEUTRAL: dict[Any, int] = {operator.add: 0, operator.sub: 0, operator.mul: 1, operator.floordiv: 1}
+from gpuacc.graph import polynomials as poly
+from gpuacc.graph.symbols import Size, terms
+from gpuacc.module.expressions import Expression
 
-
-def _propagating(operation: Callable[[int, int], int], swap: bool = False) -> Any:
-    def method(self: Varying, other: object) -> Any:
-        if not isinstance(other, int):
-            return NotImplemented
-        a, b = (other, self) if swap else (self, other)
-        if type(b) is int and b == _NEUTRAL.get(operation):
-            return a
-        if type(b) is int and b == 0 and operation is operator.mul:
-            return 0
-        if type(b) is int and b and operation is operator.mod and divides(b, a):
-            return 0
-        unit = 1
-        if operation is operator.mul:
-            unit = known_factor(a) * known_factor(b)
-        elif operation in (operator.add, operator.sub):
-            unit = math.gcd(known_factor(a), known_factor(b))
-        elif operation is operator.floordiv and type(b) is int and b and divides(b, a):
-            unit = known_factor(a) // abs(b)
-        formula = hash((operation.__name__, *(getattr(n, "formula", n) for n in (a, b))))
-        return Varying(operation(int(a), int(b)), formula, unit)
-
-    return method
+T = TypeVar("T")
 
 
-class Varying(int):
-    """An integer whose mark spreads through arithmetic."""
-
-    formula: int
-    """Equal for sizes that are equal in every plan."""
-    unit: int
-    """Divides the size in every plan."""
-
-    def __new__(cls, value: int, formula: int = 0, unit: int = 1) -> Varying:
-        size = super().__new__(cls, value)
-        size.formula, size.unit = formula, unit
-        return size
-
-    __add__, __radd__ = _propagating(operator.add), _propagating(operator.add)
-    __sub__, __rsub__ = _propagating(operator.sub), _propagating(operator.sub, swap=True)
-    __mul__, __rmul__ = _propagating(operator.mul), _propagating(operator.mul)
-    __floordiv__ = _propagating(operator.floordiv)
-    __rfloordiv__ = _propagating(operator.floordiv, swap=True)
-    __mod__, __rmod__ = _propagating(operator.mod), _propagating(operator.mod, swap=True)
-
-    def __neg__(self) -> int:
-        return Varying(-int(self), hash(("neg", self.formula)), self.unit)
-
-    def __divmod__(self, divisor: int, /) -> tuple[int, int]:
-        return self // divisor, self % divisor
-
-    def __rdivmod__(self, dividend: int, /) -> tuple[int, int]:
-        return dividend // self, dividend % self
+def varies(*sizes: object) -> bool:
+    return any(isinstance(size, Size) for size in sizes)
 
 
-def varies(*sizes: int) -> bool:
-    return any(isinstance(size, Varying) for size in sizes)
+def current(size: int) -> int:
+    """Its value in the run that is being compiled for. Nothing compiled may depend on this."""
+    return size.value if isinstance(size, Size) else size
+
+
+def expression(size: int) -> Expression:
+    return size.expression if isinstance(size, Size) else int(size)
 
 
 def known_factor(size: int) -> int:
-    return size.unit if isinstance(size, Varying) else abs(size)
+    return poly.content(size.terms) if isinstance(size, Size) else abs(size)
 
 
 def divides(unit: int, size: int) -> bool:
-    """Whether `size` is a multiple of `unit`, and not by a coincidence of this plan."""
-    if isinstance(unit, Varying):
-        return (varies(size) or size == 0) and int(size) % int(unit) == 0
-    return known_factor(size) % unit == 0
+    if not varies(unit):
+        return known_factor(size) % unit == 0
+    return not poly.divide(terms(size), terms(unit))[1]
 
 
 def may_be_nonzero(size: int) -> bool:
     return varies(size) or size != 0
 
 
-def derived(value: int, *sources: int) -> int:
-    """`value`, marked if any size that it was worked out from is."""
-    formulas = tuple(size.formula for size in sources if isinstance(size, Varying))
-    return Varying(value, hash((formulas, len(sources), "derived"))) if formulas else value
+def same(a: int, b: int) -> bool:
+    return a is b if varies(a, b) else a == b
+
+
+def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def at_most(a: int, b: int) -> bool:
+    room = b - a
+    return room.symbols.is_nonnegative(room.terms) if isinstance(room, Size) else room >= 0
+
+
+def minimum(a: int, b: int) -> int:
+    return _extreme("min", a, b) if varies(a, b) else min(a, b)
+
+
+def maximum(a: int, b: int) -> int:
+    return _extreme("max", a, b) if varies(a, b) else max(a, b)
+
+
+def _extreme(function: str, a: int, b: int) -> int:
+    symbols = next(size.symbols for size in (a, b) if isinstance(size, Size))
+    return symbols.extreme(function, terms(a), terms(b))
 
 
 def typical(size: int) -> int:
-    """What a schedule is chosen for: the size, or the middle of its bucket if it varies."""
-    if not varies(size) or size <= 1:
+    """What a schedule is chosen for: the size where each symbol is in the middle of its bucket."""
+    if not isinstance(size, Size):
         return int(size)
-    return next((middle for limit, middle in ((8, 4), (2048, 256)) if size < limit), 16384)
+    functions: dict[str, Any] = {"//": lambda a, b: a // (b or 1), "min": min, "max": max}
+    return max(size.symbols.substituted(size.terms, size.symbols.typical_symbol, functions), 1)
+
+
+def rebound(size: Size, symbol: Callable[[int], int]) -> int:
+    """The size with `symbol(n)` in place of its symbol n."""
+    functions: dict[str, Any] = {"//": operator.floordiv, "min": minimum, "max": maximum}
+    return size.symbols.substituted(size.terms, symbol, functions)
+
+
+def contains(value: object, kind: type = Size) -> bool:
+    """Whether a symbolic size is among the fields or the items, at any depth."""
+    return isinstance(value, kind) or any(contains(part, kind) for part in _parts(value))
+
+
+def map_sizes(value: T, function: Callable[[Any], Any], kind: type = Size) -> T:
+    """A copy of tuples and frozen dataclasses, with `function` applied to each symbolic size."""
+    result: Any = value
+    if isinstance(value, kind):
+        result = function(value)
+    elif isinstance(value, tuple) and contains(value, kind):
+        result = tuple(map_sizes(item, function, kind) for item in value)
+    elif contains(value, kind):
+        result = copy(value)
+        vars(result).update({n: map_sizes(v, function, kind) for n, v in vars(value).items()})
+    return result  # type: ignore[no-any-return]
+
+
+def as_key(value: T) -> T:
+    """For a cache. Sizes that only happen to be equal then miss, where they would add a guard."""
+    return map_sizes(value, lambda size: size.terms)
+
+
+def _parts(value: Any) -> Iterable[object]:
+    if isinstance(value, tuple):
+        return value
+    parameters = getattr(type(value), "__dataclass_params__", None)
+    return vars(value).values() if parameters and parameters.frozen else ()

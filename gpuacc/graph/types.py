@@ -81,7 +81,7 @@ class TensorInfo:
     """A shape, a NumPy type and, for quantized tensors, what the quantized values mean.
 
     A dimension is `None` only where a model declares a dynamic input or output.
-    Inside a `Network` every dimension is known.
+    Inside a `Network` every dimension is a number or a symbolic size.
     """
 
     shape: Shape
@@ -128,7 +128,7 @@ class TensorInfo:
 
     @property
     def is_dynamic(self) -> bool:
-        return None in self.shape
+        return any(n is None for n in self.shape)
 
     @property
     def is_bfloat16(self) -> bool:

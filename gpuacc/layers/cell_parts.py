@@ -24,24 +24,6 @@ _FIXED_POINT: dict[str, Callable[..., Array]] = {
 
 
 @dataclass(frozen=True)
-class Pick(Layer):
-    """One index along an axis. It is an argument of the kernel, so all steps share that."""
-
-    axis: int
-    index: int
-
-    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        return rules.holds(0 <= self.index < inputs[0].shape[self.axis], "the index is outside")
-
-    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        (x,) = inputs
-        return x.with_shape(x.shape[: self.axis] + x.shape[self.axis + 1 :])
-
-    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
-        return np.asarray(arrays[0].take(self.index, self.axis))
-
-
-@dataclass(frozen=True)
 class OnInt32(Elementwise):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         return rules.type_is("int32", **{f"input {i}": info for i, info in enumerate(inputs)})

@@ -126,7 +126,7 @@ class TransposeConvolution2d(Convolution2d):
         vast = TensorInfo(self.own_shape((batch, 2**62, 2**62, channels)))
         return plain.check_shapes(vast, weights) or rules.holds(
             np.shape(self.padding) == (2, 2)
-            and min(self.nhwc_shape(self.output_shape(x.shape, weights.shape))[1:3]) > 0,
+            and all(n > 0 for n in self.nhwc_shape(self.output_shape(x.shape, weights.shape))[1:3]),
             f"padding {self.padding} leaves no output",
         )
 

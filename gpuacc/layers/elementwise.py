@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from gpuacc.graph import Layer, Shape, TensorInfo
+from gpuacc.graph.sizes import same
 
 
 @dataclass(frozen=True)
@@ -22,4 +23,9 @@ class Elementwise(Layer):
 
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+    return tuple(map(_broadcast_size, columns))[::-1]
+
+
+def _broadcast_size(sizes: Shape) -> int:
+    first, *others = [size for size in sizes if not same(size, 1)] or [1]
+    return next((n for n in others if not same(n, first) and first == 1 != n), first)

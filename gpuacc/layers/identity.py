@@ -47,6 +47,7 @@ class Debug(Identity):
     """Hands `callback` a copy of the tensor in each run."""
 
     folds = False
+    observes = True
 
     callback: Callable[[Array], object]
 

@@ -24,7 +24,7 @@ class Reshape(Layer):
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
-        if min(self.shape, default=0) < -1 or self.shape.count(-1) > 1:
+        if any(n < -1 for n in self.shape) or self.shape.count(-1) > 1:
             return [f"shape {list(self.shape)} may have one -1 and no other negative dimension"]
         output = TensorInfo(self._resolved(x))
         return rules.not_per_axis(input=x) + rules.sizes_equal(input=x, output=output)
@@ -37,7 +37,7 @@ class Reshape(Layer):
 
     def _resolved(self, x: TensorInfo) -> Shape:
         known = math.prod(n for n in self.shape if n != -1)
-        return tuple(x.size // max(known, 1) if n == -1 else n for n in self.shape)
+        return tuple(x.size // (known or 1) if n == -1 else n for n in self.shape)
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,14 @@ class Pad(Layer):
             + rules.not_per_axis(input=x)
             + rules.holds(
                 len(self.widths) == x.rank
-                and all(len(w) == 2 and min(w) >= 0 for w in self.widths),
+                and all(len(w) == 2 and w[0] >= 0 and w[1] >= 0 for w in self.widths),
                 f"widths {self.widths} are not {x.rank} pairs of numbers from 0",
             )
-            + rules.holds(x.size or self.mode == "constant", f"cannot {self.mode}-pad nothing")
+            + rules.holds(
+                self.mode == "constant"
+                or all(n or w == (0, 0) for n, w in zip(x.shape, self.widths, strict=False)),
+                f"cannot {self.mode}-pad nothing",
+            )
         )
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:

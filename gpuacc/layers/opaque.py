@@ -17,7 +17,7 @@ class Compiled(Protocol):
     @property
     def executables(self) -> Sequence[Any]: ...
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def run_on_host(self, inputs: Sequence[Array]) -> list[Array]: ...
 
 
 @dataclass(frozen=True)
@@ -77,4 +77,6 @@ class PreCompiled(Opaque):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> tuple[Array, ...]:
         pairs = zip(arrays, self.operands, strict=True)
-        return tuple(self.compiled.run([np.asarray(a, x.dtype, order="C") for a, x in pairs]))
+        return tuple(
+            self.compiled.run_on_host([np.asarray(a, x.dtype, order="C") for a, x in pairs])
+        )

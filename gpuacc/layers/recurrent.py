@@ -103,6 +103,20 @@ class Recurrent(Layer):
             ys[t] = np.where(active, stepped[0], 0)
         return (result, *states)
 
+    def steps(self, x: TensorInfo) -> int:
+        return 1 if x.rank == 2 else x.shape[not self.time_major]
+
+    def one_step(self, inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+        """The inputs of one step of a sequence."""
+        x = inputs[0]
+        return [x.with_shape((x.shape[self.time_major], x.shape[2])), *inputs[1:]]
+
+    def products_info(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        """Of the weights with all steps' inputs, which kernels make at once."""
+        x = inputs[0]
+        shape = (*x.shape[:-1], self.named(inputs)["weights"].shape[0])
+        return TensorInfo(shape, np.float64 if x.dtype == np.float64 else np.float32)
+
     def order(self, steps: int) -> range:
         return range(steps)[:: -1 if self.reverse else 1]
 

@@ -52,8 +52,11 @@ class Resize(Spatial):
     coordinates: Coordinates = "asymmetric"
     rounding: str = "floor"
     """One of `ROUNDINGS`: how "nearest" picks a cell."""
-    scales: tuple[float, float] | None = None
-    """ONNX divides by these instead of multiplying by `step`, which can pick another cell."""
+    scales: tuple[float | None, float | None] | None = None
+    """ONNX divides by these instead of multiplying by `step`, which can pick another cell.
+
+    `None` among them is the output's size over the input's.
+    """
 
     def taps(self, axis: int, x: TensorInfo) -> Taps:
         """Along axis 0 (height) or 1 (width)."""
@@ -69,13 +72,14 @@ class Resize(Spatial):
         low, high = (np.clip(whole(position), 0, length - 1) for whole in (np.floor, np.ceil))
         return Taps(low.astype(np.int64), high.astype(np.int64), position - low)
 
-    def _spans(self, axis: int, length: int) -> Pair:
+    def spans(self, axis: int, length: int) -> Pair:
+        """The input's and the output's lengths, whose ratio is the step."""
         aligned = self.coordinates == "align_corners" and self.size[axis] > 1
         return length - aligned, self.size[axis] - aligned
 
     def _positions(self, axis: int, length: int) -> Array:
         """In float32, as both LiteRT and ONNX Runtime compute them."""
-        source, target = (np.float32(span) for span in self._spans(axis, length))
+        source, target = (np.float32(span) for span in self.spans(axis, length))
         cells = np.arange(self.size[axis], dtype=np.float32)
         if self.coordinates.startswith("half_pixel"):
             cells += 0.5
@@ -84,11 +88,11 @@ class Resize(Spatial):
         elif self.coordinates == "align_corners":
             position = cells * source / target
         else:
-            position = cells / np.float32(self.scales[axis])
+            position = cells / np.float32(self.scales[axis] or target / source)
         return np.asarray(position - (0.5 if self.coordinates == "half_pixel" else 0))
 
     def _fixed_positions(self, axis: int, length: int) -> Array:
-        source, target = self._spans(axis, length)
+        source, target = self.spans(axis, length)
         step = ((source << FRACTION_BITS) + target // 2) // target
         half = 1 << (FRACTION_BITS - 1)
         offsets = {"half_pixel": step // 2 - half, "half_pixel_forward": step // 2}
@@ -104,7 +108,7 @@ class Resize(Spatial):
             + rules.not_per_axis(input=x)
             + (rules.type_any_of(blendable, input=x) if self.method == "bilinear" else [])
             + rules.holds(
-                len(self.size) == 2 and min(self.size) > 0,
+                len(self.size) == 2 and all(n > 0 for n in self.size),
                 f"size {self.size} is not two positive numbers",
             )
         )

@@ -5,11 +5,38 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Shape, TensorInfo, rules
-from gpuacc.graph.sizes import derived
+from gpuacc.graph.sizes import same
+
+
+class Span(NamedTuple):
+    """The places that a slice takes along an axis. Unlike a `range`, it may be symbolic."""
+
+    start: int
+    length: int
+    step: int
+
+    @staticmethod
+    def of(part: slice, size: int) -> Span:
+        step = part.step or 1
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def place(end: int | None, default: int) -> int:
+            if end is None:
+                return default
+            return max(end + size, low) if end < 0 else min(end, high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        start, stop = place(part.start, first), place(part.stop, last)
+        distance = stop - start if step > 0 else start - stop
+        return Span(start, max((distance + abs(step) - 1) // abs(step), 0), step)
+
+    def is_whole(self, size: int) -> bool:
+        return same(self.length, size) and (self.step > 0 or same(size, 1) or same(size, 0))
 
 
 @dataclass(frozen=True)
@@ -19,18 +46,11 @@ class Slicing(Layer):
     @abstractmethod
     def slices(self, shape: Shape) -> tuple[slice, ...]: ...
 
-    def ranges(self, shape: Shape) -> list[range]:
-        return [range(n)[part] for n, part in zip(shape, self.slices(shape), strict=True)]
+    def spans(self, shape: Shape) -> list[Span]:
+        return [Span.of(part, n) for n, part in zip(shape, self.slices(shape), strict=True)]
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        (x,) = inputs
-        axes = zip(self.ranges(x.shape), self.slices(x.shape), x.shape, strict=True)
-        return x.with_shape(
-            n
-            if len(taken) == n and part.stop is None
-            else derived(len(taken), n, part.start, part.stop)
-            for taken, part, n in axes
-        )
+        return inputs[0].with_shape(span.length for span in self.spans(inputs[0].shape))
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0][self.slices(inputs[0].shape)]
@@ -123,7 +143,9 @@ class Splitter(Layer):
         return rules.not_per_axis(input=x) + (
             rules.axes_in_range(x.rank, [self.axis])
             or rules.holds(
-                self.sizes and min(self.sizes) >= 0 and sum(self.sizes) == x.shape[self.axis],
+                self.sizes
+                and all(n >= 0 for n in self.sizes)
+                and sum(self.sizes) == x.shape[self.axis],
                 f"sizes {list(self.sizes)} do not add up to {x.shape[self.axis]}",
             )
         )
@@ -175,7 +197,8 @@ class BroadcastTo(Layer):
         (x,) = inputs
         sizes = zip(reversed(x.shape), reversed(self.shape), strict=False)
         return rules.not_per_axis(input=x) + rules.holds(
-            x.rank <= len(self.shape) and all(have in (1, want) for have, want in sizes),
+            x.rank <= len(self.shape)
+            and all(same(have, want) or have in (1, want) for have, want in sizes),
             f"cannot broadcast {list(x.shape)} to {list(self.shape)}",
         )
 
@@ -195,7 +218,7 @@ class Tile(Layer):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs
         return rules.not_per_axis(input=x) + rules.holds(
-            len(self.multiples) == x.rank and min(self.multiples, default=0) >= 0,
+            len(self.multiples) == x.rank and all(n >= 0 for n in self.multiples),
             f"multiples {list(self.multiples)} are not {x.rank} numbers from 0",
         )
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Shape, rules
+from gpuacc.graph.symbols import Size
 
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
 Pair: TypeAlias = tuple[int, int]
@@ -57,7 +58,7 @@ class Window:
         if not _integers(self.padding, (2, 2), lowest=0):
             reasons.append(f"padding {self.padding} is not ((top, bottom), (left, right)), from 0")
         return reasons or rules.holds(
-            min(self.output_size(image)) > 0,
+            all(size > 0 for size in self.output_size(image)),
             f"a window that spans {list(self.span)} does not fit an image of {list(image)} "
             f"with padding {self.padding}",
         )
@@ -93,7 +94,7 @@ def same_padding(image: Shape, window: Window) -> Padding:
 
 def _integers(values: object, shape: Shape, lowest: int) -> bool:
     if not shape:
-        return isinstance(values, int) and values >= lowest
+        return isinstance(values, int | Size) and values >= lowest
     if not isinstance(values, tuple) or len(values) != shape[0]:
         return False
     return all(_integers(value, shape[1:], lowest) for value in values)

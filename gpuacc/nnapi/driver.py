@@ -77,7 +77,11 @@ class Driver:
             self.device_type,
             tuple(backend.name for backend in self._exact),
             tuple(dict.fromkeys(backend.device.name for backend in self._exact if backend.device)),
-            tuple(operand.type for operand in samples if support.holds(self._exact, operand)),
+            tuple(
+                o.type
+                for o in samples
+                if o.type is OperandType.MODEL or support.holds(self._exact, o)
+            ),
             self._relaxes,
         )
 

@@ -22,14 +22,19 @@ _HOST_OPERATIONS = (
 )
 
 
-def refusals(model: Model, backends: Sequence[Backend]) -> list[list[str]]:
+def refusals(
+    model: Model, backends: Sequence[Backend], judged: dict[Model, list[list[str]]] | None = None
+) -> list[list[str]]:
     """For each operation, why no backend runs it. Raises if the model is invalid.
 
     An operation is judged by its layers. Where those depend on what an execution gives (options,
-    shapes or omitted inputs), it is judged by its kind and its operands.
+    shapes or omitted inputs), it is judged by its kind and its operands. IF and WHILE are judged by
+    their models' operations.
     """
+    if model in (judged := {} if judged is None else judged):
+        return judged[model]
     network, tensors = Network(), constants(model)
-    reasons: list[list[str]] = [[] for _ in model.operations]
+    judged[model] = reasons = [list[str]() for _ in model.operations]
     against = cache(lambda layer, infos: _against(backends, layer, infos))
 
     def by_layers(position: int) -> Sequence[Node] | None:
@@ -53,6 +58,14 @@ def refusals(model: Model, backends: Sequence[Backend]) -> list[list[str]]:
 
     for position in model.order:
         operation = model.operations[position]
+        if inner := [m for i in operation.inputs if (m := model.operands[i].model)]:
+            reasons[position] = [
+                f"{each.label(at)}: {reason}"
+                for each in dict.fromkeys(inner)
+                for at, own in enumerate(refusals(each, backends, judged))
+                for reason in own
+            ]
+            continue
         try:
             if operation.type not in CONVERTERS:
                 raise UnsupportedError("it has no layers")

@@ -28,3 +28,8 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
         layer_normalization,
     )
     return rewrite(network, fold_constants, fold_padding, fold_scaling, fold_flatten)
+
+
+def as_loops(network: Network) -> Network:
+    """The network with its recurrent layers as loops of simpler ones."""
+    return rewrite(network, fold_constants, decompose)

@@ -22,5 +22,5 @@ def widen_bfloat16(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> R
     outputs = layer.outputs([tensor.info for tensor in inputs])
     return [
         result if result.info.dtype == info.dtype else graph.add(Cast(info.dtype), result)
-        for result, info in zip(graph.add_all(layer, wide), outputs, strict=True)
+        for result, info in zip(graph.add_all(layer, *wide), outputs, strict=True)
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Layer, Node, Tensor
 from gpuacc.graph.evaluate import evaluate, static_value
+from gpuacc.graph.sizes import contains
 from gpuacc.layers import ElementwiseBinary, FullyConnected, Pad, Reshape, Transpose
 from gpuacc.layers.convolution import Convolution
 from gpuacc.layers.weighted import Weighted
@@ -18,7 +19,8 @@ from gpuacc.quant.affine import UNBOUNDED
 
 def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
-    if layer.folds and all(tensor.is_static for tensor in inputs):
+    is_constant = layer.folds and all(tensor.is_static for tensor in inputs)
+    if is_constant and not contains((layer, *(tensor.shape for tensor in inputs))):
         if (key := (layer, tuple(inputs))) not in graph.folded:
             node = Node(*key, layer.kind, ())
             values = evaluate(node, [static_value(tensor) for tensor in inputs])

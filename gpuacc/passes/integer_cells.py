@@ -24,7 +24,7 @@ from gpuacc.layers import (
 from gpuacc.layers.cell_parts import FixedPoint, Moment, Squash, Standardize
 from gpuacc.layers.integer_lstm import integer_bits, least_variance
 from gpuacc.passes.decompose import cast, parts, widened
-from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, share, unroll
+from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, recur, share
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier
@@ -154,7 +154,7 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
     fed = do.sums(given["input"], given["weights"])
     fed = fed if layer.layer_norm else do(ADD, fed, given["bias"])
-    return unroll(graph, layer, given, do.rescale(fed, ratios["weights"], INT16_RANGE), step)
+    return recur(graph, layer, given, do.rescale(fed, ratios["weights"], INT16_RANGE), step)
 
 
 @parts.register
@@ -190,7 +190,7 @@ def _(layer: NarrowLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replaceme
         steps = do.rescale_wide_sums(read, *projection, layer.projection_multiplier(infos))
         return [do.quantized(steps, h.info, projection_limit), c]
 
-    return unroll(graph, layer, given, product("weights", given["input"]), step)
+    return recur(graph, layer, given, product("weights", given["input"]), step)
 
 
 @parts.register
@@ -213,7 +213,7 @@ def _(layer: QuantizedLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replac
         return [do.quantized(do.shift(read, 8), h.info), c]
 
     fed = do(ADD, do.sums(given["input"], given["weights"]), given["bias"])
-    return unroll(graph, layer, given, fed, step)
+    return recur(graph, layer, given, fed, step)
 
 
 @parts.register

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuacc.graph import Layer, Shape, Tensor
+from gpuacc.graph.sizes import same, same_shape
 from gpuacc.layers import BroadcastTo, Convolution2d, Reduce, Reshape, Transpose
-from gpuacc.layers.slicing import Slicing
+from gpuacc.layers.slicing import Slicing, Span
 from gpuacc.layers.spatial import TO_NCHW, TO_NHWC, Spatial
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -26,9 +27,9 @@ def channels_last(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Re
 def merge_views(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Joins two transposes or two reshapes, and drops a view that does nothing."""
     x, source = inputs[0], inputs[0].producer
-    if isinstance(layer, Slicing) and layer.ranges(x.shape) == [range(n) for n in x.shape]:
+    if isinstance(layer, Slicing) and all(map(Span.is_whole, layer.spans(x.shape), x.shape)):
         return x
-    if isinstance(layer, BroadcastTo) and math.prod(layer.shape) == x.info.size:
+    if isinstance(layer, BroadcastTo) and same(math.prod(layer.shape), x.info.size):
         return graph.add(Reshape(layer.shape), x)
     if isinstance(layer, Transpose):
         if layer.order == tuple(range(x.info.rank)):
@@ -37,7 +38,7 @@ def merge_views(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Repl
             order = tuple(source.layer.order[axis] for axis in layer.order)
             return graph.add(Transpose(order), *source.inputs)
     if isinstance(layer, Reshape):
-        if layer.infer([x.info]).shape == x.shape:
+        if same_shape(layer.infer([x.info]).shape, x.shape):
             return x
         if source and (isinstance(source.layer, Reshape) or moves_nothing(source.layer, x.shape)):
             return graph.add(layer, *source.inputs)
@@ -57,7 +58,7 @@ def sink_transposes(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> 
         return None
     raised = [graph.add(Reshape((1,) * (4 - t.info.rank) + t.shape), t) if t.info.rank < 4 else t
               for t in inputs]  # fmt: skip
-    results = graph.add_all(turned, [graph.add(Transpose(TO_NHWC), tensor) for tensor in raised])
+    results = graph.add_all(turned, *[graph.add(Transpose(TO_NHWC), tensor) for tensor in raised])
     return [graph.add(Transpose(TO_NCHW), result) for result in results]
 
 
@@ -65,7 +66,7 @@ def moves_nothing(layer: Layer, output: Shape) -> bool:
     """Whether `layer` is a transpose that only moves axes of length 1."""
     if not isinstance(layer, Transpose):
         return False
-    longer = [axis for axis, length in zip(layer.order, output, strict=True) if length != 1]
+    longer = [axis for axis, length in zip(layer.order, output, strict=True) if not same(length, 1)]
     return longer == sorted(longer)
 
 

@@ -1,4 +1,4 @@
-"""Unrolls recurrent layers. The products of the inputs are taken for all steps at once."""
+"""Recurrent layers as loops. The products of the inputs are taken for all steps at once."""
 
 from __future__ import annotations
 
@@ -8,22 +8,17 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuacc.errors import UnsupportedError
+from gpuacc.builder.control import record_loop
 from gpuacc.graph import Tensor
 from gpuacc.layers import (
     Activation,
-    Comparison,
-    Concat,
     ElementwiseBinary,
     FullyConnected,
     Gru,
     LayerNormalization,
     Lstm,
-    Reshape,
     Rnn,
-    Select,
 )
-from gpuacc.layers.cell_parts import Pick
 from gpuacc.layers.recurrent import NORM_EPSILON, Recurrent
 from gpuacc.layers.slicing import StridedSlice
 from gpuacc.passes.decompose import cast, parts, widened
@@ -33,37 +28,37 @@ Step: TypeAlias = Callable[..., Sequence[Tensor]]
 """From one step's products of the input, and the states, to the next states."""
 
 ADD, SUB, MUL, DIV = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
-_MOST_STEPS = 4096
-"""Each step costs time at load, and launches in every run."""
 
 
-def unroll(
+def recur(
     graph: Rewriter, layer: Recurrent, given: dict[str, Tensor], fed: Tensor, step: Step
 ) -> list[Tensor]:
-    states = [given[name] for name in layer.states]
-    if fed.info.rank == 2:
-        fed, axis = graph.add(Reshape((1, *fed.shape)), fed), 0
-    else:
-        axis = 0 if layer.time_major else 1
-    if fed.shape[axis] > _MOST_STEPS:
-        raise UnsupportedError(
-            f"{fed.shape[axis]:,} steps are over the {_MOST_STEPS:,} that unroll"
-        )
-    output, results = states[0].info, {}
-    for t in layer.order(fed.shape[axis]):
-        stepped = step(graph.add(Pick(axis, t), fed), *states)
-        result = stepped[0]
-        if layer.masked:
-            lengths = graph.add(Reshape((-1, 1)), given["lengths"])
-            active = graph.add(Comparison("less"), like(lengths, t), lengths)
-            result = graph.add(Select(), active, result, like(result, 0))
-            stepped = [graph.add(Select(), active, *p) for p in zip(stepped, states, strict=True)]
-        states, results[t] = list(stepped), result
-    sequence = output.with_shape((*given["input"].shape[:-1], output.shape[1]))
-    if not results:
+    """The layer's outputs. More steps than one become a loop."""
+    states, steps = [given[name] for name in layer.states], layer.steps(given["input"].info)
+    sequence = states[0].info.with_shape((*given["input"].shape[:-1], states[0].shape[1]))
+    axis = 0 if fed.info.rank == 2 else int(not layer.time_major)
+    fed = graph.expanded(fed, 0) if fed.info.rank == 2 else fed
+    last = graph.size(steps - 1, np.int32)
+
+    def body(iteration: Tensor, *states: Tensor) -> list[Tensor]:
+        t = graph.cast(iteration, np.int32)
+        t = graph.math("sub", last, t) if layer.reverse else t
+        products = graph.gather(fed, t, axis) if steps > 1 else graph.squeezed(fed, [axis])
+        stepped = list(step(products, *states))
+        if not layer.masked:
+            return [*stepped, stepped[0]]
+        active = graph.math("less", t, graph.expanded(given["lengths"], 1))
+        kept = [graph.where(active, *pair) for pair in zip(stepped, states, strict=True)]
+        return [*kept, graph.where(active, stepped[0], 0)]
+
+    if steps == 0:
         return [Tensor(sequence, np.empty(sequence.shape, sequence.dtype)), *states]
-    joined = graph.add(Concat(axis), *(results[t] for t in sorted(results)))
-    return [graph.add(Reshape(sequence.shape), joined), *states]
+    if steps == 1:
+        *states, result = body(graph.size(0), *states)
+        return [graph.reshaped(result, sequence.shape), *states]
+    *states, stack = record_loop(graph, steps, states, body)
+    stack = graph.sliced(stack, 0, slice(None, None, -1 if layer.reverse else 1))
+    return [graph.moved(stack, 0, axis), *states]
 
 
 def like(tensor: Tensor, values: ArrayLike) -> Tensor:
@@ -72,9 +67,8 @@ def like(tensor: Tensor, values: ArrayLike) -> Tensor:
 
 def share(graph: Rewriter, stacked: Tensor, gates: Sequence[str], gate: str, axis: int) -> Tensor:
     """One gate's part of what is stacked along `axis`."""
-    before, (length, *after) = stacked.shape[:axis], stacked.shape[axis:]
-    split = graph.add(Reshape((*before, len(gates), length // len(gates), *after)), stacked)
-    return graph.add(Pick(axis, gates.index(gate)), split)
+    size, place = stacked.shape[axis] // len(gates), gates.index(gate)
+    return graph.sliced(stacked, axis, slice(place * size, (place + 1) * size))
 
 
 class _FloatCell:
@@ -94,9 +88,9 @@ class _FloatCell:
     def activate(self, activation: Activation, x: Tensor) -> Tensor:
         return self.graph.add(activation, self.clipped(x, self.layer.gate_clip))
 
-    def unrolled(self, step: Step, with_bias: bool = True) -> list[Tensor]:
+    def outputs(self, step: Step, with_bias: bool = True) -> list[Tensor]:
         fed = self.product(self.given["input"], "weights", *["bias"] * with_bias)
-        results = unroll(self.graph, self.layer, self.given, fed, step)
+        results = recur(self.graph, self.layer, self.given, fed, step)
         return [cast(self.graph, result, self._dtype) for result in results]
 
 
@@ -108,7 +102,7 @@ def _(layer: Rnn, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
         total = graph.add(ADD, cell.product(h, "recurrent_weights"), fed)
         return [cell.activate(layer.activation, total)]
 
-    return cell.unrolled(step)
+    return cell.outputs(step)
 
 
 @parts.register
@@ -137,7 +131,7 @@ def _(layer: Gru, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
         fresh = cell.activate(layer.activation, add(ADD, kept, cell.share(fed, "cell")))
         return [add(ADD, add(MUL, add(SUB, like(h, 1), update), fresh), add(MUL, update, h))]
 
-    return cell.unrolled(step)
+    return cell.outputs(step)
 
 
 @parts.register
@@ -170,4 +164,4 @@ def _(layer: Lstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
             h = cell.clipped(h, layer.projection_clip)
         return [h, c]
 
-    return cell.unrolled(step, with_bias=not layer.layer_norm)
+    return cell.outputs(step, with_bias=not layer.layer_norm)

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from gpuacc.builder import Builder
 from gpuacc.graph import Layer, Network, Node, Tensor
+from gpuacc.graph.sizes import as_key
 from gpuacc.passes.provenance import Rewritten
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
@@ -14,27 +16,24 @@ Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]
 """Returns what stands for a layer's results, or `None` to leave the layer to other rules."""
 
 
-class Rewriter:
+class Rewriter(Builder):
     """The network under construction. Rules also see the layers that rules add."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self.network = Rewritten()
-        self.origins: tuple[str, ...] = ()
+    network: Rewritten
+
+    def __init__(self, rules: Sequence[Rule], original: Network) -> None:
+        super().__init__(Rewritten().continue_from(original), "")
         self.uses: Counter[Tensor] = Counter()
         self.folded: dict[tuple[Layer, tuple[Tensor, ...]], Sequence[Tensor]] = {}
-        """So that all the steps of an unrolled loop share one copy of their packed weights."""
+        """So that layers with the same weights share one packed copy."""
         self._rules = rules
         self._added: dict[tuple[Layer, tuple[Tensor, ...]], Node] = {}
 
-    def add(self, layer: Layer, *inputs: Tensor) -> Tensor:
-        (output,) = self.add_all(layer, inputs)
-        return output
-
-    def add_all(self, layer: Layer, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        for rule in self._rules:
+    def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
+        for rule in self._rules if inputs else ():
             if (results := rule(self, layer, inputs)) is not None:
-                return [results] if isinstance(results, Tensor) else results
-        key = (layer, tuple(inputs))
+                return (results,) if isinstance(results, Tensor) else tuple(results)
+        key = (as_key(layer), tuple(inputs))
         if key not in self._added:
             name = f"{self.origins[-1]}/{len(self._added)}"
             self._added[key] = self.network.add_node(layer, inputs, name, self.origins)
@@ -50,11 +49,11 @@ class Rewriter:
 
 
 def rewrite(network: Network, *rules: Rule) -> Network:
-    graph, uses = Rewriter(rules), network.use_counts()
+    graph, uses = Rewriter(rules, network), network.use_counts()
     new = {old: graph.network.input(name, old.info) for name, old in network.inputs.items()}
     for node in network.live_nodes():
         graph.origins = node.origins
-        results = graph.add_all(node.layer, [new.get(tensor, tensor) for tensor in node.inputs])
+        results = graph.add_all(node.layer, *[new.get(tensor, tensor) for tensor in node.inputs])
         for position, (old, result) in enumerate(zip(node.outputs, results, strict=True)):
             assert (old.shape, old.info.dtype) == (result.shape, result.info.dtype), node
             new[old] = result

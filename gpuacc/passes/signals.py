@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuacc.graph import Layer, Tensor
+from gpuacc.graph.sizes import same_shape
 from gpuacc.layers import Concat, Pad, Reshape, Splitter, StridedSlice, Transpose
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.spatial import TO_NCHW
@@ -30,7 +31,7 @@ def signals_as_images(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -
         graph.add(Reshape((batch, channels, 1, length)), tensor)
         for tensor, (batch, channels, length) in zip(inputs, shapes, strict=True)
     ]
-    results = zip(graph.add_all(raised, images), outputs, strict=True)
+    results = zip(graph.add_all(raised, *images), outputs, strict=True)
     return [graph.add(Reshape(output.shape), result) for result, output in results]
 
 
@@ -56,4 +57,4 @@ def _is_flattened_image(tensor: Tensor) -> bool:
         return False
     (image,) = tensor.producer.inputs
     is_turned = image.producer is not None and image.producer.layer == Transpose(TO_NCHW)
-    return is_turned and image.shape == (*tensor.shape[:2], 1, *tensor.shape[2:])
+    return is_turned and same_shape(image.shape, (*tensor.shape[:2], 1, *tensor.shape[2:]))

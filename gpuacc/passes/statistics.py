@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,7 +63,7 @@ def _(layer: layers.Normalization, graph: Rewriter, inputs: Sequence[Tensor]) ->
         "average", (layer.size, 1), padding=(layer.reach, (0, 0)), count_padding=True
     )
     for axis in layer.axes:
-        before = int(np.prod(x.shape[: axis % x.info.rank]))
+        before = math.prod(x.shape[: axis % x.info.rank])
         total = graph.add(mean, graph.add(Reshape((before, x.shape[axis], 1, -1)), total))
     linear = Activation("linear", layer.alpha * layer.size ** len(layer.axes), layer.bias)
     base = graph.add(linear, graph.add(Reshape(x.shape), total))
@@ -96,10 +97,8 @@ def _(layer: layers.ArgMinMax, graph: Rewriter, inputs: Sequence[Tensor]) -> Rep
         holds = graph.add(
             layers.LogicalBinary("or"), holds, graph.add(layers.Comparison("not_equal"), x, x)
         )
-    positions = np.arange(x.shape[axis], dtype=np.int32).reshape(
-        (-1,) + (1,) * (x.info.rank - 1 - axis)
-    )
-    elsewhere = Tensor.of(np.int32(0 if layer.last else x.shape[axis] - 1))
-    candidates = graph.add(layers.Select(), holds, Tensor.of(positions), elsewhere)
+    positions = graph.along(graph.arange(x.shape[axis], np.int32), axis, x)
+    elsewhere = 0 if layer.last else x.shape[axis] - 1
+    candidates = graph.where(holds, positions, elsewhere)
     pick = Reduce("max" if layer.last else "min", (axis,), keep_dims=layer.keep_dims)
     return cast(graph, graph.add(pick, candidates), layer.index_type)

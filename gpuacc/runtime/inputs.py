@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuacc.backends.base import DeviceArray, Value
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.graph.types import Unranked
@@ -15,7 +16,7 @@ from gpuacc.graph.types import Unranked
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 
 
-def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Array]:
+def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Value]:
     """Contiguous arrays by name, in the model's order."""
     if isinstance(inputs, Mapping):
         require_known(inputs, declared)
@@ -30,6 +31,10 @@ def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Arr
             )
     pairs = zip(declared.items(), given, strict=True)
     return {name: _fitted(name, value, info) for (name, info), value in pairs}
+
+
+def on_host(values: Mapping[str, Value]) -> dict[str, Array]:
+    return {name: np.asarray(value) for name, value in values.items()}
 
 
 def with_shapes(
@@ -75,7 +80,7 @@ def given_or_random(
     """A random input has the shape that was asked for, or its usual one, or 1 where dynamic."""
     infos = with_shapes(declared, shapes)
     if inputs is not None:
-        return conform(inputs, infos)
+        return on_host(conform(inputs, infos))
     known = {name: [1 if n is None else n for n in info.shape] for name, info in infos.items()}
     sizes = {**known, **usual_shapes, **shapes}
     return {
@@ -93,17 +98,22 @@ def _listed(declared: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name!r} ({info})" for name, info in declared.items()) or "none"
 
 
-def _fitted(name: str, value: object, info: TensorInfo) -> Array:
+def _fitted(name: str, value: object, info: TensorInfo) -> Value:
     try:
-        array = np.asarray(value)
+        array = value if isinstance(value, DeviceArray) else np.asarray(value)
     except ValueError as error:
         raise InputError(f"input {name!r} is not an array: {error}") from None
     sizes = zip(info.shape, array.shape, strict=False)
-    if not info.has_rank(array.ndim) or any(wanted not in (None, size) for wanted, size in sizes):
+    if not info.has_rank(len(array.shape)) or any(
+        wanted not in (None, size) for wanted, size in sizes
+    ):
         raise InputError(
             f"input {name!r} has shape {list(array.shape)}, but the model takes {info}"
         )
     given, wanted = array.dtype.newbyteorder("="), info.dtype
+    if isinstance(array, DeviceArray) and given == wanted:
+        return array
+    array = np.asarray(array)
     if given != wanted:
         if given.kind in "iu" and wanted.kind in "iu":
             limits = np.iinfo(wanted)

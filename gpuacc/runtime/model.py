@@ -7,22 +7,30 @@ import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, overload
 
-from gpuacc.backends.base import Backend, Executable, Progress
-from gpuacc.backends.opencl.tuner import Effort, Tuning
+import numpy as np
+
+from gpuacc.backends.base import Backend, Executable, HostArray, Progress, Value
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
-from gpuacc.frontends import ModelLike, open_model
+from gpuacc.frontends import ModelLike
 from gpuacc.frontends.source import Source
-from gpuacc.graph import Array, Network
-from gpuacc.runtime.handover import with_handover
-from gpuacc.runtime.inputs import Inputs, conform, reopened, with_shapes
-from gpuacc.runtime.placement import Placed, layer_names, require_layers
-from gpuacc.runtime.program import Program
-from gpuacc.runtime.stages import Stages
-from gpuacc.runtime.tuning import tune
+from gpuacc.graph import Array, Shape, TensorInfo
+from gpuacc.graph.sizes import varies
+from gpuacc.module.format import Placed, Variant
+from gpuacc.runtime.cache import ModuleCache
+from gpuacc.runtime.executor import Call
+from gpuacc.runtime.inputs import Inputs, conform, random_input, reopened, with_shapes
+from gpuacc.runtime.model_file import ModelFile, open_cached
+from gpuacc.runtime.placement import layer_names, require_layers
+from gpuacc.runtime.program import Program, Tracer
+from gpuacc.runtime.tracing import trace
+
+if TYPE_CHECKING:
+    from gpuacc.backends.opencl.tuner import Tuning
 
 
 def load(
@@ -44,9 +52,13 @@ def load(
     `precision="fp16"` leaves alone. `profile` holds the device to another's limits. `progress` is
     called with the kernels that are ready, and their total.
     """
-    opened = open_model(source, signature)
     kept = layer_names(keep_float32)
-    chosen = open_backends(backends, device, precision, kept, profile)
+    with ThreadPoolExecutor(1) as pool:  # Reading a file and starting a driver take about as long.
+        opening = pool.submit(open_cached, source, signature)
+        try:
+            chosen = open_backends(backends, device, precision, kept, profile)
+        finally:
+            opened = opening.result()
     return Model(opened, chosen, shapes or {}, progress, backends is None, kept)
 
 
@@ -67,61 +79,84 @@ class Model:
         self._accepted = {
             name: reopened(self.inputs[name], info) for name, info in source.inputs.items()
         }
-        self._initial_state = self._state = dict(source.variables)
+        self._initial_state: Mapping[str, Value] = dict(source.variables)
+        self._state: Mapping[str, Value] = self._initial_state
         self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)
         self._process, self._unchecked_names = os.getpid(), named_layers
-        stages = Stages(source, _Compiler(self.backends, progress, warn_of_fallback))
-        self._stages: Stages | None = stages
+        self._warns_of_fallback, self._progress = warn_of_fallback, progress
+        self._source: Source | None = source
+        self._asked_shapes = sorted((n, [*map(int, shape)]) for n, shape in shapes.items())
+        self._last_shapes: list[Shape] | None = None
+        self._program: Program | None = self._new_program()
 
         known = source.usual_shapes | {name: self.inputs[name].shape for name in shapes}
         if len(known) < len(self.inputs):
             return
-        state = {name: value.shape for name, value in self._state.items()}
-        first = stages.prepare({name: known[name] for name in self.inputs} | state)
-        self._check_names(stages)
-        if first.asks is None and not any(info.is_dynamic for info in self.inputs.values()):
-            self.outputs = {name: first.infos[name] for name in self.outputs}
+        self._last_shapes = [known[name] for name in self.inputs]
+        first = self._prepare(self._last_shapes)
+        if first and not any(info.is_dynamic for info in self.inputs.values()):
+            self.outputs = _as_compiled(self.outputs, first)
 
     @property
     def placement(self) -> list[Placed]:
         """One row for each layer. With dynamic shapes it is that of the last run."""
-        rows = {row.name: row for program in self._programs for row in program.placement}
-        return list(rows.values())
+        return self._program.placement if self._program else []
 
     @property
     def executables(self) -> list[Executable]:
         """What the last run ran, in order, or what was compiled at load."""
-        return [executable for program in self._programs for executable in program.executables]
+        return self._program.executables if self._program else []
 
     @property
     def launches(self) -> int:
-        """The kernels that one run launches."""
-        return sum(executable.launches for executable in self.executables)
+        """The kernels that the last run launched, or that were compiled at load."""
+        return self._program.last.launches if self._program else 0
 
     @property
     def device_bytes(self) -> int:
         """The device memory that one run uses, weights included."""
-        return sum(executable.device_bytes for executable in self.executables)
+        pieces: dict[object, int] = {}
+        for executable in self.executables:
+            pieces |= {key: max(n, pieces.get(key, 0)) for key, n in executable.memory().items()}
+        return sum(pieces.values())
 
-    def run(self, inputs: Inputs) -> dict[str, Array]:
-        """Takes a dict by name, a list in the order of `inputs`, or one bare array."""
-        arrays, stages = conform(inputs, self._accepted), self._open_stages()
+    @overload
+    def run(self, inputs: Inputs) -> dict[str, Array]: ...
+
+    @overload
+    def run(self, inputs: Inputs, on_device: Collection[str]) -> dict[str, Any]: ...
+
+    def run(self, inputs: Inputs, on_device: Collection[str] = ()) -> dict[str, Any]:
+        """Takes a dict by name, a list in the order of `inputs`, or one bare array.
+
+        The outputs that are named in `on_device` come back as `DeviceArray`s.
+        """
+        program, given = self._open_program(), list(conform(inputs, self._accepted).values())
+        kept = self._kept(on_device) + (True,) * len(self._state)
         if not self._state:
-            results = stages.run(arrays)
+            results = program.run(given, kept)
         else:
             with self._state_lock:
-                results = stages.run(arrays | self._state)
-                self._state = {name: results.pop(name) for name in self._state}
-        self._check_names(stages)
-        return results
+                results = program.run([*given, *self._state.values()], kept)
+                results = _owned(results, [*given, *self._state.values()])
+                self._state = dict(zip(self._state, results[len(self.outputs) :], strict=True))
+        self._last_shapes = [value.shape for value in given]
+        if self._unchecked_names or self._warns_of_fallback:
+            self._review(program)
+        return {
+            name: HostArray(value) if is_kept and isinstance(value, np.ndarray) else value
+            for name, value, is_kept in zip(
+                self.outputs, _owned(results, given), kept, strict=False
+            )
+        }
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
         """Runs in the background. The inputs are copied, so their arrays may be filled again."""
         if os.getpid() != self._process:
             raise InputError("a model cannot submit after fork, which leaves its worker behind")
-        arrays = {name: array.copy() for name, array in conform(inputs, self._accepted).items()}
+        given = list(conform(inputs, self._accepted).values())
         try:
-            return self._worker.submit(self.run, arrays)
+            return self._worker.submit(self.run, _owned(given, given))
         except RuntimeError:
             raise InputError("the model is closed") from None
 
@@ -135,14 +170,23 @@ class Model:
         """Searches for faster kernel schedules, which this model and later loads then use.
 
         `level` is "rapid", "normal" or "exhaustive". No new round starts after `seconds`.
-        With dynamic shapes, it tunes those of the last run.
+        With dynamic shapes, it tunes those of the last run, and their bucket of sizes.
         """
-        effort, stages = Effort.of(level, seconds, progress), self._open_stages()
-        if stages.last_shapes is None:
+        from gpuacc.backends.opencl.tuner import Effort
+        from gpuacc.runtime.tuning import tune
+
+        effort, program = Effort.of(level, seconds, progress), self._open_program()
+        if self._last_shapes is None:
             raise InputError("the input shapes are unknown: give `shapes`, or run the model first")
-        found = tune(stages.source, stages.last_shapes, self.backends, effort)
-        stages.forget()
-        stages.prepare(stages.last_shapes)
+        shaped = map(TensorInfo.with_shape, self.inputs.values(), self._last_shapes)
+        made_up = [random_input(info, seed) for seed, info in enumerate(shaped)]
+        call = Call([*made_up, *self._initial_state.values()], (), program.last.observed)
+        networks = [self._tracer()(call, True, is_general) for is_general in (False, True)]
+        if not any(varies(*tensor.shape) for tensor in networks[1].inputs.values()):
+            del networks[1]
+        found = tune(networks, self.backends, effort)
+        self._program = self._new_program()
+        self._prepare(self._last_shapes)
         return found
 
     def reset_state(self) -> None:
@@ -153,7 +197,8 @@ class Model:
     def close(self) -> None:
         """Waits for submitted runs, then frees device memory."""
         self._worker.shutdown()
-        self._stages = None
+        self._program = self._source = None
+        self.reset_state()
 
     def __enter__(self) -> Self:
         return self
@@ -161,32 +206,69 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_stages(self) -> Stages:
-        if (stages := self._stages) is None:
+    def _open_program(self) -> Program:
+        if (program := self._program) is None:
             raise InputError("the model is closed")
-        return stages
-
-    def _check_names(self, stages: Stages) -> None:
-        """Once all the layers are known, which they never are if the graph depends on the data."""
-        if self._unchecked_names and stages.last[0].asks is None:
-            require_layers(self._unchecked_names, [row.name for row in self.placement])
-            self._unchecked_names = ()
-
-    @property
-    def _programs(self) -> list[Program]:
-        return [stage.program for stage in stages.last] if (stages := self._stages) else []
-
-
-class _Compiler:
-    def __init__(self, backends: list[Backend], progress: Progress | None, warn: bool) -> None:
-        self._backends, self._progress, self._warn = backends, progress, warn
-
-    def __call__(self, network: Network) -> Program:
-        program = with_handover(lambda: Program(network, self._backends, self._progress))
-        if self._warn and program.heavy_fallbacks:
-            self._warn = False
-            first, count = program.heavy_fallbacks[0], len(program.heavy_fallbacks)
-            reason = next(iter(first.refusals.values()))[0]
-            message = f"{count} heavy layers run slowly on CpuRef; {first.name!r} because {reason}"
-            warnings.warn(message, GpuAccWarning, stacklevel=2)
         return program
+
+    def _tracer(self) -> Tracer:
+        assert self._source is not None
+        return partial(trace, self._source, self._accepted)
+
+    def _new_program(self) -> Program:
+        source, cache = self._source, None
+        # CpuRef alone is the judge, and reads the model for itself.
+        is_compiled = any(backend.device for backend in self.backends)
+        if isinstance(source, ModelFile) and source.is_cacheable and is_compiled:
+            cache = ModuleCache(source, self.backends, self._asked_shapes)
+        return Program(self._tracer(), self.backends, self._progress, cache)
+
+    def _prepare(self, shapes: Sequence[Shape]) -> Variant | None:
+        program = self._open_program()
+        variant = program.prepare([*shapes, *(value.shape for value in self._state.values())])
+        self._review(program)
+        return variant
+
+    def _kept(self, on_device: Collection[str]) -> tuple[bool, ...]:
+        names = layer_names(on_device)
+        if unknown := [name for name in names if name not in self.outputs]:
+            known = ", ".join(map(repr, self.outputs))
+            raise InputError(f"no output is named {unknown[0]!r}; the model has {known}")
+        return tuple(name in names for name in self.outputs)
+
+    def _review(self, program: Program) -> None:
+        """Checks the names of layers once all are known, and warns once of slow ones."""
+        variants = [*program.last.variants]
+        if self._unchecked_names and variants and program.is_whole:
+            names, self._unchecked_names = self._unchecked_names, ()
+            require_layers(names, [row.name for row in program.placement])
+        slow = [name for variant in variants for name in variant.slow_layers]
+        if self._warns_of_fallback and slow:
+            self._warns_of_fallback = False
+            first = next(row for row in program.placement if row.name == slow[0])
+            reason = next(iter(first.refusals.values()))[0]
+            message = (
+                f"{len(slow)} heavy layers run slowly on CpuRef; {first.name!r} because {reason}"
+            )
+            warnings.warn(message, GpuAccWarning, stacklevel=3)
+
+
+def _owned(results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+    """The results, with a copy of each host array that is an input or an earlier result."""
+    seen, owned = {id(value) for value in inputs}, []
+    for value in results:
+        owned.append(value.copy() if isinstance(value, np.ndarray) and id(value) in seen else value)
+        seen.add(id(value))
+    return owned
+
+
+def _as_compiled(declared: Mapping[str, TensorInfo], variant: Variant) -> dict[str, TensorInfo]:
+    """The outputs with the shapes that they were found to have."""
+    return {
+        name: TensorInfo(
+            (size if isinstance(size, int) else None for size in spec.shape),
+            spec.dtype,
+            info.quantization,
+        )
+        for (name, info), spec in zip(declared.items(), variant.specs, strict=False)
+    }

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
+from gpuacc.backends.base import Backend
 from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import Debug, PreCompiled
-from gpuacc.runtime.placement import Placed
+from gpuacc.module.format import Placed
+from gpuacc.runtime.placement import is_copied
 
 HOST = "host"
 """Stands for the backend of layers that are calls from Python, wherever they are placed."""
@@ -21,42 +25,68 @@ class Partition:
     inputs: list[Tensor]
     """The tensors of the whole network that it reads, in the order of its own inputs."""
     outputs: list[Tensor]
+    control: Node | None = None
+    """Its one layer, if that is a control layer or becomes a loop."""
 
 
-def partition(network: Network, placed: Mapping[Node, Placed]) -> list[Partition]:
-    """In an order of execution. A backend keeps going while it can, to save copies."""
-    nodes = [node for node in placed if not node.is_static]
+def partition(
+    network: Network, placed: Mapping[Node, Placed], backends: Sequence[Backend]
+) -> list[Partition]:
+    """In an order of execution. A backend keeps going while it can, to save copies.
+
+    Nothing moves past a control layer, since later layers may need the symbols that it binds.
+    """
+    nodes = [node for node in placed if not is_copied(node)]
     calls = {node: HOST for node in nodes if isinstance(node.layer, Debug | PreCompiled)}
-    runs = _runs(nodes, {node: str(placed[node].backend) for node in nodes} | calls)
+    where = {node: str(placed[node].backend) for node in nodes} | calls
+    by_name = {backend.name: backend for backend in backends}
+
+    def stands_alone(node: Node) -> bool:
+        backend = by_name.get(where[node])
+        return node.layer.is_control or bool(backend and backend.needs_loop(node.layer, node.infos))
+
+    runs: list[tuple[str, list[Node]]] = []
+    controls: set[Node] = set()
+    for is_alone, neighbours in groupby(nodes, stands_alone):
+        group = list(neighbours)
+        controls.update(group if is_alone else ())
+        runs += (
+            [(where[n], [n]) for n in group] if is_alone else _runs({n: where[n] for n in group})
+        )
     run_of = {node: position for position, (_, run) in enumerate(runs) for node in run}
-    exported = set(network.outputs.values()) | {
+    exported = {*network.outputs.values(), *(t for node in controls for t in node.outputs)} | {
         tensor
         for node in nodes
         for tensor in node.inputs
         if tensor.producer in run_of and run_of[tensor.producer] != run_of[node]
     }
-    order = {node: position for position, node in enumerate(placed)}
     partitions = []
     for backend, run in runs:
         outputs = [tensor for node in run for tensor in node.outputs if tensor in exported]
-        part, inputs = extract(sorted(_with_constants(run), key=order.__getitem__), outputs)
-        partitions.append(Partition(backend, part, inputs, outputs))
+        part, inputs = extract(network, run, outputs)
+        control = run[0] if run[0] in controls else None
+        partitions.append(Partition(backend, part, inputs, outputs, control))
     return partitions
 
 
-def extract(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Network, list[Tensor]]:
+def extract(
+    whole: Network, nodes: Collection[Node], outputs: Sequence[Tensor]
+) -> tuple[Network, list[Tensor]]:
     """A network of copies of `nodes`, and the tensors that its inputs stand for."""
-    network = Network()
+    network = Network().continue_from(whole)
     inputs: list[Tensor] = []
     copies: dict[Tensor, Tensor] = {}
 
     def copy_of(tensor: Tensor) -> Tensor:
+        if tensor.is_static and not tensor.info.size:
+            return Tensor(tensor.info, static_value(tensor))
         if tensor.data is None and tensor not in copies:
             copies[tensor] = network.input(str(len(inputs)), tensor.info)
             inputs.append(tensor)
         return copies.get(tensor, tensor)
 
-    for node in nodes:
+    members = _with_copied(nodes, outputs)
+    for node in (node for node in whole.nodes if node in members):
         copy = network.add_node(node.layer, [*map(copy_of, node.inputs)], node.name, node.origins)
         copies.update(zip(node.outputs, copy.outputs, strict=True))
     for position, tensor in enumerate(outputs):
@@ -64,7 +94,8 @@ def extract(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Network, 
     return network, inputs
 
 
-def _runs(nodes: list[Node], backends: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
+def _runs(backends: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
+    nodes = list(backends)
     waits_for = {n: {t.producer for t in n.inputs if t.producer in backends} for n in nodes}
     readers = defaultdict(list)
     ready: defaultdict[str, deque[Node]] = defaultdict(deque)
@@ -86,12 +117,11 @@ def _runs(nodes: list[Node], backends: Mapping[Node, str]) -> list[tuple[str, li
     return runs
 
 
-def _with_constants(run: list[Node]) -> set[Node]:
-    """The nodes, and the layers on constants that they need: those are not copied at run time."""
-    nodes, pending = set(run), list(run)
+def _with_copied(nodes: Collection[Node], outputs: Sequence[Tensor]) -> set[Node]:
+    """The nodes, and the layers on constants and sizes that they or the outputs need."""
+    members, pending = set(nodes), [*outputs, *(t for node in nodes for t in node.inputs)]
     while pending:
-        for tensor in pending.pop().inputs:
-            if (source := tensor.producer) and source.is_static and source not in nodes:
-                nodes.add(source)
-                pending.append(source)
-    return nodes
+        if (source := pending.pop().producer) and is_copied(source) and source not in members:
+            members.add(source)
+            pending += source.inputs
+    return members

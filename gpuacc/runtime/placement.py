@@ -5,61 +5,62 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cache
 
 from gpuacc.backends.base import Backend
 from gpuacc.errors import InputError, UnsupportedError
-from gpuacc.graph import Layer, Network, Node, Tensor, TensorInfo, limits
+from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.sizes import as_key, current
+from gpuacc.layers.size_tensors import FromSizes
+from gpuacc.module.format import Placed
 
 
-@dataclass(frozen=True, slots=True)
-class Placed:
-    """Where one layer runs, and why not on the backends that were preferred."""
-
-    name: str
-    kind: str
-    backend: str | None
-    """`None` if every backend refused. Such a model does not load."""
-    refusals: dict[str, list[str]]
+def is_copied(node: Node) -> bool:
+    """Whether it needs no data, so that each partition that reads it has a copy of it."""
+    return node.is_static or isinstance(node.layer, FromSizes)
 
 
 def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
     nodes, unread = network.live_nodes(), network.use_counts()
-    examine = cache(_examine)
+    known: dict[object, list[str]] = {}
+
+    def refusals_of(backend: Backend, node: Node) -> list[str]:
+        key = backend, as_key((node.layer, node.infos))
+        if key not in known:
+            known[key] = [] if node.layer.is_control else backend.refusals(node.layer, node.infos)
+        return known[key]
+
     placed: dict[Node, Placed] = {}
     weights: dict[Backend, set[Tensor]] = {backend: set() for backend in backends}
     weight_bytes: Counter[Backend] = Counter()
-    unrolled: Counter[Backend] = Counter()
+    peaks = dict.fromkeys(backends, 0)
     live_bytes = sum(tensor.info.nbytes for tensor in network.inputs.values())
 
-    for node in (node for node in nodes if not node.is_static):
+    for node in (node for node in nodes if not is_copied(node)):
         live_bytes += sum(tensor.info.nbytes for tensor in node.outputs)
         refusals: dict[str, list[str]] = {}
         chosen = None
         for backend in backends:
             added = {t for t in node.inputs if t.is_static and t not in weights[backend]}
             held = weight_bytes[backend] + sum(tensor.info.nbytes for tensor in added)
-            reasons, layers = examine(backend, node.layer, node.infos)
-            # The other half is room for what the backend makes of the remaining layers.
-            if layers and unrolled[backend] + layers > (most := limits.MOST_STEPS // 2):
-                reasons = [f"the model's recurrent layers would unroll to over {most:,} layers"]
-            if reasons := reasons + backend.memory_refusals(held + live_bytes):
+            reasons = refusals_of(backend, node)
+            if reasons := reasons + backend.memory_refusals(current(held + live_bytes)):
                 refusals[backend.name] = reasons
                 continue
             chosen, weight_bytes[backend] = backend.name, held
             weights[backend] |= added
-            unrolled[backend] += layers
+            peaks[backend] = max(peaks[backend], held + live_bytes, key=current)
             break
         placed[node] = Placed(node.name, node.layer.kind, chosen, refusals)
         unread.subtract(node.inputs)
         done = {t for t in (*node.inputs, *node.outputs) if not (unread[t] or t.is_static)}
-        live_bytes -= sum(tensor.info.nbytes for tensor in done)
+        live_bytes -= sum(t.info.nbytes for t in done if not (t.producer and is_copied(t.producer)))
+    for backend, peak in peaks.items():
+        backend.memory_refusals(peak)  # One guard, so that a far larger shape is placed anew.
 
     # A layer on constants is evaluated once, at load, for the backend that reads its result.
     readers: dict[Tensor, str | None] = {}
     for node in reversed(nodes):
-        if node.is_static:
+        if is_copied(node):
             reader = next((readers[t] for t in node.outputs if readers.get(t)), backends[0].name)
             placed[node] = Placed(node.name, node.layer.kind, reader, {})
         readers.update(dict.fromkeys(node.inputs, placed[node].backend))
@@ -88,8 +89,3 @@ def require_layers(names: Collection[str], known: Sequence[str]) -> None:
         if name not in known:
             hint = "".join(f"; is it {n!r}?" for n in difflib.get_close_matches(name, known, 1))
             raise InputError(f"the model has no layer named {name!r}{hint}")
-
-
-def _examine(backend: Backend, layer: Layer, inputs: Sequence[TensorInfo]) -> tuple[list[str], int]:
-    reasons = backend.refusals(layer, inputs)
-    return reasons, 0 if reasons else backend.unrolled_layers(layer, inputs)

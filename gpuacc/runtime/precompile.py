@@ -16,7 +16,7 @@ def precompile(source: ModelLike, backend: str, device: DeviceChoice | None = No
     if opened.variables or len(opened.usual_shapes) < len(opened.inputs):
         raise UnsupportedError("a model with variables or dynamic shapes cannot be precompiled")
     network = opened.build(opened.usual_shapes)
-    program = Program(network, [chosen])
+    program = Program.of(network, [chosen])
     results, operands = (
         tuple(tensor.info for tensor in ends.values()) for ends in (network.outputs, network.inputs)
     )

@@ -1,58 +1,193 @@
-"""A network of known shapes, placed and compiled."""
+"""A model's compiled module, with the executor that runs it and the compiler that extends it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from gpuacc.backends.base import Backend, Progress
-from gpuacc.backends.cpuref import CpuRef
-from gpuacc.graph import Array, Network, Tensor
-from gpuacc.graph.evaluate import static_value
-from gpuacc.runtime.partition import HOST, partition
-from gpuacc.runtime.placement import place, require_placed
+import numpy as np
 
-_HEAVY_MULTIPLY_ADDS = 100_000
+from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand, Value
+from gpuacc.errors import DeviceError, NeedsData
+from gpuacc.graph import Array, Network, Shape
+from gpuacc.graph.sizes import current
+from gpuacc.module.format import (
+    Function,
+    HostLayers,
+    Kernels,
+    Placed,
+    Variant,
+    functions_of,
+)
+from gpuacc.runtime.executor import Call, Executor, Log
+from gpuacc.runtime.handover import with_handover
+
+if TYPE_CHECKING:
+    from gpuacc.runtime.cache import ModuleCache
+    from gpuacc.runtime.compiler import Compiler, Prepare
+
+Tracer = Callable[[Call, bool, bool], Network]
+"""The model for a call: whether its arguments hold data, and whether to serve other shapes too."""
 
 
 class Program:
-    """Refers to tensors by number, so that the network and its weights can be freed."""
+    """The first shape is compiled with constant sizes, since many programs never bring a second.
+
+    From the second on, the sizes that the model leaves open are symbols.
+    """
 
     def __init__(
-        self, network: Network, backends: Sequence[Backend], progress: Progress | None = None
+        self,
+        tracer: Tracer,
+        backends: Sequence[Backend],
+        progress: Progress | None = None,
+        cache: ModuleCache | None = None,
     ) -> None:
-        placed = place(network, backends)
-        self.placement = list(placed.values())
-        require_placed(self.placement)
-        self.heavy_fallbacks = [
-            row
-            for node, row in placed.items()
-            if row.refusals and node.layer.multiply_adds(node.infos) >= _HEAVY_MULTIPLY_ADDS
-        ]
-        numbers: dict[Tensor, int] = {}
+        self.main = (cache and cache.read()) or Function()
+        self._cache, self._from_cache = cache, set(self.main.variants)
+        self.last = Log()
+        """The last run, or what was compiled ahead."""
+        self._outer: Sequence[int] = ()
+        self._tracer, self._backends = tracer, backends
+        self._prepare: Prepare = lambda backend, network: backend.prepare(network, progress)
+        # Through a proxy, since a cycle would keep device memory after `close`.
+        proxy = weakref.proxy(self)
+        self._executor = Executor(backends, lambda *call: proxy._compile(*call), progress)
 
-        def numbered(tensors: Sequence[Tensor]) -> list[int]:
-            return [numbers.setdefault(tensor, len(numbers)) for tensor in tensors]
+    @staticmethod
+    def of(
+        network: Network, backends: Sequence[Backend], progress: Progress | None = None
+    ) -> Program:
+        """Of a network as it stands, for the shapes and the symbols' values that it has now."""
 
-        by_name = {backend.name: backend for backend in backends} | {HOST: CpuRef()}
-        self._inputs = numbered(list(network.inputs.values()))
-        self._steps = [
-            (
-                by_name[p.backend].prepare(p.network, progress),
-                numbered(p.inputs),
-                numbered(p.outputs),
+        def tracer(call: Call, has_data: bool, is_general: bool) -> Network:
+            if main.variants:
+                raise DeviceError("a size that depends on the data differs from the one traced")
+            return network
+
+        program = Program(tracer, backends, progress)
+        main = program.main
+        program._outer = network.symbols.values if network.symbols else ()
+        program.prepare([tuple(map(current, tensor.shape)) for tensor in network.inputs.values()])
+        return program
+
+    @property
+    def variants(self) -> list[Variant]:
+        """Those of the last run, the model's own first, with those of branches not taken."""
+        top = [variant for variant in self.last.variants if variant in self.main.variants]
+        return list(dict.fromkeys([*top, *self.last.variants, *_nested(top)]))
+
+    @property
+    def placement(self) -> list[Placed]:
+        return list({row.name: row for v in self.variants for row in v.placement}.values())
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every branch and body has been compiled, so that all the layers are known."""
+        return all(f.variants for variant in self.variants for f in functions_of(variant))
+
+    @property
+    def executables(self) -> list[Executable]:
+        steps = (step for variant in self.variants for step in variant.steps)
+        return [found for step in steps if (found := self._executor.executables.get(step))]
+
+    def prepare(self, shapes: Sequence[Shape]) -> Variant | None:
+        """Compiles and loads what these shapes need, unless that depends on the data."""
+        call = _Shapes([np.broadcast_to(np.False_, shape) for shape in shapes], self._outer)
+        with suppress(NeedsData), _host_memory():
+            variant, sizes = self._executor.variant(self.main, call)
+            for step in variant.steps:
+                if not isinstance(step.command, Kernels | HostLayers):
+                    break
+                try:
+                    self._executor.executable(step, sizes)
+                except StaleCommand:
+                    self._forget_cached()
+                    return self.prepare(shapes)
+            self.last = Log({variant: None})
+            self.last.launches = sum(executable.launches for executable in self.executables)
+            return variant
+        return None
+
+    def run_on_host(self, inputs: Sequence[Array]) -> list[Array]:
+        """For a program that is prepared."""
+        kept = (False,) * len(self.main.variants[0].results)
+        return [np.asarray(value) for value in self.run(inputs, kept)]
+
+    def run(self, inputs: Sequence[Value], kept: tuple[bool, ...]) -> list[Value]:
+        """The results that are `kept` may be `DeviceArray`s. Any may be an input or another."""
+        log = Log()
+        with _host_memory():
+            try:
+                results = self._executor.call(
+                    self.main, Call(inputs, self._outer, log.observed), kept, log
+                )
+            except StaleCommand:
+                self._forget_cached()
+                return self.run(inputs, kept)
+            for backend in self._backends:
+                backend.wait()
+        self.last = log
+        pairs = zip(results, kept, strict=True)
+        return [value if is_kept else np.asarray(value) for value, is_kept in pairs]
+
+    @cached_property
+    def _compiler(self) -> Compiler:
+        from gpuacc.runtime.compiler import Compiler  # A warm start needs none of it.
+
+        return Compiler(self._backends, self._prepare, self._executor.executables)
+
+    def _compile(self, function: Function, call: Call) -> Variant:
+        variant = with_handover(lambda: self._new_variant(function, call))
+        self._executor.put_first(function, variant)
+        if not (self._cache and self._cache.write(self.main)):
+            self._cache = None
+            _release_weights(variant)
+        return variant
+
+    def _new_variant(self, function: Function, call: Call) -> Variant:
+        if function is self.main:
+            is_general = any(
+                v.is_general or not self._executor.fits_on_entry(v, call) for v in function.variants
             )
-            for p in partition(network, placed)
-        ]
-        self.executables = [executable for executable, _, _ in self._steps]
-        results = list(network.outputs.values())
-        self._results = numbered(results)
-        self._constants = {numbers[t]: static_value(t) for t in results if t.is_static}
+            network = self._tracer(call, not isinstance(call, _Shapes), is_general)
+            variant = self._compiler.variant(network)
+            variant.is_general = is_general
+        elif self._compiler.knows(function):
+            variant = self._compiler.subgraph_variant(function, call)
+        else:
+            raise StaleCommand("a subgraph from the cache can be traced only with its model")
+        return variant
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """A constant result is copied, since the caller is to own it."""
-        values = {number: array.copy() for number, array in self._constants.items()}
-        values.update(zip(self._inputs, arrays, strict=True))
-        for executable, inputs, outputs in self._steps:
-            results = executable.run([values[number] for number in inputs])
-            values.update(zip(outputs, results, strict=True))
-        return [values[number] for number in self._results]
+    def _forget_cached(self) -> None:
+        self.main.variants = [v for v in self.main.variants if v not in self._from_cache]
+        self._from_cache = set()
+
+
+class _Shapes(Call):
+    """A call whose arguments hold no data."""
+
+
+def _release_weights(variant: Variant) -> None:
+    """Drops the host's copies of what the devices now hold."""
+    for step in (step for each in (variant, *_nested([variant])) for step in each.steps):
+        for kind, value in step.command.arguments if isinstance(step.command, Kernels) else ():
+            if kind in ("constant", "image"):
+                value.release()
+
+
+def _nested(variants: Collection[Variant]) -> Iterator[Variant]:
+    inner = [v for outer in variants for f in functions_of(outer) for v in f.variants[:1]]
+    if inner:
+        yield from (*inner, *_nested(inner))
+
+
+@contextmanager
+def _host_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DeviceError("the host is out of memory; try smaller inputs") from None

@@ -1,36 +1,28 @@
-"""Tunes each OpenCL partition of a model."""
+"""Tunes each OpenCL partition of a model, those of its loops and branches too."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from gpuacc.backends.base import Backend
+from gpuacc.backends.base import Backend, Executable
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.tuner import Effort, Tuning
-from gpuacc.frontends.source import Source
-from gpuacc.graph import Network, Shape
+from gpuacc.graph import Network
+from gpuacc.graph.sizes import current, map_sizes
+from gpuacc.runtime.compiler import Compiler
 from gpuacc.runtime.inputs import random_input
-from gpuacc.runtime.partition import partition
-from gpuacc.runtime.placement import place
-from gpuacc.runtime.program import Program
-from gpuacc.runtime.stages import Stages
 
 
-def tune(
-    source: Source, shapes: Mapping[str, Shape], backends: Sequence[Backend], effort: Effort
-) -> Tuning:
-    """Of a model whose graph depends on its data, only what comes before the first decision."""
-    tunable = {backend.name: backend for backend in backends if isinstance(backend, OpenClBackend)}
+def tune(networks: Sequence[Network], backends: Sequence[Backend], effort: Effort) -> Tuning:
     results = []
 
-    def tuned_program(network: Network) -> Program:
-        for part in partition(network, place(network, backends)):
-            if part.backend in tunable:
-                inputs = [
-                    random_input(tensor.info, seed) for seed, tensor in enumerate(part.inputs)
-                ]
-                results.append(tunable[part.backend].tune(part.network, inputs, effort))
-        return Program(network, backends)
+    def prepare(backend: Backend, network: Network) -> Executable:
+        if isinstance(backend, OpenClBackend):
+            infos = [map_sizes(tensor.info, current) for tensor in network.inputs.values()]
+            inputs = [random_input(info, seed) for seed, info in enumerate(infos)]
+            results.append(backend.tune(network, inputs, effort))
+        return backend.prepare(network)
 
-    Stages(source, tuned_program).prepare(shapes)
+    for network in networks:
+        Compiler(backends, prepare, {}).variant(network)
     return sum(results, Tuning())

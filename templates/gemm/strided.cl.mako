@@ -2,19 +2,14 @@
 <%
     first, second = k.inputs
     *batch_shape, rows, columns = p.shape
-    height, vectors, lanes = tile
-    vector = c.register(dtype, lanes)
+    span = spans[0][0] * spans[0][1]
     k.buffer(first, "first"), k.buffer(second, "second")
     centres = ["" if z is None or sign_shift else f" - {k.scalar(f'{n}_zero', z)}" for n, z in zip(("first", "second"), zeros)]
-    batch, step = ix.variable("batch", int(np.prod(batch_shape))), ix.variable("step", p.k // depth) * depth
+    batch, step = ix.variable("batch", batches), ix.variable("step", p.k // depth) * depth
     def start(strides):
         return ix.strided(batch, batch_shape, strides[:-2])
     def row_at(i):
-        return ix.variable("top", rows - height + 1) + i
-    def column_at(j):
-        if k.divides(vectors * lanes, columns):
-            return (ix.variable("across", columns // (vectors * lanes)) * vectors + j) * lanes + ix.lanes(lanes)
-        return ix.variable("left", columns - vectors * lanes + 1) + (ix.Index() + j) * lanes + ix.lanes(lanes)
+        return ix.variable(f"row{i}", rows) if k.varies(rows) else ix.variable("top", rows - height + 1) + i
     def terms(i):
         at = start(p.first_strides) + row_at(i) * p.first_strides[-2] + (step + ix.lanes(depth)) * p.first_strides[-1]
         return k.load(first, at, depth) + centres[0]
@@ -25,18 +20,18 @@
         return f"as_uint(convert_uchar4({values})){' ^ 0x80808080U' * is_flipped}"
     # Where a column's terms are neighbours in memory, they are what is loaded together.
     by_column = depth > 1 and not k.varies(p.second_strides[-2]) and p.second_strides[-2] == 1
-    places = [(j, n) for j in range(vectors) for n in range(lanes)]
     function = sign_shift and sign_shift.function(dot)
 %>
-// A work-item holds ${height} row(s) by ${vectors * lanes} column(s) of one product in registers. A tile that would
-// cross an edge moves back inside, and stores again what its neighbour stores.
-${k.signature}
-{
-    ${k.sizes(M=rows, N=columns, K=p.k, DOWN=ceil_div(rows, height), ACROSS=ceil_div(columns, vectors * lanes))}
-    <%grid:each_vector rows="${tiles}" columns="${1}" args="row, column, width">
-    const int across = modulo(row, ACROSS), batch = quotient(row, DOWN * ACROSS);
-    const int top = min(modulo(quotient(row, ACROSS), DOWN) * ${height}, M - ${height});
-    const int left = min(across * ${vectors * lanes}, N - ${vectors * lanes});
+<%def name="tile(vectors, lanes)">
+<%
+    vector = c.register(dtype, lanes)
+    places = [(j, n) for j in range(vectors) for n in range(lanes)]
+    def column_at(j):
+        if k.divides(span, columns):
+            return (ix.variable("across", columns // span) * vectors + j) * lanes + ix.lanes(lanes)
+        return ix.variable("left", columns - vectors * lanes + 1) + (ix.Index() + j) * lanes + ix.lanes(lanes)
+%>
+    const int left = min(first_column, N - ${vectors * lanes});
     % for i in range(height):
     ${vector} ${", ".join(f"sum{i}_{j} = 0" for j in range(vectors))};
     % endfor
@@ -89,11 +84,37 @@ ${k.signature}
     % for i in range(height):
     % for j in range(vectors):
     {
-        const int line = top + ${i}, j = ${j};
+        const int line = ${f"row{i}" if k.varies(rows) else f"top + {i}"}, j = ${j};
         const ${vector} sum = sum${i}_${j};
         ${store}
     }
     % endfor
+    % endfor
+</%def>
+// A work-item holds ${height} row(s) by ${span} column(s) of one product in registers. A tile that would
+// cross an edge moves back inside, and stores again what its neighbour stores.
+${k.signature}
+{
+    ${k.sizes(M=rows, N=columns, K=p.k, DOWN=ceil_div(rows, height), ACROSS=ceil_div(columns, span))}
+    <%grid:each_vector rows="${tiles}" columns="${1}" args="row, column, width">
+    const int across = modulo(row, ACROSS), batch = quotient(row, DOWN * ACROSS);
+    % if k.varies(rows):
+    const int top = modulo(quotient(row, ACROSS), DOWN) * ${height};
+    const int ${", ".join(f"row{i} = min(top + {i}, M - 1)" for i in range(height))};
+    % else:
+    const int top = min(modulo(quotient(row, ACROSS), DOWN) * ${height}, M - ${height});
+    % endif
+    % for vectors, lanes in spans:
+    ${"else " * (not loop.first)}${f"if (N >= {vectors * lanes}) " * (not loop.last)}{
+        % if loop.first:
+        const int first_column = across * ${span};
+        ${tile(vectors, lanes)}
+        % else:
+        for (int first_column = 0; first_column < N; first_column += ${vectors * lanes}) {
+            ${tile(vectors, lanes)}
+        }
+        % endif
+    }
     % endfor
     </%grid:each_vector>
 }

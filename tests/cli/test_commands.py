@@ -1,4 +1,3 @@
-import errno
 import json
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 
 from gpuacc import DeviceProfile
 from tests.support.commands import command
-from tests.support.machine import device_for, python, without_drivers
+from tests.support.machine import device_for, fill_the_disk, python, without_drivers
 from tests.support.tflite_models import TfliteModel
 
 
@@ -59,14 +58,9 @@ def test_files_as_people_have_them(folder):
 
 
 def test_a_failed_write_leaves_the_old_output(folder, monkeypatch, capsys):
-    def fill_the_disk(path, content):
-        with path.open("wb") as file:
-            file.write(content[:10])
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     before = {path: path.read_bytes() for path in folder.iterdir()}
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    fill_the_disk(monkeypatch)
     options = ("--backends", "CpuRef", "--output", "both.npz")
     done = command(monkeypatch, capsys, "run", "m.tflite", *options)
     assert (done.status, "No space left" in done.err) == (2, True)

@@ -1,12 +1,10 @@
 """Caches are private and bounded, remove only their own files, and at worst cost time."""
 
-import errno
 import os
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pyopencl
@@ -16,7 +14,7 @@ from gpuacc import Device
 from gpuacc.backends.opencl.codegen import templates
 from gpuacc.devices import cache, pocl_cache
 from tests.support.faults import RELU
-from tests.support.machine import ROOT, device_for, limited_device, python
+from tests.support.machine import ROOT, device_for, fill_the_disk, limited_device, python
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs owners and permissions")
 POCL = "Portable Computing Language"
@@ -126,9 +124,6 @@ def test_templates_survive_their_cache(root, monkeypatch, fault):
     def rendered():
         return templates.Templates().get_template("t.mako").render()
 
-    def fill_the_disk(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     assert rendered() == "2 and more"
     (module,), (bytecode,) = root.rglob("*.py"), root.rglob("*.pyc")
     written = module.stat().st_ino, module.stat().st_mtime_ns
@@ -140,7 +135,7 @@ def test_templates_survive_their_cache(root, monkeypatch, fault):
     else:
         os.truncate(bytecode if fault == "bytecode" else module, 100)
     if fault == "full disk":
-        monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+        fill_the_disk(monkeypatch)
     assert rendered() == f"{3 if fault == 'edited' else 2} and more"
 
 

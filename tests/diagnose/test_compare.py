@@ -10,10 +10,10 @@ import gpuacc
 from gpuacc import InputError, Quantization, TensorInfo, UnsupportedError
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.policy import open_backends
+from gpuacc.builder.values import value_of
 from gpuacc.diagnose.differences import Tolerance, difference
 from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
-from gpuacc.graph.evaluate import value_of
 from gpuacc.layers import Activation, ArgMinMax, Convolution2d, FullyConnected, Quantize, Slice
 from tests.support.cases import I8, Cases, relative_l2
 from tests.support.commands import command

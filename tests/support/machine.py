@@ -1,17 +1,18 @@
 """What the tests need from outside the checkout: an OpenCL driver, and other people's samples."""
 
+import errno
 import os
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import pyopencl
 import pytest
 
 import gpuacc
 from gpuacc.backends.policy import best_device
 from gpuacc.devices import DeviceProfile, DeviceType, select_device
+from gpuacc.devices.discovery import opencl
 
 ROOT = Path(__file__).parents[2]
 OPENCL_BACKENDS = ("GpuAcc", "CpuAcc")
@@ -76,9 +77,9 @@ def device_for(backend):
 
 def require_work_groups(size):
     device = device_for("GpuAcc")
-    kernel = pyopencl.Kernel(device.build("__kernel void idle() {}"), "idle")
+    kernel = opencl().Kernel(device.build("__kernel void idle() {}"), "idle")
     limit = kernel.get_work_group_info(
-        pyopencl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle
+        opencl().kernel_work_group_info.WORK_GROUP_SIZE, device.handle
     )
     if limit < size:
         pytest.skip(f"the driver's kernels take work-groups of only {limit}")
@@ -101,6 +102,20 @@ def python(*arguments, cwd=ROOT, **environment):
     return subprocess.run(
         command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
     )
+
+
+def fill_the_disk(monkeypatch):
+    """From now on, a file that is written gets ten bytes and then an error."""
+    real = Path.open
+
+    def opened(path, mode="r", *rest, **named):
+        if mode != "wb":
+            return real(path, mode, *rest, **named)
+        with real(path, mode) as file:
+            file.write(bytes(10))
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "open", opened)
 
 
 def without_drivers(folder):

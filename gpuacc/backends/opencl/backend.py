@@ -1,28 +1,34 @@
-"""The backend that runs layers in OpenCL kernels."""
+"""The backend that runs layers in OpenCL kernels.
+
+The planner is imported on first use, since a start from the cache needs none of it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from gpuacc.backends.base import Backend, Executable, Progress
-from gpuacc.backends.opencl.compiler import driver_errors
+from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand
+from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
+from gpuacc.backends.opencl.context import Context
 from gpuacc.backends.opencl.executor import Executor, WorkGroupTooLarge
-from gpuacc.backends.opencl.fallbacks import Fallbacks
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.support import device_refusals, unrolled_layers
+from gpuacc.backends.opencl.fallbacks import Fallbacks, PlanRefused
 from gpuacc.backends.opencl.target import Target, any_path
 from gpuacc.backends.opencl.tuned import TunedSchedules
-from gpuacc.backends.opencl.tuner import Effort, Tuner, Tuning
-from gpuacc.backends.opencl.weights import Weights
 from gpuacc.backends.selftest import SelfTest
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.vendors import quirks_of
-from gpuacc.devices.verdicts import verdicts_of
+from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
+from gpuacc.module.format import Kernels
+
+if TYPE_CHECKING:
+    from gpuacc.backends.opencl.plan import Plan
+    from gpuacc.backends.opencl.tuner import Effort, Tuning
 
 
 class OpenClBackend(Backend):
@@ -48,9 +54,11 @@ class OpenClBackend(Backend):
             keep_float32=frozenset(keep_float32),
             allows=selftest.passes if selftest else any_path,
         )
-        self._weights = device and Weights(device)
+        self._context = Context(device) if device else None
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
+        from gpuacc.backends.opencl.support import device_refusals
+
         if isinstance(layer, Opaque):
             return super().refusals(layer, inputs)
         return self.fallbacks.refusals(layer, inputs) or device_refusals(layer, inputs, self.target)
@@ -61,13 +69,38 @@ class OpenClBackend(Backend):
             return []
         return [f"the model would need {needed:,} bytes, over the device's memory of {memory:,}"]
 
-    def unrolled_layers(self, layer: Layer, inputs: Sequence[TensorInfo]) -> int:
-        return unrolled_layers(layer, inputs, self.target)
+    def needs_loop(self, layer: Layer, inputs: Sequence[TensorInfo]) -> bool:
+        from gpuacc.backends.opencl.support import needs_loop
+
+        return needs_loop(layer, inputs, self.target)
+
+    def identity(self) -> object:
+        target = self.target
+        if not self.device or target.chooser is not self._tuned or self.fallbacks.were_needed:
+            return None
+        options = target.half_storage, sorted(target.keep_float32), self._tuned.results
+        verdicts = is_trusted(), sorted(failed_paths(self.device.profile))
+        return self.name, self.device.profile, target.profile, options, verdicts
+
+    def load(self, command: Kernels, sizes: Sequence[int], progress: Progress | None) -> Executable:
+        context = self._running()
+        try:
+            with driver_errors(context.device, "to prepare the model"):
+                return Executor(command, context, sizes, progress, is_known=True)
+        except (KernelRefused, WorkGroupTooLarge) as error:
+            raise StaleCommand(str(error)) from error
+
+    def wait(self) -> None:
+        if self._context and self._context.pending:
+            with driver_errors(self._context.device, "to run the model"):
+                self._context.wait()
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
         return self.bind(network, progress)[1]
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
+        from gpuacc.backends.opencl.tuner import Tuner
+
         bind = partial(self._bind_for, network, None)
         verdicts = verdicts_of((self.device or self.target).profile)
         return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
@@ -76,16 +109,26 @@ class OpenClBackend(Backend):
         """What `prepare` gives, and the plan that it follows."""
         return self.fallbacks.bind(network, self.target, partial(self._bind_for, network, progress))
 
+    def _running(self) -> Context:
+        if self._context is None:
+            raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
+        return self._context
+
     def _bind_for(
         self, network: Network, progress: Progress | None, target: Target
     ) -> tuple[Plan, Executor]:
-        if not (self.device and self._weights):
-            raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
+        from gpuacc.backends.opencl.linking import link
+        from gpuacc.backends.opencl.plan import Plan
+
+        context, sizes = self._running(), network.symbols.values if network.symbols else ()
         while True:
             try:
-                with driver_errors(self.device, "to prepare the model"):
+                with driver_errors(context.device, "to prepare the model"):
                     plan = Plan.of(network, target)
-                    return plan, Executor(plan, self.device, self._weights, progress)
+                    return plan, Executor(link(plan, self.name), context, sizes, progress)
+            except KernelRefused as error:
+                kernels = [kernel for kernel in plan.kernels if kernel.name in error.names]
+                raise PlanRefused(error, kernels) from error
             except WorkGroupTooLarge as error:
                 smaller = replace(target.profile, max_work_group_size=error.limit)
                 target = replace(target, profile=smaller)

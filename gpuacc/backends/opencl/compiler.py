@@ -13,12 +13,12 @@ from itertools import islice
 from typing import Any
 
 from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.backends.opencl.codegen.writer import Kernel
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import verdicts_of
 from gpuacc.errors import DeviceError
+from gpuacc.module.format import Dispatch
 
 _KERNELS_REMEMBERED = 1024
 _MOST_CRASHES = 2
@@ -42,11 +42,11 @@ _TOO_COMPLEX = (-5, -11, -54)
 class KernelRefused(DeviceError):
     """The driver would not build or launch a kernel. It may take a simpler one."""
 
-    def __init__(self, message: str, cause: str = "", kernels: Sequence[Kernel] = ()) -> None:
+    def __init__(self, message: str, cause: str = "", names: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.cause = cause
-        self.kernels = kernels
-        """Those that it refused, where that is known."""
+        self.names = names
+        """Of the kernels that it refused, where that is known."""
 
 
 @contextmanager
@@ -84,7 +84,7 @@ class Compiler:
         """The kernel objects that were made to try a build, until they are asked for."""
         self._lock = threading.Lock()
 
-    def instances(self, kernels: Sequence[Kernel]) -> Iterator[Any]:
+    def instances(self, kernels: Sequence[Dispatch]) -> Iterator[Any]:
         """A driver's kernel object for each in turn, compiling a batch when it is reached."""
         for position, kernel in enumerate(kernels):
             with self._lock:
@@ -95,7 +95,7 @@ class Compiler:
                 instance = instance or _new_instance(self._programs[kernel.name], kernel.name)
             yield instance
 
-    def _compile_batch(self, kernels: Sequence[Kernel]) -> None:
+    def _compile_batch(self, kernels: Sequence[Dispatch]) -> None:
         profile = self._device.profile
         missing = {k.name: k.source for k in kernels if k.name not in self._programs}
         batch = dict(islice(missing.items(), quirks_of(profile).kernels_per_program))
@@ -110,7 +110,7 @@ class Compiler:
         if causes:
             cause = next(iter(causes.values()))
             message = f"{self._device.name} failed to compile kernels: {cause}. {_UNBUILT}"
-            raise KernelRefused(message, cause, [k for k in kernels if k.name in causes])
+            raise KernelRefused(message, cause, list(causes))
 
     def _try_build(self, sources: dict[str, str]) -> str | None:
         """Builds one program, or says why not. Drivers report a refusal under almost any code."""

@@ -1,31 +1,31 @@
-"""A plan bound to a device: buffers allocated, weights uploaded and arguments set, once."""
+"""Runs a command's kernels. Arguments are set once, and again only where a size changes."""
 
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.base import Executable, Progress
-from gpuacc.backends.opencl.codegen.arguments import Argument, FaultBuffer, FaultNumber, Image
-from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.backends.base import Executable, Progress, Value
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
+from gpuacc.backends.opencl.context import Context, Upload
 from gpuacc.backends.opencl.faults import Faults
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.transfers import Copied
-from gpuacc.backends.opencl.weights import Upload, Weights
-from gpuacc.backends.opencl.workspace import Bindings, Workspace
-from gpuacc.devices import Device
+from gpuacc.backends.opencl.transfers import Binding, Use
 from gpuacc.devices.clock import span_of
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
-from gpuacc.graph import Array, Tensor
-from gpuacc.graph.evaluate import static_value
+from gpuacc.graph import Array
+from gpuacc.module.expressions import evaluator
+from gpuacc.module.format import Argument, Kernels
+
+_MOST_PENDING = 512
+"""Launches ahead of the device. A loop then waits, so that it stays small and Ctrl-C stops it."""
 
 
 class WorkGroupTooLarge(Exception):
@@ -52,140 +52,214 @@ class Memory:
 
 
 class Executor(Executable):
-    """Holds no host copy of the weights: the plan is let go once it is bound."""
+    command: Kernels
 
-    def __init__(self, plan: Plan, device: Device, weights: Weights, progress: Progress | None):
-        self._device, self._lock = device, threading.Lock()
-        self._flush_every = quirks_of(device.profile).flush_every
+    def __init__(
+        self,
+        command: Kernels,
+        context: Context,
+        sizes: Sequence[int],
+        progress: Progress | None = None,
+        is_known: bool = False,
+    ) -> None:
+        """`is_known` says that the driver has run these kernels before."""
+        self.command, self.launches = command, len(command.dispatches)
+        self._context, self._allocator = context, context.allocator()
+        self._flush_every = quirks_of(context.device.profile).flush_every
+        self._first_sizes = list(sizes)
         self._uploads: set[Upload] = set()
-        self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
-        space = Workspace(plan.pool.sizes, device)
-        numbers = {message: number for number, message in enumerate(plan.faults)}
-        self._faults = Faults(list(numbers), device.context) if numbers else None
+        arguments = list(command.arguments)
+        self._messages = list(dict.fromkeys(text for kind, text in arguments if kind == "fault"))
+        self._faults = Faults(self._messages, context.device.context) if self._messages else None
 
-        def upload(tensor: Tensor, as_image: bool = False) -> Any:
-            self._uploads.add(held := weights.upload(static_value(tensor), as_image))
-            return held.buffer
+        self._ports = (*command.inputs, *command.outputs)
+        self._uses: defaultdict[Argument, list[Use]] = defaultdict(list)
+        self._bindings = [
+            Binding(port.spec.dtype, self._uses["port", n], context, command.vector_width)
+            for n, port in enumerate(self._ports)
+        ]
+        self._size_arguments = list(dict.fromkeys(a for a in arguments if a[0] == "size"))
+        self._evaluate = evaluator(
+            [
+                *command.scratch,
+                *(size for port in self._ports for size in port.spec.shape),
+                *(size for _, size in self._size_arguments),
+                *(size for dispatch in command.dispatches for size in dispatch.grid),
+            ]
+        )
+        self._scratch: list[Any] = []
+        self._numbers: tuple[int, ...] = ()
+        self._size_values: list[int | None] = [None] * len(self._size_arguments)
+        self._grids: list[tuple[int, ...]] = []
+        self._instances: list[Any] = []
+        self._build(progress, is_known)
 
-        def passed(value: Argument) -> Any:
-            if isinstance(value, FaultBuffer):
-                return self._faults and self._faults.buffer
-            if isinstance(value, FaultNumber):
-                return np.int32(numbers[value.message])
-            if isinstance(value, Image):
-                return upload(value.tensor, as_image=True)
-            if isinstance(value, Tensor) and not value.is_static:
-                return space.pool[plan.pool.slots[plan.lowered.owner(value)]]
-            return upload(value) if isinstance(value, Tensor) else value
+    def memory(self) -> dict[object, int]:
+        scratch = self._numbers[: len(self.command.scratch)]
+        return {
+            **{(self._allocator, slot): size for slot, size in enumerate(scratch)},
+            **{upload: upload.nbytes for upload in self._uploads},
+        }
 
-        instances = compiler_for(device).instances(plan.kernels)
-        for done, kernel in enumerate(plan.kernels):
-            if progress:
-                progress(done, len(plan.kernels))
-            instance = next(instances)
-            for position, value in enumerate(kernel.arguments):
-                instance.set_arg(position, passed(value))
-            self._first_launch(instance, kernel, space.queue)
-        if progress:
-            progress(len(plan.kernels), len(plan.kernels))
-        self._bindings = Bindings.of(plan, [instance for instance, _, _ in self._launches], upload)
-        self._space: Workspace | None = space.connect(self._bindings)
-        self.launches = len(self._launches)
-        self.device_bytes = sum(plan.pool.sizes) + sum(held.nbytes for held in self._uploads)
-
-    def _first_launch(self, instance: Any, kernel: Kernel, queue: Any) -> None:
-        """Drivers leave work for a kernel's first launch, and no run should pay for it."""
-        cl, items, group = opencl(), kernel.global_size, kernel.schedule.work_group
-        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        if (limit := instance.get_work_group_info(query, self._device.handle)) < math.prod(group):
-            raise WorkGroupTooLarge(limit)
-        cl.enqueue_nd_range_kernel(queue, instance, items, group).wait()
-        self._launches.append((instance, items, group))
-
-    def rest(self) -> None:
-        with self._lock:
-            self._space = None
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Value], sizes: Sequence[int] | None = None, kept: Sequence[bool] = ()
+    ) -> list[Value]:
         """Only this raises on invalid data: the runs that measure are given made-up inputs."""
-        enqueue = opencl().enqueue_nd_range_kernel
-        with self._working() as space:
-            outputs = self._run(inputs, space.transfers, space.queue, enqueue)
+        with self._context.lock:
+            outputs = self._run(inputs, sizes, kept, opencl().enqueue_nd_range_kernel)
             if self._faults:
                 self._faults.raise_first()
-            return outputs
+        return outputs
 
     def run_watched(
         self, inputs: Sequence[Array], watch: Callable[[int, Memory], None]
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Calls `watch` after each kernel, with its position and the memory that it wrote."""
-        written = enumerate(self._bindings.written)
+        dispatches = enumerate(self.command.dispatches)
 
         def enqueue(queue: Any, *launch: Any) -> None:
-            position, slot = next(written)
-            buffer = space.pool[slot]
+            position, dispatch = next(dispatches)
+            kind, number = dispatch.arguments[0]
+            buffer = self._bindings[number].home if kind == "port" else self._scratch[number]
             # All ones is NaN. Without it, an element that is never written could be right by luck.
             opencl().enqueue_fill_buffer(queue, buffer, np.uint8(255), 0, buffer.size)
             opencl().enqueue_nd_range_kernel(queue, *launch)
             watch(position, Memory(queue, buffer))
 
-        with self._working() as space:
-            return self._run(inputs, space.copies, space.queue, enqueue)
+        with self._context.lock:
+            return self._run(inputs, None, (), enqueue, in_place=False)
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Any], list[tuple[int, int]]]:
         """Also gives each kernel's start and end, in nanoseconds on the device's clock."""
-        cl, events = opencl(), []
+        cl, context, events = opencl(), self._context, []
 
         def enqueue(*launch: Any) -> None:
             events.append(cl.enqueue_nd_range_kernel(*launch))
 
-        with self._working() as space:
+        with context.lock, driver_errors(context.device, "to time the model"):
+            context.wait()
             profiling = cl.command_queue_properties.PROFILING_ENABLE
-            queue = cl.CommandQueue(self._device.context, properties=profiling)
-            outputs = self._run(inputs, space.transfers, queue, enqueue)
-            return outputs, [span_of(event, self._device.profile) for event in events]
+            queue = cl.CommandQueue(context.device.context, properties=profiling)
+            outputs = self._run(inputs, None, (), enqueue, queue=queue)
+            queue.finish()
+            return outputs, [span_of(event, context.device.profile) for event in events]
 
-    @contextmanager
-    def _working(self) -> Iterator[Workspace]:
-        with self._lock, driver_errors(self._device, "to run the model"):
-            if self._space is None:
-                self._space = Workspace(self._bindings.sizes, self._device).connect(self._bindings)
-            yield self._space
+    def _build(self, progress: Progress | None, is_known: bool) -> None:
+        """Drivers leave work for a kernel's first launch, and no run should pay for it."""
+        cl, context, dispatches = opencl(), self._context, self.command.dispatches
+        instances = compiler_for(context.device).instances(dispatches)
+        for done, dispatch in enumerate(dispatches):
+            if progress:
+                progress(done, len(dispatches))
+            self._instances.append(instance := next(instances))
+            query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            limit = instance.get_work_group_info(query, context.device.handle)
+            if limit < math.prod(dispatch.work_group):
+                raise WorkGroupTooLarge(limit)
+            with context.lock:
+                self._resize(self._first_sizes)
+                for position, argument in enumerate(dispatch.arguments):
+                    instance.set_arg(position, self._first_value(argument))
+                    if argument[0] in ("scratch", "port", "size"):
+                        self._uses[argument].append((instance, position))
+                grid = dispatch.work_group if is_known else self._grids[done]
+                launch = cl.enqueue_nd_range_kernel(
+                    context.queue, instance, grid, dispatch.work_group
+                )
+                context.pending += 1
+                if not is_known:
+                    context.wait(launch)
+        with context.lock:
+            self._resize(self._first_sizes)
+            context.wait()
+        if progress:
+            progress(len(dispatches), len(dispatches))
+
+    def _first_value(self, argument: Argument) -> Any:
+        kind, value = argument
+        if kind in ("constant", "image"):
+            self._uploads.add(upload := self._context.upload(value, kind == "image"))
+            return upload.memory
+        if kind == "size":
+            return np.int32(self._size_values[self._size_arguments.index(argument)] or 0)
+        if kind == "fault":
+            return np.int32(self._messages.index(value))
+        if kind == "faults":
+            return self._faults and self._faults.buffer
+        if kind == "port":
+            return self._bindings[value].home
+        return self._scratch[value] if kind == "scratch" else value.values[()]
+
+    def _resize(self, sizes: Sequence[int]) -> None:
+        """Evaluates the sizes, and sets the arguments that differ from the last run's."""
+        numbers = self._evaluate(sizes)
+        if numbers != self._numbers:
+            self._numbers, rest = (), iter(numbers)
+            self._allocator.reserve([*islice(rest, len(self.command.scratch))])
+            for port, binding in zip(self._ports, self._bindings, strict=True):
+                binding.shape = tuple(islice(rest, len(port.spec.shape)))
+            for at, (argument, value) in enumerate(zip(self._size_arguments, rest, strict=False)):
+                if value != self._size_values[at]:
+                    self._size_values[at] = None
+                    self._set(argument, np.int32(value))
+                    self._size_values[at] = value
+            self._grids = [tuple(islice(rest, len(d.grid))) for d in self.command.dispatches]
+            self._numbers = numbers
+        if self._scratch is not (scratch := self._allocator.scratch):
+            for slot in range(len(self.command.scratch)):
+                self._set(("scratch", slot), scratch[slot])
+            for port, binding in zip(self._ports, self._bindings, strict=True):
+                kind, value = port.home
+                binding.home = scratch[value] if kind == "scratch" else self._first_value(port.home)
+            self._scratch = scratch
+
+    def _set(self, argument: Argument, value: Any) -> None:
+        for kernel, position in self._uses.get(argument, ()):
+            kernel.set_arg(position, value)
 
     def _run(
         self,
-        inputs: Sequence[Array],
-        transfers: Sequence[Copied],
-        queue: Any,
+        inputs: Sequence[Value],
+        sizes: Sequence[int] | None,
+        kept: Sequence[bool],
         enqueue: Callable[..., Any],
-    ) -> list[Array]:
-        entries, exits = transfers[: len(inputs)], transfers[len(inputs) :]
-        flush_every, faults = self._flush_every, self._faults
-        try:
-            if faults:
-                faults.reset(queue)
-            for position, entry in enumerate(entries):
-                entry.send(queue, inputs[position], inputs[:position])
-            outputs = [transfer.expect() for transfer in exits]
-            for count, launch in enumerate(self._launches, 1):
-                enqueue(queue, *launch)
-                if flush_every and count % flush_every == 0:
-                    queue.flush()
-            events = [faults.fetch(queue)] if faults else []
-            events += [
-                transfer.fetch(queue, y)
-                for transfer, y in zip(exits, outputs, strict=True)
-                if y.size
-            ]
-            # Unlike finish(), this reports a command that failed on the device.
-            opencl().wait_for_events(events[-1:]) if events else queue.finish()
-            for transfer, array in zip(exits, outputs, strict=True):
-                transfer.collect(array)
-        except BaseException:
-            with suppress(opencl().Error):
-                queue.finish()  # Kernels may be at work in arrays that are about to be freed.
-            raise
-        finally:
-            for transfer in transfers:
-                transfer.release()
+        in_place: bool = True,
+        queue: Any = None,
+    ) -> list[Value]:
+        context, faults, flush_every = self._context, self._faults, self._flush_every
+        entries, exits = self._bindings[: len(inputs)], self._bindings[len(inputs) :]
+        with driver_errors(context.device, "to run the model"):
+            queue = queue or context.queue
+            try:
+                self._resize(self._first_sizes if sizes is None else sizes)
+                context.pending += len(self._bindings) + self.launches
+                if faults:
+                    faults.reset(queue)
+                for position, entry in enumerate(entries):
+                    entry.send(queue, inputs[position], inputs[:position], in_place)
+                outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
+                launches = zip(self._instances, self._grids, self.command.dispatches, strict=True)
+                for count, (instance, grid, dispatch) in enumerate(launches, 1):
+                    enqueue(queue, instance, grid, dispatch.work_group)
+                    if flush_every and count % flush_every == 0:
+                        queue.flush()
+                events = [faults.fetch(queue)] if faults else []
+                events += [b.fetch(queue, y) for b, y in zip(exits, outputs, strict=True)]
+                if (
+                    any(events)
+                    or context.pending > _MOST_PENDING
+                    or any(b.must_wait for b in entries)
+                ):
+                    context.wait(
+                        events[-1] if events and events[-1] else opencl().enqueue_marker(queue)
+                    )
+                for binding, result in zip(exits, outputs, strict=True):
+                    binding.collect(result)
+            except BaseException:
+                with suppress(opencl().Error):
+                    queue.finish()  # Kernels may be at work in arrays that are about to be freed.
+                raise
+            finally:
+                for binding in self._bindings:
+                    binding.release()
         return outputs

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuacc.backends.base import LayersRefused
 from gpuacc.backends.opencl.compiler import KernelRefused
@@ -18,15 +18,28 @@ from gpuacc.backends.selftest import SelfTest
 from gpuacc.errors import GpuAccWarning
 from gpuacc.graph import Layer, Network, TensorInfo
 
+if TYPE_CHECKING:
+    from gpuacc.backends.opencl.codegen.writer import Kernel
+
 T = TypeVar("T")
 
 _MOST_HANDOVERS = 4
 """Each costs a new placement. After so many, a whole partition is given up at once."""
 
 
+class PlanRefused(KernelRefused):
+    """A refusal with the plan's own kernels, whose schedules and layers may be blamed."""
+
+    def __init__(self, error: KernelRefused, kernels: Sequence[Kernel]) -> None:
+        super().__init__(str(error), error.cause, error.names)
+        self.kernels = kernels
+
+
 class Fallbacks:
     def __init__(self, selftest: SelfTest | None) -> None:
         self.enabled = True
+        self.were_needed = False
+        """The cause may pass, so what was compiled then is not to be cached."""
         self._selftest = selftest
         self._unbuilt: dict[tuple[Layer, tuple[TensorInfo, ...]], str] = {}
         self._handovers = 0
@@ -42,13 +55,14 @@ class Fallbacks:
         while True:
             try:
                 bound = attempt(replace(target, chooser=chooser))
-            except KernelRefused as error:
+            except PlanRefused as error:
                 if not self.enabled:
                     raise
                 schedules = [kernel.schedule for kernel in error.kernels]
                 paths = {path for schedule in schedules for path in schedule.fast_paths}
                 if self._selftest and self._selftest.finds_fault(paths):
                     continue
+                self.were_needed = True
                 if not chooser.avoid(schedules):
                     raise self._hand_over(network, error) from error
                 first = first or error.cause
@@ -58,7 +72,7 @@ class Fallbacks:
                     warnings.warn(message, GpuAccWarning, stacklevel=2)
                 return bound
 
-    def _hand_over(self, network: Network, error: KernelRefused) -> LayersRefused:
+    def _hand_over(self, network: Network, error: PlanRefused) -> LayersRefused:
         """From now on the backend refuses the layers whose work those kernels do."""
         self._handovers += 1
         origins = {origin for kernel in error.kernels for origin in kernel.origins}

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from gpuacc.backends.opencl.lowering import AnchorOp
 from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.sizes import same
 from gpuacc.layers import BroadcastTo, Concat, Pad, Require, Reshape, Transpose
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
@@ -127,7 +128,7 @@ def _leaders(
 
 def _keeps_index(use: Use) -> bool:
     node, position = use
-    same_size = node.inputs[position].info.size == node.output.info.size
+    same_size = same(node.inputs[position].info.size, node.output.info.size)
     return same_size and isinstance(node.layer, Elementwise | Reshape)
 
 

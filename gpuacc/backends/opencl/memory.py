@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import current
 
 
 @dataclass(frozen=True)
 class Pool:
     sizes: tuple[int, ...]
+    """For the current sizes. The largest come first, so that all plans' pools fit together."""
     slots: dict[Tensor, int]
 
 
@@ -32,9 +34,10 @@ def share_buffers(steps: Sequence[Iterable[Tensor]], nbytes: Callable[[Tensor], 
                 free.append(len(sizes))
                 sizes.append(0)
             # The tightest buffer that is large enough, or else the one that grows least.
-            needed = nbytes(tensor)
+            needed = current(nbytes(tensor))
             slot = min(free, key=lambda slot: (sizes[slot] < needed, abs(sizes[slot] - needed)))
             free.remove(slot)
             slots[tensor], sizes[slot] = slot, max(sizes[slot], needed)
         free += [slots[tensor] for tensor in tensors if last_step[tensor] == step]
-    return Pool(tuple(sizes), slots)
+    order = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
+    return Pool(tuple(sizes[n] for n in order), {t: order.index(n) for t, n in slots.items()})

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.arguments import FaultNumber
 from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter
 from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.families.sequences import loops_in_kernel
@@ -78,14 +77,9 @@ class Plan:
     kernels: tuple[Kernel, ...]
     pool: Pool
 
-    @property
-    def faults(self) -> list[str]:
-        """The messages of the checks on the data, in the order in which they run."""
-        arguments = (argument for kernel in self.kernels for argument in kernel.arguments)
-        return list(dict.fromkeys(a.message for a in arguments if isinstance(a, FaultNumber)))
-
     @staticmethod
     def of(network: Network, target: Target) -> Plan:
+        target = replace(target, shares_weights=network.shares_weights)
         lowered = LoweredGraph(network, target)
         quirks = quirks_of(target.profile)
         may_multiply_halves = not target.for_cpu and (target.profile.float16 or quirks.inline_ptx)

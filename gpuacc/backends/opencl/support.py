@@ -6,14 +6,15 @@ A layer is planned on its own, so that the checker cannot accept what the planne
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.plan import LoweredGraph
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.graph.symbols import describing
 from gpuacc.layers.recurrent import Recurrent
 
 MOST_ELEMENTS = 2**31 - 2**16
@@ -27,6 +28,12 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     named += [("the output", info) for info in layer.outputs(inputs)]
     if reasons := _tensor_refusals(named, target.profile):
         return reasons
+    if isinstance(layer, Recurrent) and needs_loop(layer, inputs, target):
+        if reasons := _tensor_refusals(
+            [("a working copy", layer.products_info(inputs))], target.profile
+        ):
+            return reasons
+        inputs = layer.one_step(inputs)
     try:
         lowered = _planned_alone(layer, tuple(inputs), target)
     except UnsupportedError as error:
@@ -35,14 +42,11 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     return _tensor_refusals(working, target.profile)
 
 
-def unrolled_layers(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> int:
-    """What a supported layer's steps become. Layers with no steps are too few to matter."""
-    if not isinstance(layer, Recurrent):
-        return 0
-    return _planned_alone(layer, tuple(inputs), target).network.tally.steps
+def needs_loop(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> bool:
+    is_long = isinstance(layer, Recurrent) and layer.steps(inputs[0]) > 1
+    return is_long and not loops_in_kernel(layer, inputs, target)
 
 
-@lru_cache(1)  # It is asked for twice in a row.
 def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> LoweredGraph:
     network = Network()
     node = network.add_node(layer, [network.input(str(i), info) for i, info in enumerate(inputs)])
@@ -51,6 +55,7 @@ def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target)
     return LoweredGraph(network, target)
 
 
+@describing()
 def _tensor_refusals(named: Iterable[tuple[str, TensorInfo]], profile: DeviceProfile) -> list[str]:
     reasons = []
     for name, info in named:

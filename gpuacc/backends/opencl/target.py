@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
 from gpuacc.errors import UnsupportedError
-from gpuacc.graph.sizes import divides
+from gpuacc.graph.sizes import map_sizes, typical
 
 _MOST_STEPS = 2**18
 """At a microsecond for each read from memory, a quarter of a second. Watchdogs allow 0.5 to 10."""
@@ -86,6 +86,8 @@ class Target:
     """The origins of the anchor ops whose operands and results all turned out to be float16."""
     allows: Callable[[str], bool] = any_path
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
+    shares_weights: bool = False
+    """Whether kernels for other sizes use the same weights, which must then be packed alike."""
 
     @property
     def vector_width(self) -> int:
@@ -126,8 +128,9 @@ class Target:
             fitting = (s for s in schedules if profile.fits(s.work_group, s.local_bytes))
             return (s for s in fitting if failures.isdisjoint(s.fast_paths))
 
+        sizes = {name: map_sizes(value, typical) for name, value in problem.items()}
         while offered := Candidates(usable(dict.fromkeys(candidates)), lambda: usable(others())):
-            chosen = self.chooser(problem, offered)
+            chosen = self.chooser(sizes, offered)
             failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)
             if failed is None:
                 return cast(S, chosen)
@@ -139,7 +142,7 @@ class Target:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return a // b if divides(b, a) else (a + (b - 1)) // b
+    return (a + (b - 1)) // b
 
 
 def round_up(a: int, multiple: int) -> int:

@@ -1,16 +1,20 @@
-"""Moves inputs and outputs between host arrays and the device, each in its cheapest way."""
+"""Brings a command's inputs to its kernels and its outputs back, each in the cheapest way."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuacc.devices import Device
+from gpuacc.backends.base import Value
+from gpuacc.backends.opencl.arrays import BufferArray, as_bytes
+from gpuacc.backends.opencl.context import Context
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
-from gpuacc.graph import Array, TensorInfo
+from gpuacc.graph import Array, Shape
+from gpuacc.module.constants import aligned_array
 
 Use: TypeAlias = tuple[Any, int]
 """A driver's kernel, and the position of one of its arguments."""
@@ -23,126 +27,130 @@ _PINNED_PIECE_BYTES = 2**20
 _PAGE_BYTES = 4096
 
 
-class Copied:
-    """A tensor that faces the host, in a buffer of the plan's own.
+class Binding:
+    """An input or an output, and the kernel arguments that stand for it.
 
     A run calls `send` for an input, or `expect`, `fetch` and `collect`; and then `release`.
+    `uses` is empty if it must lie in its `home`.
     """
 
-    def __init__(self, info: TensorInfo, buffer: Any) -> None:
-        self.info, self.buffer = info, buffer
-        self._held: list[Any] = []
-        """What must outlive the run: pyopencl waits for a transfer when its event is dropped."""
+    def __init__(self, dtype: np.dtype[Any], uses: Sequence[Use], context: Context, width: int):
+        self.home: Any = None
+        self.shape: Shape = ()
+        self.must_wait = False
+        """Whether the run has lent the device memory that the host will want again."""
+        self._dtype, self._uses, self._context = dtype, uses, context
+        self._unit = quirks_of(context.device.profile).host_memory_unit
+        self._alignment = max(width * dtype.itemsize, 16, self._unit or 0)
+        self._is_shared = context.device.profile.shares_host_memory
+        self._bound: Any = None
+        self._pinned: Array = np.empty(0, np.uint8)
 
-    def send(self, queue: Any, array: Array, others: Sequence[Array]) -> None:
+    def send(self, queue: Any, value: Value, others: Sequence[Value], in_place: bool) -> None:
         """`others` are the inputs that were sent before."""
-        if array.size:
-            self._held.append(opencl().enqueue_copy(queue, self.buffer, array, is_blocking=False))
-
-    def expect(self) -> Array:
-        """The array that the result will be in."""
-        return np.empty(self.info.shape, self.info.dtype)
-
-    def fetch(self, queue: Any, array: Array) -> Any:
-        """Starts the transfer, and gives its event."""
-        return opencl().enqueue_copy(queue, array, self.buffer, is_blocking=False)
-
-    def collect(self, array: Array) -> None:
-        """Ends the transfer, once its event has passed."""
-
-    def release(self) -> None:
-        self._held.clear()
-
-
-class Pinned(Copied):
-    """Goes through locked pages, which a card on a bus reads and writes without the processor."""
-
-    def __init__(self, info: TensorInfo, buffer: Any, queue: Any) -> None:
-        super().__init__(info, buffer)
-        cl = opencl()
-        pages = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, info.nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        self._bytes, _ = cl.enqueue_map_buffer(queue, pages, access, 0, info.nbytes, np.uint8)
-
-    def send(self, queue: Any, array: Array, others: Sequence[Array]) -> None:
-        # In pieces, so that one is on the bus while the next is copied.
-        for start in range(0, array.nbytes, _PINNED_PIECE_BYTES):
-            piece = self._bytes[start : start + _PINNED_PIECE_BYTES]
-            piece[:] = _as_bytes(array)[start : start + _PINNED_PIECE_BYTES]
-            self._held.append(
-                opencl().enqueue_copy(
-                    queue, self.buffer, piece, dst_offset=start, is_blocking=False
-                )
-            )
-            queue.flush()
-
-    def fetch(self, queue: Any, array: Array) -> Any:
-        return super().fetch(queue, self._bytes)
-
-    def collect(self, array: Array) -> None:
-        _as_bytes(array)[:] = self._bytes
-
-
-class Shared(Copied):
-    """Kernels work on the host's array itself."""
-
-    def __init__(
-        self, info: TensorInfo, buffer: Any, uses: Sequence[Use], context: Any, alignment: int
-    ) -> None:
-        super().__init__(info, buffer)
-        self._uses, self._context, self._alignment = uses, context, alignment
-
-    def send(self, queue: Any, array: Array, others: Sequence[Array]) -> None:
-        # OpenCL leaves buffers over the same host memory undefined.
-        if array.ctypes.data % self._alignment or any(
-            np.may_share_memory(array, o) for o in others
+        cl, context = opencl(), self._context
+        if (
+            isinstance(value, BufferArray)
+            and value.context.device.context == context.device.context
         ):
-            super().send(queue, array, others)
-        else:
-            self._wrap(array, opencl().mem_flags.READ_ONLY)
+            if value.context is not context:
+                value.context.wait()
+                self.must_wait = True
+            self.bind(value.buffer if in_place and self._uses else self.home)
+            if self._bound is self.home:
+                cl.enqueue_copy(queue, self.home, value.buffer, byte_count=value.nbytes)
+            return
+        array = np.asarray(value)
+        if in_place and self._may_share(array.nbytes) and self._is_apart(array, others):
+            return self._wrap(array, cl.mem_flags.READ_ONLY)
+        self.bind(self.home)
+        if self._is_pinned(array.nbytes):
+            # In pieces, so that one is on the bus while the next is copied.
+            for start in range(0, array.nbytes, _PINNED_PIECE_BYTES):
+                piece = self._pages(array.nbytes)[start : start + _PINNED_PIECE_BYTES]
+                piece[:] = as_bytes(array)[start : start + _PINNED_PIECE_BYTES]
+                self._copy(queue, self.home, piece, dst_offset=start)
+                queue.flush()
+        elif array.size:
+            self._copy(queue, self.home, array)
 
-    def expect(self) -> Array:
-        size = self.info.nbytes
-        room = np.empty(size + _PAGE_BYTES, np.uint8)
-        start = -room.ctypes.data % _PAGE_BYTES
-        array = room[start : start + size].view(self.info.dtype).reshape(self.info.shape)
-        self._wrap(array, opencl().mem_flags.READ_WRITE)
-        return array
+    def expect(self, is_kept: bool, in_place: bool) -> Value:
+        """What the result will be in."""
+        nbytes = math.prod(self.shape) * self._dtype.itemsize
+        if is_kept and nbytes:
+            result = BufferArray(self.shape, self._dtype, self._context)
+            self.bind(result.buffer if self._uses else self.home)
+            return result
+        if in_place and self._may_share(nbytes):
+            array = aligned_array(self.shape, self._dtype, _PAGE_BYTES)
+            self._wrap(array, opencl().mem_flags.READ_WRITE)
+            return array
+        self.bind(self.home)
+        return np.empty(self.shape, self._dtype)
 
-    def fetch(self, queue: Any, array: Array) -> Any:
-        """A driver that works on a copy after all writes it back when the buffer is mapped."""
-        cl, (wrapped,) = opencl(), self._held
-        # This waits, since rusticl will not unmap what it has yet to map.
-        mapped, _ = cl.enqueue_map_buffer(
-            queue, wrapped, cl.map_flags.READ, 0, array.nbytes, np.uint8
-        )
-        return mapped.base.release(queue)
+    def fetch(self, queue: Any, result: Value) -> Any:
+        """Starts the transfer. Gives its event if the host must wait for it."""
+        cl = opencl()
+        if isinstance(result, BufferArray):
+            if self._bound is self.home:
+                cl.enqueue_copy(queue, result.buffer, self.home, byte_count=result.nbytes)
+            return None
+        assert isinstance(result, np.ndarray)
+        if self._bound is not self.home:
+            # A driver that works on a copy after all writes it back when the buffer is mapped.
+            # This waits, since rusticl will not unmap what it has yet to map.
+            read = cl.map_flags.READ
+            mapped, _ = cl.enqueue_map_buffer(queue, self._bound, read, 0, result.nbytes, np.uint8)
+            return mapped.base.release(queue)
+        target = self._pages(result.nbytes) if self._is_pinned(result.nbytes) else result
+        return self._copy(queue, target, self.home) if result.size else None
+
+    def collect(self, result: Value) -> None:
+        """Ends the transfer, once its event has passed."""
+        if isinstance(result, np.ndarray) and self._is_pinned(result.nbytes):
+            as_bytes(result)[:] = self._pages(result.nbytes)
 
     def release(self) -> None:
-        self._bind(self.buffer)
-        super().release()
+        self.must_wait = False
+        if self._bound is not self.home:
+            self._bound = None
+
+    def bind(self, buffer: Any) -> None:
+        if buffer is not self._bound:
+            for kernel, position in self._uses:
+                kernel.set_arg(position, buffer)
+            self._bound = buffer
+
+    def _copy(self, queue: Any, target: Any, source: Any, **place: int) -> Any:
+        event = opencl().enqueue_copy(queue, target, source, is_blocking=False, **place)
+        self._context.held.append(event)  # pyopencl waits for a transfer when its event is dropped.
+        return event
+
+    def _may_share(self, nbytes: int) -> bool:
+        is_large = self._is_shared and nbytes >= _LEAST_SHARED_BYTES
+        return bool(is_large and self._uses and self._unit and nbytes % self._unit == 0)
+
+    def _is_apart(self, array: Array, others: Sequence[Value]) -> bool:
+        """OpenCL leaves buffers over the same host memory undefined."""
+        arrays = (other for other in others if isinstance(other, np.ndarray))
+        is_aligned = array.ctypes.data % self._alignment == 0
+        return is_aligned and not any(np.may_share_memory(array, other) for other in arrays)
 
     def _wrap(self, array: Array, access: int) -> None:
-        flags = access | opencl().mem_flags.USE_HOST_PTR
-        self._held.append(opencl().Buffer(self._context, flags, hostbuf=_as_bytes(array)))
-        self._bind(self._held[-1])
+        """Kernels work on the host's array itself."""
+        cl, self.must_wait = opencl(), True
+        flags = access | cl.mem_flags.USE_HOST_PTR
+        self.bind(cl.Buffer(self._context.device.context, flags, hostbuf=as_bytes(array)))
 
-    def _bind(self, buffer: Any) -> None:
-        for kernel, position in self._uses:
-            kernel.set_arg(position, buffer)
+    def _is_pinned(self, nbytes: int) -> bool:
+        return not self._is_shared and nbytes in _PINNED_BYTES
 
-
-def cheapest(copy: Copied, uses: Sequence[Use], device: Device, queue: Any, width: int) -> Copied:
-    """`uses` is empty if the buffer cannot be replaced. Kernels load `width` elements at once."""
-    info, buffer = copy.info, copy.buffer
-    if not device.profile.shares_host_memory:
-        return Pinned(info, buffer, queue) if int(info.nbytes) in _PINNED_BYTES else copy
-    unit = quirks_of(device.profile).host_memory_unit
-    if uses and info.nbytes >= _LEAST_SHARED_BYTES and unit and info.nbytes % unit == 0:
-        alignment = max(width * info.dtype.itemsize, 16, unit)
-        return Shared(info, buffer, uses, device.context, alignment)
-    return copy
-
-
-def _as_bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+    def _pages(self, nbytes: int) -> Array:
+        """Locked pages, which a card on a bus reads and writes without the processor."""
+        cl, queue, self.must_wait = opencl(), self._context.queue, True
+        if nbytes > self._pinned.size:
+            room = max(nbytes, self._pinned.size * 5 // 4)
+            pages = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, room)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            self._pinned, _ = cl.enqueue_map_buffer(queue, pages, access, 0, room, np.uint8)
+        return self._pinned[:nbytes]

@@ -14,6 +14,7 @@ from gpuacc.devices import DeviceProfile
 from gpuacc.devices.cache import cache_folder
 from gpuacc.errors import InputError
 from gpuacc.files import write_whole
+from gpuacc.graph.sizes import map_sizes, typical
 
 FORMAT_VERSION = 2
 
@@ -34,6 +35,12 @@ class TunedSchedules:
         self.path = cache_folder() / "tuning" / f"{digest[:16]}.json"
         self._variant = {"backend": backend, "precision": precision}
         self._schedules = self._read() or {}
+
+    @property
+    def results(self) -> list[tuple[str, str]]:
+        """Those for this backend and precision."""
+        own = self._variant.items()
+        return sorted(row for row in self._schedules.items() if own <= json.loads(row[0]).items())
 
     def key(self, problem: Problem) -> str:
         return _text({**self._variant, **problem})
@@ -72,7 +79,7 @@ class TunedSchedules:
 
 
 def name_of(schedule: Schedule) -> str:
-    return _text({"kind": schedule.kind, **vars(schedule)})
+    return _text({"kind": schedule.kind, **vars(map_sizes(schedule, typical))})
 
 
 def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:

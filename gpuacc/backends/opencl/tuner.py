@@ -14,8 +14,8 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 from gpuacc.backends.base import Progress
-from gpuacc.backends.opencl.compiler import KernelRefused
 from gpuacc.backends.opencl.executor import Executor
+from gpuacc.backends.opencl.fallbacks import PlanRefused
 from gpuacc.backends.opencl.judge import Judge
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Problem, Schedule, Target
@@ -109,7 +109,7 @@ class Tuner:
         while True:
             try:
                 return self._try({})
-            except KernelRefused as error:
+            except PlanRefused as error:
                 refused = {kernel.schedule for kernel in error.kernels}
                 if refused <= self._unbuilt:
                     raise

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc import layers
+from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi.operation import Converter, NnapiOperation, require
 from gpuacc.graph import Shape, Tensor, rules
-from gpuacc.graph.evaluate import value_of
 from gpuacc.layers.regions import RegionPooling
 from gpuacc.layers.spatial import TO_NHWC
 from gpuacc.layers.suppression import Decay
@@ -57,7 +57,7 @@ def _require_shapes(op: NnapiOperation, shapes: dict[int, Shape]) -> None:
 def _counted(op: NnapiOperation, results: Sequence[Tensor]) -> list[Tensor]:
     """The outputs, from padded results and the count of their rows."""
     *padded, count = results
-    rows = int(value_of(op.network, count))
+    (rows,) = sizes_of(op.network, count)
     cut = (layers.Slice((0,) * x.info.rank, (rows, *x.shape[1:])) for x in padded)
     return [op.stored(x, i) for i, x in enumerate(map(op.add, cut, padded))]
 

@@ -16,6 +16,8 @@ from gpuacc.frontends.nnapi.signatures import Operation, optional_inputs
 from gpuacc.frontends.source import reading
 from gpuacc.graph import limits
 
+DEEPEST_NESTING = 16
+
 
 class Model:
     """Operands and operations are numbered in the order in which they are added.
@@ -32,6 +34,8 @@ class Model:
         self.inputs: tuple[int, ...] = ()
         self.outputs: tuple[int, ...] = ()
         self.relaxed = False
+        self.depth = 0
+        """How deep its branches and loops nest."""
         self.order: list[int] = []
         """The operations in an order in which they can run. Empty until `finish`."""
         self.required: dict[int, int] = {}
@@ -52,7 +56,10 @@ class Model:
                 parts = operation["type"], operation["inputs"], operation["outputs"]
             model.add_operation(*parts)
         for index, operand in enumerate(operands):
-            if operand.get("lifetime") in ("constant", "no_value"):
+            if "model" in operand:
+                with reading(f"operand {index}"):
+                    model.set_operand_value_from_model(index, cls.from_dict(operand["model"]))
+            elif operand.get("lifetime") in ("constant", "no_value"):
                 is_constant = operand["lifetime"] == "constant"
                 model.set_operand_value(index, operand.get("data", ()) if is_constant else None)
         model.identify_inputs_and_outputs(inputs, outputs)
@@ -100,6 +107,18 @@ class Model:
         is_omitted = data is None or not data.size
         operand.lifetime, operand.data = ("no_value", None) if is_omitted else ("constant", data)
 
+    def set_operand_value_from_model(self, index: int, model: Model) -> None:
+        """Gives a MODEL operand its value, which is finished if it was not."""
+        self._require_unfinished()
+        (operand,) = self._named([index])
+        with reading(f"operand {index}"):
+            if operand.type is not OperandType.MODEL or not isinstance(model, Model):
+                raise ModelError(f"{operand} cannot hold a {type(model).__name__}")
+            if model is self or model.finish().depth >= DEEPEST_NESTING:
+                raise ModelError(f"models are nested more than {DEEPEST_NESTING} deep")
+        operand.lifetime, operand.model = "constant", model
+        self.depth = max(self.depth, model.depth + 1)
+
     def add_constant(
         self, type: OperandType | str | int, values: ArrayLike, **quantization: Any
     ) -> int:
@@ -127,6 +146,8 @@ class Model:
             for index, operand in zip(ends, self._named(ends), strict=True):
                 if ends.count(index) > 1:
                     raise ModelError(f"operand {index} is listed twice")
+                if operand.type is OperandType.MODEL:
+                    raise ModelError(f"operand {index} is a MODEL")
                 if operand.lifetime != "temporary":
                     raise ModelError(f"operand {index} is {operand.lifetime}")
         for index in ends:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Quantization, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from gpuacc.frontends.nnapi.model import Model
 
 Lifetime: TypeAlias = Literal["temporary", "constant", "no_value", "input", "output"]
 
@@ -34,6 +37,7 @@ class OperandType(Enum):
     TENSOR_QUANT16_ASYMM = 12
     TENSOR_QUANT8_SYMM = 13
     TENSOR_QUANT8_ASYMM_SIGNED = 14
+    MODEL = 15
 
     @classmethod
     def of(cls, given: OperandType | str | int) -> OperandType:
@@ -52,6 +56,8 @@ class OperandType(Enum):
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        if self is OperandType.MODEL:
+            raise ModelError("a MODEL operand serves only as a branch, a condition or a body")
         name = self.name.removeprefix("TENSOR_")
         if not self.is_quantized:
             return np.dtype(name.lower().replace("bool8", "bool"))
@@ -70,6 +76,8 @@ class Operand:
     channel_dim: int = 0
     lifetime: Lifetime = "temporary"
     data: Array | None = field(default=None, repr=False)
+    model: Model | None = field(default=None, repr=False)
+    """The value of a MODEL operand."""
 
     def __post_init__(self) -> None:
         if self.dimensions and not self.type.is_tensor:
@@ -80,7 +88,8 @@ class Operand:
             axis, count = self.channel_dim, len(self.channel_scales)
             if not 0 <= axis < len(self.dimensions) or self.dimensions[axis] != count:
                 raise ModelError(f"{count} scales along axis {axis} do not fit {self}")
-        _ = self.info
+        if self.type is not OperandType.MODEL:
+            _ = self.info
 
     @property
     def is_per_channel(self) -> bool:

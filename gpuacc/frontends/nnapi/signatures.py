@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuacc.errors import ModelError
+from gpuacc.frontends.nnapi import control
 from gpuacc.frontends.nnapi.operands import Operand
 from gpuacc.frontends.nnapi.operands import OperandType as T
 
@@ -172,14 +173,15 @@ for _names, _types, _forms in _TABLE:
     for _name in _names.split():
         SIGNATURES.setdefault(_name, []).extend((_types, form) for form in _forms.split(";"))
 
-OPAQUE = ("IF", "WHILE", "OEM_OPERATION")
-"""Valid operations that are neither checked nor run."""
-
 
 def optional_inputs(operation: Operation, operands: Sequence[Operand]) -> set[int]:
     """The positions of the inputs that may be omitted. Raises if the operation fits no form."""
-    if operation.type in OPAQUE:
+    if operation.type == "OEM_OPERATION":  # It is valid, but neither checked nor run.
         return set(range(len(operation.inputs)))
+    if operation.type in control.OPERATIONS:
+        ends = ([operands[i] for i in side] for side in (operation.inputs, operation.outputs))
+        control.check(operation.type, *ends)
+        return set()
     if operation.type not in SIGNATURES:
         raise ModelError("NNAPI has no such operation")
     misfits = []

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
+from functools import partial
 
 from gpuacc.errors import ModelError
+from gpuacc.frontends.nnapi import control
 from gpuacc.frontends.nnapi.model import Model
 from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.frontends.nnapi.operators import CONVERTERS
 from gpuacc.frontends.source import Source, reading, refuse_operators
 from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.layers import Reshape
+
+KNOWN = {*CONVERTERS, *control.OPERATIONS}
 
 
 class NnapiSource(Source):
@@ -21,7 +25,7 @@ class NnapiSource(Source):
 
     def __init__(self, model: Model, ranks: Mapping[int, int]) -> None:
         self._model, self._fed = model.finish(), list(ranks)
-        refuse_operators("NNAPI", (op.type for op in model.operations if op.type not in CONVERTERS))
+        refuse_operators("NNAPI", (op.type for op in model.operations if op.type not in KNOWN))
         self.inputs = {_name(index): self._declared(index, rank) for index, rank in ranks.items()}
         self.outputs = {_name(index): model.operands[index].info for index in model.outputs}
 
@@ -45,20 +49,30 @@ def constants(model: Model) -> dict[int, Tensor]:
 
 
 def convert(
-    model: Model, position: int, network: Network, tensors: MutableMapping[int, Tensor]
+    model: Model,
+    position: int,
+    network: Network,
+    tensors: MutableMapping[int, Tensor],
+    within: str = "",
 ) -> None:
     """Adds the layers of one operation, and its results to `tensors`, which is by operand."""
     operation = model.operations[position]
     outputs = [model.operands[index] for index in operation.outputs]
     op = NnapiOperation(
         network,
-        f"{position} {operation.type}",
+        f"{within}{position} {operation.type}",
         [tensors.get(index) for index in operation.inputs],
         [model.operands[index] for index in operation.inputs],
         [operand.info for operand in outputs],
     )
     with reading(f"{model.label(position)} of operands {list(operation.inputs)}"):
-        converted = CONVERTERS[operation.type](op)
+        if operation.type in control.OPERATIONS:
+            converted: Tensor | Sequence[Tensor] = control.convert(
+                operation.type, op, partial(_call, op)
+            )
+        else:
+            refuse_operators("NNAPI", {operation.type} - KNOWN)
+            converted = CONVERTERS[operation.type](op)
         results = [converted] if isinstance(converted, Tensor) else converted
         if len(results) != len(outputs):
             raise ModelError(f"gives {len(results)} outputs, not operands {operation.outputs}")
@@ -74,6 +88,18 @@ def convert(
                     f"but the result has {made.quantization}"
                 )
             tensors[index] = result
+
+
+def _call(
+    op: NnapiOperation, model: Model, network: Network, given: Sequence[Tensor]
+) -> list[Tensor]:
+    """Its layers are named after the operation, and the input of that which holds the model."""
+    place = next(at for at, operand in enumerate(op.declared) if operand.model is model)
+    tensors = constants(model) | dict(zip(model.inputs, given, strict=True))
+    network.tally.add(1)
+    for position in model.order:
+        convert(model, position, network, tensors, f"{op.name}/{place}/")
+    return [tensors[index] for index in model.outputs]
 
 
 def _name(index: int) -> str:

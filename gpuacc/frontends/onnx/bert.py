@@ -9,7 +9,6 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.frontends.validation import require_indices
 from gpuacc.graph import Tensor
@@ -46,7 +45,7 @@ def skip_rms_normalization(op: OnnxOperation) -> list[Tensor | None]:
 
 def embedding(op: OnnxOperation) -> list[Tensor]:
     batch, length = op[0].shape
-    op.operands = [*map(op.optional, range(8)), op.optional(8) or arange(length)]
+    op.operands = [*map(op.optional, range(8)), op.optional(8) or op.arange(length)]
     for ids, table in ((0, 2), (1, 4), (8, 3)):
         if op.optional(ids):
             require_indices(op, ids, op[table].shape[0])
@@ -54,7 +53,7 @@ def embedding(op: OnnxOperation) -> list[Tensor]:
     segments = op.gather(op[4], op[1], 0) if op.optional(1) else None
     total = _total(op, op.gather(op[2], op[0], 0), positions, segments)
     op.ignore("mask_index_type")  # It only says whether the second output is used.
-    counts = Tensor.of(np.zeros(batch, np.int32))
+    counts = op.full((batch,), 0, np.int32)
     if mask := op.optional(7):
         counts = op.reduce("sum", op.cast(op.math("equal", mask, 1), np.int32), [1])
     return [_normalized(op, total, op[5], op[6]), counts, total]
@@ -109,7 +108,7 @@ def _attended(
         scores = op.math("add", scores, op.where(_seen(op, mask, batch, length, count), 0, filler))
     scores = _total(op, scores, bias)
     if op.get("unidirectional", 0):
-        is_past = op.math("less_equal", arange(count), op.expanded(arange(length), 1))
+        is_past = op.math("less_equal", op.arange(count), op.expanded(op.arange(length), 1))
         scores = op.where(is_past, scores, -math.inf)
     attended = op.moved(op.matmul(op.add(layers.Softmax(), scores), values), 1, 2)
     return op.reshaped(attended, (batch, length, heads * values.shape[3]))
@@ -118,7 +117,7 @@ def _attended(
 def _seen(op: OnnxOperation, mask: Tensor, batch: int, length: int, count: int) -> Tensor:
     """Which of `count` keys a query sees, from each text's length or from zeros and ones."""
     if mask.shape == (batch,):
-        is_seen = op.math("less", arange(count, mask.info.dtype), op.expanded(mask, 1))
+        is_seen = op.math("less", op.arange(count, mask.info.dtype), op.expanded(mask, 1))
     elif mask.shape in ((batch, count), (batch, length, count)):
         is_seen = op.math("greater", mask, 0)
     else:

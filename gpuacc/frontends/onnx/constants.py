@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
+from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import value_of
 
 _CONSTANT_ATTRIBUTES = {
     "value": None,
@@ -32,11 +31,11 @@ def constant(op: OnnxOperation) -> Tensor:
 
 def constant_of_shape(op: OnnxOperation) -> Tensor:
     value = np.reshape(op.get("value", np.float32(0)), ())
-    return op.broadcast(Tensor.of(value), op.integers(0))
+    return op.broadcast(Tensor.of(value), op.extents(0))
 
 
 def shape(op: OnnxOperation) -> Tensor:
-    return Tensor.of(np.array(op[0].shape[op.get("start", 0) : op.get("end", None)], np.int64))
+    return op.sizes(op[0].shape[op.get("start", 0) : op.get("end", None)])
 
 
 def eye_like(op: OnnxOperation) -> Tensor:
@@ -48,14 +47,22 @@ def eye_like(op: OnnxOperation) -> Tensor:
 def range_(op: OnnxOperation) -> Tensor:
     op.choice("stash_type", 1)
     start, limit, delta = (op.reshaped(op[position], ()) for position in range(3))
-    if start.info.is_float:
-        count = math.ceil((op.value(1) - op.value(0)).item() / op.scalar(2))
-    elif delta.is_static and not op.scalar(2):
+    if delta.is_static and not op.scalar(2):
         raise ModelError("delta is 0")
-    else:  # Only the count decides the graph, so a range that moves along keeps its plan.
-        backward = op.math("floor_div", op.math("sub", start, limit), delta)
-        count = -value_of(op.network, backward).item()
-    return op.math("add", start, op.math("mul", arange(count, start.info.dtype), delta))
+    indices = op.arange(_count(op, start, limit, delta), start.info.dtype)
+    return op.math("add", start, op.math("mul", indices, delta))
+
+
+def _count(op: OnnxOperation, start: Tensor, limit: Tensor, delta: Tensor) -> int:
+    """Only the count decides the graph, so a range that moves along keeps its variant."""
+    span = op.math("sub", limit, start)
+    if span.info.is_float:
+        if not (delta.is_static and op.scalar(2) == 1):
+            return max(math.ceil((op.value(1) - op.value(0)).item() / op.scalar(2)), 0)
+        count = op.cast(op.math("ceil", span), np.int64)
+    else:
+        count = op.math("neg", op.math("floor_div", op.math("neg", span), delta))
+    return max(*sizes_of(op.network, count), 0)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -64,5 +71,5 @@ CONVERTERS: dict[str, Converter] = {
     "EyeLike": eye_like,
     "Range": in_float32(range_),
     "Shape": shape,
-    "Size": lambda op: Tensor.of(np.int64(op[0].info.size)),
+    "Size": lambda op: op.size(op[0].info.size),
 }

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import value_of
 
 
 def non_max_suppression(op: OnnxOperation) -> Tensor:
@@ -23,7 +23,7 @@ def non_max_suppression(op: OnnxOperation) -> Tensor:
     if not 0 <= layer.overlap <= 1:
         raise ModelError(f"iou_threshold {layer.overlap} is not from 0 to 1")
     rows, _, count = op.add_all(layer, op[0], op[1])
-    return op.cast(op.sliced(rows, 0, slice(value_of(op.network, count, [rows]).item())), np.int64)
+    return op.cast(op.sliced(rows, 0, slice(*sizes_of(op.network, count))), np.int64)
 
 
 def roi_align(op: OnnxOperation) -> Tensor:

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import ModelError
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
 
@@ -31,8 +30,10 @@ def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
 
 def scatter_elements(op: OnnxOperation) -> Tensor:
     indices = op[1]
-    grid = np.indices(indices.shape, indices.info.dtype, sparse=True)
-    coordinates = [op.broadcast(Tensor.of(own), indices.shape) for own in grid]
+    coordinates = [
+        op.broadcast(op.along(op.arange(size, indices.info.dtype), axis, indices), indices.shape)
+        for axis, size in enumerate(indices.shape)
+    ]
     coordinates[op.axis(0)] = indices
     return scatter(op, op.stacked(coordinates, -1))
 
@@ -40,8 +41,8 @@ def scatter_elements(op: OnnxOperation) -> Tensor:
 def scatter_into_cache(op: OnnxOperation) -> Tensor:
     cache, update, axis = op[0], op[1], op.axis(-2)
     batch, length = cache.shape[0], cache.shape[axis]
-    starts = op.expanded(op.optional(2) or Tensor.of(np.zeros(batch, np.int64)), 1)
-    sources = op.math("sub", arange(length), starts)
+    starts = op.expanded(op.optional(2) or op.full((batch,), 0, np.int64), 1)
+    sources = op.math("sub", op.arange(length), starts)
     if op.choice("mode", "linear", "circular") == "circular":
         sources = op.math("floor_mod", sources, length)
     bounds = op.math("greater_equal", sources, 0), op.math("less", sources, update.shape[axis])
@@ -56,7 +57,7 @@ def one_hot(op: OnnxOperation) -> Tensor:
         raise ModelError(f"depth {depth} is not positive")
     indices = op.expanded(op.cast(op[0], np.int64), axis)
     indices = op.where(op.math("less", indices, 0), op.math("add", indices, depth), indices)
-    is_hot = op.math("equal", indices, op.along(arange(depth), axis, indices))
+    is_hot = op.math("equal", indices, op.along(op.arange(depth), axis, indices))
     return op.where(is_hot, op.taken(op[2], 0, 1), op.taken(op[2], 0, 0))
 
 
@@ -64,7 +65,7 @@ def reverse_sequence(op: OnnxOperation) -> Tensor:
     batch_axis = op.choice("batch_axis", 1, 0)
     op.choice("time_axis", 1 - batch_axis)
     x, lengths = op.moved(op[0], batch_axis, 0), op.expanded(op.cast(op[1], np.int64), 1)
-    steps = arange(x.shape[1])
+    steps = op.arange(x.shape[1])
     mirrored = op.math("sub", op.math("sub", lengths, 1), steps)
     sources = op.where(op.math("less", steps, lengths), mirrored, steps)
     return op.moved(op.add(layers.Gather(1, batch_dims=1), x, sources), 0, batch_axis)

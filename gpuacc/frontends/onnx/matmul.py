@@ -9,7 +9,6 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx import quantization
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.graph import Tensor
 
@@ -110,7 +109,7 @@ def determinant(op: OnnxOperation) -> Tensor:
     for left in reversed(range(x.shape[-1])):
         sizes = op.math("abs", op.taken(x, -1, 0))
         best = op.add(layers.ArgMinMax("max", keep_dims=True), sizes)
-        others = arange(left, np.int32)
+        others = op.arange(left, np.int32)
         others = op.where(op.math("less", others, best), others, op.math("add", others, 1))
         row, x = op.add(rows, x, best), op.add(rows, x, others)
         pivot = op.sliced(row, -1, slice(1))

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from gpuacc.frontends.onnx.builder import Builder
+from gpuacc.builder import Builder
 from gpuacc.graph import Tensor
 
 WIDER: dict[int, type[np.generic]] = {

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.onnx.builder import Builder
 from gpuacc.frontends.onnx.file import Graph, Node
-from gpuacc.frontends.onnx.forecast import OnnxForecast
+from gpuacc.frontends.source import Operation
 from gpuacc.graph import Network, Shape, Tensor
 
 _REQUIRED: Any = object()
@@ -27,6 +26,10 @@ class TensorSequence:
 Value: TypeAlias = Tensor | TensorSequence
 
 
+Reopen: TypeAlias = Callable[[Network, Sequence[Tensor], Tensor | None], "Tracer"]
+"""A scope in another network, from that network's captured tensors and a loop's iteration."""
+
+
 class Tracer(Protocol):
     """What a converter sees of the `Scope` that its node is in."""
 
@@ -38,19 +41,17 @@ class Tracer(Protocol):
     def path(self) -> tuple[str, ...]: ...
     @property
     def run_count(self) -> Tensor | None: ...
-    @property
-    def tensors(self) -> Mapping[str, Tensor | None]: ...
-    @property
-    def forecast(self) -> OnnxForecast: ...
 
     def at_opset(self, opset: int) -> Tracer: ...
+
+    def closure(self, graph: Graph) -> tuple[list[Tensor], Reopen]: ...
 
     def trace(
         self, graph: Graph, inputs: Sequence[Tensor | None], name: str = ""
     ) -> list[Tensor]: ...
 
 
-class OnnxOperation(Builder):
+class OnnxOperation(Operation):
     """Keeps a record of which attributes were read, so that none is silently ignored."""
 
     def __init__(self, scope: Tracer, node: Node, inputs: Sequence[Value | None]) -> None:

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.values import value_of
 from gpuacc.frontends.onnx import narrow_types
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Quantization, Tensor, rules
-from gpuacc.graph.evaluate import value_of
 
 Sums: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """The int32 sums of products of an input and weights."""

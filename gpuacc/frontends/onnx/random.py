@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Shape, Tensor
@@ -31,7 +30,7 @@ def _uniform(op: OnnxOperation, shape: Shape, draw: int) -> Tensor:
     assert op.scope.run_count is not None
     seed = zlib.crc32(repr((op.name, op.get("seed", None), draw)).encode())
     key = _hashed(op, op.math("add", op.scope.run_count, seed))
-    places = op.reshaped(arange(math.prod(shape), np.uint32), shape)
+    places = op.reshaped(op.arange(math.prod(shape), np.uint32), shape)
     bits = op.math("shift_right", _hashed(op, op.math("xor", _hashed(op, places), key)), 9)
     return op.math("mul", op.math("add", op.cast(bits, np.float32), 0.5), 2.0**-23)
 

@@ -58,7 +58,7 @@ class _Direction:
         """Zeros stand for an operand that is left out."""
         tensor, whole = self.op.optional(position), (*shape[:axis], self.count, *shape[axis:])
         if tensor is None:
-            return Tensor.of(np.zeros(shape, self.op[0].info.dtype))
+            return self.op.full(shape, 0, self.op[0].info.dtype)
         if tensor.shape != whole:
             raise ModelError(f"input {position} has shape {list(tensor.shape)}, not {list(whole)}")
         return self.op.reshaped(self._range(tensor, axis, self.index, 1), shape)

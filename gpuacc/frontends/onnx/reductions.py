@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
 from gpuacc.graph import Shape, Tensor
 
@@ -60,7 +59,7 @@ def arg_extreme(operation: str, op: OnnxOperation) -> Tensor:
 
 def top_k(op: OnnxOperation) -> tuple[Tensor, ...]:
     op.ignore("sorted")  # Sorted is one of the orders that 0 allows.
-    k, largest = int(op.scalar(1)) if op.opset >= 10 else op.get("k"), bool(op.get("largest", 1))
+    k, largest = op.extents(1)[0] if op.opset >= 10 else op.get("k"), bool(op.get("largest", 1))
     return op.add_all(layers.TopK(k, op.axis(-1), largest=largest, index_type="int64"), op[0])
 
 
@@ -88,7 +87,7 @@ def hardmax(op: OnnxOperation, x: Tensor, axis: int) -> Tensor:
     if not x.info.size:
         return x
     best = op.add(layers.ArgMinMax("max", axis, keep_dims=True), x)
-    places = op.along(arange(x.shape[axis], np.int32), axis, x)
+    places = op.along(op.arange(x.shape[axis], np.int32), axis, x)
     return op.cast(op.math("equal", best, places), x.info.dtype)
 
 

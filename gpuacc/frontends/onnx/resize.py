@@ -15,6 +15,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Array, Tensor
+from gpuacc.graph.sizes import same, varies
 from gpuacc.layers.resize import ROUNDINGS, Coordinates
 
 _LAYER_COORDINATES: dict[str, Coordinates] = {
@@ -29,14 +30,26 @@ _LAYER_COORDINATES: dict[str, Coordinates] = {
 class Axis(NamedTuple):
     length: int
     size: int
-    scale: float
+    scale: float | None
+    """`None` for `size / length`, so that those may stay symbolic."""
     start: float = 0.0
     end: float = 1.0
     """With `start`, the part that tf_crop_and_resize reads."""
 
     @property
     def is_kept(self) -> bool:
-        return self == Axis(self.length, self.length, 1.0)
+        return self.scale in (None, 1) and (self.start, self.end, self.size) == (0, 1, self.length)
+
+    @property
+    def shrinks(self) -> bool:
+        return self.size < self.length if self.scale is None else self.scale < 1
+
+    @property
+    def factor(self) -> float:
+        """The scale as a number."""
+        if self.scale is not None:
+            return self.scale
+        return float(np.float32(self.size / self.length)) if self.length else 1.0
 
 
 def resize(op: OnnxOperation) -> Tensor:
@@ -49,23 +62,24 @@ def resize(op: OnnxOperation) -> Tensor:
         coordinates = op.choice("coordinate_transformation_mode", *_LAYER_COORDINATES, *others)
         rounding = op.choice("nearest_mode", "round_prefer_floor", *ROUNDINGS)
     axes = _axes(op, coordinates == "tf_crop_and_resize")
-    shrinks = any(axis.scale < 1 for axis in axes)
-    antialias = bool(op.get("antialias", 0)) and shrinks
+    antialias = bool(op.get("antialias", 0)) and any(axis.shrinks for axis in axes)
+    rounds_up = op.opset < 11 and any(axis.shrinks for axis in axes)
     if not all(axis.size for axis in axes):
         return Tensor.of(np.empty([axis.size for axis in axes], x.info.dtype))
     is_plain = x.info.is_float and not antialias if mode == "linear" else mode == "nearest"
-    is_plain &= coordinates in _LAYER_COORDINATES and not (shrinks and op.opset < 11)
+    is_plain &= coordinates in _LAYER_COORDINATES and not rounds_up
     if is_plain and (y := _as_image(op, axes, mode, coordinates, rounding)):
         return y
 
     y = x if mode == "nearest" else op.cast(x, np.promote_types(x.info.dtype, np.float32))
-    for at, axis in sorted(enumerate(axes), key=lambda pair: pair[1].scale):
+    for at, axis in sorted(enumerate(axes), key=lambda pair: pair[1].factor):
         if axis.is_kept:
             continue
+        axis = axis._replace(length=int(axis.length), size=int(axis.size))
         positions = _positions(axis, coordinates)
         if mode == "nearest":
             # Opset 10 leaves shrinking open. ONNX Runtime rounds up there.
-            whole = ROUNDINGS["ceil" if op.opset < 11 and axis.scale < 1 else rounding](positions)
+            whole = ROUNDINGS["ceil" if rounds_up and axis.shrinks else rounding](positions)
             y = op.gather(y, np.clip(whole, 0, axis.length - 1).astype(np.int64), at)
         else:
             y = _blended(op, y, at, *_taps(op, axis, positions, mode, antialias))
@@ -79,27 +93,45 @@ def _axes(op: OnnxOperation, crops: bool) -> list[Axis]:
     """What happens to each axis, from whichever of sizes and scales is given."""
     shape = op[0].shape
     chosen = [from_front(axis, len(shape)) for axis in op.get("axes", range(len(shape)))]
-    lengths = np.array([shape[axis] for axis in chosen], np.float32)
+    lengths = [shape[axis] for axis in chosen]
     regions = [[0.0, 1.0]] * len(chosen)
     if crops and op.filled(1):
         regions = op.value(1).astype(np.float32).reshape(2, -1).T.tolist()
+    scales: list[float | None]
     if op.filled(3):
-        sizes = op.value(3)
-        scales = np.divide(sizes, lengths, out=np.ones_like(lengths), where=lengths > 0)
+        sizes = list(op.extents(3))
+        scales = [*map(_ratio, sizes, lengths)]
         policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
         if policy != "stretch":
-            scales[:] = scales.min() if policy == "not_larger" else scales.max()
-            sizes = np.floor(lengths * scales + 0.5)
+            ratios = (Axis(n, size, None).factor for size, n in zip(sizes, lengths, strict=True))
+            scales = [common := (min if policy == "not_larger" else max)(ratios)] * len(sizes)
+            sizes = [int(np.floor(np.float32(n) * np.float32(common) + 0.5)) for n in lengths]
     else:
         given = op.get("scales", None) or op.value(2 if op.opset >= 11 else 1)
-        scales = np.asarray(given, np.float32)
-        sizes = np.floor(lengths * scales)
-    if not np.all(sizes >= 0):
-        raise ModelError(f"cannot resize to {sizes.tolist()}")
+        scales = (factors := np.asarray(given, np.float32).tolist())
+        if not all(0 <= factor < math.inf for factor in factors):
+            raise ModelError(f"cannot resize by {factors}")
+        sizes = [*map(_scaled, lengths, factors)]
+    if not all(size >= 0 for size in sizes):
+        raise ModelError(f"cannot resize to {sizes}")
     axes = [Axis(length, length, 1.0) for length in shape]
-    for at, size, scale, region in zip(chosen, sizes, scales.tolist(), regions, strict=True):
-        axes[at] = Axis(shape[at], int(size), scale, *region)
+    for at, size, scale, region in zip(chosen, sizes, scales, regions, strict=True):
+        axes[at] = Axis(shape[at], size, scale, *region)
     return axes
+
+
+def _ratio(size: int, length: int) -> float | None:
+    if same(size, length):
+        return 1.0
+    return None if varies(size, length) else Axis(length, size, None).factor
+
+
+def _scaled(length: int, scale: float) -> int:
+    """The product is in float32. Where that is exact, it can stay symbolic."""
+    times, over = scale.as_integer_ratio()
+    if varies(length) and times < 2**12 and length * times <= 2**24:
+        return length * times // over
+    return int(np.float32(length) * np.float32(scale))
 
 
 def _as_image(
@@ -138,18 +170,18 @@ def _positions(axis: Axis, coordinates: str) -> Array:
             return np.asarray(start * last + cells * (end - start) * last / (axis.size - 1))
         return cells if coordinates == "align_corners" else cells + (start + end) / 2 * last
     if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and axis.size == 1):
-        return cells / axis.scale
+        return cells / axis.factor
     offset = 0.0 if coordinates == "tf_half_pixel_for_nn" else -0.5
     if coordinates == "half_pixel_symmetric":
-        offset += axis.length / 2 - axis.size / axis.scale / 2
-    return (cells + 0.5) / axis.scale + offset
+        offset += axis.length / 2 - axis.size / axis.factor / 2
+    return (cells + 0.5) / axis.factor + offset
 
 
 def _taps(
     op: OnnxOperation, axis: Axis, positions: Array, mode: str, antialias: bool
 ) -> tuple[Array, Array]:
     """The cells that each output blends, and their weights, as [taps, outputs]."""
-    stretch = min(axis.scale, 1.0) if antialias else 1.0
+    stretch = min(axis.factor, 1.0) if antialias else 1.0
     reach = math.ceil((1 if mode == "linear" else 2) / stretch)
     cells = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(cells - positions) * stretch

@@ -8,15 +8,23 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
+from gpuacc.builder import Builder
 from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.inlining import CallGraph
 from gpuacc.frontends.onnx import old_opsets, sequences
 from gpuacc.frontends.onnx.file import Function, Graph, Node, Reference
-from gpuacc.frontends.onnx.forecast import DEEPEST_NESTING, NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import body_of, has_body
-from gpuacc.frontends.onnx.operation import OnnxOperation, TensorSequence, Value
+from gpuacc.frontends.onnx.operation import OnnxOperation, Reopen, TensorSequence, Value
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.source import reading
 from gpuacc.graph import Network, Tensor
+
+DEEPEST_NESTING = 64
+NO_LAYERS = frozenset({"Constant", "Identity", "Shape", "Size"})
+"""Every other operator counts as a step at least."""
+_GOLDEN_RATIO = 0x9E3779B1
 
 _SEQUENCE_LEAVES = (
     "a sequence can be used only within one graph: it cannot be carried through a Loop or Scan, "
@@ -30,7 +38,7 @@ class Scope:
     opset: int
     functions: Mapping[str, Function]
     """The model's own."""
-    forecast: OnnxForecast
+    call_graph: CallGraph[str]
     run_count: Tensor | None = None
     """How often the model has run, if it draws random numbers."""
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
@@ -51,6 +59,33 @@ class Scope:
         if len(tensors := [x for x in results if isinstance(x, Tensor)]) < len(results):
             raise UnsupportedError(_SEQUENCE_LEAVES)
         return tensors
+
+    def closure(self, graph: Graph) -> tuple[list[Tensor], Reopen]:
+        """What a subgraph reads of this scope, and how to give it a scope in its own network."""
+        values = {name: self._read(name) for name in _free_names(graph)}
+        groups = [v.items if isinstance(v, TensorSequence) else [v] for v in values.values() if v]
+        read = (*(tensor for group in groups for tensor in group), self.run_count)
+        captured = list(dict.fromkeys(tensor for tensor in read if tensor))
+
+        def reopen(network: Network, tensors: Sequence[Tensor], iteration: Tensor | None) -> Scope:
+            own = dict(zip(captured, tensors, strict=True))
+            count = self.run_count and own[self.run_count]
+            if count and iteration:  # So that each iteration draws other random numbers.
+                op = Builder(network, "/".join((*self.path, "run count")))
+                count = op.math(
+                    "add", op.math("mul", count, _GOLDEN_RATIO), op.cast(iteration, np.uint32)
+                )
+            scope = replace(
+                self, network=network, run_count=count, tensors=ChainMap(), sequences=ChainMap()
+            )
+            for name, value in values.items():
+                if isinstance(value, TensorSequence):
+                    scope._write(name, TensorSequence(tuple(own[item] for item in value.items)))
+                else:
+                    scope._write(name, value and own[value])
+            return scope
+
+        return captured, reopen
 
     def _entered(self, graph: Graph, inputs: Sequence[Value | None], name: str) -> Scope:
         if len(self.path) > DEEPEST_NESTING:
@@ -75,6 +110,7 @@ class Scope:
         operands = [self._read(name) if name else None for name in node.inputs]
         results: Sequence[Value | None]
         if node.kind in self.functions:
+            self.network.tally.require_room(self.call_graph.calls(node.kind))
             results = self._call(self.functions[node.kind], node, operands)
         elif node.kind == "Identity" and isinstance(operands[0], TensorSequence):
             results = operands
@@ -143,3 +179,14 @@ class Scope:
         if (tensor := self._read(name)) is None:
             raise ModelError(f"output {name!r} is an input that was omitted")
         return tensor
+
+
+def _free_names(graph: Graph) -> list[str]:
+    """Those that a graph reads, or its subgraphs do, and that it does not define."""
+    defined, read = {"", *graph.inputs, *graph.constants}, []
+    for node in graph.nodes:
+        inner = (value for value in node.attributes.values() if isinstance(value, Graph))
+        names = (*node.inputs, *(name for subgraph in inner for name in _free_names(subgraph)))
+        read += [name for name in names if name not in defined]
+        defined.update(node.outputs)
+    return list(dict.fromkeys([*read, *(name for name in graph.outputs if name not in defined)]))

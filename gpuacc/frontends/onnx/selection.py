@@ -7,21 +7,20 @@ import math
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.values import sizes_of, value_of
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import value_of
 
 MOST_UNIQUE_COMPARISONS = 2**28
 """Unique compares every item with every other."""
 
 
 def non_zero(op: OnnxOperation) -> Tensor:
-    shape = np.array(op[0].shape, np.int64)[:, None]
-    strides = np.cumprod(shape[::-1], 0)[::-1] // np.maximum(shape, 1)
+    shape, column = op[0].shape, (op[0].info.rank, 1)
+    strides = op.sizes((math.prod(shape[axis + 1 :]) for axis in range(len(shape))), shape=column)
     places = op.cast(_places(op, op.cast(op[0], bool)), np.int64)
-    return op.math("fmod", op.math("div", places, Tensor.of(strides)), Tensor.of(shape))
+    return op.math("fmod", op.math("div", places, strides), op.sizes(shape, shape=column))
 
 
 def compress(op: OnnxOperation) -> Tensor:
@@ -35,13 +34,13 @@ def unique(op: OnnxOperation) -> list[Tensor]:
     if count * count * size > MOST_UNIQUE_COMPARISONS:
         raise UnsupportedError(f"{count} items are too many to compare in pairs")
     if not count:
-        return [x, *[arange(0)] * 3]
+        return [x, *[op.arange(0)] * 3]
     items = op.reshaped(op.moved(x, axis, 0), (count, size))
     below = _is_below(op, op.expanded(items, 0), op.expanded(items, 1))
     differs = op.math("or", below, op.moved(below, 0, 1))
     same = op.reduce("all", op.math("not", differs), [2])
     first = op.add(layers.ArgMinMax("max"), same)
-    kept = _places(op, op.math("equal", first, arange(count, np.int32)))
+    kept = _places(op, op.math("equal", first, op.arange(count, np.int32)))
     if op.get("sorted", 1) and size:
         deciding = op.add(layers.ArgMinMax("max", keep_dims=True), differs)
         smaller = op.cast(op.add(layers.GatherElements(2), below, deciding), np.int32)
@@ -75,8 +74,8 @@ def _places(op: OnnxOperation, mask: Tensor) -> Tensor:
     seen = op.add(layers.CumSum(), op.cast(mask, np.int32))
     # The others are sent past the end, where a scatter writes nothing.
     slots = op.expanded(op.where(mask, op.math("sub", seen, 1), size), 1)
-    places = op.add(layers.ScatterNd(), arange(size, np.int32), slots, arange(size, np.int32))
-    count = value_of(op.network, op.taken(seen, 0, -1), [places]).item()
+    places = op.add(layers.ScatterNd(), op.arange(size, np.int32), slots, op.arange(size, np.int32))
+    (count,) = sizes_of(op.network, op.taken(seen, 0, -1))
     return op.sliced(places, 0, slice(count))
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.onnx.builder import arange
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import may_be_nonzero
+from gpuacc.layers.elementwise import broadcast_shape
 
 
 def dropout(op: OnnxOperation) -> list[Tensor]:
@@ -23,7 +25,7 @@ def dropout(op: OnnxOperation) -> list[Tensor]:
 
 def reshape(op: OnnxOperation) -> Tensor:
     x, copies_zeros = op[0], not op.get("allowzero", 0)
-    wanted = [x.shape[i] if n == 0 and copies_zeros else n for i, n in enumerate(op.integers(1))]
+    wanted = [x.shape[i] if copies_zeros and n == 0 else n for i, n in enumerate(op.extents(1))]
     return op.reshaped(x, wanted)
 
 
@@ -33,13 +35,11 @@ def flatten(op: OnnxOperation) -> Tensor:
 
 
 def squeeze(op: OnnxOperation) -> Tensor:
-    return op.reshaped(op[0], np.squeeze(np.broadcast_to(0, op[0].shape), op.axes() or None).shape)
+    return op.squeezed(op[0], op.axes())
 
 
 def unsqueeze(op: OnnxOperation) -> Tensor:
-    return op.reshaped(
-        op[0], np.expand_dims(np.broadcast_to(0, op[0].shape), op.axes() or ()).shape
-    )
+    return op.expanded(op[0], *op.axes() or ())
 
 
 def transpose(op: OnnxOperation) -> Tensor:
@@ -47,7 +47,7 @@ def transpose(op: OnnxOperation) -> Tensor:
 
 
 def expand(op: OnnxOperation) -> Tensor:
-    return op.broadcast(op[0], np.broadcast_shapes(op[0].shape, op.integers(1)))
+    return op.broadcast(op[0], broadcast_shape([op[0].shape, op.extents(1)]))
 
 
 def concat(op: OnnxOperation) -> Tensor:
@@ -58,17 +58,18 @@ def concat(op: OnnxOperation) -> Tensor:
 
 def split(op: OnnxOperation) -> tuple[Tensor, ...]:
     axis, count = op.axis(0), op.get("num_outputs", len(op.node.outputs))
-    sizes = op.integers(1) if op.filled(1) else op.get("split", ())
+    sizes = op.extents(1) if op.filled(1) else op.get("split", ())
     if not sizes:
         length = op[0].shape[axis]
-        sizes = np.diff(np.minimum(np.arange(count + 1) * -(-length // count), length))
-    return op.add_all(layers.Splitter(axis, sizes), op[0])
+        ends = [min(part * -(-length // count), length) for part in range(count)]
+        sizes = [end - start for start, end in pairwise([*ends, length])]
+    return op.add_all(layers.Splitter(axis, tuple(sizes)), op[0])
 
 
 def slice_(op: OnnxOperation) -> Tensor:
     x = op[0]
-    starts = op.integers(1) if op.opset >= 10 else op.get("starts")
-    ends = op.integers(2) if op.opset >= 10 else op.get("ends")
+    starts = op.extents(1) if op.opset >= 10 else op.get("starts")
+    ends = op.extents(2) if op.opset >= 10 else op.get("ends")
     steps = op.integers(4) if op.filled(4) else (1,) * len(starts)
     if 0 in steps:
         raise UnsupportedError("a step of 0 is unsupported")
@@ -82,22 +83,23 @@ def slice_(op: OnnxOperation) -> Tensor:
 
 def pad(op: OnnxOperation) -> Tensor:
     x, mode = op[0], op.choice("mode", "constant", "edge", "reflect", "wrap")
-    pads = op.integers(1) if op.opset >= 11 else op.get("pads")
-    widths = np.zeros((x.info.rank, 2), np.int64)
-    widths[list(op.axes(3) or range(len(widths)))] = np.reshape(pads, (2, -1)).T
-    if (widths.sum(1) + x.shape < 0).any():
-        raise ModelError(f"pads {list(pads)} remove more than {list(x.shape)}")
-    for axis, (before, after) in enumerate(np.minimum(widths, 0).tolist()):
-        x = op.sliced(x, axis, slice(-before, after or None))
-    # A cut that is longer than the input goes on into the padding at the other end.
-    growth = widths.sum(1) + op[0].shape - x.shape
-    added = np.clip(widths, 0, growth[:, None]).tolist()
+    pads = op.extents(1) if op.opset >= 11 else op.get("pads")
+    axes, added = op.axes(3) or range(x.info.rank), [(0, 0)] * x.info.rank
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if (length := x.shape[axis] + before + after) < 0:
+            raise ModelError(f"pads {list(pads)} remove more than {list(op[0].shape)}")
+        x = op.sliced(x, axis, slice(-before if before < 0 else None, after if after < 0 else None))
+        # A cut that is longer than the input goes on into the padding at the other end.
+        growth = length - x.shape[axis]
+        added[axis] = (0, growth) if before < 0 else (growth, 0) if after < 0 else (before, after)
     if mode == "constant" and (fill := op.filled(2)) and not fill.is_static:
         inside = op.padded(op.broadcast(Tensor.of(True), x.shape), added)
         return op.where(inside, op.padded(x, added), op.reshaped(fill, ()))
     value = op.get("value", 0)
-    layer = layers.Pad(added, mode=mode, value=op.scalar(2, value) if mode == "constant" else 0)
-    return op.add(layer, x) if np.any(added) else x
+    layer = layers.Pad(
+        tuple(added), mode=mode, value=op.scalar(2, value) if mode == "constant" else 0
+    )
+    return op.add(layer, x) if any(may_be_nonzero(n) for pair in added for n in pair) else x
 
 
 def depth_to_space(op: OnnxOperation) -> Tensor:
@@ -114,7 +116,7 @@ def space_to_depth(op: OnnxOperation) -> Tensor | None:
 
 def triangle(op: OnnxOperation) -> Tensor:
     x, k = op[0], op.reshaped(op[1], ()) if op.optional(1) else 0
-    diagonals = op.math("sub", arange(x.shape[-1]), op.expanded(arange(x.shape[-2]), 1))
+    diagonals = op.math("sub", op.arange(x.shape[-1]), op.expanded(op.arange(x.shape[-2]), 1))
     kept = op.math("greater_equal" if op.get("upper", 1) else "less_equal", diagonals, k)
     return op.where(kept, x, 0)
 
@@ -132,7 +134,7 @@ CONVERTERS: dict[str, Converter] = {
     "SpaceToDepth": space_to_depth,
     "Split": split,
     "Squeeze": squeeze,
-    "Tile": lambda op: op.add(layers.Tile(op.integers(1)), op[0]),
+    "Tile": lambda op: op.add(layers.Tile(op.extents(1)), op[0]),
     "Transpose": transpose,
     "Trilu": triangle,
     "Unsqueeze": unsqueeze,

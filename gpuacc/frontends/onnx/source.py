@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from gpuacc.frontends.external_data import ExternalData
+from gpuacc.frontends.inlining import CallGraph
 from gpuacc.frontends.onnx import file, nchwc, random
-from gpuacc.frontends.onnx.forecast import NO_LAYERS, OnnxForecast
 from gpuacc.frontends.onnx.functions import has_body
 from gpuacc.frontends.onnx.operators import CONVERTERS
-from gpuacc.frontends.onnx.scope import Scope
+from gpuacc.frontends.onnx.scope import DEEPEST_NESTING, NO_LAYERS, Scope
 from gpuacc.frontends.source import Source, reading, refuse_operators
 from gpuacc.graph import Network, Tensor, limits
 from gpuacc.layers import ElementwiseBinary
@@ -39,7 +39,7 @@ class OnnxSource(Source):
         for kind in called:
             with reading(f"function {kind!r}"):
                 self._functions[kind] = file.read_function(own[kind], self._opset, data)
-        self.external_files = data.files
+        self.external_files, self.external_locations = data.files, data.locations
         inputs = [value for value in model.graph.input if value.name in self._graph.inputs]
         self.inputs = {value.name: file.declared(value) for value in inputs}
         self.outputs = {value.name: file.declared(value) for value in model.graph.output}
@@ -54,9 +54,12 @@ class OnnxSource(Source):
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         count = inputs[_RUN_COUNT] if self.variables else None
         given = [inputs[name] for name in self._graph.inputs]
-        forecast = OnnxForecast(network, self._functions)
-        forecast.check_graph(self._graph, given, {})
-        scope = Scope(network, self._opset, self._functions, forecast, count)
+        functions = self._functions
+
+        def calls_of(kind: str) -> list[str]:
+            return [node.kind for node in functions[kind].body.nodes if node.kind in functions]
+
+        scope = Scope(network, self._opset, functions, CallGraph(calls_of, DEEPEST_NESTING), count)
         outputs = scope.trace(self._graph, given)
         results = dict(zip(self._graph.outputs, outputs, strict=True))
         if count:

@@ -62,7 +62,7 @@ def resize(method: ResizeMethod, op: TfliteOperation) -> Tensor:
     if aligned and half:
         raise UnsupportedError("unsupported options AlignCorners and HalfPixelCenters together")
     centred: Coordinates = "half_pixel" if method == "bilinear" else "half_pixel_forward"
-    height, width = op.integers(1)
+    height, width = op.extents(1)
     layer = layers.Resize(
         method,
         (height, width),

@@ -10,10 +10,11 @@ import numpy as np
 import tflite
 
 from gpuacc import layers
+from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
 from gpuacc.graph import Shape, Tensor
-from gpuacc.graph.evaluate import value_of
+from gpuacc.graph.sizes import varies
 from gpuacc.layers.hashing import Projection
 
 _MOST_UNIQUE = 2**14
@@ -24,8 +25,11 @@ def _indices(op: TfliteOperation, tensor: Tensor) -> Tensor:
     return op.cast(tensor, np.promote_types(tensor.info.dtype, np.int32))
 
 
-def _positions(indices: Tensor, count: int, axes_after: int = 0) -> Tensor:
-    return like(indices, counting(count).reshape((count,) + (1,) * axes_after))
+def _positions(op: TfliteOperation, indices: Tensor, count: int, axes_after: int = 0) -> Tensor:
+    places = (
+        op.arange(count, indices.info.dtype) if varies(count) else like(indices, counting(count))
+    )
+    return op.reshaped(places, (count,) + (1,) * axes_after)
 
 
 def _filled(op: TfliteOperation, shape: Shape, value: Tensor) -> Tensor:
@@ -121,11 +125,11 @@ def segments(operation: str, op: TfliteOperation) -> Tensor:
     if op.optional(2):
         count = op.integer(2)
     else:
-        highest = value_of(op.network, op.add(layers.Reduce("max", (0,)), ids))
-        count = max(int(highest) + 1, 0)
+        (highest,) = sizes_of(op.network, op.add(layers.Reduce("max", (0,)), ids))
+        count = max(highest + 1, 0)
     limits = np.finfo(x.info.dtype) if x.info.dtype.kind == "f" else np.iinfo(x.info.dtype)
     empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[operation]
-    places = op.add(layers.Select(), op.binary("less", ids, 0), like(ids, count), ids)
+    places = op.add(layers.Select(), op.binary("less", ids, 0), op.like(ids, count), ids)
     start = _filled(op, (count, *x.shape[ids.info.rank :]), like(x, empty))
     return _scattered(op, operation, start, op.reshaped(places, (*ids.shape, 1)), x)
 
@@ -134,7 +138,7 @@ def one_hot(op: TfliteOperation) -> Tensor:
     shape = op[0].shape
     axis = range(len(shape) + 1)[op.options.get("Axis")]
     indices = op.reshaped(op[0], (*shape[:axis], 1, *shape[axis:]))
-    is_on = op.binary("equal", indices, _positions(indices, op.integer(1), len(shape) - axis))
+    is_on = op.binary("equal", indices, _positions(op, indices, op.integer(1), len(shape) - axis))
     return op.add(layers.Select(), is_on, *(op.reshaped(op.copied(i), ()) for i in (2, 3)))
 
 
@@ -164,7 +168,7 @@ def diagonal(op: TfliteOperation) -> Tensor:
 def reverse_sequence(op: TfliteOperation) -> Tensor:
     x, along, batch = op[0], op.options.get("SeqDim"), op.options.get("BatchDim")
     lengths = op.reshaped(op[1], (-1,) + (1,) * (x.info.rank - 1 - batch))
-    steps = _positions(lengths, x.shape[along], x.info.rank - 1 - along)
+    steps = _positions(op, lengths, x.shape[along], x.info.rank - 1 - along)
     mirrored = op.binary("sub", op.binary("sub", lengths, steps), 1)
     sources = op.add(layers.Select(), op.binary("less", steps, lengths), mirrored, steps)
     return op.add(layers.GatherElements(along), x, _filled(op, x.shape, sources))
@@ -185,7 +189,7 @@ def update_slice(op: TfliteOperation) -> Tensor:
             raise ModelError(f"{update.info} does not fit into {x.info}")
         if part < whole:
             start = _within(op, op.add(layers.Slice((axis,), (1,)), op[2]), whole - part)
-            places = op.binary("sub", _positions(start, whole), start)
+            places = op.binary("sub", _positions(op, start, whole), start)
             update = op.add(layers.Gather(axis), update, places)
             within = op.binary("equal", places, _within(op, places, part - 1))
             within = op.reshaped(within, (whole,) + (1,) * (x.info.rank - 1 - axis))
@@ -197,9 +201,9 @@ def _marked(op: TfliteOperation, marks: Tensor) -> tuple[Tensor, Tensor]:
     """The places of the true elements of a vector, and the count of those before each element."""
     ones = op.cast(marks, np.int32)
     before = op.add(layers.CumSum(exclusive=True), ones)
-    count = int(value_of(op.network, op.add(layers.Reduce("sum", (0,)), ones), [marks]))
-    slots, size = op.add(layers.Select(), marks, before, like(ones, count)), marks.info.size
-    empty, places = _filled(op, (count,), like(ones, 0)), _positions(ones, size)
+    (count,) = sizes_of(op.network, op.add(layers.Reduce("sum", (0,)), ones))
+    slots, size = op.add(layers.Select(), marks, before, op.like(ones, count)), marks.info.size
+    empty, places = _filled(op, (count,), like(ones, 0)), _positions(op, ones, size)
     return _scattered(op, "replace", empty, op.reshaped(slots, (size, 1)), places), before
 
 
@@ -222,7 +226,7 @@ def unique(op: TfliteOperation) -> Sequence[Tensor]:
     stored = op.relabelled(x, None)
     are_equal = op.binary("equal", op.reshaped(stored, (-1, 1)), stored)
     first = op.add(layers.ArgMinMax("max"), are_equal)
-    places, before = _marked(op, op.binary("equal", first, _positions(first, x.info.size)))
+    places, before = _marked(op, op.binary("equal", first, _positions(op, first, x.info.size)))
     return _rows(op, x, places), op.cast(_rows(op, before, first), op.outputs[1].dtype)
 
 

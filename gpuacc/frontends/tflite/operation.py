@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,9 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import Operation
 from gpuacc.frontends.tflite.options import Options, enum_names
-from gpuacc.graph import Array, Network, Quantization, Tensor, TensorInfo
-from gpuacc.layers import Cast, Comparison, ElementwiseBinary, Reshape
-from gpuacc.layers.logic import COMPARISONS
+from gpuacc.graph import Array, Network, Tensor, TensorInfo
 from gpuacc.layers.spatial import Pair
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
@@ -85,23 +83,9 @@ class TfliteOperation(Operation):
         """An input whose quantized values reach the output as they are."""
         return self.relabelled(self[position], self.output.quantization)
 
-    def reshaped(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
-        shape = tuple(shape)
-        return tensor if tensor.shape == shape else self.add(Reshape(shape), tensor)
-
-    def cast(self, tensor: Tensor, dtype: DTypeLike, qparams: Quantization | None = None) -> Tensor:
-        """The stored values, in another type."""
-        if tensor.info.dtype == dtype:
-            return self.relabelled(tensor, qparams)
-        return self.add(Cast(dtype, qparams), tensor)
-
     def binary(self, operation: str, a: Tensor, b: Tensor | ArrayLike) -> Tensor:
         """Arithmetic or a comparison. Numbers take the type of `a`."""
-        layer = Comparison(operation) if operation in COMPARISONS else ElementwiseBinary(operation)
-        return self.add(layer, a, b if isinstance(b, Tensor) else like(a, b))
-
-    def relabelled(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
-        return relabelled(self.network, tensor, quantization, self.name)
+        return self.math(operation, a, b)
 
 
 def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
@@ -114,17 +98,6 @@ def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
 def like(tensor: Tensor, values: ArrayLike) -> Tensor:
     """A constant of these stored values, in the type and quantization of `tensor`."""
     return Tensor.of(np.asarray(values, tensor.info.dtype), tensor.info.quantization)
-
-
-def relabelled(
-    network: Network, tensor: Tensor, quantization: Quantization | None, name: str | None = None
-) -> Tensor:
-    """LiteRT copies quantized values through many operators, whatever scale the output declares."""
-    if tensor.info.quantization == quantization:
-        return tensor
-    if tensor.data is not None:
-        return Tensor.of(tensor.data, quantization)
-    return network.add(Cast(tensor.info.dtype, quantization), tensor, name=name)
 
 
 Converter: TypeAlias = Callable[[TfliteOperation], Tensor | Sequence[Tensor]]

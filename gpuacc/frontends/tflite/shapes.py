@@ -5,40 +5,63 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import ModelError
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
-from gpuacc.graph import Shape, Tensor
+from gpuacc.graph import Shape, Tensor, TensorInfo, rules
+from gpuacc.graph.sizes import varies
+from gpuacc.layers.elementwise import broadcast_shape
 from gpuacc.layers.layout import PadMode
 from gpuacc.quant.affine import dequantize
 
 
 def _known(op: TfliteOperation, values: int | Shape) -> Tensor:
     op.options.ignore("OutType")
-    return Tensor.of(np.array(values, op.output.dtype))
+    return (
+        op.sizes(values, op.output.dtype)
+        if isinstance(values, tuple)
+        else op.size(values, op.output.dtype)
+    )
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape:
+    if reasons := rules.broadcast_compatible(first=TensorInfo(first), second=TensorInfo(second)):
+        raise ModelError(reasons[0])
+    return broadcast_shape([first, second])
 
 
 def zeros_like(op: TfliteOperation) -> Tensor:
     return op.add(layers.BroadcastTo(op[0].shape), like(op[0], 0))
 
 
-def count_from(op: TfliteOperation) -> Tensor:
-    """LiteRT adds the step again and again, so a float's rounding errors gather."""
-    start, limit, step = (op.value(position).reshape(()) for position in range(3))
+def _require_way(start: Any, limit: Any, step: Any) -> None:
     if not step or (start > limit if step > 0 else start < limit):
         raise ModelError(f"steps of {step} do not lead from {start} to {limit}")
-    is_float = start.dtype.kind == "f"
-    count = math.ceil((limit - start) / step) if is_float else len(range(start, limit, step))
+
+
+def count_from(op: TfliteOperation) -> Tensor:
+    """LiteRT adds the step again and again, so a float's rounding errors gather."""
+    if not op[0].info.is_float:
+        first, stride = op.reshaped(op[0], ()), op.reshaped(op[2], ())
+        begin, stop, by = (op.extents(position)[0] for position in range(3))
+        _require_way(begin, stop, by)
+        count = -((begin - stop) // by)
+        places = op.arange(count, first.info.dtype) if varies(count) else counting(count)
+        return op.math("add", first, op.math("mul", places, stride))
+    start, limit, step = (op.value(position).reshape(()) for position in range(3))
+    _require_way(start, limit, step)
+    count = math.ceil((limit - start) / step)
     return Tensor.of(np.where(counting(count), step, start).cumsum(dtype=start.dtype))
 
 
 def reshape(op: TfliteOperation) -> Tensor:
     shape, given = op.options.get("NewShape", ()), op.optional(1)
     if given and given.info.rank == 1:
-        shape = op.integers(1)
+        shape = op.extents(1)
     elif shape == (0,):  # How old converters spelled a scalar.
         shape = ()
     return op.add(layers.Reshape(shape), op[0])
@@ -46,11 +69,11 @@ def reshape(op: TfliteOperation) -> Tensor:
 
 def squeeze(op: TfliteOperation) -> Tensor:
     axes = tuple({range(op[0].info.rank)[axis] for axis in op.options.get("SqueezeDims", ())})
-    return op.reshaped(op[0], np.squeeze(np.broadcast_to(0, op[0].shape), axes or None).shape)
+    return op.squeezed(op[0], axes)
 
 
 def expand_dims(op: TfliteOperation) -> Tensor:
-    return op.reshaped(op[0], np.expand_dims(np.broadcast_to(0, op[0].shape), op.integer(1)).shape)
+    return op.expanded(op[0], op.integer(1))
 
 
 def transpose(op: TfliteOperation) -> Tensor:
@@ -72,7 +95,8 @@ def padded(
 
 
 def pad(op: TfliteOperation, mode: PadMode = "constant") -> Tensor:
-    widths = op.value(1).tolist()
+    flat = op.extents(1)
+    widths = tuple(zip(flat[::2], flat[1::2], strict=True))
     if fill := op.optional(2):
         return padded(op, op.copied(0), widths, fill)
     return op.add(layers.Pad(widths, mode=mode), op.copied(0))
@@ -117,7 +141,7 @@ def split(op: TfliteOperation) -> Sequence[Tensor]:
 
 def split_by_sizes(op: TfliteOperation) -> Sequence[Tensor]:
     op.options.ignore("NumSplits")
-    sizes, axis = op.integers(1), op.integer(2)
+    sizes, axis = op.extents(1), op.integer(2)
     rest = op[0].shape[axis] - sum(sizes) - 1
     return op.add_all(layers.Splitter(axis, tuple(rest if n == -1 else n for n in sizes)), op[0])
 
@@ -126,8 +150,12 @@ def strided_slice(op: TfliteOperation) -> Tensor:
     """Bit `i` of each mask is about entry `i` of the begins, ends and strides."""
     names = ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
     masks, is_offset = [op.options.get(f"{name}Mask") for name in names], op.options.get("Offset")
+    if 0 in op.integers(3):
+        raise ModelError("a stride is 0")
     index: list[slice | int | EllipsisType | None] = []
-    for i, (begin, end, stride) in enumerate(zip(*map(op.integers, (1, 2, 3)), strict=True)):
+    for i, (begin, end, stride) in enumerate(
+        zip(op.extents(1), op.extents(2), op.integers(3), strict=True)
+    ):
         from_first, to_last, is_ellipsis, is_new, shrinks = (mask >> i & 1 for mask in masks)
         if is_ellipsis or is_new:
             index.append(... if is_ellipsis else None)
@@ -136,27 +164,29 @@ def strided_slice(op: TfliteOperation) -> Tensor:
         else:
             stop = begin + end if is_offset else end
             index.append(slice(None if from_first else begin, None if to_last else stop, stride))
-    shape = np.broadcast_to(0, op[0].shape)[tuple(index)].shape
-    cuts = [part for part in index if part is not None]
-    at = cuts.index(...) if ... in cuts else len(cuts)
-    whole = [slice(None)] * (op[0].info.rank - len(cuts) + (... in cuts))
-    slices = [
-        part if isinstance(part, slice) else slice(part, part + 1 or None)
-        for part in (*cuts[:at], *whole, *cuts[at + 1 :])
-        if isinstance(part, slice | int)
-    ]
-    starts, stops = tuple(s.start for s in slices), tuple(s.stop for s in slices)
-    layer = layers.StridedSlice(starts, stops, tuple(s.step or 1 for s in slices))
-    return op.reshaped(op.add(layer, op[0]), shape)
+    cuts = sum(part is not None and part is not ... for part in index)
+    at = next((at for at, part in enumerate(index) if part is ...), len(index))
+    index[at : at + 1] = [slice(None)] * (op[0].info.rank - cuts)
+    x, axis = op[0], 0
+    for part in index:
+        if part is None:
+            x, axis = op.expanded(x, axis), axis + 1
+        elif isinstance(part, slice):
+            x, axis = op.sliced(x, axis, part), axis + 1
+        elif part is ...:
+            raise ModelError("there are two ellipses")
+        else:
+            x = op.taken(x, axis, part)
+    return x
 
 
 CONVERTERS: dict[str, Converter] = {
-    "BROADCAST_ARGS": lambda op: _known(op, np.broadcast_shapes(op.integers(0), op.integers(1))),
-    "BROADCAST_TO": lambda op: op.add(layers.BroadcastTo(op.integers(1)), op[0]),
+    "BROADCAST_ARGS": lambda op: _known(op, _broadcast(op.extents(0), op.extents(1))),
+    "BROADCAST_TO": lambda op: op.add(layers.BroadcastTo(op.extents(1)), op[0]),
     "CONCATENATION": concatenation,
     "DILATE": lambda op: dilated(op, op[0], op.integers(1), op[2]),
     "EXPAND_DIMS": expand_dims,
-    "FILL": lambda op: op.add(layers.BroadcastTo(op.integers(0)), op.reshaped(op[1], ())),
+    "FILL": lambda op: op.add(layers.BroadcastTo(op.extents(0)), op.reshaped(op[1], ())),
     "MIRROR_PAD": lambda op: pad(op, "symmetric" if op.options.get("Mode") else "reflect"),
     "PACK": pack,
     "PAD": pad,
@@ -166,12 +196,12 @@ CONVERTERS: dict[str, Converter] = {
     "RESHAPE": reshape,
     "REVERSE_V2": lambda op: op.add(layers.Reverse(op.integers(1)), op[0]),
     "SHAPE": lambda op: _known(op, op[0].shape),
-    "SLICE": lambda op: op.add(layers.Slice(op.integers(1), op.integers(2)), op[0]),
+    "SLICE": lambda op: op.add(layers.Slice(op.extents(1), op.extents(2)), op[0]),
     "SPLIT": split,
     "SPLIT_V": split_by_sizes,
     "SQUEEZE": squeeze,
     "STRIDED_SLICE": strided_slice,
-    "TILE": lambda op: op.add(layers.Tile(op.integers(1)), op[0]),
+    "TILE": lambda op: op.add(layers.Tile(op.extents(1)), op[0]),
     "TRANSPOSE": transpose,
     "UNPACK": unpack,
     "ZEROS_LIKE": zeros_like,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from gpuacc.builder import Builder
 from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.source import Source, reading, refuse_operators
+from gpuacc.frontends.tflite import random
 from gpuacc.frontends.tflite.file import Signature, TfliteFile
-from gpuacc.frontends.tflite.forecast import require_few_operators
-from gpuacc.frontends.tflite.operation import relabelled
 from gpuacc.frontends.tflite.operators import CONVERTERS
-from gpuacc.frontends.tflite.state import changing, first_state
-from gpuacc.frontends.tflite.walk import CONTROL, Walk
+from gpuacc.frontends.tflite.state import first_state
+from gpuacc.frontends.tflite.walk import CONTROL, Walk, changing, require_few_operators
 from gpuacc.graph import Network, Shape, Tensor
 
 
@@ -30,6 +30,7 @@ class TfliteSource(Source):
             roots = [signature.graph for signature in (ends, *peers)]
             self._first_state = state = first_state(file, roots)
             self.variables = {name: state[name] for name in changing(file, roots, state)}
+        self.is_cacheable = random.CONVERTERS.keys().isdisjoint(kinds)
 
     @staticmethod
     def of(content: bytes, signature: str | None = None) -> TfliteSource:
@@ -57,7 +58,10 @@ class TfliteSource(Source):
         walk = Walk(self.file, network, state)
         given = [(index, inputs[name]) for name, index in ends.inputs.items()]
         results = walk.through(ends.graph, given, ends.outputs.values())
-        kept = {name: relabelled(network, walk.state[name], None) for name in self.variables}
+        kept = {
+            name: Builder(network, name).relabelled(walk.state[name], None)
+            for name in self.variables
+        }
         for name, tensor in kept.items():
             if tensor.info != inputs[name].info:
                 raise UnsupportedError(f"{name} changes from {inputs[name].info} to {tensor.info}")

@@ -1,23 +1,31 @@
-"""Translates subgraphs operator by operator. A call is inlined, and a loop unrolled."""
+"""Translates subgraphs operator by operator. A call is inlined."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from copy import copy
 
 import numpy as np
 
+from gpuacc.builder import Builder
+from gpuacc.builder.control import add_if, add_loop
 from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.inlining import CallGraph
 from gpuacc.frontends.source import reading
 from gpuacc.frontends.tflite import random
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
-from gpuacc.frontends.tflite.forecast import DEEPEST_CALL, NO_LAYERS, TfliteForecast
-from gpuacc.frontends.tflite.operation import TfliteOperation, relabelled
+from gpuacc.frontends.tflite.operation import TfliteOperation
 from gpuacc.frontends.tflite.operators import CONVERTERS
 from gpuacc.frontends.tflite.options import Options, items, text
 from gpuacc.graph import Network, Tensor, limits
-from gpuacc.graph.evaluate import static_value, value_of
+from gpuacc.layers.subgraph import Resizer, Tracer
+
+DEEPEST_CALL = 32
+NO_LAYERS = frozenset(
+    {"ASSIGN_VARIABLE", "CALL_ONCE", "RANK", "READ_VARIABLE", "SHAPE", "VAR_HANDLE"}
+)
+"""Every other operator counts as a step at least."""
 
 
 class Walk:
@@ -26,7 +34,7 @@ class Walk:
     def __init__(self, file: TfliteFile, network: Network, state: Mapping[str, Tensor]) -> None:
         self.state = dict(state)
         self._file, self._network = file, network
-        self._forecast = TfliteForecast(network, file)
+        self._call_graph = CallGraph(self._composites, DEEPEST_CALL)
         self._handles: list[str] = []
         self._depth = 0
 
@@ -34,13 +42,12 @@ class Walk:
         self, graph: Subgraph, given: Iterable[tuple[int, Tensor]], wanted: Iterable[int]
     ) -> list[Tensor]:
         """Goes on past an operator that it refuses, so that all of them are named at once."""
-        if not self._depth:
-            self._forecast.check_root(graph)
         tally = self._network.tally
         tally.add(0, len(graph.operators))
         held = ((index, self.state[name]) for name, index in graph.variables.items())
+        op = Builder(self._network, "Cast")
         tensors = {
-            index: relabelled(self._network, tensor, graph.tensor(index).info.quantization)
+            index: op.relabelled(tensor, graph.tensor(index).info.quantization)
             for index, tensor in (*given, *held)
         }
         refusals: list[str] = []
@@ -100,27 +107,66 @@ class Walk:
             self._depth -= 1
 
     def _if(self, op: TfliteOperation, then: Subgraph, otherwise: Subgraph) -> list[Tensor]:
-        taken = then if op.value(0).item() else otherwise
-        self._forecast.check_call(taken, op.present(1))
-        return self._call(taken, op.present(1))
+        operands, written, names = op.present(1), self._written(then, otherwise), list(self.state)
+        if op[0].is_static:
+            return self._call(then if op.value(0).item() else otherwise, operands)
+
+        def side(graph: Subgraph) -> tuple[Tracer, list[Tensor]]:
+            def tracer(network: Network, tensors: Sequence[Tensor], _: Resizer) -> list[Tensor]:
+                walk = self._within(network, zip(names, tensors[len(operands) :], strict=True))
+                results = walk._call(graph, tensors[: len(operands)])
+                return results + [walk.state[name] for name in written]
+
+            return tracer, [*operands, *self.state.values()]
+
+        results = add_if(self._network, op.name, op[0], side(then), side(otherwise))
+        return self._without_state(results, written)
 
     def _while(self, op: TfliteOperation, condition: Subgraph, body: Subgraph) -> list[Tensor]:
-        carried = op.present()
-        self._forecast.check_loop(condition, body, carried)
-        for iteration in count():
-            (goes_on,) = self._call(condition, carried)
-            if not value_of(self._network, goes_on, [*carried, *self.state.values()]).item():
-                break
-            limits.require_iteration(iteration)
-            # A counter is folded, or each iteration would count again from the first.
-            carried = [
-                Tensor(t.info, static_value(t)) if t.producer and t.is_static else t
-                for t in self._call(body, carried)
-            ]
-        return carried
+        """What the body hands on unchanged, such as weights, is captured instead of carried."""
+        operands, written = op.present(), self._written(condition, body)
+        (going,) = self._call(condition, operands)
+        places = zip(body.inputs, body.outputs, strict=True)
+        moving = [at for at, (before, after) in enumerate(places) if before != after]
+        given: dict[int | str, Tensor] = dict([*enumerate(operands), *self.state.items()])
+        carried: list[int | str] = [*moving, *written]
+        keys = [*carried, *(key for key in given if key not in carried)]
+
+        def tracer(network: Network, tensors: Sequence[Tensor], _: Resizer) -> list[Tensor]:
+            own = dict(zip(keys, tensors[1:], strict=True))
+            walk = self._within(network, ((k, x) for k, x in own.items() if isinstance(k, str)))
+            results = walk._call(body, [own[at] for at in range(len(operands))])
+            again = walk._call(condition, results)
+            return [*again, *(results[at] for at in moving), *(walk.state[n] for n in written)]
+
+        tensors = [given[key] for key in keys]
+        split = tensors[: len(carried)], tensors[len(carried) :]
+        results = add_loop(self._network, op.name, tracer, *split, going=going)
+        last = dict(zip(moving, self._without_state(results, written), strict=True))
+        return [last.get(at, operand) for at, operand in enumerate(operands)]
+
+    def _within(self, network: Network, state: Iterable[tuple[str, Tensor]]) -> Walk:
+        """This walk, as it goes on in the network of a branch or of a loop's body."""
+        walk = copy(self)
+        walk._network, walk.state = network, dict(state)
+        return walk
+
+    def _written(self, *graphs: Subgraph) -> list[str]:
+        return changing(self._file, graphs, self.state)
+
+    def _without_state(self, results: Sequence[Tensor], names: Sequence[str]) -> list[Tensor]:
+        """Takes the last results as these variables' new values."""
+        own = len(results) - len(names)
+        self.state.update(zip(names, results[own:], strict=True))
+        return list(results[:own])
+
+    def _composites(self, graph: Subgraph) -> list[Subgraph]:
+        calls = (op for op in graph.operators if op.kind == "STABLEHLO_COMPOSITE")
+        return [callee for op in calls for callee in self._file.callees(op)]
 
     def _composite(self, op: TfliteOperation, decomposition: Subgraph) -> list[Tensor]:
         op.options.ignore("Name", "CompositeAttributes", "CompositeAttributesFormat", "Version")
+        self._network.tally.require_room(self._call_graph.calls(decomposition))
         return self._call(decomposition, op.present())
 
     def _handle(self, op: TfliteOperation) -> Tensor:
@@ -159,6 +205,34 @@ def counter_name(graph: Subgraph, operator: StoredOperator) -> str | None:
     """The variable in which an operator that draws random numbers keeps its place."""
     draws = operator.kind in random.CONVERTERS
     return f"random counter {graph.number}:{operator.outputs[0]}" if draws else None
+
+
+def changing(file: TfliteFile, roots: Iterable[Subgraph], names: Iterable[str]) -> list[str]:
+    """The variables that a run may write. The others are weights, and can be packed at load."""
+    written: set[str | None] = set()
+    for graph in file.reachable(roots, but="CALL_ONCE"):
+        handles = {
+            op.outputs[0]: resource_name(Options(op.table))
+            for op in graph.operators
+            if op.kind == "VAR_HANDLE"
+        }
+        assigned = (op.inputs[0] for op in graph.operators if op.kind == "ASSIGN_VARIABLE")
+        written.update(graph.variables, dict(counters([graph])), map(handles.get, assigned))
+    # A handle that arrives as an argument may be that of any variable.
+    return [name for name in names if name in written or None in written]
+
+
+def counters(graphs: Iterable[Subgraph]) -> list[tuple[str, StoredOperator]]:
+    return [(name, op) for g in graphs for op in g.operators if (name := counter_name(g, op))]
+
+
+def require_few_operators(graph: Subgraph) -> None:
+    """Counts them before they are read, which takes far longer."""
+    tally = limits.Tally()
+    tally.add(0, graph.operator_count)
+    if graph.operator_count > limits.MOST_STEPS:
+        for kind, _ in graph.operator_tables():
+            tally.add(kind not in NO_LAYERS)
 
 
 def _tensor(graph: Subgraph, index: int, tensors: dict[int, Tensor]) -> Tensor:

@@ -101,7 +101,7 @@ def _crops(
 
 def transpose_convolution(op: TfliteOperation) -> Tensor:
     weights, x = op[1], op[2]
-    wanted = op.integers(0)[1:3]
+    wanted = op.extents(0)[1:3]
     down, across = _crops(x.shape[1:3], wanted, weights.shape[1:3], op.stride, op.pads_to_same)
     layer = layers.TransposeConvolution2d(
         stride=op.stride, padding=(down, across), clamp=op.clamp, output=op.output.quantization

@@ -5,7 +5,7 @@ import gpuacc
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import Varying
+from gpuacc.graph.symbols import Symbols
 from gpuacc.layers import (
     Activation,
     Convolution2d,
@@ -175,7 +175,7 @@ def test_winograd_holds_its_weights_once():
 
 
 def test_winograd_needs_room_for_its_filters_when_the_tiles_vary():
-    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, Varying(12), 12, 64)))
+    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, Symbols([12]).symbol(0), 12, 64)))
     weights, needed = Tensor.of(np.zeros((64, 3, 3, 64), np.float32)), 36 * 64 * 64 * 4
     for room, is_used in ((2 * needed, True), (needed // 2, False)):
         target = Target(gpu_profile(max_allocation=room), for_cpu=False)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
-from gpuacc.backends.opencl.codegen import sources, writer
+from gpuacc.backends.opencl.codegen import templates, writer
 from gpuacc.backends.opencl.families import ordering
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
@@ -95,7 +95,7 @@ def check_every_template():
 
     def spy(name, **names):
         rendered.add(name)
-        return sources.render_template(name, **names)
+        return templates.render_template(name, **names)
 
     writer.render_template = spy
     for backend in OPENCL_BACKENDS:

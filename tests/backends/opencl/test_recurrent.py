@@ -1,28 +1,23 @@
-"""What unrolling costs, and the integer arithmetic of gates."""
+"""Recurrent layers that become loops, and the integer arithmetic of gates."""
 
 import numpy as np
 
-import gpuacc
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.graph import limits
-from gpuacc.layers import Lstm, Rnn
+from gpuacc.layers import Lstm
 from gpuacc.layers.cell_parts import FixedPoint
-from gpuacc.runtime.placement import place
 from tests.support.cases import Cases
-from tests.support.machine import gpu_profile
 
 
-def test_steps_share_their_kernels_and_weights():
-    t, cells, steps = Cases(), 10, 100
-    shapes = [(1, cells)] * 2 + [(4 * cells, cells)] * 2 + [(4 * cells,)]
-    t.case(Lstm(), t.input((steps, 1, cells), float), *(t.constant(s, float) for s in shapes))
-    kernels = Plan.of(
-        t.net, gpuacc.layer_support("GpuAcc", gpu_profile(float64=True)).target
-    ).kernels
-    matrices = {x for k in kernels for x in k.tensors if x.is_static and x.info.size >= 400}
-    assert len(kernels) < 3.3 * steps
-    assert len({kernel.name for kernel in kernels}) < 10
-    assert len(matrices) == 2
+def test_a_loop_has_the_same_kernels_at_any_length(backend):
+    def launches(steps):
+        t, layer = Cases(), Lstm(layer_norm=True)
+        shapes = [(1, 10), (1, 10), *layer.shapes(3, 10, 10).values()]
+        t.case(layer, t.input((steps, 1, 3)), *map(t.constant, shapes))
+        model = t.check(backend)
+        assert model.launches > steps
+        return [executable.launches for executable in model.executables]
+
+    short, long = launches(12), launches(200)
+    assert short == long
 
 
 def test_division_by_a_root_at_every_size(backend):
@@ -33,21 +28,3 @@ def test_division_by_a_root_at_every_size(backend):
     t.check(backend)
     exact = t.feeds["x0"] / np.sqrt(np.where(variances, variances, 4))
     np.testing.assert_allclose(*t.expected().values(), exact, 1e-4, 1)
-
-
-def test_a_sequence_too_long_to_unroll_is_refused():
-    infos = [gpuacc.TensorInfo(shape) for shape in ((10**6, 1, 2), (1, 2), (2, 2), (2, 2), (2,))]
-    (reason,) = gpuacc.layer_support("GpuAcc", gpu_profile()).is_supported(Rnn(), infos).reasons
-    assert "1,000,000 steps" in reason
-
-
-def test_sequences_that_together_unroll_too_far_fall_back(monkeypatch):
-    t = Cases()
-    x, shapes = t.input((40, 1, 2), float), [(1, 2), (2, 2), (2, 2), (2,)]
-    for _ in range(4):
-        x = t.case(Rnn(), x, *(t.constant(shape, float) for shape in shapes))[0]
-    gpu = gpuacc.layer_support("GpuAcc", gpu_profile(float64=True))
-    each = gpu.unrolled_layers(Rnn(), x.producer.infos)
-    monkeypatch.setattr(limits, "MOST_STEPS", 5 * each)
-    rows = place(t.net, [gpu, gpuacc.layer_support("CpuRef")]).values()
-    assert [row.backend for row in rows] == ["GpuAcc", "GpuAcc", "CpuRef", "CpuRef"]

@@ -30,7 +30,7 @@ def case(tmp_path, monkeypatch):
 
 
 def group_of(executor):
-    ((_, _, (size,)),) = executor._launches
+    ((size,),) = (dispatch.work_group for dispatch in executor.command.dispatches)
     return size
 
 

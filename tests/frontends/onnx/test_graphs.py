@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from gpuacc import ModelError, UnsupportedError
-from gpuacc.graph import limits
+from gpuacc import InputError, ModelError, UnsupportedError
+from gpuacc.module import control
 from tests.support.cases import assert_close
 from tests.support.machine import load
 from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs, parsed
@@ -41,8 +41,8 @@ def test_loop_ends_by_its_count_or_its_condition(any_backend):
 
 
 def test_endless_loop_is_refused(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_ITERATIONS", 5)
-    with pytest.raises(UnsupportedError, match=r"Loop.*more than 5 iterations"):
+    monkeypatch.setattr(control, "MOST_ITERATIONS", 5)
+    with pytest.raises(InputError, match=r"loop .* more than 5 iterations"):
         load(parsed(DOUBLING), "CpuRef").run([2**62, True, 0 * X])
 
 

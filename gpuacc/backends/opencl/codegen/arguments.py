@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.graph import Array, Tensor
-from gpuacc.graph.sizes import Varying
+from gpuacc.graph.polynomials import variable
+from gpuacc.graph.symbols import Size
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,19 @@ class FaultNumber:
     message: str
 
 
-Argument: TypeAlias = Tensor | Image | FaultBuffer | FaultNumber | np.generic
+@dataclass(frozen=True, eq=False)
+class SizeArgument:
+    """A symbolic size, as an int."""
+
+    size: int
+
+
+Argument: TypeAlias = Tensor | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
-_MOST_VARYING_SIZES = 24
-"""Devices limit arguments. Further sizes are literals, which only costs compilations."""
+_MOST_SIZE_ARGUMENTS = 24
+"""Devices limit arguments. Further sizes become literals, under a guard."""
 
 
 class Arguments:
@@ -80,12 +88,21 @@ class Arguments:
         return table
 
     def size(self, value: int) -> str:
-        """Every size and stride reaches the source through here: as an argument if it varies."""
-        if isinstance(value, Varying):
-            key = ("size", value.formula, int(value))
-            if key in self._names or self._labels["varying"] < _MOST_VARYING_SIZES:
-                return self._declare(key, "varying", "const int", np.int32(value))
-        return str(value)
+        """C for a size or a stride. One that varies is a polynomial of the kernel's arguments."""
+        if not isinstance(value, Size):
+            return str(value)
+        products = []
+        for monomial, factor in value.terms:
+            atoms = [self._atom(value.symbols.size(variable(number))) for number in monomial]
+            products.append(" * ".join([*atoms, *[str(factor)] * (factor != 1 or not atoms)]))
+        text = " + ".join(products).replace("+ -", "- ")
+        return text if text.isidentifier() else f"({text})"
+
+    def _atom(self, size: int) -> str:
+        key = ("size", id(size))
+        if key not in self._names and self._labels["dimension"] >= _MOST_SIZE_ARGUMENTS:
+            return f"({size})"
+        return self._declare(key, "dimension", "const int", SizeArgument(size))
 
     def _declare(self, key: Hashable, label: str, declaration: str, value: Argument) -> str:
         if key not in self._names:

@@ -78,7 +78,7 @@ class Block:
         vector = c.register(tensor.info.dtype, width)
         if width > 1 and index.lane_stride == 0:
             return f"({vector})({self.load(tensor, index, 1)})"
-        if width > 1 and index.lane_stride != 1:
+        if width > 1 and not index.is_contiguous:
             parts = (self.load(tensor, index.at_lane(lane), 1) for lane in range(width))
             return f"({vector})({', '.join(parts)})"
         if tensor.data is not None and tensor.data.size == 1:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gpuacc.graph import Shape
-from gpuacc.graph.sizes import divides, known_factor, may_be_nonzero, varies
+from gpuacc.graph.sizes import at_most, current, divides, known_factor, may_be_nonzero, same, varies
 
 LANE = "lane"
 """The variable that counts a vector's lanes. It never reaches the source."""
@@ -54,7 +54,9 @@ class Index:
         factors: dict[Atom, int] = {}
         for atom, factor in terms:
             factors[atom] = factors.get(atom, 0) + factor
-        kept = ((a, f) for a, f in factors.items() if f and may_be_nonzero(a.bound - 1))
+        kept = (
+            (a, f) for a, f in factors.items() if may_be_nonzero(f) and may_be_nonzero(a.bound - 1)
+        )
         return Index(tuple(kept), offset)
 
     @property
@@ -62,12 +64,11 @@ class Index:
         return self.offset + sum(f * (atom.bound - 1) for atom, f in self.terms if f > 0)
 
     def is_below(self, limit: int) -> bool:
-        """Whether it is so in every plan, and not only for these sizes."""
-        high = self.high
-        return (high < limit and varies(high) == varies(limit)) or (high == 0 and not varies(high))
+        """Whether it is so for all sizes."""
+        return at_most(self.high + 1, limit)
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.terms, self.offset + other)
         return Index.of(self.terms + other.terms, self.offset + other.offset)
 
@@ -88,13 +89,15 @@ class Index:
         if rest.is_below(divisor):
             return whole, rest
         # Small terms, such as the lane, stay out of the division if they can never carry into it.
-        units = {
+        units = [
             f
             if varies(f) and divides(f, divisor)
             else math.gcd(known_factor(f), known_factor(divisor))
             for _, f in rest.terms
-        }
-        for unit in sorted(units - {1, divisor}, reverse=True):
+        ]
+        for unit in sorted(units, key=current, reverse=True):
+            if same(unit, 1) or same(unit, divisor):
+                continue
             coarse, fine = rest._split(unit)
             if fine.is_below(unit):
                 quotient, modulo = divmod(coarse, divisor // unit)
@@ -111,7 +114,7 @@ class Index:
             (atom, *(divmod(f, divisor) if f < 0 or divides(divisor, f) else (0, f)))
             for atom, f in self.terms
         ]
-        stays = 0 <= self.offset < divisor and (varies(divisor) or not varies(self.offset))
+        stays = at_most(0, self.offset) and at_most(self.offset + 1, divisor)
         carried, left = (0, self.offset) if stays else divmod(self.offset, divisor)
         whole = Index.of(((atom, f) for atom, f, _ in parts), carried)
         return whole, Index.of(((atom, f) for atom, _, f in parts), left)
@@ -131,6 +134,11 @@ class Index:
                 stride = factor
         return stride
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether its lanes are neighbours."""
+        return (stride := self.lane_stride) is not None and same(stride, 1)
+
     def at_lane(self, lane: int) -> Index:
         result = Index(offset=self.offset)
         for atom, factor in self.terms:
@@ -148,7 +156,9 @@ class Index:
                 return atom.name
             return f"{atom.function}({atom.dividend.render(size)}, {size(atom.divisor)})"
 
-        parts = [text(atom) if f == 1 else f"{text(atom)} * {size(f)}" for atom, f in self.terms]
+        parts = [
+            text(atom) if same(f, 1) else f"{text(atom)} * {size(f)}" for atom, f in self.terms
+        ]
         if may_be_nonzero(self.offset) or not parts:
             parts.append(size(self.offset))
         return " + ".join(parts).replace("+ -", "- ")
@@ -168,7 +178,11 @@ def unravel(flat: Index, shape: Shape) -> list[Index]:
     for size in reversed(shape[1:]):
         flat, coordinate = divmod(flat, size)
         coordinates.append(coordinate)
-    return [flat if shape[0] > 1 else Index(), *reversed(coordinates)] if shape else []
+    return (
+        [flat if varies(shape[0]) or shape[0] > 1 else Index(), *reversed(coordinates)]
+        if shape
+        else []
+    )
 
 
 def ravel(coordinates: Sequence[Index], shape: Shape) -> Index:
@@ -183,13 +197,9 @@ def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
     """Where element `flat` of a view with this shape and these strides lies."""
     merged: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
-        if (
-            merged
-            and merged[-1][1] == size * stride
-            and varies(merged[-1][1]) == varies(size * stride)
-        ):
+        if merged and same(merged[-1][1], size * stride):
             merged[-1] = (merged[-1][0] * size, stride)
-        elif size != 1:
+        elif not same(size, 1):
             merged.append((size, stride))
     coordinates = unravel(flat, tuple(size for size, _ in merged))
     return sum((c * stride for c, (_, stride) in zip(coordinates, merged, strict=True)), Index())
@@ -198,5 +208,6 @@ def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
 def broadcast(flat: Index, shape: Shape, operand: Shape) -> Index:
     """The element of `operand` that is broadcast to element `flat` of `shape`."""
     padded = (1,) * (len(shape) - len(operand)) + operand
-    strides = [0 if n == 1 else s for n, s in zip(padded, strides_of(padded), strict=True)]
+    axes = zip(padded, shape, strides_of(padded), strict=True)
+    strides = [s if (varies(n) and same(n, whole)) or n != 1 else 0 for n, whole, s in axes]
     return strided(flat, shape, strides)

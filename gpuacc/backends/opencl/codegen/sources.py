@@ -1,4 +1,4 @@
-"""The templates, and the library of OpenCL C functions that kernels call."""
+"""The library of OpenCL C functions that kernels call."""
 
 from __future__ import annotations
 
@@ -6,11 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
-from gpuacc.backends.opencl.codegen.templates import Templates
-
-_TEMPLATES = Templates()
 _CALL = re.compile(r"\b([a-z_]+?)(16|8|4|2|)\(")
 _DEFINITION = re.compile(r"^static \w+ ([a-z_]+?)N?\(", re.MULTILINE)
 _WIDTH_MARK = re.compile(r"(?<=[a-z])N(?=\b|_)")
@@ -21,10 +17,6 @@ _EXTENSIONS = {
     "cl_qcom_dot_product8": "dot_by_qualcomm",
 }
 """With what shows that a kernel needs each."""
-
-
-def render_template(name: str, **names: Any) -> str:
-    return _indented(_TEMPLATES.get_template(f"/{name}.cl.mako").render(**names))
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -64,13 +56,3 @@ def _library() -> dict[str, str]:
     sources = [p for p in files("gpuacc.kernels_cl").iterdir() if p.name.endswith(".cl")]
     blocks = (block for path in sources for block in path.read_text("utf-8").split("\n\n"))
     return {found[1]: block.strip() for block in blocks if (found := _DEFINITION.search(block))}
-
-
-def _indented(source: str) -> str:
-    """Hooks and loops in templates cannot know their depth, so indentation follows the braces."""
-    lines, depth = [], 0
-    for line in re.sub(r"\n\s*\n", "\n", source).strip().splitlines():
-        line = line.strip()
-        lines.append("    " * (depth - line.startswith("}")) + line)
-        depth += line.count("{") - line.count("}")
-    return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -50,3 +51,20 @@ class Templates(TemplateLookup):  # type: ignore[misc]
 def _write_module(source: bytes, path: str) -> None:
     cache.write_checked(Path(path), source)
     cache.trim(Path(path).parents[1], _MOST_BYTES)
+
+
+_TEMPLATES = Templates()
+
+
+def render_template(name: str, **names: Any) -> str:
+    return _indented(_TEMPLATES.get_template(f"/{name}.cl.mako").render(**names))
+
+
+def _indented(source: str) -> str:
+    """Hooks and loops in templates cannot know their depth, so indentation follows the braces."""
+    lines, depth = [], 0
+    for line in re.sub(r"\n\s*\n", "\n", source).strip().splitlines():
+        line = line.strip()
+        lines.append("    " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"

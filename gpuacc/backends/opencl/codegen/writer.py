@@ -15,7 +15,7 @@ from gpuacc.backends.opencl.codegen import c, index
 from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Image, Storage
 from gpuacc.backends.opencl.codegen.block import Block
 from gpuacc.backends.opencl.codegen.index import Index
-from gpuacc.backends.opencl.codegen.sources import render_template
+from gpuacc.backends.opencl.codegen.templates import render_template
 from gpuacc.backends.opencl.target import Schedule, ceil_div, round_up
 from gpuacc.devices.vendors import Quirks
 from gpuacc.graph import Node, Shape, Tensor
@@ -132,7 +132,7 @@ class KernelWriter:
             name,
             source.replace(_NAME, name),
             tuple(self._arguments.values),
-            tuple(int(round_up(n, g)) for n, g in zip(spec.items, work_group, strict=True)),
+            tuple(round_up(n, g) for n, g in zip(spec.items, work_group, strict=True)),
             spec.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
         )

@@ -15,8 +15,9 @@ from gpuacc.backends.opencl.families.quantized import lookup
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import derived, divides, varies
+from gpuacc.graph.sizes import divides, may_be_nonzero, varies
 from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
+from gpuacc.layers.size_tensors import Iota, Sizes
 from gpuacc.layers.slicing import Slicing
 from gpuacc.passes.layout import moves_nothing
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -46,15 +47,28 @@ def _(layer: Transpose, site: Site) -> str:
 @emit.register
 def _(layer: Slicing, site: Site) -> str:
     shape = site.node.inputs[0].shape
-    axes = list(zip(layer.ranges(shape), strides_of(shape), strict=True))
-    marks = zip(layer.slices(shape), shape, strict=True)
-    starts = [
-        derived(taken.start, part.start, n) if taken.start or varies(part.start) else 0
-        for (taken, _), (part, n) in zip(axes, marks, strict=True)
-    ]
-    start = sum(first * stride for first, (_, stride) in zip(starts, axes, strict=True))
-    strides = [taken.step * stride for taken, stride in axes]
+    axes = list(zip(layer.spans(shape), strides_of(shape), strict=True))
+    start = sum(span.start * stride for span, stride in axes)
+    strides = [span.step * stride for span, stride in axes]
     return site.read(0, strided(site.index, site.node.output.shape, strides) + start)
+
+
+@emit.register
+def _(layer: Sizes, site: Site) -> str:
+    def element(size: int) -> str:
+        text = site.block.arguments.size(size) if varies(size) else c.literal(size, np.int64)
+        return c.convert(text, c.register_dtype(layer.dtype), 1)
+
+    *others, last = layer.values
+    at = site.uniform(site.index) if others else ""
+    choices = "".join(f"{at} == {n} ? {element(size)} : " for n, size in enumerate(others))
+    return f"({c.register(layer.dtype, site.width)})({choices}{element(last)})"
+
+
+@emit.register
+def _(layer: Iota, site: Site) -> str:
+    lanes = ", ".join(site.block.text(site.index.at_lane(lane)) for lane in range(site.width))
+    return c.convert(f"(int{site.n})({lanes})", c.register_dtype(layer.dtype), site.width)
 
 
 @emit.register
@@ -68,15 +82,15 @@ def _(layer: Pad, site: Site) -> str:
     coordinates, inside = unravel(site.index, y.shape), []
     for axis, (before, after) in enumerate(layer.widths):
         at, length = coordinates[axis], x.shape[axis]
-        if not (before or after):
+        if not (may_be_nonzero(before) or may_be_nonzero(after)):
             continue
         if layer.mode == "constant":
-            inside += [f"!({_below(site, at, before)})"] if before else []
-            inside += [_below(site, at, before + length)] if after else []
+            inside += [f"!({_below(site, at, before)})"] if may_be_nonzero(before) else []
+            inside += [_below(site, at, before + length)] if may_be_nonzero(after) else []
             coordinates[axis] = at - before
         else:
-            sources = np.pad(np.arange(length), (before, after), layer.mode)
-            coordinates[axis] = site.looked_up(f"sources_{axis}", sources, at, length)
+            place, size = site.uniform(at - before), site.block.arguments.size(length)
+            coordinates[axis] = site.coordinate(f"{layer.mode}_index({place}, {size})", length)
     if not inside:
         return site.read(0, ravel(coordinates, x.shape))
     result, fill = site.block.new_name(), site.parameter("fill", layer.fill(x), x.dtype)
@@ -121,6 +135,6 @@ def _(layer: Concat, site: Site) -> str:
 def _below(site: Site, index: Index, limit: int) -> str:
     """The condition index < limit. All lanes agree on it if no vector straddles the limit."""
     first = index.at_lane(0)
-    if index.lane_stride == 1 and divides(site.width, limit) and first.is_multiple_of(site.width):
+    if index.is_contiguous and divides(site.width, limit) and first.is_multiple_of(site.width):
         index = first
     return f"{site.uniform(index)} < {site.block.arguments.size(limit)}"

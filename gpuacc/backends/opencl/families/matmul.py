@@ -18,7 +18,7 @@ from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
-from gpuacc.graph.sizes import divides, typical
+from gpuacc.graph.sizes import at_most, divides, typical
 from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -46,7 +46,8 @@ class StridedGemm(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, rows, columns = self.shape
         y = self.infer(inputs)
-        height, vectors, width = _tile(rows, columns, math.prod(map(typical, self.shape)), target)
+        usual = [*map(typical, self.shape)]
+        height, vectors, width = _tile(usual[-2], usual[-1], math.prod(usual), target)
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
         depth = 4 if not target.for_cpu and divides(4, self.k) else 1
         dot = _dot(inputs, self.k, target) if depth == 4 else ""
@@ -58,7 +59,9 @@ class StridedGemm(AnchorOp):
         stored = strides_of(y.shape)
         names = {
             "p": self,
-            "tile": (height, vectors, width),
+            "height": height,
+            "spans": _spans(columns, vectors, width),
+            "batches": math.prod(batch),
             "tiles": tiles,
             "depth": depth,
             "dot": dot,
@@ -90,6 +93,13 @@ def _dot(inputs: Sequence[TensorInfo], k: int, target: Target) -> str:
     if not are_bytes or k > int8.LONGEST_SUM or target.architecture.dots == "none":
         return ""
     return next(iter(int8.offered_dots(target.profile)), "")
+
+
+def _spans(columns: int, vectors: int, width: int) -> list[tuple[int, int]]:
+    """The tile's (vectors, lanes), then narrower ones for runs that have too few columns for it."""
+    spans = list(dict.fromkeys([(vectors, width), (1, min(width, 8)), (1, 1)]))
+    fits = (n for n, span in enumerate(spans, 1) if at_most(math.prod(span), columns))
+    return spans[: next(fits, None)]
 
 
 @lower.register

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from gpuacc.backends.opencl.families.reduction import ReduceAxes
 from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target
-from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.graph.sizes import maximum, may_be_nonzero, varies
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshape
 from gpuacc.layers.reduction import identity
 from gpuacc.layers.spatial import Window
@@ -82,17 +83,38 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     else:
         result = graph.add(WindowReduce(operation, window), x)
 
-    counts = layer.counts(image) if operation == "add" else np.ones(1)
-    counts = (counts.flat[:1] if np.ptp(counts) == 0 else counts).astype(result.info.dtype)
+    counts = graph.cast(_counts(layer, graph, image), result.info.dtype)
     if y.quantization:
         if operation == "max":
             zero = Tensor.of(np.int32(y.qparams.zero_point))
             result = graph.add(ElementwiseBinary("sub"), result, zero)
-        return graph.add(QuantizedMean(y.dtype, y.qparams, layer.clamp), result, Tensor.of(counts))
+        return graph.add(QuantizedMean(y.dtype, y.qparams, layer.clamp), result, counts)
     if operation == "add":
-        result = graph.add(ElementwiseBinary("div"), result, Tensor.of(counts))
+        result = graph.add(ElementwiseBinary("div"), result, counts)
     if layer.method == "l2":
         result = graph.add(Activation("sqrt"), result)
     if layer.clamp != UNBOUNDED:
         result = graph.add(ElementwiseBinary("max", clamp=layer.clamp), result, result)
     return result if result.info.dtype == y.dtype else graph.add(Cast(y.dtype), result)
+
+
+def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
+    """The divisor of each window's mean."""
+    if layer.method == "max":
+        return Tensor.of(np.ones(1, np.float32))
+    if not varies(*image):
+        counts = layer.counts(image).astype(np.float32)
+        return Tensor.of(counts.flat[:1] if np.ptp(counts) == 0 else counts)
+    window = layer.window(image)
+    output = window.output_size(image)
+    if layer.count_padding:  # Only what `ceil_mode` adds is then outside.
+        pairs = list(zip(layer.padding, window.padding, strict=True))
+        image = tuple(n + sum(own) for n, own in zip(image, layer.padding, strict=True))
+        rows, columns = ((0, maximum(whole[1] - own[1], 0)) for own, whole in pairs)
+        window = replace(window, padding=(rows, columns))
+    if not any(may_be_nonzero(width) for pair in window.padding for width in pair):
+        return Tensor.of(np.full(1, math.prod(window.size), np.float32))
+    inside = graph.add(WindowReduce("add", window), graph.full((1, *image, 1), 1, np.float32))
+    for axis, length in enumerate(output, 1):
+        inside = graph.sliced(inside, axis, slice(length))
+    return graph.math("max", inside, 1)

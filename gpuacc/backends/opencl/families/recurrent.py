@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import LanesDiverge, Site, emit
 from gpuacc.backends.opencl.codegen.index import variable
 from gpuacc.backends.opencl.families.elementwise import clamped
-from gpuacc.layers.cell_parts import FixedPoint, Moment, Pick, Squash, Standardize
+from gpuacc.layers.cell_parts import FixedPoint, Moment, Squash, Standardize
 from gpuacc.quant.fixed_point import INT16_RANGE
 from gpuacc.quant.gates import GATE_SCALE, LEAST_VARIANCE, NORM_BITS, squash_table
-
-
-@emit.register
-def _(layer: Pick, site: Site) -> str:
-    shape = site.node.inputs[0].shape
-    length, inner = shape[layer.axis], math.prod(shape[layer.axis + 1 :])
-    argument = site.block.arguments.scalar(site.node, np.array(layer.index, np.int32), "op_pick")
-    row, column = divmod(site.index, inner)
-    return site.read(0, (row * length + site.coordinate(argument, length)) * inner + column)
 
 
 @emit.register

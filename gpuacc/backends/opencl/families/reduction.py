@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import Index, strided, strides_of
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
@@ -19,10 +17,9 @@ from gpuacc.backends.opencl.families.weighted import zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import derived, known_factor, typical, varies
+from gpuacc.graph.sizes import known_factor, maximum, same, typical, varies
 from gpuacc.layers import (
     Cast,
-    ElementwiseBinary,
     LayerNormalization,
     Reduce,
     Reshape,
@@ -79,9 +76,7 @@ def choose_row_groups(
 ) -> RowGroups:
     """For `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
     if target.for_cpu:
-        candidates = [
-            RowGroups(width, 1, 0, derived(max(_CPU_ITEM_LOADS // max(steps, 1), 1), steps))
-        ]
+        candidates = [RowGroups(width, 1, 0, maximum(_CPU_ITEM_LOADS // maximum(steps, 1), 1))]
     else:
         wanted = min(typical(steps) / 4, 4 * target.busy_items / typical(rows))
         sizes = sorted((1, 4, 16, 64), key=lambda n: abs(math.log(n / max(wanted, 1))))
@@ -119,7 +114,10 @@ class ReduceAxes(AnchorOp):
         (x,), y = inputs, self.infer(inputs)
         strides, length = strides_of(x.shape), math.prod(x.shape[axis] for axis in self.axes)
         kept = [axis for axis in range(x.rank) if axis not in self.axes]
-        innermost = max((axis for axis in range(x.rank) if x.shape[axis] > 1), default=-1)
+        innermost = max(
+            (axis for axis in range(x.rank) if varies(x.shape[axis]) or x.shape[axis] > 1),
+            default=-1,
+        )
         # Vectors lie along whichever is contiguous: the outputs, or the elements of one reduction.
         across = innermost in kept
         if across:
@@ -163,9 +161,8 @@ def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
             return graph.add(Cast(y.dtype, y.qparams), result)
         ratio = x.info.qparams.scale / y.qparams.scale
         return graph.add(Requantize(y.dtype, y.qparams, ratio, count=count), result)
-    if count != 1:
-        divisor = Tensor.of(np.array(count, result.info.dtype))
-        result = graph.add(ElementwiseBinary("div"), result, divisor)
+    if not same(count, 1):
+        result = graph.math("div", result, count)
     return cast(graph, result, y.dtype)
 
 

@@ -1,14 +1,90 @@
-"""Resizing, as an injective op that reads through tables of source rows and columns."""
+"""Resizing, as an injective op that reads through tables of source rows and columns.
+
+Where sizes are symbolic there can be no table, and the kernel works the positions out.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.index import Index, ravel, unravel
+from gpuacc.backends.opencl.lowering import lower
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph import Shape, Tensor
+from gpuacc.graph.sizes import same_shape, varies
 from gpuacc.layers import Resize
 from gpuacc.layers.resize import FRACTION_BITS
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+
+@lower.register
+def _(layer: Resize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,) = inputs
+    if not varies(*x.shape[1:3], *layer.size) or (
+        layer.method != "nearest" and x.info.quantization
+    ):
+        return None
+    if repeats := _repeats(layer, x.shape[1:3]):
+        (batch, height, width, channels), (down, across) = x.shape, repeats
+        cells = graph.reshaped(x, (batch, height, 1, width, 1, channels))
+        cells = graph.broadcast(cells, (batch, height, down, width, across, channels))
+        return graph.reshaped(cells, (batch, *layer.size, channels))
+    y = x if layer.method == "nearest" else graph.cast(x, c.register_dtype(x.info.dtype))
+    for axis in (2, 1):
+        position = _positions(layer, graph, axis - 1, x.shape[axis])
+        last = graph.size(x.shape[axis] - 1, np.float32)
+
+        def inside(cells: Tensor, last: Tensor = last) -> Tensor:
+            return graph.math("min", graph.math("max", cells, 0), last)
+
+        if layer.method == "nearest":
+            cells = inside(_rounded(graph, position, layer.rounding))
+            y = graph.gather(y, graph.cast(cells, np.int32), axis)
+            continue
+        low, high = (inside(graph.math(whole, position)) for whole in ("floor", "ceil"))
+        share = graph.along(graph.cast(graph.math("sub", position, low), y.info.dtype), axis, y)
+        before, after = (graph.gather(y, graph.cast(end, np.int32), axis) for end in (low, high))
+        before = graph.math("mul", before, graph.math("sub", 1, share))
+        y = graph.math("add", before, graph.math("mul", after, share))
+    return graph.cast(y, x.info.dtype, x.info.quantization)
+
+
+def _repeats(layer: Resize, image: Shape) -> list[int] | None:
+    """How often each row and each column is repeated, if that is all that the layer does."""
+    rule = layer.coordinates, layer.rounding.partition("_")[0]
+    is_plain = rule in (("asymmetric", "floor"), ("half_pixel", "round"))
+    counts = [int(scale or 0) for scale in layer.scales or ()]
+    sizes = [count * length for count, length in zip(counts, image, strict=False)]
+    is_whole = counts == list(layer.scales or ()) and same_shape(sizes, layer.size)
+    return counts if layer.method == "nearest" and is_plain and is_whole else None
+
+
+def _positions(layer: Resize, graph: Rewriter, axis: int, length: int) -> Tensor:
+    """As the layer computes them in NumPy, rounding for rounding."""
+    source, target = (graph.size(span, np.float32) for span in layer.spans(axis, length))
+    cells = graph.arange(layer.size[axis], np.float32)
+    if layer.coordinates.startswith("half_pixel"):
+        cells = graph.math("add", cells, 0.5)
+    if layer.scales is None:
+        position = graph.math("mul", cells, graph.math("div", source, target))
+    elif layer.coordinates == "align_corners":
+        position = graph.math("div", graph.math("mul", cells, source), target)
+    else:
+        position = graph.math("div", cells, layer.scales[axis] or graph.math("div", target, source))
+    return graph.math("sub", position, 0.5) if layer.coordinates == "half_pixel" else position
+
+
+def _rounded(graph: Rewriter, position: Tensor, rounding: str) -> Tensor:
+    if rounding in ("floor", "ceil"):
+        return graph.math(rounding, position)
+    low = graph.math("floor", position)
+    test = "greater" if rounding == "round_prefer_floor" else "greater_equal"
+    is_up = graph.math(test, graph.math("sub", position, low), 0.5)
+    return graph.math("add", low, graph.cast(is_up, np.float32))
 
 
 @emit.register

@@ -10,7 +10,7 @@ from itertools import product
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Shape
-from gpuacc.graph.sizes import derived, typical, varies
+from gpuacc.graph.sizes import map_sizes, maximum, minimum, typical, varies
 
 _CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
@@ -68,8 +68,8 @@ def cpu_paths(together: int) -> frozenset[str]:
 
 
 def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
-    p = replace(actual, m=typical(actual.m))
-    may_gather = p.k <= _LONGEST_PATCH and not varies(p.taps, p.k_per_tap)
+    p = map_sizes(actual, typical)
+    may_gather = p.k <= _LONGEST_PATCH and not varies(actual.k)
     ways = [1]
     if may_gather and p.operands == "bytes":
         ways = [4, 2, 1] if "AVX512VNNI" in target.profile.cpu_features else [2, 1]
@@ -77,11 +77,12 @@ def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
     for together in ways:
         # With few channels, finding each tap's pixels would cost more than its products.
         gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
-        shapes = _tiles(p, target.vector_width, gathers, together)
+        options = target.vector_width, gathers, together
+        usual = p.packed_as(target)
+        shapes = _tiles(p, *options, usual and _tiles(usual, *options)[0][1:])
         for rows, vectors, width in shapes if together == ways[0] else shapes[:1]:
             down, across = _block(actual, rows, vectors * width, gathers, target)
-            block = derived(down, actual.m), derived(across, actual.m, p.n)
-            tiles = CpuTiles(rows, vectors, width, block, gathers, together)
+            tiles = CpuTiles(rows, vectors, width, (down, across), gathers, together)
             candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
     return candidates
 
@@ -105,8 +106,10 @@ def _step_cycles(rows: int, vectors: int) -> float:
 
 
 @lru_cache(1024)
-def _tiles(p: Gemm, native: int, gathers: bool, together: int) -> list[tuple[int, int, int]]:
-    """The best (rows, vectors, width)."""
+def _tiles(
+    p: Gemm, native: int, gathers: bool, together: int, panel: tuple[int, int] | None = None
+) -> list[tuple[int, int, int]]:
+    """The best (rows, vectors, width). `panel` fixes the last two."""
     registers = _registers(native, p.sum_bytes, together)
     # Each row of a window in the image needs a pointer, and those share 16 general registers.
     most_rows = min(_MOST_ROWS if p.taps == 1 or gathers else 8, p.m)
@@ -120,7 +123,9 @@ def _tiles(p: Gemm, native: int, gathers: bool, together: int) -> list[tuple[int
     tiles = [
         (rows, vectors, width)
         for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
-        if width <= native and (rows + 1) * vectors < registers
+        if width <= native
+        and (rows + 1) * vectors < registers
+        and panel in (None, (vectors, width))
     ]
     return sorted(tiles, key=cycles)[:8]
 
@@ -137,8 +142,8 @@ def _block(p: Gemm, rows: int, panel: int, gathers: bool, target: Target) -> tup
     """Keeps in cache whichever is read again: all the weights, or else one panel of them."""
     tiles, panels = ceil_div(p.m, rows), ceil_div(p.n, panel)
     weights = p.k * panel * panels * (1 if p.operands == "bytes" else p.sum_bytes)
-    if weights <= _CACHE_BYTES and tiles >= target.busy_items:
-        return max(min(tiles // target.busy_items, 4), 1), panels
+    if typical(weights) <= _CACHE_BYTES and typical(tiles) >= target.busy_items:
+        return maximum(minimum(tiles // target.busy_items, 4), 1), panels
     if gathers:  # Each work-item gathers anew, so it takes as many panels as it can.
         return 1, ceil_div(panels, ceil_div(target.busy_items, tiles * p.groups))
     return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1

@@ -35,7 +35,10 @@ _LOAD_CYCLES = 200
 
 
 def gpu_schedules(p: Gemm, target: Target) -> list[GpuTiles]:
-    return _ranked(*_as_planned(p), target.profile)
+    planned, is_fixed = _as_planned(p)
+    usual = planned.packed_as(target)
+    panel = usual and _ranked(usual, is_fixed, target.profile)[0].panel
+    return _ranked(planned, is_fixed, target.profile, panel)
 
 
 def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
@@ -50,10 +53,12 @@ def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
 
 
 @lru_cache(1024)
-def _ranked(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
+def _ranked(
+    p: Gemm, is_fixed: bool, profile: DeviceProfile, panel: int | None = None
+) -> list[GpuTiles]:
     time = partial(_cycles, p, profile)
     ways = _arithmetics(p, is_fixed, profile)
-    shapes = _shapes(p, is_fixed, ways[0], profile)
+    shapes = (s for s in _shapes(p, is_fixed, ways[0], profile) if panel in (None, s.panel))
     ranked = sorted((s for s in shapes if profile.fits(s.work_group, s.local_bytes)), key=time)
     # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
     gpu = architecture_of(profile)

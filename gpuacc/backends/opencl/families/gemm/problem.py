@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
+
+from gpuacc.backends.opencl.target import Target
+from gpuacc.graph.sizes import typical
+
+_FEWEST_SHARED_WEIGHTS = 2**16
+_USUAL_ROWS = 256
 
 Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
 """What schedules may count on. With any but "plain", the weights are constant.
@@ -30,6 +36,11 @@ class Gemm:
     def k(self) -> int:
         """The terms of each sum."""
         return self.taps * self.k_per_tap
+
+    def packed_as(self, target: Target) -> Gemm | None:
+        """The problem whose panels all variants use, if they are to share their weights."""
+        is_large = typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS
+        return replace(self, m=_USUAL_ROWS) if target.shares_weights and is_large else None
 
     def problem(self, kind: str = "gemm") -> dict[str, Any]:
         return {"kind": kind, **vars(self)}

@@ -1,14 +1,16 @@
-"""A model that unrolls beyond a limit is refused before the work is done, and no other is."""
+"""Calls are inlined, up to a limit that is checked before the work. Loops are not unrolled."""
 
 import numpy as np
 import pytest
 from onnx import helper
 
-from gpuacc import GpuAccError, Network, UnsupportedError, nnapi
+from gpuacc import GpuAccError, InputError, Network, UnsupportedError, nnapi
 from gpuacc.frontends import open_model
 from gpuacc.frontends.onnx import file
 from gpuacc.frontends.tflite.file import StoredOperator
 from gpuacc.graph import limits
+from gpuacc.module import control
+from tests.support.machine import load
 from tests.support.onnx_models import OnnxModel, parsed
 from tests.support.tflite_models import TfliteModel
 
@@ -30,6 +32,11 @@ def translated(content):
     source = open_model(content)
     values = {name: np.ones(info.shape, info.dtype) for name, info in source.inputs.items()}
     return source.build(source.usual_shapes, values)
+
+
+def run(content):
+    model = load(content, "CpuRef")
+    return model.run([np.ones(info.shape, info.dtype) for info in model.inputs.values()])
 
 
 def loop(trips, work, level="", going="Identity(c@)"):
@@ -84,15 +91,6 @@ def counts_from_shapes(n):
     return onnx_model(loop("n", count + " " + loop("m", "b1 = Neg(a1)", "1")), n=n, quarter=5)
 
 
-def operators_of_many_layers(n):
-    return onnx_model(loop("n", f"b = Sum({', '.join('a' * 40)})"), n=n)
-
-
-def loop_of_names(n):
-    names = " ".join(f"k{i} = Identity(a)" for i in range(200))
-    return onnx_model(loop("n", f"{names} b = Identity(a)"), n=n)
-
-
 def add_while(m, x, n, work):
     condition, body = m.subgraph(), m.subgraph()
     turn, _ = condition.input((), "int32"), condition.input((2,), "float32")
@@ -107,12 +105,6 @@ def add_while(m, x, n, work):
 
 def negated(m, x):
     return m.op("NEG", [x], "float32")
-
-
-def one_while(n):
-    m = TfliteModel()
-    add_while(m, m.input((2,), "float32"), n, negated)
-    return m.content()
 
 
 def nested_whiles(n):
@@ -135,43 +127,14 @@ def doubling_subgraphs(n):
     return m.content()
 
 
-@pytest.mark.parametrize(
-    ("model", "size", "reason", "most_layers"),
-    [
-        (nested_loops, 1000, "250,000 layers", 0),
-        (nested_loops, 2**62, "10,000 iterations", 0),
-        (nested_conditions, 1000, "250,000 layers", 0),
-        (nested_scans, 1000, "250,000 layers", 0),
-        (doubling_functions, 40, "250,000 layers", 0),
-        (branch_on_the_data, 40, "250,000 layers", 0),
-        (operators_of_many_layers, 9000, "250,000 layers", 80),
-        (loop_of_names, 9000, "1,000,000 operators", 0),
-        (one_while, 10_001, "10,000 iterations", 0),
-        (nested_whiles, 1000, "250,000 layers", 0),
-        (doubling_subgraphs, 30, "250,000 layers", 0),
-    ],
-)
-def test_the_refusal_comes_before_the_work(layers, model, size, reason, most_layers):
-    with pytest.raises(UnsupportedError, match=reason):
-        translated(model(size))
-    assert len(layers) <= most_layers
+@pytest.mark.parametrize("model", [doubling_functions, doubling_subgraphs])
+def test_the_refusal_comes_before_the_work(layers, model):
+    with pytest.raises(UnsupportedError, match="250,000 layers"):
+        translated(model(30))
+    assert not layers
 
 
-def test_counts_that_follow_from_shapes_are_extrapolated(layers, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STEPS", 20_000)
-    with pytest.raises(UnsupportedError, match="20,000 layers"):
-        translated(counts_from_shapes(1000))
-    assert len(layers) < 30
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(nested_loops, nested_conditions, nested_scans, doubling_functions, branch_on_the_data),
-        *(counts_from_shapes, operators_of_many_layers, loop_of_names),
-        *(one_while, nested_whiles, doubling_subgraphs),
-    ],
-)
+@pytest.mark.parametrize("model", [doubling_functions, doubling_subgraphs, nested_loops])
 @pytest.mark.parametrize("counted", ["steps", "operators"])
 def test_a_model_at_a_limit_is_not_refused(monkeypatch, model, counted):
     content = model(5)
@@ -179,43 +142,29 @@ def test_a_model_at_a_limit_is_not_refused(monkeypatch, model, counted):
     monkeypatch.setattr(limits, f"MOST_{counted.upper()}", getattr(tally, counted))
     assert translated(content).tally == tally
     monkeypatch.setattr(limits, f"MOST_{counted.upper()}", getattr(tally, counted) - 1)
-    with pytest.raises(UnsupportedError, match="unrolls to over"):
+    with pytest.raises(UnsupportedError, match="expands to over"):
         translated(content)
 
 
 @pytest.mark.parametrize("model", [nested_loops, nested_scans, nested_whiles])
-def test_a_loop_may_take_every_turn(monkeypatch, model):
-    monkeypatch.setattr(limits, "MOST_ITERATIONS", 4)
-    assert translated(model(4)).nodes
-    with pytest.raises(UnsupportedError, match="more than 4 iterations"):
-        translated(model(5))
+def test_a_loop_may_take_every_iteration(monkeypatch, model):
+    monkeypatch.setattr(control, "MOST_ITERATIONS", 4)
+    assert run(model(4))
+    with pytest.raises(InputError, match="more than 4 iterations"):
+        run(model(5))
 
 
-@pytest.mark.parametrize(
-    "work",
-    [
-        # The branch that is not taken would never end.
-        """no = Not(flag)  y = If(no) <then_branch = a () => (p) { p = own.F40(x) },
-        else_branch = b () => (q) { q = Neg(x) }>""",
-        # The loop ends by a condition that no forecast follows.
-        loop("many", "b = own.F3(a)", going="Less(rest, two)").replace("d =", "rest = Abs(i) d ="),
-        # Only the first turns are long.
-        loop(
-            "hundred",
-            """rest = Abs(i)  early = Less(rest, two)
-            b = If(early) <then_branch = a () => (p) { p = own.F5(a) },
-            else_branch = b () => (q) { q = Identity(a) }>""",
-        ),
-    ],
-)
-def test_what_only_looks_long_is_not_refused(monkeypatch, work):
-    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
-    assert translated(onnx_model(work, doubling(40), many=2**62, hundred=100, two=2)).nodes
+def test_a_branch_that_is_too_long_matters_only_if_it_is_taken():
+    model = load(branch_on_the_data(40), "CpuRef")
+    assert model.run([np.ones(2, np.float32), False])["y"].tolist() == [-1, -1]
+    with pytest.raises(UnsupportedError, match="250,000 layers"):
+        model.run([np.ones(2, np.float32), True])
 
 
 @pytest.mark.parametrize("model", [nested_loops, nested_scans, branch_on_the_data, nested_whiles])
 def test_damaged_loops_give_a_model_or_an_error(monkeypatch, model):
     monkeypatch.setattr(limits, "MOST_STEPS", 200)
+    monkeypatch.setattr(control, "MOST_ITERATIONS", 100)
     content, refused = model(2), 0
     for position in range(0, len(content), 1 + len(content) // 600):
         damaged = bytearray(content)

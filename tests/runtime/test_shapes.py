@@ -1,11 +1,12 @@
 """A new input shape reuses kernels and weights."""
 
+import linecache
+
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
 from gpuacc.backends.opencl.compiler import compiler_for
-from gpuacc.graph.sizes import Varying, known_factor
+from gpuacc.backends.opencl.plan import Plan
 from tests.support.cases import assert_close
 from tests.support.machine import device_for, load
 from tests.support.onnx_models import OnnxModel, onnx_runtime_outputs
@@ -55,7 +56,7 @@ def test_a_new_length_compiles_nothing(backend):
         run_and_check(model, content, (1, length, WIDTH))
     assert model.launches <= 10
     compiled, uploads = compiler.compiled, model.executables[0]._uploads
-    for length in (32, 33, 47, 48, 96, 127):
+    for length in (8, 9, 17, 32, 33, 47, 48, 96, 127):
         run_and_check(model, content, (1, length, WIDTH))
         assert model.executables[0]._uploads == uploads
     assert compiler.compiled == compiled
@@ -73,22 +74,41 @@ def test_a_new_image_size_compiles_nothing(backend):
     for shape in ((2, 3, 20, 20), (3, 3, 31, 24)):
         run_and_check(model, m.content(), shape)
     compiled = compiler.compiled
-    # Within one bucket of sizes, that is: a GPU gets other schedules for far larger ones.
     for shape in ((2, 3, 32, 32), (3, 3, 17, 29), (3, 3, 26, 19)):
         run_and_check(model, m.content(), shape)
     assert compiler.compiled == compiled
 
 
-@settings(derandomize=True, deadline=None)
-@given(
-    st.integers(0, 50),
-    st.lists(st.tuples(st.sampled_from("+-*/%"), st.integers(1, 12), st.booleans())),
-)
-def test_marked_sizes_compute_as_plain_ones_and_keep_true_factors(start, steps):
-    marked, plain = Varying(start), start
-    for sign, other, is_marked in steps:
-        formula = f"a {sign.replace('/', '//')} b"
-        marked = eval(formula, {"a": marked, "b": Varying(other) if is_marked else other})
-        plain = eval(formula, {"a": plain, "b": other})
-        assert marked == plain
-        assert plain == 0 or plain % known_factor(marked) == 0
+def test_new_shapes_plan_nothing_and_hold_no_more_memory(backend, monkeypatch):
+    content = encoder_block()
+    model = load(content, backend)
+    for length in (300, 299):
+        run_and_check(model, content, (1, length, WIDTH))
+    monkeypatch.setattr(Plan, "of", lambda *_: pytest.fail("a shape was planned"))
+    (executor,), lines = model.executables, set(linecache.cache)
+    buffers = executor._allocator.scratch
+    for length in range(8, 298, 17):
+        model.run(np.zeros((1, length, WIDTH), np.float32))
+    assert model.executables == [executor]
+    assert executor._allocator.scratch is buffers
+    assert set(linecache.cache) <= lines
+
+
+def test_every_batch_size_uses_one_copy_of_the_weights(backend):
+    m = OnnxModel()
+    x = m.fed(np.zeros((1, 300), np.float32), shape=("batch", 300))
+    m.case("MatMul", x, m.weights(300, 400))
+    model, uploads = load(m.content(), backend), set()
+    for batch in (1, 2, 3, 9, 70, 1000):
+        run_and_check(model, m.content(), (batch, 300))
+        uploads |= model.executables[0]._uploads
+    assert len(uploads) == 1
+
+
+def test_sizes_that_were_equal_may_differ_later(any_backend):
+    m = OnnxModel()
+    x = m.fed(np.zeros((1, 1), np.float32), shape=("n", "n"))
+    m.case("MatMul", x, m.node("Transpose", x))
+    model = load(m.content(), any_backend)
+    for shape in ((9, 9), (10, 10), (10, 11), (11, 11)):
+        run_and_check(model, m.content(), shape)

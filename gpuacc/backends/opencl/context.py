@@ -1,0 +1,131 @@
+"""The queue and the memory that all of a backend's kernels share."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuacc.devices import Device, DeviceType
+from gpuacc.devices.discovery import opencl
+from gpuacc.module.constants import Constant
+
+CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "uint32": "UNSIGNED_INT32"}
+_MOST_SPARE_BUFFERS = 32
+"""Of each size."""
+
+
+@dataclass(eq=False)
+class Upload:
+    """A constant on the device. It lives as long as a command that uses it is loaded."""
+
+    memory: Any
+    nbytes: int
+
+
+class Allocator:
+    """Working memory. Commands run one at a time, so they all use the same scratch buffers."""
+
+    def __init__(self, device: Device) -> None:
+        self.scratch: list[Any] = []
+        """Replaced by a new list whenever a buffer is."""
+        self._sizes: list[int] = []
+        self._device = device
+        self._spare: defaultdict[int, list[Any]] = defaultdict(list)
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        for slot, size in enumerate(sizes):
+            if slot == len(self._sizes):
+                self.scratch, self._sizes = [*self.scratch, self._new(size)], [*self._sizes, size]
+            elif size > self._sizes[slot]:
+                size, grown = self._rounded(size), list(self.scratch)
+                grown[slot] = self._new(size)
+                self.scratch, self._sizes[slot] = grown, size
+
+    def take(self, size: int) -> tuple[Any, int]:
+        """A buffer for a result that outlives its command, and its true size."""
+        spare = self._spare[size := self._rounded(size)]
+        return spare.pop() if spare else self._new(size), size
+
+    def give_back(self, buffer: Any, size: int) -> None:
+        if len(spare := self._spare[size]) < _MOST_SPARE_BUFFERS:
+            spare.append(buffer)
+
+    def _rounded(self, size: int) -> int:
+        """Up by at most a quarter, so that a tensor that keeps growing is seldom moved."""
+        unit = 1 << max(size.bit_length() - 3, 6)
+        return max(min(-(-size // unit) * unit, self._device.profile.max_allocation), size)
+
+    def _new(self, size: int) -> Any:
+        return opencl().Buffer(self._device.context, opencl().mem_flags.READ_WRITE, max(size, 1))
+
+
+class Context:
+    """Its queue runs in order, so memory may be reused while earlier work is still under way."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.lock = threading.RLock()
+        """Held while a command is enqueued."""
+        self.held: list[Any] = []
+        """What must outlive the work that is under way."""
+        self.pending = 0
+        """The launches and copies since the last wait."""
+        self._uploads: weakref.WeakValueDictionary[object, Upload] = weakref.WeakValueDictionary()
+        self._allocator: Callable[[], Allocator | None] = lambda: None
+
+    @cached_property
+    def queue(self) -> Any:
+        return opencl().CommandQueue(self.device.context)
+
+    def allocator(self) -> Allocator:
+        """It lives as long as a loaded command holds it, so closing a model frees its memory."""
+        with self.lock:
+            if (allocator := self._allocator()) is None:
+                self._allocator = weakref.ref(allocator := Allocator(self.device))
+            return allocator
+
+    def wait(self, event: Any = None) -> None:
+        """For `event`, which must be the last, or else for all that is enqueued."""
+        with self.lock:
+            if event is None and not self.pending:
+                return
+            try:
+                # Unlike finish(), an event reports a command that failed on the device.
+                (event or opencl().enqueue_marker(self.queue)).wait()
+            finally:
+                self.pending = 0
+            self.held.clear()
+
+    def upload(self, constant: Constant, as_image: bool) -> Upload:
+        key = constant if as_image else constant.digest
+        with self.lock:
+            if (upload := self._uploads.get(key)) is None:
+                memory = self._image(constant) if as_image else self._buffer(constant)
+                upload = self._uploads[key] = Upload(memory, constant.nbytes)
+            return upload
+
+    def _buffer(self, constant: Constant) -> Any:
+        flags = opencl().mem_flags
+        if not constant.nbytes:
+            return opencl().Buffer(self.device.context, flags.READ_ONLY, 8)
+        # A CPU reads the packed array, or the cache's mapped file, where it lies.
+        is_host = self.device.type == DeviceType.CPU and self.device.profile.shares_host_memory
+        source = flags.USE_HOST_PTR if is_host else flags.COPY_HOST_PTR
+        return opencl().Buffer(self.device.context, flags.READ_ONLY | source, hostbuf=constant.raw)
+
+    def _image(self, constant: Constant) -> Any:
+        cl, (height, width) = opencl(), constant.shape
+        channel = getattr(cl.channel_type, CHANNEL_TYPES[constant.dtype.name])
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        texels = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        raw = np.frombuffer(constant.raw, np.uint8)
+        return cl.create_image(
+            self.device.context, flags, texels, (width // 4, height), hostbuf=raw
+        )

@@ -1,0 +1,368 @@
+"""Symbolic sizes, and the guards under which what is compiled from them is right.
+
+A `Size` is a polynomial over atoms: symbols, and quotients and extremes of other sizes. It also has
+a value, from the run that caused the compilation. Arithmetic stays symbolic. A comparison is
+answered from the value and recorded as a guard, and so is any use as a plain number. Code that
+knows nothing of symbols therefore stays right, and only makes its result serve fewer shapes.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuacc.graph import polynomials as poly
+from gpuacc.graph.polynomials import Polynomial
+from gpuacc.module.expressions import Expression
+
+LEAST_SYMBOL = 2
+"""0 and 1 stay numbers, since emptiness and broadcasting depend on them."""
+_FEW, _FEW_LIMIT, _MANY = 4, 8, 256
+"""A symbol's two buckets: what schedules assume below the limit, and from it on."""
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "//": operator.floordiv,
+    "min": min,
+    "max": max,
+}
+_describing = ContextVar("describing", default=False)
+
+
+@contextmanager
+def describing() -> Iterator[None]:
+    """Within this, the text of a size is for a message, and so needs no guard."""
+    token = _describing.set(True)
+    try:
+        yield
+    finally:
+        _describing.reset(token)
+
+
+@dataclass(frozen=True)
+class _Atom:
+    function: str
+    """"s" for a symbol, or one of `_FUNCTIONS`."""
+    operands: tuple[Any, ...]
+    value: int
+
+
+class Symbols:
+    """The symbols of one compilation, and the guards that it has recorded."""
+
+    def __init__(self, values: Iterable[int] = ()) -> None:
+        self.values = list(values)
+        """Of the symbols, in the run that caused the compilation."""
+        self._symbols: dict[int, int] = {}
+        self.guards: list[Expression] = []
+        self.atoms: list[_Atom] = []
+        self._ranges: list[list[float]] = []
+        """Of each atom, wherever the guards hold."""
+        self._sizes: dict[Polynomial, Size] = {}
+        self._derived: dict[tuple[str, Polynomial, Polynomial], int] = {}
+        self._facts: set[tuple[str, Polynomial]] = set()
+
+    def bind(self, values: Iterable[int]) -> range:
+        """Numbers new symbols, which each run sets. Give each to `symbol` or to `equate`."""
+        first = len(self.values)
+        self.values += values
+        return range(first, len(self.values))
+
+    def symbol(self, number: int, least: int = LEAST_SYMBOL) -> int:
+        """The symbol as a size, or as its value if that is below `least`."""
+        if number not in self._symbols:
+            value = self.values[number]
+            if value < least:
+                self._symbols[number] = self.equate(number, value)
+            else:
+                self._symbols[number] = self._add(_Atom("s", (number,), value), least, math.inf)
+                self.guards.append((">=", ("s", number), least))
+        return self._symbols[number]
+
+    def equate(self, number: int, size: int) -> int:
+        """Holds a symbol to a size that has the same value."""
+        self.guards.append(("==", ("s", number), self.expression(terms(size))))
+        return size
+
+    def size(self, polynomial: Polynomial) -> int:
+        """Typed as `int`, which it stands in for. It is one if it has no atom."""
+        rest, number = poly.split_constant(polynomial)
+        if not rest:
+            return number
+        if polynomial not in self._sizes:
+            self._sizes[polynomial] = Size(self, polynomial)
+        return self._sizes[polynomial]  # type: ignore[return-value]
+
+    def require(self, relation: str, difference: Polynomial) -> None:
+        """Records the guard `difference relation 0`, unless earlier ones imply it."""
+        if (relation, difference) in self._facts:
+            return
+        if not self._implies(relation, difference):
+            rest, number = poly.split_constant(difference)
+            self.guards.append((relation, self.expression(rest), -number))
+            self._narrow(relation, rest, -number)
+        self._facts.add((relation, difference))
+
+    def is_nonnegative(self, polynomial: Polynomial) -> bool:
+        """Whether that is so wherever the guards hold. False may only mean that it is unknown."""
+        if (">=", polynomial) in self._facts or poly.lowest(polynomial, self._ranges) >= 0:
+            return True
+        relaxed = self._without_a_quotient(polynomial)
+        return relaxed is not None and self.is_nonnegative(relaxed)
+
+    def quotient(self, a: Polynomial, b: Polynomial) -> int:
+        if not self.value_of(b) > 0:
+            self.require("!=", b)
+            return self._function("//", a, b, -math.inf, math.inf)
+        self.require(">=", poly.add(b, poly.constant(-1)))
+        whole, rest = poly.divide(a, b)
+        for carry in (0, -1):
+            left = poly.add(rest, b, -carry)
+            room = poly.add(poly.add(b, left, -1), poly.constant(-1))
+            if self.is_nonnegative(left) and self.is_nonnegative(room):
+                return self.size(poly.add(whole, poly.constant(carry)))
+        common = math.gcd(poly.content(poly.split_constant(rest)[0]), poly.content(b))
+        rest, b = (poly.collected((m, c // common) for m, c in part) for part in (rest, b))
+        return self.size(whole) + self._plain_quotient(rest, b)
+
+    def extreme(self, function: str, a: Polynomial, b: Polynomial) -> int:
+        for low, high in ((a, b), (b, a)):
+            if self.is_nonnegative(poly.add(high, low, -1)):
+                return self.size(low if function == "min" else high)
+        lows, highs = zip(self._range(a), self._range(b), strict=True)
+        pick = _FUNCTIONS[function]
+        return self._function(function, a, b, pick(*lows), pick(*highs))
+
+    def expression(self, polynomial: Polynomial) -> Expression:
+        def atom(number: int) -> Expression:
+            function, operands = self.atoms[number].function, self.atoms[number].operands
+            return (function, *(operands if function == "s" else map(self.expression, operands)))
+
+        def joined(sign: str, parts: Sequence[Expression]) -> Expression:
+            return parts[0] if len(parts) == 1 else (sign, *parts)
+
+        products = [
+            joined("*", [*map(atom, monomial), *[c] * (c != 1 or not monomial)])
+            for monomial, c in polynomial
+        ]
+        return joined("+", products or [0])
+
+    def substituted(
+        self,
+        polynomial: Polynomial,
+        symbol: Callable[[int], int],
+        functions: dict[str, Callable[[Any, Any], Any]] = _FUNCTIONS,
+    ) -> int:
+        """Its value where symbol n is `symbol(n)`."""
+
+        def atom(number: int) -> int:
+            function, operands = self.atoms[number].function, self.atoms[number].operands
+            if function == "s":
+                return symbol(*operands)
+            first, second = (self.substituted(part, symbol, functions) for part in operands)
+            result: int = functions[function](first, second)
+            return result
+
+        result: int = poly.evaluate(polynomial, atom)
+        return result
+
+    def typical_symbol(self, symbol: int) -> int:
+        """The middle of the symbol's bucket, which a guard then holds it to."""
+        return _FEW if self.symbol(symbol) < _FEW_LIMIT else _MANY
+
+    def value_of(self, polynomial: Polynomial) -> int:
+        value: int = poly.evaluate(polynomial, lambda number: self.atoms[number].value)
+        return value
+
+    def _range(self, polynomial: Polynomial) -> tuple[float, float]:
+        negated = poly.add((), polynomial, -1)
+        return poly.lowest(polynomial, self._ranges), -poly.lowest(negated, self._ranges)
+
+    def _add(self, atom: _Atom, low: float, high: float) -> int:
+        self.atoms.append(atom)
+        self._ranges.append([low, high])
+        return self.size(poly.variable(len(self.atoms) - 1))
+
+    def _function(self, name: str, a: Polynomial, b: Polynomial, low: float, high: float) -> int:
+        if (name, a, b) not in self._derived:
+            value = _FUNCTIONS[name](self.value_of(a), self.value_of(b))
+            self._derived[name, a, b] = self._add(_Atom(name, (a, b), value), low, high)
+        return self._derived[name, a, b]
+
+    def _plain_quotient(self, a: Polynomial, b: Polynomial) -> int:
+        """For a positive `b`. (x // c + k) // d is (x + k * c) // (c * d), so strides collapse."""
+        (inner, offset), (varying, divisor) = poly.split_constant(a), poly.split_constant(b)
+        low, high = self._range(a)
+        if varying:
+            return self._function("//", a, b, min(low, 0), max(high, 0))
+        number = max(poly.variables(inner))
+        if inner == poly.variable(number) and (known := self._as_quotient(number)):
+            shifted = poly.add(known[0], poly.constant(offset * known[1]))
+            return self.quotient(shifted, poly.constant(known[1] * divisor))
+        low, high = (end if math.isinf(end) else end // divisor for end in (low, high))
+        return self._function("//", a, b, low, high)
+
+    def _as_quotient(self, number: int) -> tuple[Polynomial, int] | None:
+        """The dividend and the divisor of an atom that divides by a positive number."""
+        atom = self.atoms[number]
+        if atom.function != "//":
+            return None
+        varying, divisor = poly.split_constant(atom.operands[1])
+        return (atom.operands[0], divisor) if not varying and divisor > 0 else None
+
+    def _without_a_quotient(self, polynomial: Polynomial) -> Polynomial | None:
+        """At most a positive multiple of it, by c * (x // c) lying within x - c + 1 and x."""
+        numbers = sorted(poly.variables(polynomial), reverse=True)
+        number = next((n for n in numbers if self._as_quotient(n)), None)
+        if number is None or not (known := self._as_quotient(number)):
+            return None
+        if any(monomial.count(number) > 1 for monomial, _ in polynomial):
+            return None
+        (dividend, divisor), (factor, rest) = known, poly.divide(polynomial, poly.variable(number))
+        low, high = self._range(factor)
+        if low >= 0:
+            dividend = poly.add(dividend, poly.constant(1 - divisor))
+        elif high > 0:
+            return None
+        return poly.add(poly.multiply(factor, dividend), rest, divisor)
+
+    def _implies(self, relation: str, difference: Polynomial) -> bool:
+        negated, one = poly.add((), difference, -1), poly.constant(1)
+        if relation == ">=":
+            return self.is_nonnegative(difference)
+        if relation == "==":
+            return self.is_nonnegative(difference) and self.is_nonnegative(negated)
+        return any(self.is_nonnegative(poly.add(side, one, -1)) for side in (difference, negated))
+
+    def _narrow(self, relation: str, left: Polynomial, right: int) -> None:
+        """A guard on one atom alone narrows its range, which makes later guards needless."""
+        if len(left) != 1 or len(left[0][0]) != 1:
+            return
+        ((number,), c), bounds = left[0], self._ranges[left[0][0][0]]
+        if relation == "==":
+            bounds[:] = [self.atoms[number].value] * 2
+        elif relation == "!=":
+            bounds[0] += c * bounds[0] == right
+        elif c > 0:
+            bounds[0] = max(bounds[0], -(-right // c))
+        else:
+            bounds[1] = min(bounds[1], right // c)
+
+
+def terms(size: int) -> Polynomial:
+    return size.terms if isinstance(size, Size) else poly.constant(int(size))
+
+
+def _arithmetic(
+    plain: Callable[[Any, Any], Any],
+    symbolic: Callable[[Symbols, Polynomial, Polynomial], Any] | None,
+) -> tuple[Any, Any]:
+    """An operator and its reflection. With anything but an integer, the size is its value."""
+
+    def apply(size: Size, a: Any, b: Any, other: Any) -> Any:
+        if isinstance(other, Size):
+            assert other.symbols is size.symbols, "sizes of two compilations have met"
+        elif not isinstance(other, int | np.integer):
+            return plain(*(int(size) if n is size else n for n in (a, b)))
+        if symbolic is None:
+            return plain(int(a), int(b))
+        return symbolic(size.symbols, terms(a), terms(b))
+
+    return (
+        lambda size, other: apply(size, size, other, other),
+        lambda size, other: apply(size, other, size, other),
+    )
+
+
+def _at_least(symbols: Symbols, a: Polynomial, b: Polynomial, margin: int = 0) -> bool:
+    difference = poly.add(poly.add(a, b, -1), poly.constant(-margin))
+    holds = symbols.value_of(difference) >= 0
+    symbols.require(">=", difference if holds else poly.add(poly.constant(-1), difference, -1))
+    return holds
+
+
+def _remainder(symbols: Symbols, a: Polynomial, b: Polynomial) -> int:
+    return symbols.size(poly.add(a, poly.multiply(terms(symbols.quotient(a, b)), b), -1))
+
+
+class Size:
+    """An integer that differs from run to run. It stands wherever a size is typed as `int`."""
+
+    def __init__(self, symbols: Symbols, polynomial: Polynomial) -> None:
+        self.symbols, self.terms = symbols, polynomial
+        self.value = symbols.value_of(polynomial)
+        """In the run that caused the compilation. Reading it records no guard."""
+
+    @cached_property
+    def expression(self) -> Expression:
+        return self.symbols.expression(self.terms)
+
+    __add__, __radd__ = _arithmetic(operator.add, lambda s, a, b: s.size(poly.add(a, b)))
+    __sub__, __rsub__ = _arithmetic(operator.sub, lambda s, a, b: s.size(poly.add(a, b, -1)))
+    __mul__, __rmul__ = _arithmetic(operator.mul, lambda s, a, b: s.size(poly.multiply(a, b)))
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, Symbols.quotient)
+    __mod__, __rmod__ = _arithmetic(operator.mod, _remainder)
+    __divmod__, __rdivmod__ = _arithmetic(
+        divmod, lambda s, a, b: (s.quotient(a, b), _remainder(s, a, b))
+    )
+    __ge__, __le__ = _arithmetic(operator.ge, _at_least)
+    __gt__, __lt__ = _arithmetic(operator.gt, lambda s, a, b: _at_least(s, a, b, 1))
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv, None)
+    __pow__, __rpow__ = _arithmetic(operator.pow, None)
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift, None)
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift, None)
+    __and__, __rand__ = _arithmetic(operator.and_, None)
+
+    def __eq__(self, other: object) -> Any:
+        if other is self:
+            return True
+        if isinstance(other, Size) and other.symbols is not self.symbols:
+            return False  # A key that another compilation left in a cache.
+        if isinstance(other, float | np.floating | np.ndarray):
+            return int(self) == other
+        if not isinstance(other, Size | int | np.integer):
+            return NotImplemented
+        difference = poly.add(self.terms, terms(other), -1)  # type: ignore[arg-type]
+        holds = self.symbols.value_of(difference) == 0
+        self.symbols.require("==" if holds else "!=", difference)
+        return holds
+
+    def __hash__(self) -> int:
+        """A set or a dict misses without a guard, so nothing but a cache may rely on a miss."""
+        return hash(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __neg__(self) -> int:
+        return self.symbols.size(poly.add((), self.terms, -1))
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __index__(self) -> int:
+        self.symbols.require("==", poly.add(self.terms, poly.constant(-self.value)))
+        return self.value
+
+    __int__ = __ceil__ = __floor__ = __index__
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        return np.array(int(self), dtype)
+
+    def bit_length(self) -> int:
+        return int(self).bit_length()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value if _describing.get() else int(self), spec)
+
+    def __repr__(self) -> str:
+        return format(self)

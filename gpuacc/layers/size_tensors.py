@@ -1,0 +1,51 @@
+"""Tensors that follow from symbolic sizes alone. Only tracing makes these layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuacc.graph import Array, Layer, Shape, TensorInfo
+
+
+@dataclass(frozen=True)
+class FromSizes(Layer):
+    """Has no input, so each partition that needs it makes its own."""
+
+    arity = (0, 0)
+    folds = False
+
+    dtype: np.dtype[Any]
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class Sizes(FromSizes):
+    """A small tensor whose elements are sizes, such as another tensor's shape."""
+
+    values: Shape
+    shape: Shape
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(self.shape, self.dtype)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return np.array(self.values, np.int64).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Iota(FromSizes):
+    """0, 1, 2 and so on."""
+
+    count: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo((self.count,), self.dtype)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return np.arange(self.count)

@@ -1,0 +1,1 @@
+"""A compiled model as plain data. This package imports nothing of the compiler."""

@@ -1,0 +1,205 @@
+"""The parts of a compiled module.
+
+A `Function` is the model, a branch or a loop's body. Each of its variants is a list of steps, and
+is right wherever its guards hold. Steps hand each other numbered values, of which the first are the
+function's arguments. Its symbols are its caller's, then the sizes of its arguments, and then those
+that steps bind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuacc.module.constants import Constant
+from gpuacc.module.expressions import Expression
+
+Argument: TypeAlias = tuple[str, Any]
+"""Of a kernel. One of:
+
+("scratch", n)    buffer n of the working memory
+("port", n)       wherever input or output n of the step lies in this run
+("constant", c)   a `Constant` in a buffer
+("image", c)      a `Constant` matrix as a 2D image, with four columns in each texel
+("number", c)     the one number in a `Constant`
+("size", e)       an expression, as an `int`
+("faults", None)  the buffer in which kernels report invalid data
+("fault", text)   the number of the message that such a report raises
+"""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor's type and shape."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a run of kernels."""
+
+    spec: Spec
+    home: Argument
+    """The scratch buffer or the constant that holds it, unless the run puts it elsewhere."""
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    name: str
+    source: str
+    arguments: tuple[Argument, ...]
+    """The first is what it writes."""
+    grid: tuple[Expression, ...]
+    work_group: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Kernels that run one after another on a device."""
+
+    backend: str
+    dispatches: tuple[Dispatch, ...]
+    scratch: tuple[Expression, ...]
+    """The bytes of each buffer, largest first."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    vector_width: int
+    """The most elements that a kernel loads at once."""
+
+    @property
+    def arguments(self) -> Iterator[Argument]:
+        yield from (port.home for port in (*self.inputs, *self.outputs))
+        yield from (argument for dispatch in self.dispatches for argument in dispatch.arguments)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A size among a layer's options or shapes, which each run evaluates."""
+
+    expression: Expression
+
+
+@dataclass(frozen=True)
+class HostLayer:
+    name: str
+    layer: Any
+    inputs: tuple[int, ...]
+    infos: tuple[Any, ...]
+    """The `TensorInfo` of each input."""
+
+
+@dataclass(frozen=True)
+class HostLayers:
+    """Layers for CpuRef. Tensors are numbered: inputs, then constants, then results in order."""
+
+    constants: tuple[Constant, ...]
+    layers: tuple[HostLayer, ...]
+    outputs: tuple[int, ...]
+    backend = "CpuRef"
+
+
+@dataclass(frozen=True)
+class Read:
+    """Binds a symbol to each element of its input."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Inputs: a condition, the arguments of `then`, and those of `otherwise`."""
+
+    then: Function
+    otherwise: Function
+    then_arguments: int
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Inputs: the most iterations, a first condition, the carried values, and the captured ones.
+
+    The body has one more symbol from its caller, the iteration. It gives the next condition, the
+    next carried values, and values that are stacked. The outputs are the last carried values, and
+    the stacks.
+    """
+
+    body: Function
+    carried: int
+    items: tuple[Spec, ...]
+    """Of each stack, for when the body never runs."""
+
+
+Command: TypeAlias = Kernels | HostLayers | Read | Branch | Repeat
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    command: Command
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    ranks: tuple[int, ...] = ()
+    """What a branch's or a loop's outputs must have."""
+    binds: tuple[int, ...] = ()
+    """The symbols that it sets: to the elements that it reads, or to its outputs' sizes."""
+    guards: tuple[Expression, ...] = ()
+    """Checked after it."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where one layer runs, and why not on the backends that were preferred."""
+
+    name: str
+    kind: str
+    backend: str | None
+    """`None` if every backend refused. Such a model does not load."""
+    refusals: dict[str, list[str]]
+
+
+@dataclass(eq=False)
+class Variant:
+    ranks: tuple[int, ...]
+    """Of the arguments."""
+    symbols: int
+    guards: tuple[Expression, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+    specs: tuple[Spec, ...]
+    """Of the results."""
+    placement: tuple[Placed, ...]
+    slow_layers: tuple[str, ...] = ()
+    """Those with much arithmetic that fell to a later backend."""
+    is_general: bool = False
+    """Whether the sizes that the model leaves open were symbols in it."""
+
+
+@dataclass(eq=False)
+class Function:
+    outer: int = 0
+    """How many of its caller's symbols it takes."""
+    variants: list[Variant] = field(default_factory=list)
+    """The last used comes first."""
+
+
+def functions_of(variant: Variant) -> Iterator[Function]:
+    """Its branches and its loops' bodies."""
+    for step in variant.steps:
+        if isinstance(step.command, Branch):
+            yield from (step.command.then, step.command.otherwise)
+        elif isinstance(step.command, Repeat):
+            yield step.command.body
+
+
+def constants_of(function: Function) -> Iterator[Constant]:
+    for variant in function.variants:
+        for command in (step.command for step in variant.steps):
+            if isinstance(command, HostLayers):
+                yield from command.constants
+            elif isinstance(command, Kernels):
+                yield from (v for _, v in command.arguments if isinstance(v, Constant))
+        for inner in functions_of(variant):
+            yield from constants_of(inner)

@@ -1,0 +1,226 @@
+"""Runs a compiled module: finds a variant whose guards hold, and goes through its steps."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuacc.backends.base import Backend, DeviceArray, Executable, Progress, Value
+from gpuacc.backends.cpuref import CpuRef
+from gpuacc.errors import DeviceError
+from gpuacc.module.control import as_integers, iterate
+from gpuacc.module.expressions import checker, evaluator
+from gpuacc.module.format import Branch, Function, HostLayers, Kernels, Read, Repeat, Step, Variant
+
+_MOST_VARIANTS = 64
+_MOST_ATTEMPTS = 2 * _MOST_VARIANTS
+
+
+@dataclass
+class Call:
+    """One call of a function. It keeps what it has found out when a guard fails midway."""
+
+    arguments: Sequence[Value]
+    outer: Sequence[int]
+    observed: dict[str, Sequence[Value]] = field(default_factory=dict)
+    """By control step: what it read, or its outputs."""
+    done: list[Step] = field(default_factory=list)
+    values: dict[int, Value] = field(default_factory=dict)
+
+
+@dataclass
+class Log:
+    """What a run did."""
+
+    variants: dict[Variant, None] = field(default_factory=dict)
+    launches: int = 0
+    observed: dict[str, Sequence[Value]] = field(default_factory=dict)
+    """That of the outermost call."""
+
+
+class _Loaded:
+    """A variant's guards as functions, and where its values are wanted."""
+
+    def __init__(self, variant: Variant) -> None:
+        self.holds = checker(variant.guards)
+        self.holds_after = {s: checker(s.guards) for s in variant.steps if s.binds or s.ranks}
+        self.on_host = {
+            value
+            for step in variant.steps
+            for value in step.inputs[: _HOST_INPUTS[type(step.command)]]
+        }
+        self.kept: dict[tuple[bool, ...], list[list[bool]]] = {}
+
+
+_HOST_INPUTS = {Kernels: 0, HostLayers: None, Read: 1, Branch: 1, Repeat: 2}
+"""How many of a command's first inputs the host reads."""
+
+
+class Executor:
+    def __init__(
+        self,
+        backends: Sequence[Backend],
+        compile_variant: Callable[[Function, Call], Variant],
+        progress: Progress | None,
+    ) -> None:
+        self.executables: weakref.WeakKeyDictionary[Step, Executable] = weakref.WeakKeyDictionary()
+        self._backends = {backend.name: backend for backend in (CpuRef(), *backends)}
+        self._compile, self._progress = compile_variant, progress
+        self._loaded: weakref.WeakKeyDictionary[Variant, _Loaded] = weakref.WeakKeyDictionary()
+        self._lock = threading.RLock()
+
+    def call(self, function: Function, call: Call, kept: tuple[bool, ...], log: Log) -> list[Value]:
+        """`kept` says of each result whether it may stay on the device, and by default it may."""
+        tried: list[Variant] = []
+        while len(tried) < _MOST_ATTEMPTS:
+            variant, sizes = self.variant(function, call, tried)
+            if (results := self._run(variant, sizes, call, kept, log)) is not None:
+                if function.variants[0] is not variant:
+                    self.put_first(function, variant)
+                return results
+            tried.append(variant)
+        raise DeviceError("the sizes that depend on the data come out differently in each attempt")
+
+    def variant(
+        self, function: Function, call: Call, tried: Sequence[Variant] = ()
+    ) -> tuple[Variant, list[int]]:
+        """One that may serve the call, compiled if need be, and the values of its first symbols."""
+        if found := self._find(function, call, tried):
+            return found
+        with self._lock:
+            if found := self._find(function, call, tried):  # Another thread may have compiled it.
+                return found
+            variant = self._compile(function, call)
+            return variant, _first_sizes(variant, call)
+
+    def fits_on_entry(self, variant: Variant, call: Call) -> bool:
+        ranks = tuple(len(value.shape) for value in call.arguments)
+        return ranks == variant.ranks and self._load(variant).holds(_first_sizes(variant, call))
+
+    def executable(self, step: Step, sizes: Sequence[int]) -> Executable:
+        """For a step of kernels or host layers. One from the cache is loaded on first use."""
+        if (executable := self.executables.get(step)) is None:
+            assert isinstance(step.command, Kernels | HostLayers)
+            backend = self._backends[step.command.backend]
+            self.executables[step] = executable = backend.load(step.command, sizes, self._progress)
+        return executable
+
+    def put_first(self, function: Function, variant: Variant) -> None:
+        with self._lock:
+            others = (other for other in function.variants if other is not variant)
+            function.variants = [variant, *others][:_MOST_VARIANTS]
+
+    def _load(self, variant: Variant) -> _Loaded:
+        if (loaded := self._loaded.get(variant)) is None:
+            loaded = self._loaded[variant] = _Loaded(variant)
+        return loaded
+
+    def _find(
+        self, function: Function, call: Call, tried: Sequence[Variant]
+    ) -> tuple[Variant, list[int]] | None:
+        for variant in function.variants:
+            if variant in tried or not self.fits_on_entry(variant, call):
+                continue
+            sizes = _first_sizes(variant, call)
+            for step, holds in self._load(variant).holds_after.items():
+                if step.name not in call.observed:
+                    return variant, sizes
+                if not (_bind(step, call.observed[step.name], sizes) and holds(sizes)):
+                    break
+            else:
+                return variant, sizes
+        return None
+
+    def _run(
+        self, variant: Variant, sizes: list[int], call: Call, kept: tuple[bool, ...], log: Log
+    ) -> list[Value] | None:
+        """`None` if a guard fails. The next variant need not repeat the steps that it shares."""
+        loaded, values, earlier = self._load(variant), call.values, call.done
+        if kept not in loaded.kept:
+            wanted = loaded.on_host | {
+                v for v, k in zip(variant.results, kept, strict=False) if not k
+            }
+            loaded.kept[kept] = [[v not in wanted for v in step.outputs] for step in variant.steps]
+        values.update(enumerate(call.arguments))
+        call.done = []
+        for position, (step, keeps) in enumerate(
+            zip(variant.steps, loaded.kept[kept], strict=True)
+        ):
+            inputs = [values[number] for number in step.inputs]
+            if not (position < len(earlier) and _is_same(step, earlier[position])):
+                earlier = []
+                outputs = self._step(step, inputs, sizes, keeps, log)
+                values.update(zip(step.outputs, outputs, strict=False))
+                if step in loaded.holds_after:
+                    call.observed[step.name] = inputs if isinstance(step.command, Read) else outputs
+            call.done.append(step)
+            if holds := loaded.holds_after.get(step):
+                seen = call.observed.setdefault(step.name, inputs)
+                if not (_bind(step, seen, sizes) and holds(sizes)):
+                    return None
+        log.variants[variant] = None
+        return [values[number] for number in variant.results]
+
+    def _step(
+        self, step: Step, inputs: list[Value], sizes: list[int], kept: list[bool], log: Log
+    ) -> list[Value]:
+        match command := step.command:
+            case Read():
+                return []
+            case Branch(then, otherwise, count):
+                is_then = np.asarray(inputs[0]).item()
+                function = then if is_then else otherwise
+                arguments = inputs[1 : 1 + count] if is_then else inputs[1 + count :]
+                return self.call(
+                    function, Call(arguments, sizes[: function.outer]), tuple(kept), log
+                )
+            case Repeat():
+                return self._repeat(step.name, command, inputs, sizes, log)
+        executable = self.executable(step, sizes)
+        log.launches += executable.launches
+        return executable.run(inputs, sizes, kept)
+
+    def _repeat(
+        self, name: str, loop: Repeat, inputs: list[Value], sizes: list[int], log: Log
+    ) -> list[Value]:
+        outer, captured = sizes[: loop.body.outer], inputs[2 + loop.carried :]
+
+        def body(iteration: int, carried: Sequence[Value]) -> list[Value]:
+            call = Call([*carried, *captured], [*outer, iteration])
+            return self.call(loop.body, call, (False,), log)
+
+        carried, columns = iterate(name, body, inputs[: 2 + loop.carried])
+        if not columns:
+            return carried + [
+                np.empty((0, *evaluator(i.shape)(sizes)), i.dtype) for i in loop.items
+            ]
+        return carried + [
+            first.stacked_with(rest) if isinstance(first, DeviceArray) else np.stack([first, *rest])
+            for first, *rest in columns
+        ]
+
+
+def _first_sizes(variant: Variant, call: Call) -> list[int]:
+    sizes = [*call.outer, *(size for value in call.arguments for size in value.shape)]
+    return sizes + [0] * (variant.symbols - len(sizes))
+
+
+def _bind(step: Step, seen: Sequence[Value], sizes: list[int]) -> bool:
+    """Sets the symbols of a control step, unless its values have another form than it expects."""
+    if isinstance(step.command, Read):
+        numbers = as_integers(seen[0])
+    elif tuple(len(value.shape) for value in seen) == step.ranks:
+        numbers = [size for value in seen for size in value.shape]
+    else:
+        return False
+    for symbol, number in zip(step.binds, numbers, strict=False):
+        sizes[symbol] = number
+    return len(numbers) == len(step.binds)
+
+
+def _is_same(a: Step, b: Step) -> bool:
+    return (a.inputs, a.outputs, a.binds, a.command) == (b.inputs, b.outputs, b.binds, b.command)

@@ -1,0 +1,142 @@
+"""A model's file, which is parsed only when something has to be compiled."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from io import FileIO
+from pathlib import Path
+
+from gpuacc.devices.cache import entry_name, mark_used, private_folder, read_checked, write_checked
+from gpuacc.errors import InputError, ModelError
+from gpuacc.files import write_whole
+from gpuacc.frontends import ModelLike, open_model, read_model
+from gpuacc.frontends.external_data import resolve
+from gpuacc.frontends.source import Source
+from gpuacc.graph import Network, Shape, Tensor
+
+_INTERFACE = ("inputs", "outputs", "variables", "dimension_names", "metadata", "external_locations")
+
+
+def open_cached(model: ModelLike, signature: str | None = None) -> Source:
+    """As `open_model`. A plain file comes back as a `ModelFile`, if there is a cache."""
+    if isinstance(model, str | os.PathLike):
+        with suppress(OSError):  # `open_model` names the cause.
+            if Path(model).is_file() and (root := private_folder("modules")):
+                return ModelFile(Path(model), signature, root)
+    return open_model(model, signature)
+
+
+class ModelFile(Source):
+    """`folder` holds what is cached for this content: its interface, its modules and a copy."""
+
+    def __init__(self, path: Path, signature: str | None, root: Path) -> None:
+        self._name, self._path, self._signature = str(path), path.absolute(), signature
+        self._lock = threading.RLock()
+        self._parsed: Source | None = None
+        self.external_digests: list[str] = []
+        self._files = [self._held(path)]
+        """The model's own, and then the cache's copy."""
+        self._digest = _digest(self._files[0])
+        self.folder = root / entry_name(repr((_code_digest(), self._digest, signature)))
+        self.is_cacheable = self._read_interface()
+        if not self.is_cacheable:
+            self._write_interface()
+        self.external_digests = [*map(_digest_at, self.external_files)]
+        mark_used(self.folder)
+
+    @property
+    def usual_shapes(self) -> dict[str, Shape]:
+        return dict(self._usual_shapes)
+
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return self._source().trace(network, inputs)
+
+    def release(self, is_needed_later: bool) -> None:
+        """Lets the parsed model go. One that is needed later must outlive a change of its files."""
+        with self._lock:
+            if is_needed_later and not self._has_copy():
+                self._source()
+            else:
+                self._parsed = None
+
+    def _source(self) -> Source:
+        with self._lock:
+            if self._parsed is None:
+                parsed = read_model(self._content(), self._name, self._path, self._signature)
+                known = self.external_digests
+                if known and known != [*map(_digest_at, parsed.external_files)]:
+                    raise ModelError(f"the data of {self._name} has changed; load the model again")
+                self._parsed = parsed
+            return self._parsed
+
+    def _content(self) -> bytes:
+        for file in self._files:
+            file.seek(0)
+            if hashlib.sha256(content := file.read()).hexdigest() == self._digest:
+                return content
+        raise ModelError(f"{self._name} has changed since it was loaded; load it again")
+
+    def _has_copy(self) -> bool:
+        """Makes one if it can. External data is too large for that."""
+        if len(self._files) == 1 and not self.external_files:
+            with suppress(OSError, InputError, ModelError):
+                if not (copy := self.folder / "model").exists():
+                    write_whole(copy, self._content(), 0o600)
+                self._files.append(self._held(copy))
+        return len(self._files) > 1
+
+    def _held(self, path: Path) -> FileIO:
+        file = FileIO(path)
+        weakref.finalize(self, file.close)
+        return file
+
+    def _read_interface(self) -> bool:
+        if (stored := read_checked(self.folder / "interface")) is None:
+            return False
+        interface, self._usual_shapes = pickle.loads(stored)
+        vars(self).update(interface)
+        with suppress(OSError, ModelError):  # Parsing names the cause.
+            paths = (resolve(self._path, location) for location in self.external_locations)
+            self.external_files = list(dict.fromkeys(paths))
+            return True
+        return False
+
+    def _write_interface(self) -> None:
+        source = self._source()
+        interface = {name: getattr(source, name) for name in _INTERFACE}
+        interface = {n: dict(v) if isinstance(v, Mapping) else v for n, v in interface.items()}
+        vars(self).update(interface)
+        self._usual_shapes, self.external_files = source.usual_shapes, source.external_files
+        self.is_cacheable = source.is_cacheable
+        if self.is_cacheable:
+            self.folder.mkdir(0o700, exist_ok=True)
+            write_checked(self.folder / "interface", pickle.dumps((interface, self._usual_shapes)))
+
+
+def _digest(file: FileIO) -> str:
+    # In large pieces, since each may have to wait for the interpreter's lock.
+    return hashlib.file_digest(file, "sha256", _bufsize=2**23).hexdigest()
+
+
+def _digest_at(path: Path) -> str:
+    with FileIO(path) as file:
+        return _digest(file)
+
+
+@cache
+def _code_digest() -> str:
+    digest = hashlib.sha256()
+    parts = {"gpuacc": "*.py", "gpuacc.templates": "*.mako", "gpuacc.kernels_cl": "*.cl"}
+    for package, pattern in parts.items():
+        for path in sorted(map(str, Path(str(files(package))).rglob(pattern))):
+            with FileIO(path) as file:
+                digest.update(file.read())
+    return digest.hexdigest()

@@ -6,6 +6,7 @@ its listings, and after each this prints `MARK` and the kernel's bytes of scratc
 
 from __future__ import annotations
 
+import ctypes
 import json
 import sys
 from importlib import import_module
@@ -14,6 +15,9 @@ MARK = "=== gpuacc:"
 
 
 def main() -> None:
+    # Apple's driver prints to both streams, whose lines must stay in order.
+    libc = ctypes.CDLL(None)
+    libc.setlinebuf(ctypes.c_void_p.in_dll(libc, "stdout"))
     # gpuacc is not installed here, and it is installing that puts these folders inside it.
     sys.modules.update({f"gpuacc.{n}": import_module(n) for n in ("templates", "kernels_cl")})
     discovery = import_module("gpuacc.devices.discovery")

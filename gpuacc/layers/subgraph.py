@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo, limits
 from gpuacc.graph.evaluate import Sample, static_value
-from gpuacc.graph.sizes import current, map_sizes, rebound
+from gpuacc.graph.sizes import current, map_sizes, rebound, varies
 from gpuacc.graph.symbols import LEAST_SYMBOL, Symbols
 from gpuacc.layers.size_tensors import FromSizes, Sizes
 
@@ -70,13 +70,13 @@ class Subgraph:
         tensors = [] if self.carried is None else [self._iteration(network)]
         tensors += [next(arguments) for _ in self.carried or ()]
         for tensor in self.captured:
-            if tensor.is_static:
-                tensors.append(Tensor(tensor.info, static_value(tensor)))
-            elif tensor.producer and not _is_passed(tensor):
+            if _is_passed(tensor):
+                tensors.append(next(arguments))
+            elif tensor.producer and not tensor.is_static:
                 layer = map_sizes(tensor.producer.layer, resize)
                 tensors.append(network.add(layer, name=tensor.producer.name))
             else:
-                tensors.append(next(arguments))
+                tensors.append(Tensor(tensor.info, static_value(tensor)))
         for position, result in enumerate(self.tracer(network, tensors, resize)):
             network.output(str(position), result)
         return network
@@ -110,9 +110,9 @@ def fitted(symbols: Symbols | None, shape: Shape, usual: Shape) -> Shape:
 
 
 def _is_passed(tensor: Tensor) -> bool:
-    return not (
-        tensor.is_static or (tensor.producer and isinstance(tensor.producer.layer, FromSizes))
-    )
+    if tensor.is_static:
+        return varies(*tensor.shape)  # An empty one may have sizes of the graph around.
+    return not (tensor.producer and isinstance(tensor.producer.layer, FromSizes))
 
 
 def _resizer(symbols: Symbols | None) -> Resizer:

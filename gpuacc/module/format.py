@@ -46,6 +46,8 @@ class Port:
     spec: Spec
     home: Argument
     """The scratch buffer or the constant that holds it, unless the run puts it elsewhere."""
+    alignment: int
+    """In bytes, which the kernels need of any other place."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,6 @@ class Kernels:
     """The bytes of each buffer, largest first."""
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    vector_width: int
-    """The most elements that a kernel loads at once."""
 
     @property
     def arguments(self) -> Iterator[Argument]:

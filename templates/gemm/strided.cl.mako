@@ -3,7 +3,7 @@
     first, second = k.inputs
     *batch_shape, rows, columns = p.shape
     span = spans[0][0] * spans[0][1]
-    k.buffer(first, "first"), k.buffer(second, "second")
+    k.name(first, "first"), k.name(second, "second")
     centres = ["" if z is None or sign_shift else f" - {k.scalar(f'{n}_zero', z)}" for n, z in zip(("first", "second"), zeros)]
     batch, step = ix.variable("batch", batches), ix.variable("step", p.k // depth) * depth
     def start(strides):

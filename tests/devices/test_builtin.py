@@ -5,14 +5,13 @@ import pytest
 
 import gpuacc
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.plan import Plan
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import given_or_random
-from gpuacc.runtime.partition import partition
 from gpuacc.runtime.placement import place
 from tests.support.cases import relative_l2
 from tests.support.machine import device_for, load
+from tests.support.plans import plans_of
 
 QUICK = ("resnet8_float.tflite", "kws_int8.tflite")
 
@@ -39,8 +38,7 @@ def test_plans_keep_to_the_limits(models, name, everything):
         network = source.build({key: x.shape for key, x in inputs.items()}, inputs)
         placed = place(network, [gpu, host])
         assert {row.kind for row in placed.values() if row.refusals} <= {"DetectionPostProcess"}
-        for part in (part for part in partition(network, placed) if part.backend == gpu.name):
-            plan = Plan.of(part.network, gpu.target)
+        for plan in plans_of(network, gpu, host):
             assert max(plan.pool.sizes) <= profile.max_allocation
             for kernel in plan.kernels:
                 assert profile.fits(kernel.schedule.work_group, kernel.schedule.local_bytes)

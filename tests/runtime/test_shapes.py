@@ -9,7 +9,7 @@ from gpuacc.backends.opencl.compiler import compiler_for
 from gpuacc.backends.opencl.plan import Plan
 from tests.support.cases import assert_close
 from tests.support.machine import device_for, load
-from tests.support.onnx_models import OnnxModel, onnx_runtime_outputs
+from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs
 
 WIDTH, HEADS = 32, 2
 
@@ -112,3 +112,13 @@ def test_sizes_that_were_equal_may_differ_later(any_backend):
     model = load(m.content(), any_backend)
     for shape in ((9, 9), (10, 10), (10, 11), (11, 11)):
         run_and_check(model, m.content(), shape)
+
+
+def test_a_query_meets_a_growing_cache_where_it_lies():
+    m = OnnxModel()
+    query, keys = m.input(1, 3, 1, 32), m.fed(np.zeros(1, np.float32), (1, 3, "length", 32))
+    turned = m.node("Transpose", keys, perm=[0, 1, 3, 2])
+    m.case("MatMul", query, m.node("Mul", turned, m.constant(0.3, np.float32)))
+    caches = (m.random.standard_normal((1, 3, n, 32), np.float32) for n in (1, 9, 10, 45))
+    model = assert_agrees(m.content(), "CpuAcc", *(m.feeds | {keys: x} for x in caches))
+    assert model.launches == 1

@@ -15,12 +15,12 @@ import typer
 
 import gpuacc
 from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.backends.opencl.plan import Plan
 from gpuacc.graph import Layer, Tensor
 from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
 from gpuacc.layers.spatial import TO_NCHW
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for, load
+from tests.support.plans import plans_of
 from tests.support.uneven import check_uneven
 from tools.generators import GENERATORS, TYPES, Draw
 
@@ -117,7 +117,7 @@ def check_kernels(draws, backend):
 def check_plan(drawn, checker):
     """Renders the kernels, which needs no device, and holds them to the profile's limits."""
     profile = checker.target.profile
-    for kernel in Plan.of(together([drawn]).net, checker.target).kernels:
+    for kernel in (k for plan in plans_of(together([drawn]).net, checker) for k in plan.kernels):
         assert profile.fits(kernel.schedule.work_group, kernel.schedule.local_bytes), drawn
         assert all(t.info.nbytes <= profile.max_allocation for t in kernel.tensors), drawn
         assert 8 * len(kernel.arguments) <= profile.max_parameter_size, drawn

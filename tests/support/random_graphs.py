@@ -123,7 +123,7 @@ class RandomGraph(OnnxModel):
         return self.node("Tile", x, self.ints(*self.random.permutation([1, 1, 2])))
 
     def op_expand(self, x):
-        total = self.node("ReduceSum", x, self.ints(0, 1, 2))
+        total = self.node("ReduceMax", x, self.ints(0, 1, 2))
         return self.node("Expand", self.node("Tanh", total), self.node("Shape", self.pool[0]))
 
     def op_positions(self, x):

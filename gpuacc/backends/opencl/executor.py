@@ -75,8 +75,7 @@ class Executor(Executable):
         self._ports = (*command.inputs, *command.outputs)
         self._uses: defaultdict[Argument, list[Use]] = defaultdict(list)
         self._bindings = [
-            Binding(port.spec.dtype, self._uses["port", n], context, command.vector_width)
-            for n, port in enumerate(self._ports)
+            Binding(port, self._uses["port", n], context) for n, port in enumerate(self._ports)
         ]
         self._size_arguments = list(dict.fromkeys(a for a in arguments if a[0] == "size"))
         self._evaluate = evaluator(

@@ -24,6 +24,7 @@ def link(plan: Plan, backend: str) -> Kernels:
     counts = Counter(owners)
     # Memory that two ports share cannot be replaced for one of them.
     ports = {owner: n for n, owner in enumerate(owners) if counts[owner] == 1}
+    aligned = {lowered.owner(tensor) for kernel in plan.kernels for tensor in kernel.aligned}
 
     @cache
     def home(tensor: Tensor) -> Argument:
@@ -32,7 +33,9 @@ def link(plan: Plan, backend: str) -> Kernels:
         return "scratch", plan.pool.slots[lowered.owner(tensor)]
 
     def port(tensor: Tensor) -> Port:
-        return Port(Spec(tensor.info.dtype, tuple(map(expression, tensor.shape))), home(tensor))
+        lanes = lowered.target.vector_width if lowered.owner(tensor) in aligned else 1
+        spec = Spec(tensor.info.dtype, tuple(map(expression, tensor.shape)))
+        return Port(spec, home(tensor), lanes * spec.dtype.itemsize)
 
     def linked(argument: arguments.Argument) -> Argument:
         match argument:
@@ -69,7 +72,6 @@ def link(plan: Plan, backend: str) -> Kernels:
         tuple(_largest(list(sizes)) for sizes in needs),
         tuple(map(port, inputs)),
         tuple(map(port, outputs)),
-        lowered.target.vector_width,
     )
 
 

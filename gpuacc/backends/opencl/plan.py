@@ -18,7 +18,10 @@ from gpuacc.backends.opencl.precision import halved_tensors
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
+
+_LENT_BYTES = 2**18
 
 
 class LoweredGraph:
@@ -49,6 +52,11 @@ class LoweredGraph:
     def storage(self, tensor: Tensor) -> np.dtype[Any]:
         owner = self.owner(tensor)
         return np.dtype(np.float16) if owner in self._halved else owner.info.dtype
+
+    def is_lent(self, tensor: Tensor) -> bool:
+        """A CPU loads any address as fast, so a large input is not worth a copy that aligns it."""
+        is_input = self.owner(tensor) in self.network.inputs.values()
+        return self.target.for_cpu and is_input and typical(self.nbytes(tensor)) >= _LENT_BYTES
 
     def nbytes(self, tensor: Tensor) -> int:
         return tensor.info.size * self.storage(tensor).itemsize
@@ -87,9 +95,9 @@ class Plan:
             # What is halved is known only after fusion, and it decides how weights are packed.
             lowered = LoweredGraph(network, replace(target, wholly_halved=halved))
         kernels = tuple(
-            KernelWriter(group.nodes, group.anchors, group.output, lowered.storage).render(
-                spec, quirks
-            )
+            KernelWriter(
+                group.nodes, group.anchors, group.output, lowered.storage, lowered.is_lent
+            ).render(spec, quirks)
             for group, spec in zip(lowered.groups, lowered.specs, strict=True)
         )
         inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()

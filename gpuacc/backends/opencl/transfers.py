@@ -15,6 +15,7 @@ from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Array, Shape
 from gpuacc.module.constants import aligned_array
+from gpuacc.module.format import Port
 
 Use: TypeAlias = tuple[Any, int]
 """A driver's kernel, and the position of one of its arguments."""
@@ -34,14 +35,14 @@ class Binding:
     `uses` is empty if it must lie in its `home`.
     """
 
-    def __init__(self, dtype: np.dtype[Any], uses: Sequence[Use], context: Context, width: int):
+    def __init__(self, port: Port, uses: Sequence[Use], context: Context) -> None:
         self.home: Any = None
         self.shape: Shape = ()
         self.must_wait = False
         """Whether the run has lent the device memory that the host will want again."""
-        self._dtype, self._uses, self._context = dtype, uses, context
+        self._dtype, self._uses, self._context = port.spec.dtype, uses, context
         self._unit = quirks_of(context.device.profile).host_memory_unit
-        self._alignment = max(width * dtype.itemsize, 16, self._unit or 0)
+        self._alignment = max(port.alignment, 16, self._unit or 0)
         self._is_shared = context.device.profile.shares_host_memory
         self._bound: Any = None
         self._pinned: Array = np.empty(0, np.uint8)

@@ -7,6 +7,7 @@ import pytest
 import gpuacc
 from gpuacc.layers import ElementwiseBinary, Reshape
 from tests.support.machine import limited_device
+from tests.support.schedules import has_cpu_kernels
 
 pytestmark = pytest.mark.large
 SIZE = 300_001
@@ -49,6 +50,9 @@ def test_aligned_arrays_are_not_copied_where_memory_is_shared(backend, monkeypat
     monkeypatch.setattr(pyopencl, "enqueue_copy", lambda *a, **k: copies.append(a) or copy(*a, **k))
     model.run([placed(1, 0), placed(2, 0)])
     assert not copies
+    if has_cpu_kernels() and backend == "CpuAcc":  # As NumPy aligns them.
+        model.run([placed(1, 16), placed(2, 48)])
+        assert not copies
     model.run([placed(1, 0), placed(2, 4)])
     assert len(copies) == 1
 

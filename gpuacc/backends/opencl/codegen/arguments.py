@@ -52,8 +52,12 @@ _MOST_SIZE_ARGUMENTS = 24
 class Arguments:
     """Names come from fixed labels, so nothing from a model file reaches the source."""
 
-    def __init__(self, output: Tensor, storage: Storage) -> None:
+    def __init__(self, output: Tensor, storage: Storage, is_lent: Callable[[Tensor], bool]) -> None:
         self.storage = storage
+        self.is_lent = is_lent
+        """Whether a tensor may be the caller's own array, whose vectors need not be aligned."""
+        self.aligned = {output}
+        """The tensors that may be read or written as aligned vectors."""
         self.values: list[Argument] = [output]
         self.declarations = [f"__global {c.stored(storage(output))} *restrict output"]
         self._names: dict[Hashable, str] = {}
@@ -61,6 +65,11 @@ class Arguments:
         self._tables: dict[Hashable, Tensor] = {}
 
     def buffer(self, tensor: Tensor, label: str = "operand") -> str:
+        """For a template's own loads."""
+        self.aligned.add(tensor)
+        return self.name(tensor, label)
+
+    def name(self, tensor: Tensor, label: str = "operand") -> str:
         declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
         return self._declare(tensor, label, declaration, tensor)
 

@@ -83,9 +83,10 @@ class Block:
             return f"({vector})({', '.join(parts)})"
         if tensor.data is not None and tensor.data.size == 1:
             return self.arguments.scalar(tensor, tensor.data, "constant_value")
-        first = index.at_lane(0)
-        dtype, pointer = self.arguments.storage(tensor), self.arguments.buffer(tensor)
-        return c.load(dtype, pointer, self.text(first), width, first.is_multiple_of(width))
+        first, arguments = index.at_lane(0), self.arguments
+        aligned = first.is_multiple_of(width) and not arguments.is_lent(tensor)
+        pointer = arguments.buffer(tensor) if aligned else arguments.name(tensor)
+        return c.load(arguments.storage(tensor), pointer, self.text(first), width, aligned)
 
     def _express(self, tensor: Tensor, index: Index, width: int) -> str:
         node = tensor.producer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,8 @@ class Kernel:
     schedule: Schedule
     origins: tuple[str, ...]
     """The model's own layers whose work it does."""
+    aligned: frozenset[Tensor]
+    """The tensors whose vectors it takes to be aligned."""
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -64,13 +66,19 @@ class KernelWriter:
     """Replaced once the body has asked for all its arguments."""
 
     def __init__(
-        self, nodes: Collection[Node], anchors: Sequence[Node], output: Tensor, storage: Storage
+        self,
+        nodes: Collection[Node],
+        anchors: Sequence[Node],
+        output: Tensor,
+        storage: Storage,
+        is_lent: Callable[[Tensor], bool],
     ):
         self.inputs = [tensor for anchor in anchors for tensor in anchor.inputs]
         self._nodes, self._anchors, self._output = nodes, anchors, output
-        self._arguments = Arguments(output, storage)
+        self._arguments = Arguments(output, storage, is_lent)
         self.arguments, self.storage = self._arguments, storage
         self.buffer, self.image = self._arguments.buffer, self._arguments.image
+        self.name = self._arguments.name
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table
 
@@ -135,6 +143,7 @@ class KernelWriter:
             tuple(round_up(n, g) for n, g in zip(spec.items, work_group, strict=True)),
             spec.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
+            frozenset(self._arguments.aligned),
         )
 
     def _out_of_line(self, body: str, head: str, parameters: str) -> str:

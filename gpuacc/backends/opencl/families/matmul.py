@@ -18,8 +18,8 @@ from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
-from gpuacc.graph.sizes import at_most, divides, typical
-from gpuacc.layers import BatchMatMul, Transpose
+from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical
+from gpuacc.layers import BatchMatMul, ElementwiseBinary, Transpose
 from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -121,11 +121,30 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         b, second = _beneath_transposes(b, y.rank, needs_rows=turns)
         return graph.add(StridedGemm(y.shape, k, first, second, tuple(range(y.rank))), a, b)
 
+    if target.for_cpu and (dots := _as_dot_products(graph, a, b)):
+        return dots
     sums = exact_sums(graph, a, b, (-2,), product)
     if not y.quantization:
         return cast(graph, sums, y.dtype)
     ratio, rounding = layer.scaling([tensor.info for tensor in inputs])
     return graph.add(Requantize(y.dtype, y.qparams, ratio, rounding=rounding), sums)
+
+
+def _as_dot_products(graph: Rewriter, a: Tensor, b: Tensor) -> Tensor | None:
+    """One row times a transposed matrix, as a decoder's query meets its keys, turns nothing."""
+    turn, last, scaling = b.producer, b.info.rank - 1, None
+    if turn and isinstance(turn.layer, ElementwiseBinary) and same(turn.inputs[1].info.size, 1):
+        scaling, turn = turn, turn.inputs[0].producer  # PyTorch scales the keys once turned.
+    if not (turn and isinstance(turn.layer, Transpose) and turn.layer.order[-2:-1] == (last,)):
+        return None
+    if not same_shape(turn.output.shape, b.shape):
+        return None
+    if a.info.dtype != np.float32 or not same(a.shape[-2], 1) or not at_most(16, a.shape[-1]):
+        return None
+    *batch, depth, columns = turn.layer.order
+    keys = graph.transposed(turn.inputs[0], (*batch, columns, depth))
+    keys = graph.add(scaling.layer, keys, scaling.inputs[1]) if scaling else keys
+    return graph.expanded(graph.reduce("sum", graph.math("mul", a, keys), [-1]), -2)
 
 
 def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor, Shape]:

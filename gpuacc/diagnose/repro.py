@@ -80,9 +80,10 @@ def save_repro(
         }
         for kernel in unit.kernels
     ]
+    fast_paths = (path for kernel in unit.kernels for path in kernel.schedule.fast_paths)
     case = {
         "fault": row.describe(),
-        "build_options": build_options(device.profile, source),
+        "build_options": build_options(device.profile, fast_paths),
         "output_type": unit.storage.name,
         "tolerance": asdict(row.tolerance),
         "launches": launches,

@@ -1,7 +1,17 @@
 """Tensors, the layer protocol and the network that joins them."""
 
-from gpuacc.graph.layer import Layer
+from gpuacc.graph.layer import Layer, Trait
 from gpuacc.graph.network import Network, Node, Tensor
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
 
-__all__ = ["Array", "Layer", "Network", "Node", "Quantization", "Shape", "Tensor", "TensorInfo"]
+__all__ = [
+    "Array",
+    "Layer",
+    "Network",
+    "Node",
+    "Quantization",
+    "Shape",
+    "Tensor",
+    "TensorInfo",
+    "Trait",
+]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -12,6 +13,22 @@ import numpy as np
 from gpuacc.errors import ModelError
 from gpuacc.graph.symbols import describing
 from gpuacc.graph.types import Array, Shape, TensorInfo
+
+
+class Trait(enum.Flag):
+    """What a layer does to the size of numbers, which decides where float16 can hold them."""
+
+    NONE = 0
+    ACCUMULATES = enum.auto()
+    """Its result grows with the number of its terms."""
+    WIDENS = enum.auto()
+    """Its result may be far larger than its operands."""
+    SCALES = enum.auto()
+    """It multiplies or divides."""
+    DIVIDES = enum.auto()
+    """By its last operand."""
+    READS_SCORES = enum.auto()
+    """Its result depends on small differences between large inputs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +51,10 @@ class Layer(ABC):
     @property
     def kind(self) -> str:
         return type(self).__name__
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.NONE
 
     @abstractmethod
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:

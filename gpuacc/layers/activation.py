@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Quantization, TensorInfo, rules
+from gpuacc.graph import Array, Quantization, TensorInfo, Trait, rules
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.quant import libm, tables
 from gpuacc.quant.affine import Clamp
@@ -50,6 +50,10 @@ class Activation(Elementwise):
     _: KW_ONLY
     output: Quantization | None = None
     """For a quantized input. The default is the input's."""
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.WIDENS if self.function == "square" else Trait.NONE
 
     @property
     def bounds(self) -> Clamp | None:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Quantization, TensorInfo, rules
+from gpuacc.graph import Array, Quantization, TensorInfo, Trait, rules
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
@@ -48,6 +48,11 @@ OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "shift_right": np.right_shift,
 }
 _QUANTIZED_OPERATIONS = ("add", "sub", "mul", "div", "max", "min")
+_TRAITS = {
+    "mul": Trait.SCALES | Trait.WIDENS,
+    "div": Trait.SCALES | Trait.DIVIDES,
+    "pow": Trait.WIDENS,
+}
 _BITWISE_OPERATIONS = ("and", "or", "xor", "shift_left", "shift_right")
 
 
@@ -66,6 +71,10 @@ class ElementwiseBinary(Elementwise):
     clamp: Clamp = UNBOUNDED
     output: Quantization | None = None
     """For quantized inputs. The default is the first input's."""
+
+    @property
+    def traits(self) -> Trait:
+        return _TRAITS.get(self.operation, Trait.NONE)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         a, b = inputs

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, TensorInfo, rules
+from gpuacc.graph import Array, Layer, TensorInfo, Trait, rules
 from gpuacc.layers.indexing import INDEX_TYPES
 
 _ORDERED = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED, "bool")
@@ -89,6 +89,10 @@ class CumSum(Layer):
     exclusive: bool = False
     reverse: bool = False
     operation: str = "add"
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.ACCUMULATES
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
+from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, Trait, rules
 from gpuacc.quant.affine import centred, to_quantized
 from gpuacc.quant.fixed_point import Multiplier
 
@@ -26,6 +26,10 @@ class Reduce(Layer):
     keep_dims: bool = False
     output: Quantization | None = None
     """For a quantized mean or sum. The default is the input's."""
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.ACCUMULATES if self.combiner in ("add", "mul") else Trait.NONE
 
     @property
     def combiner(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
+from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, Trait, rules
 from gpuacc.quant.affine import to_quantized
 from gpuacc.quant.softmax import log_softmax_steps, softmax_steps, softmax_steps_16
 
@@ -23,6 +23,10 @@ class Softmax(Layer):
     beta: float = 1.0
     widens: bool = False
     """Whether 8-bit values give int16 values."""
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.READS_SCORES
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs

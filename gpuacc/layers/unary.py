@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Quantization, TensorInfo, rules
+from gpuacc.graph import Array, Quantization, TensorInfo, Trait, rules
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.quant import libm, tables
 
@@ -58,6 +58,10 @@ class ElementwiseUnary(Elementwise):
     _: KW_ONLY
     output: Quantization | None = None
     """For a quantized input. The default is the input's."""
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.WIDENS if self.function == "exp" else Trait.NONE
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs

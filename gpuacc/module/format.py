@@ -58,6 +58,8 @@ class Dispatch:
     """The first is what it writes."""
     grid: tuple[Expression, ...]
     work_group: tuple[int, ...]
+    fast_paths: frozenset[str]
+    """What it requires of a device beyond OpenCL 1.2."""
 
 
 @dataclass(frozen=True)

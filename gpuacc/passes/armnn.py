@@ -20,7 +20,7 @@ from gpuacc.layers import (
     Switch,
 )
 from gpuacc.layers.identity import Identity
-from gpuacc.passes.decompose import cast, parts
+from gpuacc.passes.decompose import parts
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
@@ -54,7 +54,7 @@ def _(layer: ShapeOf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 @parts.register
 def _(layer: FakeQuantization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     (x,) = inputs
-    steps = cast(graph, graph.add(Quantize(np.int16, layer.steps.qparams), x), np.int32)
+    steps = graph.cast(graph.add(Quantize(np.int16, layer.steps.qparams), x), np.int32)
     offset = Tensor.of(np.int32(layer.offset))
     quants = graph.add(ElementwiseBinary("add", clamp=(0, 255)), steps, offset)
-    return cast(graph, quants, x.info.dtype)
+    return graph.cast(quants, x.info.dtype)

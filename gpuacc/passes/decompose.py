@@ -13,7 +13,6 @@ from gpuacc.graph import Layer, Tensor, TensorInfo
 from gpuacc.layers import (
     Activation,
     BatchNormalization,
-    Cast,
     Comparison,
     Concat,
     Convolution2d,
@@ -47,15 +46,9 @@ def parts(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacemen
     return None
 
 
-def cast(graph: Rewriter, x: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
-    """The stored values of `x` as plain numbers of `dtype`."""
-    unchanged = x.info.dtype == dtype and not x.info.quantization
-    return x if unchanged else graph.add(Cast(dtype), x)
-
-
 def widened(graph: Rewriter, x: Tensor) -> Tensor:
     """Floats in at least float32, in which sums of squares do not overflow. Integers stay."""
-    return cast(graph, x, np.float32) if x.info.is_float and x.info.dtype.itemsize < 4 else x
+    return graph.cast(x, np.float32) if x.info.is_float and x.info.dtype.itemsize < 4 else x
 
 
 @parts.register
@@ -70,7 +63,7 @@ def _(layer: Prelu, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 @parts.register
 def _(layer: BatchNormalization, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     dtype = inputs[0].info.dtype
-    x, *statistics = (cast(graph, t, np.promote_types(dtype, np.float32)) for t in inputs)
+    x, *statistics = (graph.cast(t, np.promote_types(dtype, np.float32)) for t in inputs)
     per_channel = Reshape(layer.channel_shape(x.info))
     mean, variance, scale, offset = (graph.add(per_channel, tensor) for tensor in statistics)
     add, sub, mul, div = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
@@ -79,7 +72,7 @@ def _(layer: BatchNormalization, graph: Rewriter, inputs: Sequence[Tensor]) -> R
     )
     factor = graph.add(div, scale, deviation)
     shift = graph.add(sub, offset, graph.add(mul, mean, factor))
-    return cast(graph, graph.add(add, graph.add(mul, x, factor), shift), dtype)
+    return graph.cast(graph.add(add, graph.add(mul, x, factor), shift), dtype)
 
 
 @parts.register

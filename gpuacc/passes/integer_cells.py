@@ -23,8 +23,8 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.cell_parts import FixedPoint, Moment, Squash, Standardize
 from gpuacc.layers.integer_lstm import integer_bits, least_variance
-from gpuacc.passes.decompose import cast, parts, widened
-from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, like, recur, share
+from gpuacc.passes.decompose import parts, widened
+from gpuacc.passes.recurrent import ADD, DIV, MUL, SUB, recur, share
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.fixed_point import INT16_RANGE, Multiplier
@@ -44,15 +44,15 @@ class _Integers:
 
     def __call__(self, layer: Layer, *operands: Tensor | ArrayLike) -> Tensor:
         tensors = (
-            cast(self.graph, x, np.int32) if isinstance(x, Tensor) else Tensor.of(np.int32(x))  # type: ignore[arg-type]
+            self.graph.cast(x, np.int32) if isinstance(x, Tensor) else Tensor.of(np.int32(x))  # type: ignore[arg-type]
             for x in operands
         )
         return self.graph.add(layer, *tensors)
 
     def sums(self, x: Tensor, weights: Tensor) -> Tensor:
-        plain = cast(self.graph, weights, weights.info.dtype)
+        plain = self.graph.cast(weights, weights.info.dtype)
         if zero := weights.info.qparams.zero_points[0]:
-            plain = cast(self.graph, self(SUB, plain, zero), np.int16)
+            plain = self.graph.cast(self(SUB, plain, zero), np.int16)
         return self.graph.add(FullyConnected(integer_sums=True), x, plain)
 
     def rescale(self, a: Tensor, ratio: ArrayLike, clamp: Clamp = _ADDEND) -> Tensor:
@@ -75,17 +75,17 @@ class _Integers:
         """Of an `x` with 16 bits, whose two bytes are summed apart so that neither overflows."""
         graph, high = self.graph, self(_SHIFT_RIGHT, x, 8)
         high, low = (
-            cast(graph, self.sums(cast(graph, byte, np.int16), weights), np.int64)
+            graph.cast(self.sums(graph.cast(byte, np.int16), weights), np.int64)
             for byte in (high, self(SUB, x, self(MUL, high, 256)))
         )
-        total = graph.add(ADD, graph.add(MUL, high, like(high, 256)), low)
-        total = graph.add(ADD, total, cast(graph, bias, np.int64))
+        total = graph.add(ADD, graph.add(MUL, high, graph.like(high, 256)), low)
+        total = graph.add(ADD, total, graph.cast(bias, np.int64))
         for layer, operand in (
             (MUL, multiplier.short_mantissa),
             (ADD, 1 << multiplier.short_shift >> 1),
             (ElementwiseBinary("shift_right", clamp=_ADDEND), multiplier.short_shift),
         ):
-            total = graph.add(layer, total, like(total, operand))
+            total = graph.add(layer, total, graph.like(total, operand))
         return total
 
     def shift(self, a: Tensor, bits: int, clamp: Clamp = UNBOUNDED) -> Tensor:
@@ -100,10 +100,14 @@ class _Integers:
 
     def normalized(self, a: Tensor, least: ArrayLike) -> Tensor:
         add, count = self.graph.add, a.shape[1]
-        wide, total = cast(self.graph, a, np.int64), Reduce("sum", (1,), keep_dims=True)
-        mean = add(DIV, add(MUL, add(total, wide), like(wide, 2**NORM_BITS)), like(wide, count))
-        squares = add(MUL, add(total, add(MUL, wide, wide)), like(wide, 2**20 // count))
-        variance = add(DIV, add(SUB, squares, add(MUL, mean, mean)), like(wide, 2**20))
+        wide, total = self.graph.cast(a, np.int64), Reduce("sum", (1,), keep_dims=True)
+        mean = add(
+            DIV,
+            add(MUL, add(total, wide), self.graph.like(wide, 2**NORM_BITS)),
+            self.graph.like(wide, count),
+        )
+        squares = add(MUL, add(total, add(MUL, wide, wide)), self.graph.like(wide, 2**20 // count))
+        variance = add(DIV, add(SUB, squares, add(MUL, mean, mean)), self.graph.like(wide, 2**20))
         centred = self(SUB, self(MUL, a, 2**NORM_BITS), mean)
         return self(FixedPoint("divide_by_root"), centred, variance, least)
 
@@ -116,7 +120,7 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     cells, bits = cell_info.shape[1], integer_bits(cell_info)
 
     def of_gate(name: str, gates: Sequence[str], gate: str) -> Tensor:
-        return share(graph, cast(graph, given[name], np.int32), gates, gate, 0)
+        return share(graph, graph.cast(given[name], np.int32), gates, gate, 0)
 
     def step(fed: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         own = do.rescale(do.sums(h, given["recurrent_weights"]), ratios["recurrent_weights"])
@@ -148,7 +152,7 @@ def _(layer: QLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
         if not layer.projection:
             return [do.quantized(do(ADD, steps, zero - output.qparams.zero_point), output), c]
         steps = do(ElementwiseBinary("add", clamp=(-128 - zero, 127 - zero)), steps, 0)
-        total = do.sums(cast(graph, steps, np.int16), given["projection_weights"])
+        total = do.sums(graph.cast(steps, np.int16), given["projection_weights"])
         steps = do.rescale(do(ADD, total, given["projection_bias"]), ratios["projection_weights"])
         return [do.quantized(steps, output, projection_limit), c]
 
@@ -174,7 +178,7 @@ def _(layer: NarrowLstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replaceme
         def gate(name: str) -> Tensor:
             total = share(graph, sums, layer.gates, name, 1)
             weights, bias = (
-                share(graph, cast(graph, given[n], np.int32), layer.gates, name, 0)
+                share(graph, graph.cast(given[n], np.int32), layer.gates, name, 0)
                 for n in ("norm_weights", "bias")
             )
             scales = layer.norm_scales(infos)[layer.rows(name, c.shape[1])]
@@ -230,7 +234,7 @@ def _(layer: Svdf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     history = graph.add(Concat(2), history, graph.add(Reshape((batch, filters, 1)), newest))
 
     def wide(tensor: Tensor) -> Tensor:
-        return cast(graph, tensor, np.int32) if y.quantization else widened(graph, tensor)
+        return graph.cast(tensor, np.int32) if y.quantization else widened(graph, tensor)
 
     terms = graph.add(Reshape((*y.shape, -1)), graph.add(MUL, wide(history), wide(times)))
     total = graph.add(Reduce("sum", (2,)), terms)
@@ -239,7 +243,7 @@ def _(layer: Svdf, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     if y.quantization:
         result = do.quantized(do.rescale(total, layer.ratios(infos)[1]), y)
     else:
-        result = cast(
-            graph, graph.add(layer.activation, total) if layer.activation else total, y.dtype
+        result = graph.cast(
+            graph.add(layer.activation, total) if layer.activation else total, y.dtype
         )
     return [result, graph.add(Reshape(state.shape), history)]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpuacc.builder.control import record_loop
 from gpuacc.graph import Tensor
@@ -21,7 +20,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.recurrent import NORM_EPSILON, Recurrent
 from gpuacc.layers.slicing import StridedSlice
-from gpuacc.passes.decompose import cast, parts, widened
+from gpuacc.passes.decompose import parts, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 Step: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -61,10 +60,6 @@ def recur(
     return [graph.moved(stack, 0, axis), *states]
 
 
-def like(tensor: Tensor, values: ArrayLike) -> Tensor:
-    return Tensor.of(np.asarray(values, tensor.info.dtype))
-
-
 def share(graph: Rewriter, stacked: Tensor, gates: Sequence[str], gate: str, axis: int) -> Tensor:
     """One gate's part of what is stacked along `axis`."""
     size, place = stacked.shape[axis] // len(gates), gates.index(gate)
@@ -91,7 +86,7 @@ class _FloatCell:
     def outputs(self, step: Step, with_bias: bool = True) -> list[Tensor]:
         fed = self.product(self.given["input"], "weights", *["bias"] * with_bias)
         results = recur(self.graph, self.layer, self.given, fed, step)
-        return [cast(self.graph, result, self._dtype) for result in results]
+        return [self.graph.cast(result, self._dtype) for result in results]
 
 
 @parts.register
@@ -129,7 +124,7 @@ def _(layer: Gru, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
         else:
             kept = add(FullyConnected(), add(MUL, reset, h), *of_cell)
         fresh = cell.activate(layer.activation, add(ADD, kept, cell.share(fed, "cell")))
-        return [add(ADD, add(MUL, add(SUB, like(h, 1), update), fresh), add(MUL, update, h))]
+        return [add(ADD, add(MUL, add(SUB, graph.like(h, 1), update), fresh), add(MUL, update, h))]
 
     return cell.outputs(step)
 
@@ -144,7 +139,9 @@ def _(layer: Lstm, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
         def gate(name: str, seen: Tensor) -> Tensor:
             if name == layer.coupled:
-                return add(SUB, like(h, 1), gate("input" if name == "forget" else "forget", seen))
+                return add(
+                    SUB, graph.like(h, 1), gate("input" if name == "forget" else "forget", seen)
+                )
             total = cell.share(sums, name)
             if name in layer.peeping_gates:
                 weights = share(graph, given["peephole_weights"], layer.peeping_gates, name, 0)

@@ -10,15 +10,11 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.graph import Shape, Tensor
 from gpuacc.layers import Activation, ElementwiseBinary, ElementwiseUnary, Reduce, Reshape
-from gpuacc.passes.decompose import cast, parts, widened
+from gpuacc.passes.decompose import parts, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _ADD, _SUB, _MUL, _MAX, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "max", "pow"))
 _SQUARE, _RSQRT = Activation("square"), ElementwiseUnary("rsqrt")
-
-
-def _number(value: float, like: Tensor) -> Tensor:
-    return Tensor.of(np.array(value, like.info.dtype))
 
 
 def standardized(graph: Rewriter, x: Tensor, axes: Shape, epsilon: float) -> Tensor:
@@ -26,13 +22,13 @@ def standardized(graph: Rewriter, x: Tensor, axes: Shape, epsilon: float) -> Ten
     centred = graph.add(_SUB, x, graph.add(mean, x))
     variance = graph.add(mean, graph.add(_SQUARE, centred))
     return graph.add(
-        _MUL, centred, graph.add(_RSQRT, graph.add(_ADD, variance, _number(epsilon, x)))
+        _MUL, centred, graph.add(_RSQRT, graph.add(_ADD, variance, graph.like(x, epsilon)))
     )
 
 
 def scaled_and_shifted(graph: Rewriter, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
     for operation, operand in zip((_MUL, _ADD), operands, strict=False):
-        x = graph.add(operation, x, cast(graph, operand, x.info.dtype))
+        x = graph.add(operation, x, graph.cast(operand, x.info.dtype))
     return x
 
 
@@ -42,7 +38,7 @@ def _(
 ) -> Replacement:
     x, *affine = inputs
     result = standardized(graph, widened(graph, x), (1, 2), layer.epsilon)
-    return cast(graph, scaled_and_shifted(graph, result, affine), x.info.dtype)
+    return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)
 
 
 @parts.register
@@ -51,8 +47,8 @@ def _(layer: layers.L2Normalization, graph: Rewriter, inputs: Sequence[Tensor]) 
         return None
     x = widened(graph, inputs[0])
     total = graph.add(Reduce("sum", (layer.axis,), keep_dims=True), graph.add(_SQUARE, x))
-    factor = graph.add(_RSQRT, graph.add(_MAX, total, _number(layer.epsilon, x)))
-    return cast(graph, graph.add(_MUL, x, factor), inputs[0].info.dtype)
+    factor = graph.add(_RSQRT, graph.add(_MAX, total, graph.like(x, layer.epsilon)))
+    return graph.cast(graph.add(_MUL, x, factor), inputs[0].info.dtype)
 
 
 @parts.register
@@ -67,8 +63,8 @@ def _(layer: layers.Normalization, graph: Rewriter, inputs: Sequence[Tensor]) ->
         total = graph.add(mean, graph.add(Reshape((before, x.shape[axis], 1, -1)), total))
     linear = Activation("linear", layer.alpha * layer.size ** len(layer.axes), layer.bias)
     base = graph.add(linear, graph.add(Reshape(x.shape), total))
-    result = graph.add(_MUL, x, graph.add(_POW, base, _number(-layer.beta, x)))
-    return cast(graph, result, inputs[0].info.dtype)
+    result = graph.add(_MUL, x, graph.add(_POW, base, graph.like(x, -layer.beta)))
+    return graph.cast(result, inputs[0].info.dtype)
 
 
 @parts.register
@@ -77,20 +73,22 @@ def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Re
         return None
     x, axes = widened(graph, inputs[0]), (layer.axis,)
     shifted = graph.add(_SUB, x, graph.add(Reduce("max", axes, keep_dims=True), x))
-    shifted = graph.add(_MUL, shifted, _number(layer.beta, x))
+    shifted = graph.add(_MUL, shifted, graph.like(x, layer.beta))
     # The 1 of a peak stays out of the sum, where it would swallow the small terms.
-    peaks = cast(graph, graph.add(layers.Comparison("equal"), shifted, _number(0, x)), x.info.dtype)
+    peaks = graph.cast(
+        graph.add(layers.Comparison("equal"), shifted, graph.like(x, 0)), x.info.dtype
+    )
     terms = graph.add(_SUB, graph.add(ElementwiseUnary("exp"), shifted), peaks)
     others, count = (graph.add(Reduce("sum", axes, keep_dims=True), t) for t in (terms, peaks))
-    total = graph.add(_ADD, others, graph.add(_SUB, count, _number(1, x)))
+    total = graph.add(_ADD, others, graph.add(_SUB, count, graph.like(x, 1)))
     result = graph.add(_SUB, shifted, graph.add(ElementwiseUnary("log1p"), total))
-    return cast(graph, result, inputs[0].info.dtype)
+    return graph.cast(result, inputs[0].info.dtype)
 
 
 @parts.register
 def _(layer: layers.ArgMinMax, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     """The extreme first, and then the first or the last position that holds it."""
-    x, axis = cast(graph, inputs[0], inputs[0].info.dtype), layer.axis % inputs[0].info.rank
+    x, axis = graph.cast(inputs[0], inputs[0].info.dtype), layer.axis % inputs[0].info.rank
     extreme = Reduce("max" if layer.operation == "max" else "min", (axis,), keep_dims=True)
     holds = graph.add(layers.Comparison("equal"), x, graph.add(extreme, x))
     if x.info.dtype.kind not in "iub":
@@ -101,4 +99,4 @@ def _(layer: layers.ArgMinMax, graph: Rewriter, inputs: Sequence[Tensor]) -> Rep
     elsewhere = 0 if layer.last else x.shape[axis] - 1
     candidates = graph.where(holds, positions, elsewhere)
     pick = Reduce("max" if layer.last else "min", (axis,), keep_dims=layer.keep_dims)
-    return cast(graph, graph.add(pick, candidates), layer.index_type)
+    return graph.cast(graph.add(pick, candidates), layer.index_type)

@@ -10,7 +10,7 @@ from gpuacc import layers
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Quantization, Tensor, TensorInfo
 from gpuacc.layers import Cast, Pad, Reshape
-from gpuacc.passes.decompose import cast, parts
+from gpuacc.passes.decompose import parts
 from gpuacc.passes.movement import dealt
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -63,7 +63,7 @@ def _phase_weights(
         raise UnsupportedError("the filters have different zero points")
     (filters, height, width, depth), (down, across), zero = weights.shape, layer.stride, zeros.pop()
     w = graph.add(
-        Reshape((filters, height, 1, width, 1, depth)), cast(graph, weights, weights.info.dtype)
+        Reshape((filters, height, 1, width, 1, depth)), graph.cast(weights, weights.info.dtype)
     )
     gaps = ((0, 0), (0, 0), (0, layer.dilation[0] - 1), (0, 0), (0, layer.dilation[1] - 1), (0, 0))
     w = graph.add(Pad(gaps, value=zero), w)
@@ -101,7 +101,7 @@ def _(layer: layers.Convolution3d, graph: Rewriter, inputs: Sequence[Tensor]) ->
     count, pixels = x.shape[0] * len(planes), x.shape[2] * x.shape[3]
     split = (count, weights.shape[1], pixels * layer.groups, -1)
     images = dealt(graph, stacks, split, (0, 2, 1, 3), (count, *x.shape[2:4], -1))
-    plain = cast(graph, weights, weights.info.dtype)
+    plain = graph.cast(weights, weights.info.dtype)
     flat = dealt(graph, plain, weights.shape, (0, 2, 3, 1, 4), (filters, height, width, -1))
     result = graph.add(
         layer.planar, images, _labelled(graph, flat, weights.info, range(filters)), *bias

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.backends.opencl.compiler import build_options
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.families.gemm.tiled import TiledGemm
 from gpuacc.backends.opencl.plan import Plan
@@ -52,7 +53,8 @@ def counts_of(gpu: str, kernel: Kernel) -> Counts:
     path = roots.FOLDER / "listings" / gpu / f"{kernel.name}_{digest}.gz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, gzip.compress(COMPILERS[gpu].listing(source).encode(), 1))
+        options = build_options(COMPILERS[gpu].profile, kernel.schedule.fast_paths)
+        write_whole(path, gzip.compress(COMPILERS[gpu].listing(source, options).encode(), 1))
     return COMPILERS[gpu].counts(gzip.decompress(path.read_bytes()).decode())
 
 

@@ -15,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuacc.backends.opencl.compiler import build_options
 from gpuacc.devices import DeviceProfile, device_profile
 from tools.gpu_compilers import listings, roots, worker
 from tools.gpu_compilers.listings import Counts
@@ -29,7 +28,7 @@ class Compiler(ABC):
     def profile(self) -> DeviceProfile: ...
 
     @abstractmethod
-    def listing(self, source: str) -> str:
+    def listing(self, source: str, options: Sequence[str]) -> str:
         """What it prints about a program of one kernel."""
 
     @abstractmethod
@@ -52,13 +51,9 @@ class Mesa(Compiler):
         reported = self._started[1]
         return replace(reported, compute_units=self.compute_units or reported.compute_units)
 
-    def listing(self, source: str) -> str:
+    def listing(self, source: str, options: Sequence[str]) -> str:
         process = self._started[0]
-        print(
-            json.dumps([source, build_options(self.profile, source)]),
-            file=process.stdin,
-            flush=True,
-        )
+        print(json.dumps([source, options]), file=process.stdin, flush=True)
         return _until_mark(process)
 
     def counts(self, listing: str) -> Counts:
@@ -106,17 +101,17 @@ class Offline(Compiler):
     """A vendor's compiler that needs no driver, with a built-in profile."""
 
     profile_name: str
-    build: Callable[[Path], str]
+    build: Callable[[Path, Sequence[str]], str]
     read: Callable[[str], Counts]
 
     @property
     def profile(self) -> DeviceProfile:
         return device_profile(self.profile_name)
 
-    def listing(self, source: str) -> str:
+    def listing(self, source: str, options: Sequence[str]) -> str:
         with tempfile.TemporaryDirectory() as folder:
             (Path(folder) / "kernel.cl").write_text(source)
-            return self.build(Path(folder))
+            return self.build(Path(folder), options)
 
     def counts(self, listing: str) -> Counts:
         return self.read(listing)
@@ -129,9 +124,8 @@ def _output_of(command: Sequence[str], folder: Path) -> str:
     return done.stdout + done.stderr
 
 
-def _ocloc(folder: Path) -> str:
+def _ocloc(folder: Path, options: Sequence[str]) -> str:
     name = next((roots.root("amd64") / "usr/bin").glob("ocloc*")).name
-    options = build_options(device_profile("intel-iris-xe"), (folder / "kernel.cl").read_text())
     for arguments in (
         ("compile", "-file", "kernel.cl", "-options", " ".join(("-w", *options))),
         ("disasm", "-file", "kernel_tgllp.bin"),
@@ -143,13 +137,13 @@ def _ocloc(folder: Path) -> str:
     return f"{(folder / 'dump/.ze_info').read_text()}\n{assembly.read_text()}"
 
 
-def _rocm(folder: Path) -> str:
+def _rocm(folder: Path, _: Sequence[str]) -> str:
     (libraries,) = Path("/usr/lib").glob("*/amdgcn/bitcode")
     target = ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90c", f"--rocm-device-lib-path={libraries}"]
     return _output_of([*_CLANG, *target, "-o", "-", "kernel.cl"], folder)
 
 
-def _ptxas(folder: Path) -> str:
+def _ptxas(folder: Path, _: Sequence[str]) -> str:
     """Clang and libclc stand in for the front half of NVIDIA's own compiler."""
     library = "/usr/lib/clc/nvptx64--nvidiacl.bc"
     inner = ["-target-feature", "+ptx70", "-mlink-builtin-bitcode", library]

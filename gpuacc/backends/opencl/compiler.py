@@ -6,7 +6,7 @@ import linecache
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
@@ -21,6 +21,7 @@ from gpuacc.errors import DeviceError
 from gpuacc.module.format import Dispatch
 
 _KERNELS_REMEMBERED = 1024
+_LATER_EXTENSIONS = frozenset({"sub_groups", "sub_group_sums", "dot_khronos"})
 _MOST_CRASHES = 2
 """The first may be another kernel's fault, or a kill. Before the second, it is built alone."""
 _CRASHED = "two processes died while building it; `gpuacc check --retry-crashed` forgets that"
@@ -63,11 +64,11 @@ def driver_errors(device: Device, doing: str) -> Iterator[None]:
         raise DeviceError(message) from error
 
 
-def build_options(profile: DeviceProfile, source: str) -> tuple[str, ...]:
+def build_options(profile: DeviceProfile, fast_paths: Iterable[str]) -> tuple[str, ...]:
     options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * profile.exact_division
     # Compilers default to OpenCL C 1.2, in which Khronos's later extensions are hidden.
     version = re.match(r"OpenCL ([23])", profile.opencl_version)
-    if version and re.search("sub_group|4x8packed", source):
+    if version and not _LATER_EXTENSIONS.isdisjoint(fast_paths):
         options += [f"-cl-std=CL{version[1]}.0", "-cl-uniform-work-group-size"]
     return (*options, *quirks_of(profile).build_options)
 
@@ -97,33 +98,34 @@ class Compiler:
 
     def _compile_batch(self, kernels: Sequence[Dispatch]) -> None:
         profile = self._device.profile
-        missing = {k.name: k.source for k in kernels if k.name not in self._programs}
+        missing = {k.name: k for k in kernels if k.name not in self._programs}
         batch = dict(islice(missing.items(), quirks_of(profile).kernels_per_program))
         crashes = verdicts_of(profile).crashes
         if len(batch) > 1 and not any(map(crashes, batch)) and self._try_build(batch) is None:
             return
         causes = {}
-        for name, source in batch.items():
+        for name, kernel in batch.items():
             has_crashed = crashes(name) >= _MOST_CRASHES
-            if cause := _CRASHED if has_crashed else self._try_build({name: source}):
+            if cause := _CRASHED if has_crashed else self._try_build({name: kernel}):
                 causes[name] = cause
         if causes:
             cause = next(iter(causes.values()))
             message = f"{self._device.name} failed to compile kernels: {cause}. {_UNBUILT}"
             raise KernelRefused(message, cause, list(causes))
 
-    def _try_build(self, sources: dict[str, str]) -> str | None:
+    def _try_build(self, kernels: dict[str, Dispatch]) -> str | None:
         """Builds one program, or says why not. Drivers report a refusal under almost any code."""
-        device, source = self._device, program_source(sources.values())
-        with verdicts_of(device.profile).watching(sources):
+        device, source = self._device, program_source(k.source for k in kernels.values())
+        options = build_options(device.profile, (p for k in kernels.values() for p in k.fast_paths))
+        with verdicts_of(device.profile).watching(kernels):
             try:
-                program = device.build(source, build_options(device.profile, source))
+                program = device.build(source, options)
                 # Apple's driver fails only here.
-                self._unused.update({name: _new_instance(program, name) for name in sources})
+                self._unused.update({name: _new_instance(program, name) for name in kernels})
             except opencl().Error as error:
                 return first_cause(error)
-        self._programs.update(dict.fromkeys(sources, program))
-        self.compiled += len(sources)
+        self._programs.update(dict.fromkeys(kernels, program))
+        self.compiled += len(kernels)
         while len(self._programs) > _KERNELS_REMEMBERED:
             self._unused.pop(self._programs.popitem(last=False)[0], None)
         return None

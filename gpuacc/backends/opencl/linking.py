@@ -60,6 +60,7 @@ def link(plan: Plan, backend: str) -> Kernels:
             tuple(map(linked, kernel.arguments)),
             tuple(map(expression, kernel.global_size)),
             tuple(map(int, kernel.schedule.work_group)),
+            kernel.schedule.fast_paths,
         )
         for kernel in plan.kernels
     )

@@ -13,6 +13,7 @@ from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.target import Target
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
+from gpuacc.layers import Cast
 from gpuacc.passes.folding import fold_constants
 from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
@@ -64,4 +65,8 @@ def lower_network(network: Network, target: Target) -> Network:
             raise UnsupportedError(f"{layer.kind} has no OpenCL kernel")
         return results
 
-    return rewrite(network, fold_constants, rule)
+    lowered = rewrite(network, fold_constants, rule)
+    for name, tensor in lowered.outputs.items():
+        if target.halves and target.halves.holds(lowered, tensor):  # Its layer lowered to nothing.
+            lowered.outputs[name] = lowered.add(Cast(tensor.info.dtype), tensor)
+    return lowered

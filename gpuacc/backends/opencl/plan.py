@@ -14,7 +14,7 @@ from gpuacc.backends.opencl.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
 from gpuacc.backends.opencl.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.memory import Pool, share_buffers
-from gpuacc.backends.opencl.precision import halved_tensors
+from gpuacc.backends.opencl.precision import Halves
 from gpuacc.backends.opencl.target import Target
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
@@ -28,8 +28,10 @@ class LoweredGraph:
     """A network lowered, fused and scheduled: enough to tell whether it fits a device."""
 
     def __init__(self, network: Network, target: Target) -> None:
-        self.target = target
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
+        if target.half_storage:
+            target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
+        self.target = target
         self.network = lower_network(optimized, target)
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
@@ -40,18 +42,15 @@ class LoweredGraph:
             else:
                 self.groups.append(group)
         self.specs = [self._kernel_spec(group) for group in self.groups]
-        self._halved: set[Tensor] = set()
-        if target.half_storage:
-            kept = target.keep_float32
-            self._halved = halved_tensors(network, self.network, self.groups, self.owner, kept)
 
     def owner(self, tensor: Tensor) -> Tensor:
         """The tensor whose memory `tensor` is a view of, or itself."""
         return self._owners.get(tensor, tensor)
 
     def storage(self, tensor: Tensor) -> np.dtype[Any]:
-        owner = self.owner(tensor)
-        return np.dtype(np.float16) if owner in self._halved else owner.info.dtype
+        halves = self.target.halves
+        is_halved = halves and halves.holds(self.network, tensor)
+        return np.dtype(np.float16) if is_halved else tensor.info.dtype
 
     def is_lent(self, tensor: Tensor) -> bool:
         """A CPU loads any address as fast, so a large input is not worth a copy that aligns it."""
@@ -60,15 +59,6 @@ class LoweredGraph:
 
     def nbytes(self, tensor: Tensor) -> int:
         return tensor.info.size * self.storage(tensor).itemsize
-
-    def wholly_halved(self) -> frozenset[tuple[str, ...]]:
-        """The origins of which every anchor op reads and writes only float16."""
-        verdicts: dict[tuple[str, ...], bool] = {}
-        for group in self.groups:
-            for core in group.anchors:
-                types = {self.storage(tensor).name for tensor in (*core.inputs, group.output)}
-                verdicts[core.origins] = verdicts.get(core.origins, True) and types == {"float16"}
-        return frozenset(origins for origins, is_halved in verdicts.items() if is_halved)
 
     def _kernel_spec(self, group: Group) -> KernelSpec:
         match group.anchors:
@@ -90,10 +80,6 @@ class Plan:
         target = replace(target, shares_weights=network.shares_weights)
         lowered = LoweredGraph(network, target)
         quirks = quirks_of(target.profile)
-        may_multiply_halves = not target.for_cpu and (target.profile.float16 or quirks.inline_ptx)
-        if target.half_storage and may_multiply_halves and (halved := lowered.wholly_halved()):
-            # What is halved is known only after fusion, and it decides how weights are packed.
-            lowered = LoweredGraph(network, replace(target, wholly_halved=halved))
         kernels = tuple(
             KernelWriter(
                 group.nodes, group.anchors, group.output, lowered.storage, lowered.is_lent

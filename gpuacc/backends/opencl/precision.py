@@ -1,44 +1,75 @@
-"""Which tensors between kernels are stored as float16 at `precision="fp16"`."""
+"""Which results are stored as float16 at `precision="fp16"`. It is settled before lowering."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.backends.opencl.fusion import Group
-from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph import Network, Node, Tensor, Trait
 from gpuacc.graph.evaluate import static_value
+from gpuacc.layers import Reshape
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.provenance import provenance_of
 
 FLOAT16_MAX = 65504
-_WIDENING = ("square", "pow", "exp", "mul")
-_SCALING = ("mul", "div")
 
 
-def halved_tensors(
-    model: Network,
-    lowered: Network,
-    groups: Sequence[Group],
-    owner: Callable[[Tensor], Tensor],
-    keep_float32: Collection[str],
-) -> set[Tensor]:
-    """Never the ends that face the host, nor what a layer makes on the way to its outputs."""
-    kept = [*lowered.inputs.values(), *lowered.outputs.values()]
-    for group in groups:
-        if any(origin in keep_float32 for node in group.nodes for origin in node.origins):
-            kept += [group.output, *(tensor for node in group.nodes for tensor in node.inputs)]
-    nodes = [node for node in model.live_nodes() if not node.is_static]
-    wide = {node.name for node in _after_sums_and_masks(nodes) | _before_scalings(nodes)}
-    wide.update(node.name for node in nodes if _is_scale(node))
-    wide.update(tensor.producer.name for tensor in model.outputs.values() if tensor.producer)
+@dataclass(frozen=True)
+class Halves:
+    """By the names of the model's own layers."""
 
-    def may_halve(tensor: Tensor) -> bool:
-        layers = {source.layer for source in provenance_of(lowered, tensor)}
-        return tensor.info.dtype == np.float32 and bool(layers) and wide.isdisjoint(layers)
+    stored: frozenset[str] = frozenset()
+    """Their results lie in memory as float16."""
+    computed: frozenset[str] = frozenset()
+    """So does whatever may be fused after them, so they may also multiply in float16."""
 
-    return {group.output for group in groups if may_halve(group.output)} - {*map(owner, kept)}
+    @staticmethod
+    def of(model: Network, optimized: Network, keep_float32: Collection[str]) -> Halves:
+        nodes = [node for node in model.live_nodes() if not node.is_static]
+        kept = [node for node in nodes if any(name in keep_float32 for name in node.origins)]
+        edges = [*model.outputs.values(), *(tensor for node in kept for tensor in node.inputs)]
+        wide = _after_sums_and_masks(nodes) | _before_scalings(nodes) | {*kept}
+        wide |= {*filter(_is_scale, nodes), *(t.producer for t in edges if t.producer)}
+        names = _with_aliases({node.name for node in wide}, optimized)
+        stored = [node for node in nodes if node.name not in names]
+        return Halves(
+            frozenset(node.name for node in stored),
+            frozenset(name for node in _before_halves(nodes, {*stored}) for name in node.origins),
+        )
+
+    def holds(self, network: Network, tensor: Tensor) -> bool:
+        """For a tensor of a rewritten network. What a layer makes on the way is never halved."""
+        while tensor.producer and isinstance(tensor.producer.layer, Reshape):
+            (tensor,) = tensor.producer.inputs
+        # Only the first counts, so that no later rewriting changes the answer.
+        held = provenance_of(network, tensor)[:1] if self.stored else ()
+        return tensor.info.dtype == np.float32 and any(h.layer in self.stored for h in held)
+
+
+def _with_aliases(names: set[str], optimized: Network) -> set[str]:
+    """With the layers whose results have become the same tensors, or views of them."""
+    tensors = (tensor for node in optimized.nodes for tensor in node.outputs)
+    groups = [{h.layer for h in provenance_of(optimized, tensor)} for tensor in tensors]
+    while more := {name for group in groups if group & names for name in group} - names:
+        names = names | more
+    return names
+
+
+def _before_halves(nodes: Sequence[Node], stored: set[Node]) -> set[Node]:
+    """Those of `stored` whose elementwise successors, as far as they go in a line, are too."""
+    readers: defaultdict[Node | None, set[Node]] = defaultdict(set)
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        after = readers[node]
+        is_line = len(after) == 1 and all(isinstance(n.layer, Elementwise | Reshape) for n in after)
+        if node in stored and (not is_line or after <= found):
+            found.add(node)
+        for tensor in node.inputs:
+            readers[tensor.producer].add(node)
+    return found
 
 
 def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
@@ -47,10 +78,14 @@ def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
     for node in nodes:
         sizes = [tensor.info.size for tensor in node.inputs if tensor.producer in wide]
         # What is divided by a wide tensor is normalized, as in a layer normalization's parts.
-        factors = sizes[-1:] if _operation(node) == "div" else sizes
-        is_applied = _operation(node) in _SCALING and node.output.info.size > max(factors or [0])
-        follows = sizes and not is_applied and not _is_softmax(node)
-        if _is_sum(node) or (not _is_gemm(node) and (follows or _has_huge_constant(node))):
+        factors = sizes[-1:] if Trait.DIVIDES in node.layer.traits else sizes
+        is_applied = Trait.SCALES in node.layer.traits and node.output.info.size > max(
+            factors or [0]
+        )
+        follows = sizes and not is_applied and Trait.READS_SCORES not in node.layer.traits
+        if Trait.ACCUMULATES in node.layer.traits or (
+            not _is_gemm(node) and (follows or _has_huge_constant(node))
+        ):
             wide.add(node)
     return wide
 
@@ -62,15 +97,15 @@ def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
     terms: set[Node] = set()
     for node in reversed(nodes):
         sources = [tensor.producer for tensor in node.inputs if tensor.producer]
-        if _is_sum(node):
-            terms.update(source for source in sources if _operation(source) in _WIDENING)
+        if Trait.ACCUMULATES in node.layer.traits:
+            terms.update(source for source in sources if Trait.WIDENS in source.layer.traits)
         if _is_gemm(node):
             continue
-        if _is_softmax(node) or node in scores:
+        if Trait.READS_SCORES in node.layer.traits or node in scores:
             scores.update(sources)
         has_factor = any(tensor.is_static and tensor.info.size == 1 for tensor in node.inputs)
         only_moves = not isinstance(node.layer, Elementwise)
-        if (_operation(node) in _SCALING and has_factor) or (node in scaled and only_moves):
+        if (Trait.SCALES in node.layer.traits and has_factor) or (node in scaled and only_moves):
             scaled.update(sources)
     return scores | scaled | terms
 
@@ -79,18 +114,6 @@ def _is_scale(node: Node) -> bool:
     """One number, or constants times one. In dynamic quantization they are too small for half."""
     varying = [tensor for tensor in node.inputs if not tensor.is_static]
     return any(all(t.info.size == 1 for t in tensors) for tensors in (varying, node.outputs))
-
-
-def _operation(node: Node) -> str | None:
-    return getattr(node.layer, "operation", None) or getattr(node.layer, "function", None)
-
-
-def _is_sum(node: Node) -> bool:
-    return node.layer.kind == "CumSum" or _operation(node) in ("sum", "mean", "prod")
-
-
-def _is_softmax(node: Node) -> bool:
-    return node.layer.kind in ("Softmax", "LogSoftmax")
 
 
 def _is_gemm(node: Node) -> bool:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph.sizes import map_sizes, typical
+
+if TYPE_CHECKING:
+    from gpuacc.backends.opencl.precision import Halves
 
 _MOST_STEPS = 2**18
 """At a microsecond for each read from memory, a quarter of a second. Watchdogs allow 0.5 to 10."""
@@ -82,8 +85,8 @@ class Target:
     chooser: Chooser = best_guess
     keep_float32: frozenset[str] = frozenset()
     """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
-    wholly_halved: frozenset[tuple[str, ...]] = frozenset()
-    """The origins of the anchor ops whose operands and results all turned out to be float16."""
+    halves: Halves | None = None
+    """What `half_storage` comes to for the network that is being lowered."""
     allows: Callable[[str], bool] = any_path
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
     shares_weights: bool = False

@@ -50,26 +50,26 @@ def add_or_subtract(operation: str, op: TfliteOperation) -> Tensor:
 
 def plain(operation: str, op: TfliteOperation) -> Tensor:
     """Works on the stored values, whatever they stand for."""
-    return op.binary(operation, op.relabelled(op[0], None), op.relabelled(op[1], None))
+    return op.math(operation, op.relabelled(op[0], None), op.relabelled(op[1], None))
 
 
 def extremum(operation: str, op: TfliteOperation) -> Tensor:
-    return op.binary(operation, op.copied(0), op.copied(1))
+    return op.math(operation, op.copied(0), op.copied(1))
 
 
 def shift_right(op: TfliteOperation) -> Tensor:
     """The count is kept within the width of the type."""
     widest = 8 * op[0].info.dtype.itemsize - 1
-    return op.binary("shift_right", op[0], op.binary("min", op.binary("max", op[1], 0), widest))
+    return op.math("shift_right", op[0], op.math("min", op.math("max", op[1], 0), widest))
 
 
 def squared_difference(op: TfliteOperation) -> Tensor:
     if not op.output.quantization:
-        difference = op.binary("sub", op[0], op[1])
-        return op.binary("mul", difference, difference)
+        difference = op.math("sub", op[0], op[1])
+        return op.math("mul", difference, difference)
     common = 2 * max(op[i].info.qparams.scale for i in (0, 1))
     a, b = (rescaled(op, op[i], 7, op[i].info.qparams.scale, common) for i in (0, 1))
-    difference = op.cast(op.binary("sub", a, b), np.int16, Quantization(common / 2**7))
+    difference = op.cast(op.math("sub", a, b), np.int16, Quantization(common / 2**7))
     product = layers.ElementwiseBinary("mul", output=Quantization(op.output.qparams.scale))
     return op.add(
         layers.Quantize(op.output.dtype, op.output.qparams), op.add(product, difference, difference)
@@ -87,7 +87,7 @@ def comparison(operation: str, op: TfliteOperation) -> Tensor:
         rescaled(op, x, 8, x.info.qparams.scale, 1) if x.info.quantization else x
         for x in (op[0], op[1])
     )
-    return op.binary(operation, a, b)
+    return op.math(operation, a, b)
 
 
 def select(op: TfliteOperation, condition: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ def unary(function: str, op: TfliteOperation) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     "ADD": partial(add_or_subtract, "add"),
-    "ADD_N": lambda op: reduce(partial(op.binary, "add"), op.present()),
+    "ADD_N": lambda op: reduce(partial(op.math, "add"), op.present()),
     "ATAN2": partial(plain, "atan2"),
     "BITWISE_XOR": partial(plain, "xor"),
     "DIV": partial(arithmetic, "div"),

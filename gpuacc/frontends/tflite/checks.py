@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuacc.frontends.tflite.operation import TfliteOperation, like
+from gpuacc.frontends.tflite.operation import TfliteOperation
 from gpuacc.frontends.validation import (
     UNBOUNDED,
     Check,
@@ -46,7 +46,7 @@ def sorted_segments(op: TfliteOperation) -> None:
 
 def unsorted_segments(op: TfliteOperation) -> None:
     """A negative one drops its element."""
-    ids = derive(op, ElementwiseBinary("max"), op[1], like(op[1], -1))
+    ids = derive(op, ElementwiseBinary("max"), op[1], op.like(op[1], -1))
     require_values(op, 1, ids, "a segment is out of range", -1, op.integer(2))
 
 

@@ -25,8 +25,8 @@ def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
 
 def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:
     """Centred values, raised by `headroom` bits and multiplied by scale / to, as plain int32."""
-    centred = op.binary("sub", op.cast(x, np.int32), x.info.qparams.zero_point)
-    raised = op.relabelled(op.binary("mul", centred, 1 << headroom), Quantization(scale))
+    centred = op.math("sub", op.cast(x, np.int32), x.info.qparams.zero_point)
+    raised = op.relabelled(op.math("mul", centred, 1 << headroom), Quantization(scale))
     return op.relabelled(op.add(layers.Quantize(np.int32, Quantization(to)), raised), None)
 
 
@@ -58,11 +58,11 @@ def reinterpreted(op: TfliteOperation, x: Tensor, wanted: np.dtype[Any]) -> Tens
     narrow, wide = sorted((have.itemsize, want.itemsize))
     shifts = 8 * np.arange(0, wide, narrow)
     if have.itemsize > want.itemsize:
-        x = op.cast(op.binary("shift_right", op.reshaped(x, (*x.shape, 1)), shifts), want)
+        x = op.cast(op.math("shift_right", op.reshaped(x, (*x.shape, 1)), shifts), want)
     elif have.itemsize < want.itemsize:
         if x.shape[-1] != len(shifts):
             raise ModelError(f"the last axis of {x.info} is not one {wanted}")
-        x = op.add(layers.Reduce("sum", (-1,)), op.binary("shift_left", op.cast(x, want), shifts))
+        x = op.add(layers.Reduce("sum", (-1,)), op.math("shift_left", op.cast(x, want), shifts))
     return _same_bits(op, x, wanted)
 
 
@@ -75,10 +75,10 @@ def fake_quantize(op: TfliteOperation) -> Tensor:
     scale = (high - low) / top
     zero = np.float32(round_away(np.clip(-low / scale, 0, top)))
     low, high = -zero * scale, (top - zero) * scale
-    x = op.binary("sub", op.add(layers.Activation("clamp", float(low), float(high)), op[0]), low)
+    x = op.math("sub", op.add(layers.Activation("clamp", float(low), float(high)), op[0]), low)
     whole = layers.Quantize(np.uint16, Quantization(1))
-    steps = op.cast(op.add(whole, op.binary("mul", x, 1 / scale)), x.info.dtype)
-    return op.binary("add", op.binary("mul", steps, scale), low)
+    steps = op.cast(op.add(whole, op.math("mul", x, 1 / scale)), x.info.dtype)
+    return op.math("add", op.math("mul", steps, scale), low)
 
 
 CONVERTERS: dict[str, Converter] = {

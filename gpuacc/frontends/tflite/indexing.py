@@ -12,7 +12,7 @@ import tflite
 from gpuacc import layers
 from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
 from gpuacc.graph import Shape, Tensor
 from gpuacc.graph.sizes import varies
 from gpuacc.layers.hashing import Projection
@@ -27,7 +27,7 @@ def _indices(op: TfliteOperation, tensor: Tensor) -> Tensor:
 
 def _positions(op: TfliteOperation, indices: Tensor, count: int, axes_after: int = 0) -> Tensor:
     places = (
-        op.arange(count, indices.info.dtype) if varies(count) else like(indices, counting(count))
+        op.arange(count, indices.info.dtype) if varies(count) else op.like(indices, counting(count))
     )
     return op.reshaped(places, (count,) + (1,) * axes_after)
 
@@ -61,7 +61,7 @@ def embedding_lookup(op: TfliteOperation) -> Tensor:
     if table.info.qparams.axis == 0:
         scales = _rows(op, scales, rows)
     picked = op.cast(_rows(op, op.cast(table, np.int8), rows), np.float32)
-    return op.cast(op.binary("mul", picked, scales), op.output.dtype)
+    return op.cast(op.math("mul", picked, scales), op.output.dtype)
 
 
 def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
@@ -71,31 +71,31 @@ def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
     weights = op.reshaped(op[3], (-1,) + (1,) * (table.info.rank - 1))
 
     def by_bag(values: Tensor) -> Tensor:
-        zeros = _filled(op, bags + values.shape[1:], like(values, 0))
+        zeros = _filled(op, bags + values.shape[1:], op.like(values, 0))
         return _scattered(op, "add", zeros, places, values)
 
-    sums = by_bag(op.binary("mul", _rows(op, table, op[0]), weights))
+    sums = by_bag(op.math("mul", _rows(op, table, op[0]), weights))
     combiner = op.options.get("Combiner")
     if combiner == tflite.CombinerType.SUM:
         return sums
     if combiner == tflite.CombinerType.MEAN:
         divisors = by_bag(weights)
     elif combiner == tflite.CombinerType.SQRTN:
-        divisors = op.add(layers.Activation("sqrt"), by_bag(op.binary("mul", weights, weights)))
+        divisors = op.add(layers.Activation("sqrt"), by_bag(op.math("mul", weights, weights)))
     else:
         raise UnsupportedError(f"unsupported option Combiner = {combiner}")
-    is_empty = op.binary("equal", by_bag(_filled(op, weights.shape, like(weights, 1))), 0)
-    return op.add(layers.Select(), is_empty, sums, op.binary("div", sums, divisors))
+    is_empty = op.math("equal", by_bag(_filled(op, weights.shape, op.like(weights, 1))), 0)
+    return op.add(layers.Select(), is_empty, sums, op.math("div", sums, divisors))
 
 
 def hashtable_lookup(op: TfliteOperation) -> Sequence[Tensor]:
     """Inputs: what is looked for, keys, and a row for each key. A miss gives zeros."""
-    matches = op.binary("equal", op.reshaped(op[0], (-1, 1)), op[1])
+    matches = op.math("equal", op.reshaped(op[0], (-1, 1)), op[1])
     table = op.relabelled(op[2], None)
     hits = op.add(layers.Reduce("any", (1,)), matches)
     rows = _rows(op, table, op.add(layers.ArgMinMax("max"), matches))
     is_hit = op.reshaped(hits, (-1,) + (1,) * (table.info.rank - 1))
-    return op.add(layers.Select(), is_hit, rows, like(rows, 0)), op.cast(hits, np.uint8)
+    return op.add(layers.Select(), is_hit, rows, op.like(rows, 0)), op.cast(hits, np.uint8)
 
 
 def lsh_projection(op: TfliteOperation) -> Tensor:
@@ -107,7 +107,7 @@ def scatter(op: TfliteOperation) -> Tensor:
     """Updates of one place add up. For bool, that is "or"."""
     dtype = op.output.dtype
     updates = op.cast(op[1], np.int32 if dtype == np.bool_ else dtype)
-    zeros = _filled(op, op.integers(2), like(updates, 0))
+    zeros = _filled(op, op.integers(2), op.like(updates, 0))
     return op.cast(_scattered(op, "add", zeros, _indices(op, op[0]), updates), dtype)
 
 
@@ -129,8 +129,8 @@ def segments(operation: str, op: TfliteOperation) -> Tensor:
         count = max(highest + 1, 0)
     limits = np.finfo(x.info.dtype) if x.info.dtype.kind == "f" else np.iinfo(x.info.dtype)
     empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[operation]
-    places = op.add(layers.Select(), op.binary("less", ids, 0), op.like(ids, count), ids)
-    start = _filled(op, (count, *x.shape[ids.info.rank :]), like(x, empty))
+    places = op.add(layers.Select(), op.math("less", ids, 0), op.like(ids, count), ids)
+    start = _filled(op, (count, *x.shape[ids.info.rank :]), op.like(x, empty))
     return _scattered(op, operation, start, op.reshaped(places, (*ids.shape, 1)), x)
 
 
@@ -138,7 +138,7 @@ def one_hot(op: TfliteOperation) -> Tensor:
     shape = op[0].shape
     axis = range(len(shape) + 1)[op.options.get("Axis")]
     indices = op.reshaped(op[0], (*shape[:axis], 1, *shape[axis:]))
-    is_on = op.binary("equal", indices, _positions(op, indices, op.integer(1), len(shape) - axis))
+    is_on = op.math("equal", indices, _positions(op, indices, op.integer(1), len(shape) - axis))
     return op.add(layers.Select(), is_on, *(op.reshaped(op.copied(i), ()) for i in (2, 3)))
 
 
@@ -147,7 +147,7 @@ def bucketize(op: TfliteOperation) -> Tensor:
     x, boundaries = op[0], op.options.get("Boundaries", ())
     dtype = np.float64 if x.info.dtype == np.float64 else np.float32
     x = op.cast(op.reshaped(x, (*x.shape, 1)), dtype)
-    passed = op.add(layers.ElementwiseUnary("not"), op.binary("less", x, boundaries))
+    passed = op.add(layers.ElementwiseUnary("not"), op.math("less", x, boundaries))
     return op.add(layers.Reduce("sum", (-1,)), op.cast(passed, np.int32))
 
 
@@ -156,26 +156,26 @@ def set_diagonal(op: TfliteOperation, matrices: Tensor, diagonals: Tensor) -> Te
     if diagonals.shape[-1] != min(rows, columns):
         raise ModelError(f"{diagonals.info} is not the diagonal of {matrices.info}")
     row = Tensor.of(counting(rows)[:, None])
-    is_diagonal = op.binary("equal", row, counting(columns))
+    is_diagonal = op.math("equal", row, counting(columns))
     return op.add(layers.Select(), is_diagonal, op.add(layers.Gather(-1), diagonals, row), matrices)
 
 
 def diagonal(op: TfliteOperation) -> Tensor:
     x = op[0]
-    return set_diagonal(op, _filled(op, (*x.shape, x.shape[-1]), like(x, 0)), x)
+    return set_diagonal(op, _filled(op, (*x.shape, x.shape[-1]), op.like(x, 0)), x)
 
 
 def reverse_sequence(op: TfliteOperation) -> Tensor:
     x, along, batch = op[0], op.options.get("SeqDim"), op.options.get("BatchDim")
     lengths = op.reshaped(op[1], (-1,) + (1,) * (x.info.rank - 1 - batch))
     steps = _positions(op, lengths, x.shape[along], x.info.rank - 1 - along)
-    mirrored = op.binary("sub", op.binary("sub", lengths, steps), 1)
-    sources = op.add(layers.Select(), op.binary("less", steps, lengths), mirrored, steps)
+    mirrored = op.math("sub", op.math("sub", lengths, steps), 1)
+    sources = op.add(layers.Select(), op.math("less", steps, lengths), mirrored, steps)
     return op.add(layers.GatherElements(along), x, _filled(op, x.shape, sources))
 
 
 def _within(op: TfliteOperation, x: Tensor, highest: int) -> Tensor:
-    return op.binary("min", op.binary("max", x, 0), highest)
+    return op.math("min", op.math("max", x, 0), highest)
 
 
 def update_slice(op: TfliteOperation) -> Tensor:
@@ -189,9 +189,9 @@ def update_slice(op: TfliteOperation) -> Tensor:
             raise ModelError(f"{update.info} does not fit into {x.info}")
         if part < whole:
             start = _within(op, op.add(layers.Slice((axis,), (1,)), op[2]), whole - part)
-            places = op.binary("sub", _positions(op, start, whole), start)
+            places = op.math("sub", _positions(op, start, whole), start)
             update = op.add(layers.Gather(axis), update, places)
-            within = op.binary("equal", places, _within(op, places, part - 1))
+            within = op.math("equal", places, _within(op, places, part - 1))
             within = op.reshaped(within, (whole,) + (1,) * (x.info.rank - 1 - axis))
             is_inside = op.add(layers.LogicalBinary("and"), is_inside, within)
     return op.add(layers.Select(), is_inside, update, x)
@@ -203,7 +203,7 @@ def _marked(op: TfliteOperation, marks: Tensor) -> tuple[Tensor, Tensor]:
     before = op.add(layers.CumSum(exclusive=True), ones)
     (count,) = sizes_of(op.network, op.add(layers.Reduce("sum", (0,)), ones))
     slots, size = op.add(layers.Select(), marks, before, op.like(ones, count)), marks.info.size
-    empty, places = _filled(op, (count,), like(ones, 0)), _positions(op, ones, size)
+    empty, places = _filled(op, (count,), op.like(ones, 0)), _positions(op, ones, size)
     return _scattered(op, "replace", empty, op.reshaped(slots, (size, 1)), places), before
 
 
@@ -211,8 +211,8 @@ def where(op: TfliteOperation) -> Tensor:
     shape = op[0].shape
     places, _ = _marked(op, op.reshaped(op.cast(op[0], bool), (math.prod(shape),)))
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    places = op.binary("div", op.reshaped(places, (*places.shape, 1)), strides)
-    return op.cast(op.binary("fmod", places, shape), op.output.dtype)
+    places = op.math("div", op.reshaped(places, (*places.shape, 1)), strides)
+    return op.cast(op.math("fmod", places, shape), op.output.dtype)
 
 
 def unique(op: TfliteOperation) -> Sequence[Tensor]:
@@ -224,9 +224,9 @@ def unique(op: TfliteOperation) -> Sequence[Tensor]:
     if x.info.size > _MOST_UNIQUE:
         raise UnsupportedError(f"{x.info.size:,} values are too many to compare in pairs")
     stored = op.relabelled(x, None)
-    are_equal = op.binary("equal", op.reshaped(stored, (-1, 1)), stored)
+    are_equal = op.math("equal", op.reshaped(stored, (-1, 1)), stored)
     first = op.add(layers.ArgMinMax("max"), are_equal)
-    places, before = _marked(op, op.binary("equal", first, _positions(op, first, x.info.size)))
+    places, before = _marked(op, op.math("equal", first, _positions(op, first, x.info.size)))
     return _rows(op, x, places), op.cast(_rows(op, before, first), op.outputs[1].dtype)
 
 

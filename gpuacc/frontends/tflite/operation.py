@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 import tflite
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import Operation
@@ -83,21 +83,12 @@ class TfliteOperation(Operation):
         """An input whose quantized values reach the output as they are."""
         return self.relabelled(self[position], self.output.quantization)
 
-    def binary(self, operation: str, a: Tensor, b: Tensor | ArrayLike) -> Tensor:
-        """Arithmetic or a comparison. Numbers take the type of `a`."""
-        return self.math(operation, a, b)
-
 
 def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
     """0, 1, 2 and so on, up to a count that the file names, and so may be absurd."""
     if not 0 <= count <= _LONGEST_COUNT:
         raise ModelError(f"cannot count to {count:,}")
     return np.arange(count, dtype=dtype)
-
-
-def like(tensor: Tensor, values: ArrayLike) -> Tensor:
-    """A constant of these stored values, in the type and quantization of `tensor`."""
-    return Tensor.of(np.asarray(values, tensor.info.dtype), tensor.info.quantization)
 
 
 Converter: TypeAlias = Callable[[TfliteOperation], Tensor | Sequence[Tensor]]

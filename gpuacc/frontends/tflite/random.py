@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
 from gpuacc.frontends.tflite.options import Options
 from gpuacc.graph import Array, Tensor
 
@@ -34,27 +34,27 @@ def first_count(options: Options) -> Array:
 def _words(op: TfliteOperation, count: int, skip: int | None = None) -> Tensor:
     """`count` numbers of 32 bits, in blocks of four. The next run starts `skip` blocks on."""
     blocks, start, seeds = -(-count // 4), op[-1], _seeds(op.options)
-    op.write(-1, op.binary("add", start, blocks if skip is None else skip))
+    op.write(-1, op.math("add", start, blocks if skip is None else skip))
 
     def halves(x: Tensor) -> tuple[Tensor, Tensor]:
-        return op.binary("and", x, _WORD), op.binary("shift_right", x, 32)
+        return op.math("and", x, _WORD), op.math("shift_right", x, 32)
 
-    counts = op.add(layers.BroadcastTo((blocks,)), like(start, seeds[1] % 2**64))
-    words = [*halves(op.binary("add", start, counting(blocks))), *halves(counts)]
+    counts = op.add(layers.BroadcastTo((blocks,)), op.like(start, seeds[1] % 2**64))
+    words = [*halves(op.math("add", start, counting(blocks))), *halves(counts)]
     for turn in range(_ROUNDS):
         keys = [((seeds[0] >> 32 * i) + turn * step) & _WORD for i, step in enumerate(_KEY_STEPS)]
-        products = [halves(op.binary("mul", words[2 * i], _FACTORS[i])) for i in (1, 0)]
+        products = [halves(op.math("mul", words[2 * i], _FACTORS[i])) for i in (1, 0)]
         words = [
             word
             for (low, high), odd, key in zip(products, words[1::2], keys, strict=True)
-            for word in (op.binary("xor", op.binary("xor", high, odd), key), low)
+            for word in (op.math("xor", op.math("xor", high, odd), key), low)
         ]
     flat = op.reshaped(op.add(layers.Stack(-1), *words), (4 * blocks,))
     return op.add(layers.Slice((0,), (count,)), flat)
 
 
 def _fraction(op: TfliteOperation, words: Tensor, bits: int = 23) -> Tensor:
-    return op.binary("mul", op.cast(op.binary("and", words, 2**bits - 1), np.float32), 2.0**-bits)
+    return op.math("mul", op.cast(op.math("and", words, 2**bits - 1), np.float32), 2.0**-bits)
 
 
 def _pairs(op: TfliteOperation, words: Tensor) -> tuple[Tensor, ...]:
@@ -69,12 +69,12 @@ def normal(op: TfliteOperation) -> Tensor:
     """Two at a time, by the Box-Muller transform."""
     count = math.prod(shape := op.integers(0))
     first, second = _pairs(op, _fraction(op, _words(op, count + count % 2)))
-    logarithm = op.add(layers.ElementwiseUnary("log"), op.binary("max", first, 1e-7))
-    radius = op.add(layers.ElementwiseUnary("sqrt"), op.binary("mul", logarithm, -2))
-    angle = op.binary("mul", second, 2 * math.pi)
+    logarithm = op.add(layers.ElementwiseUnary("log"), op.math("max", first, 1e-7))
+    radius = op.add(layers.ElementwiseUnary("sqrt"), op.math("mul", logarithm, -2))
+    angle = op.math("mul", second, 2 * math.pi)
     waves = (op.add(layers.ElementwiseUnary(name), angle) for name in ("sin", "cos"))
     both = op.reshaped(
-        op.binary("mul", op.add(layers.Concat(1), *waves), radius), (count + count % 2,)
+        op.math("mul", op.add(layers.Concat(1), *waves), radius), (count + count % 2,)
     )
     return op.reshaped(op.add(layers.Slice((0,), (count,)), both), shape)
 
@@ -83,17 +83,17 @@ def multinomial(op: TfliteOperation) -> Tensor:
     """A sample is the count of the running totals that its draw has passed."""
     (rows, classes), samples = op[0].shape, op.integer(1)
     high, low = _pairs(op, _words(op, 2 * rows * samples, skip=rows * -(-samples // 4) * 2048))
-    draws = _fraction(op, op.binary("or", op.binary("shift_left", high, 32), low), bits=52)
-    is_finite = op.binary("less", op.add(layers.ElementwiseUnary("abs"), op[0]), math.inf)
-    logits = op.add(layers.Select(), is_finite, op[0], like(op[0], -math.inf))
+    draws = _fraction(op, op.math("or", op.math("shift_left", high, 32), low), bits=52)
+    is_finite = op.math("less", op.add(layers.ElementwiseUnary("abs"), op[0]), math.inf)
+    logits = op.add(layers.Select(), is_finite, op[0], op.like(op[0], -math.inf))
     totals = op.reshaped(
         op.add(layers.CumSum(), op.add(layers.Softmax(), logits)), (rows, 1, classes)
     )
     whole = op.add(layers.Slice((0, 0, classes - 1), (-1, 1, 1)), totals)
-    passed = op.binary(
-        "less_equal", totals, op.binary("mul", op.reshaped(draws, (rows, samples, 1)), whole)
+    passed = op.math(
+        "less_equal", totals, op.math("mul", op.reshaped(draws, (rows, samples, 1)), whole)
     )
-    passed = op.add(layers.LogicalBinary("and"), passed, op.binary("less", totals, whole))
+    passed = op.add(layers.LogicalBinary("and"), passed, op.math("less", totals, whole))
     return op.add(layers.Reduce("sum", (2,)), op.cast(passed, op.output.dtype))
 
 

@@ -19,7 +19,7 @@ from gpuacc.frontends.recurrent import (
     span,
 )
 from gpuacc.frontends.tflite.conversions import real_weights
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.graph import Quantization, Tensor
 from gpuacc.layers import (
     Activation,
@@ -117,7 +117,7 @@ def _lstm(op: TfliteOperation, time_major: bool = True, diagonal: bool = False) 
     )
     if isinstance(layer, NarrowLstm) and (last := weights.recurrent[3]):
         # LiteRT takes a shift for this product's multiplier, and so leaves nothing of it.
-        lost = like(last, np.zeros(last.shape))
+        lost = op.like(last, np.zeros(last.shape))
         weights = replace(weights, recurrent=[*weights.recurrent[:3], lost])
     states = (_state(op, position, op[0], time_major) for position in (18, 19))
     y, h, cell = weights.apply(op, layer, op[0], *states)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
 from gpuacc.graph import Tensor
 from gpuacc.layers.reduction import Reduction
 from gpuacc.quant.affine import quantized_range
@@ -35,7 +35,7 @@ def reduction(operation: Reduction, op: TfliteOperation) -> Tensor:
     if operation == "mean" and x.info.dtype.kind == "i" and not x.info.quantization:
         layer = layers.Reduce("sum", axes, keep_dims=keep_dims)
         total = op.add(layer, op.cast(x, np.int64))
-        return op.cast(op.binary("div", total, layer.count(x.info)), x.info.dtype)
+        return op.cast(op.math("div", total, layer.count(x.info)), x.info.dtype)
     layer = layers.Reduce(operation, axes, keep_dims=keep_dims, output=op.output.quantization)
     return op.add(layer, x if layer.combiner == "add" else op.copied(0))
 
@@ -48,15 +48,15 @@ def _quantized_product(op: TfliteOperation, along: layers.Reduce) -> Tensor:
         raise UnsupportedError(f"a product of {count} quantized values is unsupported")
     share = Multiplier.of(x.qparams.scale / y.qparams.scale ** (1 / count))
     order = (*axes, *(axis for axis in range(x.rank) if axis not in axes))
-    steps = op.binary("sub", op.cast(op[0], np.int64), x.qparams.zero_point)
+    steps = op.math("sub", op.cast(op[0], np.int64), x.qparams.zero_point)
     rows = op.reshaped(op.add(layers.Transpose(order), steps), (count, -1))
     result, *factors = op.add_all(layers.Splitter(0, (1,) * count), rows)
-    for factor in (*factors, like(rows, 1)):
-        result = op.binary("mul", op.binary("mul", result, factor), share.short_mantissa)
-        result = op.binary("add", result, 1 << (share.short_shift - 1))
-        result = op.binary("shift_right", result, share.short_shift)
+    for factor in (*factors, op.like(rows, 1)):
+        result = op.math("mul", op.math("mul", result, factor), share.short_mantissa)
+        result = op.math("add", result, 1 << (share.short_shift - 1))
+        result = op.math("shift_right", result, share.short_shift)
     offset = layers.ElementwiseBinary("add", clamp=quantized_range(y))
-    qparams = op.cast(op.add(offset, result, like(result, y.qparams.zero_point)), y.dtype)
+    qparams = op.cast(op.add(offset, result, op.like(result, y.qparams.zero_point)), y.dtype)
     return op.reshaped(qparams, along.infer([x]).shape)
 
 
@@ -72,9 +72,7 @@ def reduce_window(op: TfliteOperation) -> Tensor:
         cells = Tensor.of(starts[:, None] + counting(taps) * step)
         reduction = layers.Reduce(operation, (axis + 1,))
         x = op.add(reduction, op.add(layers.Gather(axis), x, cells))
-    return op.cast(
-        op.binary(layers.Reduce(operation, ()).combiner, x, op.reshaped(first, ())), dtype
-    )
+    return op.cast(op.math(layers.Reduce(operation, ()).combiner, x, op.reshaped(first, ())), dtype)
 
 
 def arg_extreme(operation: str, op: TfliteOperation) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.errors import ModelError
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
 from gpuacc.graph.sizes import varies
 from gpuacc.layers.elementwise import broadcast_shape
@@ -35,7 +35,7 @@ def _broadcast(first: Shape, second: Shape) -> Shape:
 
 
 def zeros_like(op: TfliteOperation) -> Tensor:
-    return op.add(layers.BroadcastTo(op[0].shape), like(op[0], 0))
+    return op.add(layers.BroadcastTo(op[0].shape), op.like(op[0], 0))
 
 
 def _require_way(start: Any, limit: Any, step: Any) -> None:

@@ -13,7 +13,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError
 from gpuacc.frontends.fourier import transformed
 from gpuacc.frontends.tflite.conversions import reinterpreted
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.graph import Tensor
 
 
@@ -31,18 +31,18 @@ def real_fft(op: TfliteOperation) -> Tensor:
 def part(index: int, op: TfliteOperation) -> Tensor:
     if op[0].info.dtype != np.uint64:
         raise ModelError(f"{op[0].info} is not complex")
-    bits = op.cast(op.binary("shift_right", op[0], 32 * index), np.uint32)
+    bits = op.cast(op.math("shift_right", op[0], 32 * index), np.uint32)
     return op.add(layers.Bitcast(np.float32), bits)
 
 
 def magnitude(op: TfliteOperation) -> Tensor:
     """Divides by the larger part first, so that the squares neither overflow nor vanish."""
     a, b = (op.add(layers.ElementwiseUnary("abs"), part(index, op)) for index in (0, 1))
-    small, large = op.binary("min", a, b), op.binary("max", a, b)
-    is_smaller = op.binary("less", small, large)
-    ratio = op.add(layers.Select(), is_smaller, op.binary("div", small, large), like(a, 1))
-    total = op.binary("add", op.binary("mul", ratio, ratio), 1)
-    return op.binary("mul", large, op.add(layers.ElementwiseUnary("sqrt"), total))
+    small, large = op.math("min", a, b), op.math("max", a, b)
+    is_smaller = op.math("less", small, large)
+    ratio = op.add(layers.Select(), is_smaller, op.math("div", small, large), op.like(a, 1))
+    total = op.math("add", op.math("mul", ratio, ratio), 1)
+    return op.math("mul", large, op.add(layers.ElementwiseUnary("sqrt"), total))
 
 
 CONVERTERS: dict[str, Converter] = {

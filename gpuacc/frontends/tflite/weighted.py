@@ -13,7 +13,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError
 from gpuacc.frontends.tflite.conversions import real_weights
 from gpuacc.frontends.tflite.images import padding, same_margins
-from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, like
+from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.frontends.tflite.shapes import dilated
 from gpuacc.graph import Quantization, Shape, Tensor
 from gpuacc.layers.spatial import NO_PADDING, Pair
@@ -141,7 +141,7 @@ def transpose_convolution_3d(op: TfliteOperation) -> Tensor:
     margins = np.subtract(spans, 1)[:, None] - crops
     weights = op.add(layers.Transpose((3, 0, 1, 2, 4)), op.add(layers.Reverse((0, 1, 2)), weights))
     layer = layers.Convolution3d(dilation=dilation, padding=margins.tolist(), clamp=op.clamp)
-    return op.add(layer, dilated(op, x, (1, *stride, 1), like(x, 0)), weights, *op.present(3))
+    return op.add(layer, dilated(op, x, (1, *stride, 1), op.like(x, 0)), weights, *op.present(3))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -10,13 +10,16 @@ from importlib.resources import files
 _CALL = re.compile(r"\b([a-z_]+?)(16|8|4|2|)\(")
 _DEFINITION = re.compile(r"^static \w+ ([a-z_]+?)N?\(", re.MULTILINE)
 _WIDTH_MARK = re.compile(r"(?<=[a-z])N(?=\b|_)")
-_EXTENSIONS = {
-    "cl_khr_fp64": "double",
-    "cl_khr_fp16": r"\bhalf\d",
-    "cl_arm_integer_dot_product_int8": "dot_by_arm",
-    "cl_qcom_dot_product8": "dot_by_qualcomm",
-}
-"""With what shows that a kernel needs each."""
+_EXTENSIONS = (
+    "cl_khr_fp64",
+    "cl_khr_fp16",
+    "cl_khr_subgroups",
+    "cl_arm_integer_dot_product_int8",
+    "cl_qcom_dot_product8",
+)
+_PRAGMAS = "\n".join(
+    f"#ifdef {name}\n#pragma OPENCL EXTENSION {name} : enable\n#endif" for name in _EXTENSIONS
+)
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -32,13 +35,7 @@ def program_source(kernels: Iterable[str]) -> str:
                 functions[name, width] = definition
 
     include(text)
-    needed = (name for name, sign in _EXTENSIONS.items() if re.search(sign, text))
-    pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in needed]
-    if "sub_group" in text:  # Intel's has the same functions, and needs no pragma.
-        pragmas.append(
-            "#ifdef cl_khr_subgroups\n#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n#endif"
-        )
-    return "\n\n".join([*pragmas, *functions.values(), text])
+    return "\n\n".join([_PRAGMAS, *functions.values(), text])
 
 
 def _at_width(definition: str, width: str) -> str:

@@ -9,6 +9,7 @@ from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.families.weighted import (
+    are_halves,
     exact_sums,
     finish,
     plain_weights,
@@ -87,10 +88,10 @@ def _(
     x, weights = inputs[:2]
     target.require_steps(weights.shape[1] * weights.shape[2])
     may_halve = _may_sum_halves(x.info, weights.info, target)
-    in_halves = may_halve and graph.origins in target.wholly_halved
-    anchor = DepthwiseSums(layer.window(weights.shape), in_halves)
 
     def sums(x: Tensor, weights: Tensor) -> Tensor:
-        return graph.add(anchor, x, plain_weights(graph, weights, target, may_halve))
+        plain = plain_weights(graph, weights, target, may_halve)
+        in_halves = may_halve and are_halves(graph, x, plain, target)
+        return graph.add(DepthwiseSums(layer.window(weights.shape), in_halves), x, plain)
 
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

@@ -20,7 +20,6 @@ from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
 from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical
 from gpuacc.layers import BatchMatMul, ElementwiseBinary, Transpose
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _FEWEST_ROWS_TO_TURN = 16
@@ -125,7 +124,7 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         return dots
     sums = exact_sums(graph, a, b, (-2,), product)
     if not y.quantization:
-        return cast(graph, sums, y.dtype)
+        return graph.cast(sums, y.dtype)
     ratio, rounding = layer.scaling([tensor.info for tensor in inputs])
     return graph.add(Requantize(y.dtype, y.qparams, ratio, rounding=rounding), sums)
 

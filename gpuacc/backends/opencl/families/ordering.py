@@ -15,7 +15,6 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.graph.sizes import typical
 from gpuacc.layers import CumSum, GatherElements, TopK, Transpose
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _LEAST_CHUNK = 1024
@@ -81,7 +80,7 @@ def _(layer: TopK, graph: Rewriter, inputs: Sequence[Tensor], target: Target) ->
     (x,) = inputs
     swap = Transpose.swapping(layer.axis, -1, x.info.rank)
     indices = graph.add(swap, _best_indices(layer, graph, graph.add(swap, x), target))
-    return graph.add(GatherElements(layer.axis), x, indices), cast(graph, indices, layer.index_type)
+    return graph.add(GatherElements(layer.axis), x, indices), graph.cast(indices, layer.index_type)
 
 
 def _best_indices(layer: TopK, graph: Rewriter, x: Tensor, target: Target) -> Tensor:
@@ -137,4 +136,4 @@ class Scan(AnchorOp):
 
 @lower.register
 def _(layer: CumSum, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    return cast(graph, graph.add(Scan(layer), *inputs), inputs[0].info.dtype)
+    return graph.cast(graph.add(Scan(layer), *inputs), inputs[0].info.dtype)

@@ -23,7 +23,6 @@ from gpuacc.graph.sizes import maximum, may_be_nonzero, varies
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshape
 from gpuacc.layers.reduction import identity
 from gpuacc.layers.spatial import Window
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
@@ -76,7 +75,7 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     (x,), y = inputs, layer.infer([inputs[0].info])
     image = x.shape[1:3]
     if layer.method == "l2":
-        x = graph.add(Activation("square"), cast(graph, x, c.register_dtype(y.dtype)))
+        x = graph.add(Activation("square"), graph.cast(x, c.register_dtype(y.dtype)))
     operation, window = "max" if layer.method == "max" else "add", layer.window(image)
     if y.shape[1:3] == (1, 1) and window == Window(image, window.stride):
         result = graph.add(Reshape(y.shape), graph.add(ReduceAxes(operation, (1, 2)), x))

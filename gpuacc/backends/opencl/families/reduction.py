@@ -27,7 +27,6 @@ from gpuacc.layers import (
     Transpose,
 )
 from gpuacc.layers.reduction import identity
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import scaled_and_shifted
 
@@ -163,7 +162,7 @@ def _(layer: Reduce, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
         return graph.add(Requantize(y.dtype, y.qparams, ratio, count=count), result)
     if not same(count, 1):
         result = graph.math("div", result, count)
-    return cast(graph, result, y.dtype)
+    return graph.cast(result, y.dtype)
 
 
 @dataclass(frozen=True)
@@ -227,4 +226,4 @@ def _(
         Reshape((math.prod(x.shape[: layer.axis]), math.prod(x.shape[layer.axis :]))), x
     )
     result = graph.add(Reshape(x.shape), graph.add(RowStandardization(layer.epsilon), rows))
-    return cast(graph, scaled_and_shifted(graph, result, affine), x.info.dtype)
+    return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)

@@ -19,7 +19,6 @@ from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import Reshape, Slice
 from gpuacc.layers.keypoints import LONGEST_STEP, HeatmapMaxKeypoint
 from gpuacc.layers.regions import FARTHEST, RegionPooling, RoiAlign, most_adaptive_samples
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _USUAL_LOADS = 16
@@ -62,8 +61,8 @@ def _(
 ) -> Replacement:
     x, boxes, indices = inputs
     if boxes.info.dtype == np.float64:
-        boxes = cast(graph, boxes, np.float32)
-    return cast(graph, graph.add(Bins(layer), x, boxes, indices), x.info.dtype)
+        boxes = graph.cast(boxes, np.float32)
+    return graph.cast(graph.add(Bins(layer), x, boxes, indices), x.info.dtype)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Layer, Tensor, TensorInfo
 from gpuacc.layers import Activation, ElementwiseBinary, ElementwiseUnary
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant.affine import UNBOUNDED
 
@@ -47,16 +46,16 @@ def correctly_rounded(
         return None
     match layer:
         case ElementwiseBinary(operation="div" | "floor_div"):
-            result = cast(graph, _quotient(graph, *inputs), x.dtype)
+            result = graph.cast(_quotient(graph, *inputs), x.dtype)
             if layer.operation == "floor_div":
                 result = graph.add(ElementwiseUnary("floor"), result)
             if layer.clamp != UNBOUNDED:
                 result = graph.add(Activation("clamp", *layer.clamp), result)
             return result
         case ElementwiseUnary(function="reciprocal"):
-            return cast(graph, _quotient(graph, Tensor.of(np.float32(1)), *inputs), x.dtype)
+            return graph.cast(_quotient(graph, Tensor.of(np.float32(1)), *inputs), x.dtype)
         case ElementwiseUnary(function="sqrt") | Activation(function="sqrt"):
-            return cast(graph, graph.add(Rounded("true_root"), *inputs), x.dtype)
+            return graph.cast(graph.add(Rounded("true_root"), *inputs), x.dtype)
     return None
 
 
@@ -65,5 +64,5 @@ def _quotient(graph: Rewriter, x: Tensor, y: Tensor) -> Tensor:
         fraction, exponent = math.frexp(divisor := float(y.data.flat[0]))
         if abs(fraction) == 0.5 and abs(exponent) < 100:  # A power of two has an exact reciprocal.
             factor = Tensor.of(np.full(y.shape, 1 / divisor, np.float32))
-            return graph.add(ElementwiseBinary("mul"), cast(graph, x, np.float32), factor)
+            return graph.add(ElementwiseBinary("mul"), graph.cast(x, np.float32), factor)
     return graph.add(Rounded("true_quotient"), x, y)

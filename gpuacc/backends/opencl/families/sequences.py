@@ -17,7 +17,7 @@ from gpuacc.graph import Layer, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers import Gru, Lstm, Reshape, Rnn, StridedSlice, Transpose
 from gpuacc.layers.recurrent import Recurrent
-from gpuacc.passes.decompose import cast, widened
+from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _MOST_STACK_BYTES = 2**18
@@ -113,7 +113,7 @@ def _(
     if not layer.time_major:
         sequence = graph.add(Transpose((1, 0, 2)), sequence)
     states = [graph.add(Reshape((batch, n)), part(i, i + 1, n)) for i, n in enumerate(widths)]
-    return [cast(graph, result, infos[0].dtype) for result in (sequence, *states)]
+    return [graph.cast(result, infos[0].dtype) for result in (sequence, *states)]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from gpuacc.layers import (
     Transpose,
 )
 from gpuacc.layers.reduction import identity
-from gpuacc.passes.decompose import cast, widened
+from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import standardized
 
@@ -54,7 +54,7 @@ def _in_pieces(graph: Rewriter, x: Tensor, axis: int, fill: float) -> Tensor:
 
 
 def _in_registers(graph: Rewriter, x: Tensor) -> Tensor:
-    return cast(graph, x, c.register_dtype(x.info.dtype))
+    return graph.cast(x, c.register_dtype(x.info.dtype))
 
 
 @split.register
@@ -68,7 +68,7 @@ def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Targ
     x = graph.add(Transpose((*range(first), *layer.axes, *after)), x)
     x = graph.add(Reshape((math.prod(shape[:first]), length, math.prod(shape[first:]))), x)
     if operation != "add":  # Only sums take a zero point into account.
-        x = cast(graph, x, x.info.dtype)
+        x = graph.cast(x, x.info.dtype)
     pieces = _in_pieces(graph, x, 1, identity(operation, x.info.dtype))
     partial = graph.add(ReduceAxes(operation, (2,)), pieces)
     return graph.add(Reshape(shape), graph.add(ReduceAxes(operation, (1,)), partial))
@@ -85,7 +85,7 @@ def _(layer: RowSoftmax, graph: Rewriter, inputs: Sequence[Tensor], target: Targ
     scaled = graph.add(Activation("linear", layer.softmax.beta, 0), shifted)
     terms = graph.add(ElementwiseUnary("exp"), scaled)
     total = graph.add(Reduce("sum", (-1,), keep_dims=True), terms)
-    return cast(graph, graph.add(ElementwiseBinary("div"), terms, total), source.info.dtype)
+    return graph.cast(graph.add(ElementwiseBinary("div"), terms, total), source.info.dtype)
 
 
 @split.register
@@ -114,7 +114,7 @@ def _(layer: CumSum, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
     joined = graph.add(ElementwiseBinary(layer.operation), before, within)
     padded = (*source.shape[:axis], pieces.shape[axis] * _PIECE, *source.shape[axis + 1 :])
     result = graph.add(Slice((0,) * len(padded), source.shape), graph.add(Reshape(padded), joined))
-    return cast(graph, result, source.info.dtype)
+    return graph.cast(result, source.info.dtype)
 
 
 @split.register
@@ -131,7 +131,7 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
 
     a, b = batched(inputs[0], not layer.transpose_a), batched(inputs[1], layer.transpose_b)
     sums = graph.add(Reduce("sum", (-3,)), graph.add(layer, a, b))
-    return cast(graph, sums, infos[0].dtype)
+    return graph.cast(sums, infos[0].dtype)
 
 
 @split.register
@@ -142,5 +142,5 @@ def _(
     if x.info.quantization or weights.info.quantization or x.shape[-1] <= target.most_steps:
         return None
     rows = graph.add(Reshape((math.prod(x.shape[:-1]), x.shape[-1])), _in_registers(graph, x))
-    sums = graph.add(BatchMatMul(transpose_b=True), rows, cast(graph, weights, rows.info.dtype))
+    sums = graph.add(BatchMatMul(transpose_b=True), rows, graph.cast(weights, rows.info.dtype))
     return finish(layer, graph, inputs, sums)

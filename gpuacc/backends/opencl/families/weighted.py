@@ -19,7 +19,6 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
 from gpuacc.layers.weighted import Weighted
-from gpuacc.passes.decompose import cast
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant.affine import UNBOUNDED, centred
 from gpuacc.quant.fixed_point import INT32_MAX
@@ -48,12 +47,19 @@ def plain_weights(
         halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
         halve = halve and target.keep_float32.isdisjoint(graph.origins)
         fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
-        return cast(graph, weights, np.float16) if fits else weights
+        return graph.cast(weights, np.float16) if fits else weights
     wide = np.int16 if info.dtype.itemsize == 1 else np.int32
     zeros = info.qparams.arrays(info.rank)[1].astype(wide)
     if not zeros.any():
-        return cast(graph, weights, info.dtype)
-    return graph.add(ElementwiseBinary("sub"), cast(graph, weights, wide), Tensor.of(zeros))
+        return graph.cast(weights, info.dtype)
+    return graph.add(ElementwiseBinary("sub"), graph.cast(weights, wide), Tensor.of(zeros))
+
+
+def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:
+    """Whether the input, the `plain_weights` and the result are all stored as float16."""
+    if not (halves := target.halves) or weights.info.dtype != np.float16:
+        return False
+    return halves.holds(graph.network, x) and halves.computed.issuperset(graph.origins)
 
 
 def exact_sums(
@@ -78,9 +84,9 @@ def exact_sums(
         for half in _halves(graph, wide[0])
     )
     raised = graph.add(
-        ElementwiseBinary("mul"), cast(graph, high, np.int64), Tensor.of(np.int64(256))
+        ElementwiseBinary("mul"), graph.cast(high, np.int64), Tensor.of(np.int64(256))
     )
-    return graph.add(ElementwiseBinary("add"), raised, cast(graph, low, np.int64))
+    return graph.add(ElementwiseBinary("add"), raised, graph.cast(low, np.int64))
 
 
 def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
@@ -110,7 +116,7 @@ def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Ten
     for bias in biases:
         dtype = np.int64 if x.info.type_name == "QSymmS16" else sums.info.dtype
         result = graph.add(
-            ElementwiseBinary("add"), *(cast(graph, t, dtype) for t in (result, bias))
+            ElementwiseBinary("add"), *(graph.cast(t, dtype) for t in (result, bias))
         )
     if y.quantization:
         ratio = product_ratio(x.info, weights.info, y).tolist()
@@ -118,4 +124,4 @@ def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Ten
         return graph.add(Requantize(y.dtype, y.qparams, ratio, layer.clamp, rounding), result)
     if layer.clamp != UNBOUNDED:
         result = graph.add(Activation("clamp", *layer.clamp), result)
-    return cast(graph, result, y.dtype)
+    return graph.cast(result, y.dtype)

@@ -18,9 +18,15 @@ from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles
 from gpuacc.backends.opencl.families.gemm.gpu_ranking import every_gpu_schedule, gpu_schedules
 from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.families.gemm.words import Words
-from gpuacc.backends.opencl.families.weighted import plain_weights, sum_dtype, zero_point
+from gpuacc.backends.opencl.families.weighted import (
+    are_halves,
+    plain_weights,
+    sum_dtype,
+    zero_point,
+)
 from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.target import Target, ceil_div
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
 from gpuacc.layers import Cast, ElementwiseBinary, Pad, Reshape, Transpose
@@ -128,7 +134,11 @@ def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Op
         return "bytes" if int8.are_bytes(x, weights) else "plain"
     if x.info.dtype != np.float32:
         return "plain"
-    return "halves" if graph.origins in target.wholly_halved else "floats"
+    may_multiply = target.profile.float16 or quirks_of(target.profile).inline_ptx
+    if target.for_cpu or not (target.halves and may_multiply):
+        return "floats"
+    plain = plain_weights(graph, weights, target)
+    return "halves" if are_halves(graph, x, plain, target) else "floats"
 
 
 class Packing(Protocol):

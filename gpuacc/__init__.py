@@ -30,12 +30,15 @@ from gpuacc.runtime import Model, load, precompile
 if TYPE_CHECKING:
     from gpuacc import compat, nnapi, onnx_backend
     from gpuacc.diagnose.comparison import compare
+    from gpuacc.language import LanguageModel, load_language_model
 else:
 
     def __getattr__(name):
         """These are imported on first use, so that running a model does not wait for them."""
         if name in ("compat", "nnapi", "onnx_backend"):
             return import_module(f"gpuacc.{name}")
+        if name in ("LanguageModel", "load_language_model"):
+            return getattr(import_module("gpuacc.language"), name)
         if name != "compare":
             raise AttributeError(f"module 'gpuacc' has no attribute {name!r}")
         from gpuacc.diagnose.comparison import compare
@@ -52,6 +55,7 @@ __all__ = [
     "GpuAccError",
     "GpuAccWarning",
     "InputError",
+    "LanguageModel",
     "Model",
     "ModelError",
     "Network",
@@ -66,6 +70,7 @@ __all__ = [
     "layer_support",
     "layers",
     "load",
+    "load_language_model",
     "nnapi",
     "onnx_backend",
     "precompile",

@@ -74,3 +74,19 @@ static intN widened_pairsN(ushortN pairs) {
     return (both << 24 >> 24 & 0xffff) | (both << 16 >> 24 << 16);
 #endif
 }
+
+// The same as add_quads, for unsigned values below 16, whose products in pairs fit 16 bits.
+static intN add_small_quadsN(intN sums, intN quants, intN weights) {
+#if LANES == 16 && defined(__AVX512BW__)
+    typedef char bytes __attribute__((vector_size(64)));
+    const intN pairs = __builtin_astype(__builtin_ia32_pmaddubsw512(__builtin_astype(quants, bytes), __builtin_astype(weights, bytes)), intN);
+    return add_pairsN(sums, pairs, (intN)(0x10001));
+#elif LANES == 8 && defined(__AVX2__)
+    typedef char bytes __attribute__((vector_size(32)));
+    const intN pairs = __builtin_astype(__builtin_ia32_pmaddubsw256(__builtin_astype(quants, bytes), __builtin_astype(weights, bytes)), intN);
+    return add_pairsN(sums, pairs, (intN)(0x10001));
+#else
+    return sums + (quants & 255) * (weights << 24 >> 24) + (quants >> 8 & 255) * (weights << 16 >> 24)
+        + (quants >> 16 & 255) * (weights << 8 >> 24) + (quants >> 24 & 255) * (weights >> 24);
+#endif
+}

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cache")
 # A wrong kernel is to fail its test, not to be left out. The self-test's own tests undo this.
 os.environ["GPUACC_TRUST_DEVICE"] = "1"
+# A shell's background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
 from gpuacc.runtime import model_file  # noqa: E402

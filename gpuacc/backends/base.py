@@ -54,6 +54,10 @@ class DeviceArray(ABC):
     def read(self) -> Array:
         """A copy on the host."""
 
+    def prefix(self, axis: int, length: int) -> DeviceArray:
+        """Its first `length` places along an axis."""
+        return HostArray(self.read().take(range(length), axis))
+
     def stacked_with(self, others: Sequence[Value]) -> Value:
         """Itself and then the others, along a new first axis."""
         return np.stack([self, *others])

@@ -72,10 +72,25 @@ def followed(node: Node) -> list[Array] | None:
 
     A comparison is followed only if it comes out the same for all sizes. Others stay layers.
     """
+    if counted := _counted(node):
+        return counted
     if not any(t.producer and isinstance(t.producer.layer, Sizes) for t in node.inputs):
         return None
     operands = [_known(tensor) for tensor in node.inputs]
     return _applied(node, operands, may_guard=False)
+
+
+def _counted(node: Node) -> list[Array] | None:
+    """The sums of one integer that is broadcast, as a mask of ones is."""
+    layer, source = node.layer, node.inputs[0].producer if node.inputs else None
+    is_sum = isinstance(layer, layers.Reduce) and layer.operation == "sum"
+    if not (is_sum and source and isinstance(source.layer, layers.BroadcastTo) and node.varies):
+        return None
+    term, y = source.inputs[0].data, node.output
+    if term is None or term.size != 1 or term.dtype.kind != "i" or not _is_small(y):
+        return None
+    assert isinstance(layer, layers.Reduce)
+    return [objects([layer.count(node.infos[0]) * term.item()] * y.info.size, y.shape)]
 
 
 def decided(tensor: Tensor) -> Array | None:

@@ -61,6 +61,8 @@ def sample_of(network: Network) -> Sample:
 def _read(network: Network, tensor: Tensor) -> tuple[Array, range]:
     """Its values in the sample, and the symbols that a run binds to them."""
     sample, shape = sample_of(network), tuple(map(int, tensor.shape))
+    if tensor in sample.bound:
+        return sample.bound[tensor]
     sample.reads.append(tensor)
     name = f"read {len(sample.reads)} of {tensor.producer.name if tensor.producer else 'an input'}"
     seen = [np.asarray(value) for value in sample.observed.get(name, ())]
@@ -70,4 +72,4 @@ def _read(network: Network, tensor: Tensor) -> tuple[Array, range]:
         return values, range(0)
     numbers = network.symbols.bind(as_integers(values))
     network.add_node(ReadBack(binds=tuple(numbers)), [tensor], name)
-    return values, numbers
+    return sample.bound.setdefault(tensor, (values, numbers))

@@ -33,6 +33,10 @@ class Source(ABC):
     """An ONNX model's producer, name and so on. Other formats have none."""
     is_cacheable = True
     """Whether every reading of the same file gives the same model."""
+    always_varies = False
+    """Whether every run brings new shapes, in which only sizes of one name are always equal."""
+    adapted: Source | None = None
+    """The model that this one gives other inputs and outputs. Its class alone decides how."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:

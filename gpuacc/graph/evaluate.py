@@ -93,6 +93,8 @@ class Sample:
         self.known: dict[Tensor, Array] = {}
         self.reads: list[Tensor] = []
         """The tensors whose values decided something."""
+        self.bound: dict[Tensor, tuple[Array, range]] = {}
+        """Their values, and the symbols that a run binds to those."""
         self._inputs = inputs
 
     def value(self, network: Network, tensor: Tensor) -> Array:

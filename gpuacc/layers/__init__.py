@@ -2,7 +2,9 @@
 
 from gpuacc.layers.activation import Activation
 from gpuacc.layers.arithmetic import ElementwiseBinary
+from gpuacc.layers.attention import Attention, RotaryEmbedding
 from gpuacc.layers.bits import Bitcast
+from gpuacc.layers.blocks import BlockFullyConnected, DequantizeBlocks
 from gpuacc.layers.conversion import Cast, Dequantize, Quantize
 from gpuacc.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from gpuacc.layers.dense import BatchMatMul, FullyConnected
@@ -22,6 +24,7 @@ from gpuacc.layers.normalization import (
     L2Normalization,
     LayerNormalization,
     Normalization,
+    RmsNormalization,
 )
 from gpuacc.layers.opaque import PreCompiled, StandIn
 from gpuacc.layers.ordering import ArgMinMax, CumSum, TopK
@@ -51,10 +54,12 @@ from gpuacc.layers.volumes import Convolution3d, Pooling3d
 __all__ = [
     "Activation",
     "ArgMinMax",
+    "Attention",
     "BatchMatMul",
     "BatchNormalization",
     "BatchToSpaceNd",
     "Bitcast",
+    "BlockFullyConnected",
     "BoxWithNmsLimit",
     "BroadcastTo",
     "Cast",
@@ -69,6 +74,7 @@ __all__ = [
     "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
+    "DequantizeBlocks",
     "DetectionPostProcess",
     "ElementwiseBinary",
     "ElementwiseUnary",
@@ -111,9 +117,11 @@ __all__ = [
     "Reshape",
     "Resize",
     "Reverse",
+    "RmsNormalization",
     "Rnn",
     "RoiAlign",
     "RoiPooling",
+    "RotaryEmbedding",
     "ScatterNd",
     "Select",
     "SelectDetections",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -48,9 +49,12 @@ class BatchNormalization(Layer):
         return np.asarray((arrays[0] - mean) / np.sqrt(variance + self.epsilon) * scale + offset)
 
 
-def _standardized(x: Array, axes: Shape, epsilon: float, affine: Sequence[Array]) -> Array:
+def _standardized(
+    x: Array, axes: Shape, epsilon: float, affine: Sequence[Array], centres: bool = True
+) -> Array:
     x = x.astype(np.float64)
-    result = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+    x = x - x.mean(axes, keepdims=True) if centres else x
+    result = x / np.sqrt(np.square(x).mean(axes, keepdims=True) + epsilon)
     for operation, operand in zip((np.multiply, np.add), affine, strict=False):
         result = operation(result, operand.astype(np.float64))
     return np.asarray(result)
@@ -70,6 +74,7 @@ class LayerNormalization(Layer):
     """
 
     arity = (1, 3)
+    centres: ClassVar[bool] = True
 
     axis: int = -1
     epsilon: float = 1e-5
@@ -84,9 +89,15 @@ class LayerNormalization(Layer):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         rank = inputs[0].rank
-        return _standardized(
-            arrays[0], tuple(range(self.axis % rank, rank)), self.epsilon, arrays[1:]
-        )
+        axes = tuple(range(self.axis % rank, rank))
+        return _standardized(arrays[0], axes, self.epsilon, arrays[1:], self.centres)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RmsNormalization(LayerNormalization):
+    """Divides by the root mean square over the axes from `axis` on. The mean stays."""
+
+    centres = False
 
 
 @dataclass(frozen=True, kw_only=True)

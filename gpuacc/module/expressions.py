@@ -14,7 +14,8 @@ Expression: TypeAlias = int | tuple[Any, ...]
 Evaluator: TypeAlias = Callable[[Sequence[int]], Any]
 
 _INFIX = {name: f" {name} " for name in ("+", "*", "//", "==", "!=", ">=")}
-_CALLS = {"min": "min", "max": "max"}
+_CALLS = {"min": "min", "max": "max", "tuple": ""}
+"""A tuple serves whoever wants several values as one. No module holds one."""
 
 
 def evaluator(expressions: Sequence[Expression]) -> Evaluator:
@@ -49,7 +50,8 @@ def _texts(expressions: Sequence[Expression]) -> list[str]:
         if kind == "s":
             return f"s[{operator.index(operands[0])}]"
         parts = [*map(text, operands)]
-        body = f"{_CALLS[kind]}({', '.join(parts)})" if kind in _CALLS else _INFIX[kind].join(parts)
+        listed = "".join(f"{part}, " for part in parts)
+        body = f"{_CALLS[kind]}({listed})" if kind in _CALLS else _INFIX[kind].join(parts)
         names[expression] = name = f"v{len(names)}"
         return f"({name} := {body})"
 

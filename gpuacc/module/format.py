@@ -30,6 +30,9 @@ Argument: TypeAlias = tuple[str, Any]
 ("fault", text)   the number of the message that such a report raises
 """
 
+CACHE_ORDER = (2, 0, 1, 3)
+"""How a key-value cache of [batch, group, time, channel] is transposed on the device."""
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -45,7 +48,11 @@ class Port:
 
     spec: Spec
     home: Argument
-    """The scratch buffer or the constant that holds it, unless the run puts it elsewhere."""
+    """The scratch buffer or the constant that holds it, unless the run puts it elsewhere.
+
+    For both ends of a key-value cache it is `("cache", n)`, where port n is the output. That is the
+    input's memory, with more rows.
+    """
     alignment: int
     """In bytes, which the kernels need of any other place."""
 

@@ -4,12 +4,14 @@ from functools import partial
 
 from gpuacc.graph import Network
 from gpuacc.passes import armnn, integer_cells, movement, recurrent, statistics, windows  # noqa: F401 (they register their layers)
+from gpuacc.passes.attention import attention, rotary_embedding
 from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import Keeps, decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
 from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
-from gpuacc.passes.patterns import layer_normalization, small_powers
+from gpuacc.passes.patterns import layer_normalization, rms_normalization, small_powers
 from gpuacc.passes.rewrite import rewrite
+from gpuacc.passes.siblings import join_siblings
 from gpuacc.passes.signals import signals_as_images
 
 
@@ -26,8 +28,11 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
         sink_transposes,
         small_powers,
         layer_normalization,
+        rms_normalization,
     )
-    return rewrite(network, fold_constants, fold_padding, fold_scaling, fold_flatten)
+    folds = fold_padding, fold_scaling, fold_flatten
+    patterns = rotary_embedding, attention
+    return join_siblings(rewrite(network, fold_constants, merge_views, *folds, *patterns))
 
 
 def as_loops(network: Network) -> Network:

@@ -11,6 +11,7 @@ from gpuacc.layers import (
     ElementwiseUnary,
     LayerNormalization,
     Reduce,
+    RmsNormalization,
 )
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -26,7 +27,7 @@ def small_powers(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
         return None
     if layer == _MUL and inputs[1] is x:
         return graph.add(_SQUARE, x)
-    exponent = _number(inputs[1], x) if layer == _POW else None
+    exponent = number(inputs[1], x) if layer == _POW else None
     if exponent not in (2, 3):
         return None
     square = graph.add(_SQUARE, x)
@@ -38,13 +39,13 @@ def layer_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor])
     if layer not in (_DIV, _MUL) or not inputs[0].info.is_float:
         return None
     for centred, factor in (inputs, inputs[::-1]) if layer == _MUL else (inputs,):
-        root = _made_by(factor, *(_ROOTS if layer == _DIV else [ElementwiseUnary("rsqrt")]))
-        difference, shifted = _made_by(centred, _SUB), root and _made_by(root.inputs[0], _ADD)
+        root = made_by(factor, *(_ROOTS if layer == _DIV else [ElementwiseUnary("rsqrt")]))
+        difference, shifted = made_by(centred, _SUB), root and made_by(root.inputs[0], _ADD)
         if not (root and difference and shifted):
             continue
         x, mean = difference.inputs[0], difference.inputs[1].producer
-        variance, epsilon = shifted.inputs[0].producer, _number(shifted.inputs[1], x)
-        square = variance and _made_by(variance.inputs[0], _SQUARE)
+        variance, epsilon = shifted.inputs[0].producer, number(shifted.inputs[1], x)
+        square = variance and made_by(variance.inputs[0], _SQUARE)
         if not (mean and variance and square and epsilon is not None):
             continue
         axis = _first_of_last_axes(mean)
@@ -56,6 +57,35 @@ def layer_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor])
     return None
 
 
+def rms_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """x / sqrt(mean(x^2) + epsilon), over the last axes."""
+    if layer not in (_DIV, _MUL) or not inputs[0].info.is_float:
+        return None
+    for x, factor in (inputs, inputs[::-1]) if layer == _MUL else (inputs,):
+        nodes = _inverse_root(factor) if layer == _MUL else [made_by(factor, *_ROOTS)]
+        shifted = nodes[-1] and made_by(nodes[-1].inputs[-1], _ADD)
+        mean = shifted and shifted.inputs[0].producer
+        square = mean and mean.inputs and made_by(mean.inputs[0], _SQUARE)
+        if not (shifted and mean and square and square.inputs == (x,)):
+            continue
+        axis, epsilon = _first_of_last_axes(mean), number(shifted.inputs[1], x)
+        if axis is not None and epsilon is not None:
+            for node in filter(None, (*nodes, shifted, mean, square)):
+                graph.absorb(node)
+            return graph.add(RmsNormalization(axis=axis, epsilon=epsilon), x)
+    return None
+
+
+def _inverse_root(factor: Tensor) -> list[Node | None]:
+    """The nodes by which it is 1 / sqrt of something, last first. The list ends in None if not."""
+    quotient = made_by(factor, _DIV)
+    is_inverse = quotient and number(quotient.inputs[0], factor) == 1
+    inverse = quotient if is_inverse else made_by(factor, ElementwiseUnary("reciprocal"))
+    if not inverse:
+        return [made_by(factor, ElementwiseUnary("rsqrt"))]
+    return [inverse, made_by(inverse.inputs[-1], *_ROOTS)]
+
+
 def _first_of_last_axes(node: Node) -> int | None:
     """Where the axes start, if `node` is a mean over all the last ones that keeps its rank."""
     layer, rank = node.layer, node.inputs[0].info.rank
@@ -65,11 +95,11 @@ def _first_of_last_axes(node: Node) -> int | None:
     return axes[0] if axes and axes == tuple(range(axes[0], rank)) else None
 
 
-def _made_by(tensor: Tensor, *layers: Layer) -> Node | None:
+def made_by(tensor: Tensor, *layers: Layer) -> Node | None:
     return tensor.producer if tensor.producer and tensor.producer.layer in layers else None
 
 
-def _number(tensor: Tensor, beside: Tensor) -> float | None:
+def number(tensor: Tensor, beside: Tensor) -> float | None:
     """The value of a constant that is one number, and adds no axis to `beside`."""
     if tensor.data is None or tensor.data.size != 1 or tensor.info.rank > beside.info.rank:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,8 @@ class Provenance:
     position: int
     views: tuple[tuple[Shape, Shape], ...] = ()
     """From the model's layout to the holder's: each is a shape to take, then an order of axes."""
+    is_partial: bool = False
+    """Whether the holder has it beside others. Only its storage type then follows from this."""
 
     def as_held(self, values: Array) -> Array:
         """The elements in the holder's order."""
@@ -55,15 +58,25 @@ class Rewritten(Network):
                 break
             tensor = source.inputs[0]
 
+    def join(self, tensor: Tensor, network: Rewritten, parts: Sequence[Tensor]) -> None:
+        """Notes that `tensor` holds these tensors of the network before, side by side."""
+        held = (h for part in parts for h in network.provenance[part])
+        self.provenance[tensor] = [replace(h, is_partial=True) for h in held]
+
 
 def provenance_of(network: Network, tensor: Tensor) -> list[Provenance]:
+    """What it holds whole."""
+    return [h for h in contents_of(network, tensor) if not h.is_partial]
+
+
+def contents_of(network: Network, tensor: Tensor) -> list[Provenance]:
     """Its own, or else those of what it is a view of."""
     if not isinstance(network, Rewritten):
         return []
     source = tensor.producer
     if network.provenance[tensor] or not (source and isinstance(source.layer, Reshape | Transpose)):
         return network.provenance[tensor]
-    held = provenance_of(network, source.inputs[0])
+    held = contents_of(network, source.inputs[0])
     if isinstance(source.layer, Reshape):
         return held
     return [

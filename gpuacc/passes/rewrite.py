@@ -14,6 +14,8 @@ from gpuacc.passes.provenance import Rewritten
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]
 """Returns what stands for a layer's results, or `None` to leave the layer to other rules."""
+Entry: TypeAlias = Callable[["Rewriter", str, Tensor], Tensor]
+"""Declares an input of this name, and returns what stands for the old one."""
 
 
 class Rewriter(Builder):
@@ -48,9 +50,12 @@ class Rewriter(Builder):
         self.origins = tuple(dict.fromkeys(node.origins + self.origins))
 
 
-def rewrite(network: Network, *rules: Rule) -> Network:
+def rewrite(network: Network, *rules: Rule, entry: Entry | None = None) -> Rewritten:
     graph, uses = Rewriter(rules, network), network.use_counts()
-    new = {old: graph.network.input(name, old.info) for name, old in network.inputs.items()}
+    new = {
+        old: entry(graph, name, old) if entry else graph.network.input(name, old.info)
+        for name, old in network.inputs.items()
+    }
     for node in network.live_nodes():
         graph.origins = node.origins
         results = graph.add_all(node.layer, *[new.get(tensor, tensor) for tensor in node.inputs])

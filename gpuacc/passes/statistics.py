@@ -17,9 +17,11 @@ _ADD, _SUB, _MUL, _MAX, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "max
 _SQUARE, _RSQRT = Activation("square"), ElementwiseUnary("rsqrt")
 
 
-def standardized(graph: Rewriter, x: Tensor, axes: Shape, epsilon: float) -> Tensor:
+def standardized(
+    graph: Rewriter, x: Tensor, axes: Shape, epsilon: float, centres: bool = True
+) -> Tensor:
     mean = Reduce("mean", axes, keep_dims=True)
-    centred = graph.add(_SUB, x, graph.add(mean, x))
+    centred = graph.add(_SUB, x, graph.add(mean, x)) if centres else x
     variance = graph.add(mean, graph.add(_SQUARE, centred))
     return graph.add(
         _MUL, centred, graph.add(_RSQRT, graph.add(_ADD, variance, graph.like(x, epsilon)))

@@ -97,9 +97,11 @@ class Executor:
             variant = self._compile(function, call)
             return variant, _first_sizes(variant, call)
 
-    def fits_on_entry(self, variant: Variant, call: Call) -> bool:
-        ranks = tuple(len(value.shape) for value in call.arguments)
-        return ranks == variant.ranks and self._load(variant).holds(_first_sizes(variant, call))
+    def entry_sizes(self, variant: Variant, call: Call) -> list[int] | None:
+        """The values of its symbols on entry, or `None` if its guards there fail."""
+        if tuple([len(value.shape) for value in call.arguments]) != variant.ranks:
+            return None
+        return sizes if self._load(variant).holds(sizes := _first_sizes(variant, call)) else None
 
     def executable(self, step: Step, sizes: Sequence[int]) -> Executable:
         """For a step of kernels or host layers. One from the cache is loaded on first use."""
@@ -123,9 +125,8 @@ class Executor:
         self, function: Function, call: Call, tried: Sequence[Variant]
     ) -> tuple[Variant, list[int]] | None:
         for variant in function.variants:
-            if variant in tried or not self.fits_on_entry(variant, call):
+            if variant in tried or (sizes := self.entry_sizes(variant, call)) is None:
                 continue
-            sizes = _first_sizes(variant, call)
             for step, holds in self._load(variant).holds_after.items():
                 if step.name not in call.observed:
                     return variant, sizes
@@ -205,7 +206,9 @@ class Executor:
 
 
 def _first_sizes(variant: Variant, call: Call) -> list[int]:
-    sizes = [*call.outer, *(size for value in call.arguments for size in value.shape)]
+    sizes = list(call.outer)
+    for value in call.arguments:
+        sizes += value.shape
     return sizes + [0] * (variant.symbols - len(sizes))
 
 

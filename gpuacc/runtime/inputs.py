@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpuacc.backends.base import DeviceArray, Value
 from gpuacc.errors import InputError
-from gpuacc.graph import Array, TensorInfo
+from gpuacc.graph import Array, Shape, TensorInfo
 from gpuacc.graph.types import Unranked
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
@@ -98,21 +99,25 @@ def _listed(declared: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name!r} ({info})" for name, info in declared.items()) or "none"
 
 
+@lru_cache(64)
+def _has_shape(wanted: tuple[int | None, ...], is_unranked: bool, shape: Shape) -> bool:
+    """Remembered, since a language model's many caches all have one shape."""
+    sizes = zip(wanted, shape, strict=False)
+    return is_unranked or (len(wanted) == len(shape) and all(w in (None, n) for w, n in sizes))
+
+
 def _fitted(name: str, value: object, info: TensorInfo) -> Value:
     try:
         array = value if isinstance(value, DeviceArray) else np.asarray(value)
     except ValueError as error:
         raise InputError(f"input {name!r} is not an array: {error}") from None
-    sizes = zip(info.shape, array.shape, strict=False)
-    if not info.has_rank(len(array.shape)) or any(
-        wanted not in (None, size) for wanted, size in sizes
-    ):
+    if not _has_shape(info.shape, isinstance(info, Unranked), array.shape):
         raise InputError(
             f"input {name!r} has shape {list(array.shape)}, but the model takes {info}"
         )
-    given, wanted = array.dtype.newbyteorder("="), info.dtype
-    if isinstance(array, DeviceArray) and given == wanted:
+    if isinstance(array, DeviceArray) and array.dtype == info.dtype:
         return array
+    given, wanted = array.dtype.newbyteorder("="), info.dtype
     array = np.asarray(array)
     if given != wanted:
         if given.kind in "iu" and wanted.kind in "iu":

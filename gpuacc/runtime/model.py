@@ -219,8 +219,9 @@ class Model:
         source, cache = self._source, None
         # CpuRef alone is the judge, and reads the model for itself.
         is_compiled = any(backend.device for backend in self.backends)
-        if isinstance(source, ModelFile) and source.is_cacheable and is_compiled:
-            cache = ModuleCache(source, self.backends, self._asked_shapes)
+        file = source and (source.adapted or source)
+        if isinstance(file, ModelFile) and file.is_cacheable and is_compiled:
+            cache = ModuleCache(file, self.backends, (type(source).__name__, self._asked_shapes))
         return Program(self._tracer(), self.backends, self._progress, cache)
 
     def _prepare(self, shapes: Sequence[Shape]) -> Variant | None:
@@ -230,11 +231,11 @@ class Model:
         return variant
 
     def _kept(self, on_device: Collection[str]) -> tuple[bool, ...]:
-        names = layer_names(on_device)
-        if unknown := [name for name in names if name not in self.outputs]:
+        names = set(layer_names(on_device))
+        if unknown := sorted(names - self.outputs.keys()):
             known = ", ".join(map(repr, self.outputs))
             raise InputError(f"no output is named {unknown[0]!r}; the model has {known}")
-        return tuple(name in names for name in self.outputs)
+        return tuple(map(names.__contains__, self.outputs))
 
     def _review(self, program: Program) -> None:
         """Checks the names of layers once all are known, and warns once of slow ones."""

@@ -151,7 +151,8 @@ class Program:
     def _new_variant(self, function: Function, call: Call) -> Variant:
         if function is self.main:
             is_general = any(
-                v.is_general or not self._executor.fits_on_entry(v, call) for v in function.variants
+                v.is_general or self._executor.entry_sizes(v, call) is None
+                for v in function.variants
             )
             network = self._tracer(call, not isinstance(call, _Shapes), is_general)
             variant = self._compiler.variant(network)

@@ -21,20 +21,21 @@ def trace(
     network = Network(symbols, Sample(arguments.__getitem__, call.observed) if has_data else None)
     # Exporters often give one size several names, or none. Sizes that are equal now share a symbol,
     # which costs one more variant if they ever differ.
-    by_value: dict[int, int] = {}
+    known: dict[object, int] = {}
+    is_general |= source.always_varies
 
-    def size(number: int, is_open: bool) -> int:
+    def size(name: str, axis: int, number: int) -> int:
         value = symbols.values[number]
-        if not (is_open and is_general) or value < LEAST_SYMBOL:
+        if not (is_general and _is_open(accepted.get(name), axis)) or value < LEAST_SYMBOL:
             return symbols.equate(number, value)
-        if value in by_value:
-            return symbols.equate(number, by_value[value])
-        return by_value.setdefault(value, symbols.symbol(number))
+        key = value, source.always_varies and source.dimension_names[name][axis]
+        if key in known:
+            return symbols.equate(number, known[key])
+        return known.setdefault(key, symbols.symbol(number))
 
     shapes = {}
     for name, value in arguments.items():
-        info, numbers = accepted.get(name), symbols.bind(value.shape)
-        shapes[name] = tuple(size(n, _is_open(info, axis)) for axis, n in enumerate(numbers))
+        shapes[name] = tuple(size(name, *pair) for pair in enumerate(symbols.bind(value.shape)))
     network.shares_weights = is_general or any(info.is_dynamic for info in accepted.values())
     source.trace_into(network, shapes)
     network.sample = None

@@ -83,3 +83,23 @@ for (int i = 1; i < ${s.items_per_row}; ++i) {
 }
 % endif
 </%def>
+
+## Declares the `mean` and the `factor` by which a `RowStandardization` treats this row of `x`.
+<%def name="statistics(norm, x, row, length, dtype)">
+<% scalar = c.register(dtype) %>
+${k.sizes(LENGTH=length)}
+% if norm.centres:
+<%call expr="reduce('total', 'add', 0, dtype, length)" args="at, width">
+${k.read("term", x, row * length + at, width)}
+</%call>
+// A row of equal values must have just that mean, or the factor would magnify the difference.
+const ${scalar} mean = ${"true_quotient(total, LENGTH)" if scalar == "float" else "total / LENGTH"};
+% else:
+const ${scalar} mean = 0;
+% endif
+<%call expr="reduce('spread', 'add', 0, dtype, length)" args="at, width">
+${k.read("element", x, row * length + at, width)}
+const ${c.register(dtype, width)} term = (element - mean) * (element - mean);
+</%call>
+const ${scalar} factor = 1 / sqrt(spread / LENGTH + ${c.literal(norm.epsilon, dtype)});
+</%def>

@@ -1,7 +1,9 @@
 <%namespace name="tile" file="/convolution/tile.cl.mako"/>
+<%namespace name="staging" file="/common/staging.cl.mako"/>
 <%
-    x, weights = k.inputs
-    k.buffer(x, "input"), k.buffer(weights, "weights")
+    x, weights = k.inputs[-2:]
+    stages = k.is_fused(x)
+    stages or k.buffer(x, "input"), k.buffer(weights, "weights")
     vector = c.register(sum_dtype, s.width)
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
     down, across = s.block
@@ -13,6 +15,7 @@
 ${k.signature}
 {
     ${tile.sizes()}
+    ${staging.stage(p.k, norm) if stages else ""}
     const int group = get_global_id(2);
     const int first_panel = get_global_id(1) * ${k.size(across)}, block_row = get_global_id(0) * ${k.size(down * s.rows)};
     for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, M); first_row += ${s.rows}) {
@@ -24,7 +27,7 @@ ${k.signature}
             const int share = min(quotient(first_row - block_row, ${s.rows}), ${s.vectors - 1}) * 64;
             % endif
             <%tile:each_tap args="inside">
-            % for i in range(s.rows):
+            % for i in range(0 if stages else s.rows):
             ## Padding reads a row of zeros, which keeps branches out of the inner loop.
             <% pixel = f"input + (start{i} + shift)" %>
             __global const ${c.stored(k.storage(x))} *pixel${i} = ${f"({inside[i]}) ? {pixel} : zeros" if inside else pixel};
@@ -37,7 +40,7 @@ ${k.signature}
                 const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};
                 % endfor
                 % for i in range(s.rows):
-                const ${vector} x${i} = (${vector})(${c.load(k.storage(x), f"pixel{i}", "channel")}${centre});
+                const ${vector} x${i} = (${vector})(${"staged[channel]" if stages else c.load(k.storage(x), f"pixel{i}", "channel") + centre});
                 ${" ".join(f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
                 % endfor
             }

@@ -2,10 +2,9 @@
 ## `s.vectors` vectors of filters. Rows past the end repeat the last, and are not stored.
 
 <%def name="sizes()">
-<% _, height, width, channels = k.inputs[0].shape %>
-${k.sizes(M=p.m, N=p.n, K_PER_TAP=p.k_per_tap, CHANNELS=channels, PANELS=ceil_div(p.n, s.panel))}
+${k.sizes(M=p.m, N=p.n, K_PER_TAP=p.k_per_tap, CHANNELS=k.inputs[0].shape[-1], PANELS=ceil_div(p.n, s.panel))}
 % if not is_pointwise:
-<% out_height, out_width = window.output_size((height, width)) %>
+<% height, width = k.inputs[0].shape[1:3]; out_height, out_width = window.output_size((height, width)) %>
 ${k.sizes(HEIGHT=height, WIDTH=width, OUT_HEIGHT=out_height, OUT_WIDTH=out_width)}
 % endif
 </%def>

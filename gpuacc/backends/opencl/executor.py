@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from gpuacc.backends.base import Executable, Progress, Value
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.context import Context, Upload
 from gpuacc.backends.opencl.faults import Faults
+from gpuacc.backends.opencl.kv_arrays import CacheBinding
 from gpuacc.backends.opencl.transfers import Binding, Use
 from gpuacc.devices.clock import span_of
 from gpuacc.devices.discovery import opencl
@@ -74,20 +76,28 @@ class Executor(Executable):
 
         self._ports = (*command.inputs, *command.outputs)
         self._uses: defaultdict[Argument, list[Use]] = defaultdict(list)
+        self._caches = {
+            n: CacheBinding(port.spec.dtype, self._uses["port", n], context)
+            for n, port in enumerate(self._ports)
+            if port.home == ("cache", n)
+        }
         self._bindings = [
-            Binding(port, self._uses["port", n], context) for n, port in enumerate(self._ports)
+            self._caches[port.home[1]]
+            if port.home[0] == "cache"
+            else Binding(port, self._uses["port", n], context)
+            for n, port in enumerate(self._ports)
         ]
         self._size_arguments = list(dict.fromkeys(a for a in arguments if a[0] == "size"))
         self._evaluate = evaluator(
             [
                 *command.scratch,
-                *(size for port in self._ports for size in port.spec.shape),
+                *(("tuple", *port.spec.shape) for port in self._ports),
                 *(size for _, size in self._size_arguments),
-                *(size for dispatch in command.dispatches for size in dispatch.grid),
+                *(("tuple", *dispatch.grid) for dispatch in command.dispatches),
             ]
         )
         self._scratch: list[Any] = []
-        self._numbers: tuple[int, ...] = ()
+        self._numbers: tuple[Any, ...] = ()
         self._size_values: list[int | None] = [None] * len(self._size_arguments)
         self._grids: list[tuple[int, ...]] = []
         self._instances: list[Any] = []
@@ -97,6 +107,7 @@ class Executor(Executable):
         scratch = self._numbers[: len(self.command.scratch)]
         return {
             **{(self._allocator, slot): size for slot, size in enumerate(scratch)},
+            **{cache: cache.nbytes for cache in self._caches.values()},
             **{upload: upload.nbytes for upload in self._uploads},
         }
 
@@ -121,7 +132,8 @@ class Executor(Executable):
             kind, number = dispatch.arguments[0]
             buffer = self._bindings[number].home if kind == "port" else self._scratch[number]
             # All ones is NaN. Without it, an element that is never written could be right by luck.
-            opencl().enqueue_fill_buffer(queue, buffer, np.uint8(255), 0, buffer.size)
+            if not (kind == "port" and number in self._caches):
+                opencl().enqueue_fill_buffer(queue, buffer, np.uint8(255), 0, buffer.size)
             opencl().enqueue_nd_range_kernel(queue, *launch)
             watch(position, Memory(queue, buffer))
 
@@ -195,26 +207,29 @@ class Executor(Executable):
         if numbers != self._numbers:
             self._numbers, rest = (), iter(numbers)
             self._allocator.reserve([*islice(rest, len(self.command.scratch))])
-            for port, binding in zip(self._ports, self._bindings, strict=True):
-                binding.shape = tuple(islice(rest, len(port.spec.shape)))
+            for binding, shape in zip(self._bindings, rest, strict=False):
+                binding.shape = shape
             for at, (argument, value) in enumerate(zip(self._size_arguments, rest, strict=False)):
                 if value != self._size_values[at]:
                     self._size_values[at] = None
-                    self._set(argument, np.int32(value))
+                    packed = value.to_bytes(4, sys.byteorder, signed=True)
+                    for kernel, position in self._uses.get(argument, ()):
+                        # `set_arg` tries other types first, which takes ten times as long.
+                        kernel._set_arg_buf(position, packed)
                     self._size_values[at] = value
-            self._grids = [tuple(islice(rest, len(d.grid))) for d in self.command.dispatches]
+            self._grids = list(rest)
             self._numbers = numbers
         if self._scratch is not (scratch := self._allocator.scratch):
             for slot in range(len(self.command.scratch)):
-                self._set(("scratch", slot), scratch[slot])
+                for kernel, position in self._uses.get(("scratch", slot), ()):
+                    kernel.set_arg(position, scratch[slot])
             for port, binding in zip(self._ports, self._bindings, strict=True):
                 kind, value = port.home
-                binding.home = scratch[value] if kind == "scratch" else self._first_value(port.home)
+                if isinstance(binding, Binding):
+                    binding.home = (
+                        scratch[value] if kind == "scratch" else self._first_value(port.home)
+                    )
             self._scratch = scratch
-
-    def _set(self, argument: Argument, value: Any) -> None:
-        for kernel, position in self._uses.get(argument, ()):
-            kernel.set_arg(position, value)
 
     def _run(
         self,
@@ -234,8 +249,9 @@ class Executor(Executable):
                 context.pending += len(self._bindings) + self.launches
                 if faults:
                     faults.reset(queue)
-                for position, entry in enumerate(entries):
-                    entry.send(queue, inputs[position], inputs[:position], in_place)
+                lent: list[Array] | None = [] if in_place else None
+                for entry, value in zip(entries, inputs, strict=True):
+                    entry.send(queue, value, lent)
                 outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
                 launches = zip(self._instances, self._grids, self.command.dispatches, strict=True)
                 for count, (instance, grid, dispatch) in enumerate(launches, 1):

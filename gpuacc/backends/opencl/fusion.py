@@ -7,15 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from gpuacc.backends.opencl.lowering import AnchorOp
+from gpuacc.backends.opencl.lowering import AnchorOp, InPlace
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import same
-from gpuacc.layers import BroadcastTo, Concat, Pad, Require, Reshape, Transpose
+from gpuacc.layers import BroadcastTo, Concat, Pad, Require, Reshape, RotaryEmbedding, Transpose
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
 
 Use: TypeAlias = tuple[Node, int]
 """A node, and the position of one of its inputs."""
+_View = Reshape | Transpose | Slicing | BroadcastTo
 
 _MOST_NODES = 32
 _RESERVED_ARGUMENT_BYTES = 64
@@ -39,7 +40,9 @@ class Group:
 
     @property
     def view_of(self) -> Tensor | None:
-        """The tensor whose memory is the output, if the group only reshapes."""
+        """The tensor whose memory is the output, if the group needs no kernel."""
+        if isinstance(last := self.nodes[-1].layer, InPlace) and not last.has_kernel:
+            return self.nodes[-1].inputs[0]
         only_reshapes = all(isinstance(node.layer, Reshape) for node in self.nodes)
         return self.nodes[0].inputs[0] if only_reshapes else None
 
@@ -136,17 +139,20 @@ def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None])
     """Arithmetic is inlined only where each element is computed about once."""
     if isinstance(node.layer, Require):  # Its reader might skip some elements.
         return detour is None
-    is_free = isinstance(node.layer, Reshape | Transpose | Slicing | BroadcastTo)
+    is_view = isinstance(node.layer, _View)
     while detour is not None:
         reader = detour[0].layer
         if isinstance(reader, AnchorOp):
-            return reader.inlines_inputs
-        if not (is_free or isinstance(reader, Transpose | Slicing | Pad | Concat)):
+            return reader.inlines(detour[1], is_view)
+        if not (
+            is_view or isinstance(reader, Transpose | Slicing | Pad | Concat | RotaryEmbedding)
+        ):
             return False
         detour = detours[detour[0]]
     return True
 
 
 def _has_room(nodes: list[Node], argument_bytes: int) -> bool:
-    needed = sum(_ARGUMENT_BYTES_PER_NODE + 8 * len(node.inputs) for node in nodes)
+    own = (8 if isinstance(node.layer, _View) else _ARGUMENT_BYTES_PER_NODE for node in nodes)
+    needed = sum(own) + sum(8 * len(node.inputs) for node in nodes)
     return len(nodes) <= _MOST_NODES and needed + _RESERVED_ARGUMENT_BYTES <= argument_bytes

@@ -14,7 +14,7 @@ from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import expression
 from gpuacc.module.constants import Constant
 from gpuacc.module.expressions import Expression
-from gpuacc.module.format import Argument, Dispatch, Kernels, Port, Spec
+from gpuacc.module.format import CACHE_ORDER, Argument, Dispatch, Kernels, Port, Spec
 
 
 def link(plan: Plan, backend: str) -> Kernels:
@@ -24,6 +24,8 @@ def link(plan: Plan, backend: str) -> Kernels:
     counts = Counter(owners)
     # Memory that two ports share cannot be replaced for one of them.
     ports = {owner: n for n, owner in enumerate(owners) if counts[owner] == 1}
+    caches = {lowered.network.outputs[name] for name in lowered.caches.values()}
+    ports |= {owner: n for n, owner in enumerate(owners) if owner in caches}
     aligned = {lowered.owner(tensor) for kernel in plan.kernels for tensor in kernel.aligned}
 
     @cache
@@ -33,6 +35,9 @@ def link(plan: Plan, backend: str) -> Kernels:
         return "scratch", plan.pool.slots[lowered.owner(tensor)]
 
     def port(tensor: Tensor) -> Port:
+        if (owner := lowered.owner(tensor)) in caches:
+            shape = tuple(expression(tensor.shape[axis]) for axis in np.argsort(CACHE_ORDER))
+            return Port(Spec(tensor.info.dtype, shape), ("cache", ports[owner]), 0)
         lanes = lowered.target.vector_width if lowered.owner(tensor) in aligned else 1
         spec = Spec(tensor.info.dtype, tuple(map(expression, tensor.shape)))
         return Port(spec, home(tensor), lanes * spec.dtype.itemsize)

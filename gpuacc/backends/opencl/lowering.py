@@ -41,8 +41,20 @@ class AnchorOp(Primitive):
     owns_output: ClassVar[bool] = False
     """Whether the template reads its own output back, so that nothing can be fused after it."""
 
+    def inlines(self, position: int, is_view: bool) -> bool:
+        """Whether it takes in a layer that makes this input. A view only changes the index."""
+        return self.inlines_inputs
+
     @abstractmethod
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec: ...
+
+
+@dataclass(frozen=True)
+class InPlace(AnchorOp):
+    """Its output is its first input's memory, with more rows."""
+
+    owns_output = True
+    has_kernel: ClassVar[bool] = True
 
 
 @singledispatch

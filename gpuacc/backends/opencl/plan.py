@@ -12,10 +12,12 @@ from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWrit
 from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
+from gpuacc.backends.opencl.kv_caches import grow_caches_in_place
 from gpuacc.backends.opencl.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.memory import Pool, share_buffers
 from gpuacc.backends.opencl.precision import Halves
 from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.tying import tie_tables
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
@@ -29,18 +31,21 @@ class LoweredGraph:
 
     def __init__(self, network: Network, target: Target) -> None:
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
+        optimized, self.caches = grow_caches_in_place(optimized)
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
         self.target = target
-        self.network = lower_network(optimized, target)
+        self.network = tie_tables(lower_network(optimized, target))
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
+        for past, present in self.caches.items():
+            self._owners[self.network.inputs[past]] = self.network.outputs[present]
         room = target.profile.max_parameter_size
         for group in pair(fuse(self.network, room), self.network, room, may_pair):
-            if source := group.view_of:
-                self._owners[group.output] = self.owner(source)
-            else:
+            if not (source := group.view_of):
                 self.groups.append(group)
+            elif self.owner(source) is not group.output:
+                self._owners[group.output] = self.owner(source)
         self.specs = [self._kernel_spec(group) for group in self.groups]
 
     def owner(self, tensor: Tensor) -> Tensor:
@@ -87,8 +92,9 @@ class Plan:
             for group, spec in zip(lowered.groups, lowered.specs, strict=True)
         )
         inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
+        caches = {lowered.network.outputs[name] for name in lowered.caches.values()}
         steps = [
-            [lowered.owner(tensor) for tensor in tensors if not tensor.is_static]
+            [t for t in map(lowered.owner, tensors) if not (t.is_static or t in caches)]
             for tensors in (inputs, *(kernel.tensors for kernel in kernels), outputs)
         ]
         return Plan(lowered, kernels, share_buffers(steps, lowered.nbytes))

@@ -12,7 +12,7 @@ from gpuacc.graph import Network, Node, Tensor, Trait
 from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import Reshape
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.passes.provenance import provenance_of
+from gpuacc.passes.provenance import contents_of
 
 FLOAT16_MAX = 65504
 
@@ -45,14 +45,14 @@ class Halves:
         while tensor.producer and isinstance(tensor.producer.layer, Reshape):
             (tensor,) = tensor.producer.inputs
         # Only the first counts, so that no later rewriting changes the answer.
-        held = provenance_of(network, tensor)[:1] if self.stored else ()
+        held = contents_of(network, tensor)[:1] if self.stored else ()
         return tensor.info.dtype == np.float32 and any(h.layer in self.stored for h in held)
 
 
 def _with_aliases(names: set[str], optimized: Network) -> set[str]:
     """With the layers whose results have become the same tensors, or views of them."""
     tensors = (tensor for node in optimized.nodes for tensor in node.outputs)
-    groups = [{h.layer for h in provenance_of(optimized, tensor)} for tensor in tensors]
+    groups = [{h.layer for h in contents_of(optimized, tensor)} for tensor in tensors]
     while more := {name for group in groups if group & names for name in group} - names:
         names = names | more
     return names

@@ -47,8 +47,8 @@ class Binding:
         self._bound: Any = None
         self._pinned: Array = np.empty(0, np.uint8)
 
-    def send(self, queue: Any, value: Value, others: Sequence[Value], in_place: bool) -> None:
-        """`others` are the inputs that were sent before."""
+    def send(self, queue: Any, value: Value, lent: list[Array] | None) -> None:
+        """`lent` gathers the host's arrays that kernels read in place. `None` forbids that."""
         cl, context = opencl(), self._context
         if (
             isinstance(value, BufferArray)
@@ -57,12 +57,13 @@ class Binding:
             if value.context is not context:
                 value.context.wait()
                 self.must_wait = True
-            self.bind(value.buffer if in_place and self._uses else self.home)
+            self.bind(value.buffer if lent is not None and self._uses else self.home)
             if self._bound is self.home:
                 cl.enqueue_copy(queue, self.home, value.buffer, byte_count=value.nbytes)
             return
         array = np.asarray(value)
-        if in_place and self._may_share(array.nbytes) and self._is_apart(array, others):
+        if lent is not None and self._may_share(array.nbytes) and self._is_apart(array, lent):
+            lent.append(array)
             return self._wrap(array, cl.mem_flags.READ_ONLY)
         self.bind(self.home)
         if self._is_pinned(array.nbytes):
@@ -131,11 +132,10 @@ class Binding:
         is_large = self._is_shared and nbytes >= _LEAST_SHARED_BYTES
         return bool(is_large and self._uses and self._unit and nbytes % self._unit == 0)
 
-    def _is_apart(self, array: Array, others: Sequence[Value]) -> bool:
+    def _is_apart(self, array: Array, others: Sequence[Array]) -> bool:
         """OpenCL leaves buffers over the same host memory undefined."""
-        arrays = (other for other in others if isinstance(other, np.ndarray))
         is_aligned = array.ctypes.data % self._alignment == 0
-        return is_aligned and not any(np.may_share_memory(array, other) for other in arrays)
+        return is_aligned and not any(np.may_share_memory(array, other) for other in others)
 
     def _wrap(self, array: Array, access: int) -> None:
         """Kernels work on the host's array itself."""

@@ -13,6 +13,9 @@ import numpy as np
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor, TensorInfo
 from gpuacc.layers import (
+    Attention,
+    BlockFullyConnected,
+    Cast,
     Convolution2d,
     DepthwiseConvolution2d,
     ElementwiseBinary,
@@ -119,6 +122,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     layer = DepthwiseConvolution2d(padding=_SAME)
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
+    cases += _block_product(rows=5), _block_product(rows=1), _attention()
     return *cases, halves.case("fp16"), depthwise.case("fp16")
 
 
@@ -133,6 +137,30 @@ def _quantized_product(b: _Builder, depth: int) -> None:
     weights = b.constant((14, depth), "uint8", Quantization(0.017, 131))
     layer = FullyConnected(output=Quantization(0.1 * depth**0.5, 122))
     b.output("a quantized product", layer, x, weights)
+
+
+def _block_product(rows: int) -> Case:
+    """Every 32 inputs are whole numbers up to 127, so that rounding them to bytes is exact."""
+    b = _Builder()
+    x = b.input((rows, 96), "int8")
+    peaks = b.network.constant(np.float32([127, *[-127] * 31] * 3))
+    x = b.add(ElementwiseBinary("max"), b.add(Cast(np.float32), x), peaks)
+    layer = BlockFullyConnected(may_round_input=True)
+    b.output(
+        "a product of 4-bit weights",
+        layer,
+        x,
+        b.constant((21, 3, 16), "uint8"),
+        b.constant((21, 3)),
+    )
+    return b.case()
+
+
+def _attention() -> Case:
+    b = _Builder()
+    operands = (b.input((1, heads, count, 12)) for heads, count in ((2, 5), (1, 70), (1, 70)))
+    b.output("attention", Attention(scale=0.3, first_position=65), *operands)
+    return b.case()
 
 
 def _in_halves(b: _Builder, name: str, layer: Layer, shape: Shape, weights: Shape) -> None:

@@ -1,16 +1,13 @@
-"""What ONNX Runtime's dynamic and weight-only quantizers write from `com.microsoft`.
+"""What ONNX Runtime's dynamic quantizer writes from `com.microsoft`.
 
 Most are a float operator with other operands, and are handed on to its converter.
 """
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.onnx import bert, matmul, quantization, recurrent
+from gpuacc.frontends.onnx import attention, bert, matmul, quantization, recurrent
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
 
@@ -28,12 +25,12 @@ def matmul_to_float(op: OnnxOperation) -> Tensor:
     return op.math("add", y, op[6]) if op.optional(6) else y
 
 
-def attention(op: OnnxOperation) -> Tensor:
+def packed_attention(op: OnnxOperation) -> list[Tensor]:
     mask, past = op.optional(5), op.optional(8)
     op.operands = [op[0], op[1], op[3], op[4], op.optional(6), op.optional(7), op[2]]
     projected = matmul_to_float(op)
     op.operands = [projected, None, None, mask, past]
-    return bert.attend(op, projected)
+    return attention.attend(op, projected)
 
 
 def embedding(op: OnnxOperation) -> list[Tensor]:
@@ -58,33 +55,6 @@ def lstm(op: OnnxOperation) -> list[Tensor]:
     return recurrent.lstm(op)
 
 
-def matmul_of_blocks(op: OnnxOperation) -> Tensor:
-    """Each block of a column's weights has a scale and a zero point. They become floats."""
-    depth, columns, block = op.get("K"), op.get("N"), op.get("block_size")
-    bits = op.choice("bits", 4, 2, 8)
-    op.ignore("accuracy_level")  # The least precision that is allowed.
-    op.choice("weight_prepacked", 0)
-    if op.optional(4):
-        raise UnsupportedError("g_idx is unsupported")
-    blocks = math.ceil(depth / block)
-
-    def unpacked(packed: Tensor, count: int) -> Tensor:
-        if packed.info.dtype != np.uint8:
-            raise ModelError(f"{packed.info} is not packed in bytes")
-        shifts = Tensor.of(np.arange(0, 8, bits, dtype=np.uint8))
-        fields = op.math("shift_right", op.reshaped(packed, (columns, -1, 1)), shifts)
-        quants = op.reshaped(op.math("and", fields, 2**bits - 1), (columns, -1))
-        return op.sliced(quants, 1, slice(count))
-
-    zero = op.optional(3) or Tensor.of(np.full((columns, blocks), 2 ** (bits - 1), np.float32))
-    zero = zero if zero.info.is_float else unpacked(zero, blocks)
-    parts = (unpacked(op[1], blocks * block), op[2], zero)
-    real = _real(op, *(op.reshaped(part, (columns, blocks, -1)) for part in parts))
-    real = op.sliced(op.reshaped(real, (columns, -1)), 1, slice(depth))
-    y = op.matmul(op[0], op.moved(op.cast(real, op[0].info.dtype), 0, 1))
-    return op.math("add", y, op[5]) if op.optional(5) else y
-
-
 def _real(op: OnnxOperation, *parts: Tensor) -> Tensor:
     quants, scale, zero = (op.cast(part, np.float32) for part in parts)
     return op.math("mul", op.math("sub", quants, zero), scale)
@@ -94,7 +64,6 @@ CONVERTERS: dict[str, Converter] = {
     "com.microsoft.DynamicQuantizeLSTM": lstm,
     "com.microsoft.DynamicQuantizeMatMul": dynamic_matmul,
     "com.microsoft.MatMulIntegerToFloat": matmul_to_float,
-    "com.microsoft.MatMulNBits": matmul_of_blocks,
-    "com.microsoft.QAttention": attention,
+    "com.microsoft.QAttention": packed_attention,
     "com.microsoft.QEmbedLayerNormalization": embedding,
 }

@@ -264,7 +264,9 @@ def _widened(tensor: onnx.TensorProto, data: ExternalData) -> Array:
 
 
 def _with_output_type(node: Node, narrow: Mapping[str, int]) -> Node:
-    """A zero point that has been widened no longer tells QuantizeLinear its type."""
+    """What has been widened no longer tells its type, which these two operators go by."""
+    if node.kind == "com.microsoft.GatherBlockQuantized" and "".join(node.inputs[:1]) in narrow:
+        return replace(node, attributes={**node.attributes, "is_widened": True})
     if node.kind in _QUANTIZERS and (code := narrow.get("".join(node.inputs[2:3]))):
         return replace(node, attributes={**node.attributes, "output_dtype": code})
     return node

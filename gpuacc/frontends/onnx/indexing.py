@@ -5,9 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.blocks import packed_rows
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
+
+
+def gather(op: OnnxOperation) -> Tensor:
+    rows = None if op.axis(0) else packed_rows(op, op[0], op[1])
+    return rows or op.gather(op[0], op[1], op.axis(0))
 
 
 def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
@@ -72,7 +78,7 @@ def reverse_sequence(op: OnnxOperation) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Gather": lambda op: op.gather(op[0], op[1], op.axis(0)),
+    "Gather": gather,
     "GatherElements": lambda op: op.add(layers.GatherElements(op.axis(0)), op[0], op[1]),
     "GatherND": lambda op: op.add(layers.GatherNd(op.get("batch_dims", 0)), op[0], op[1]),
     "OneHot": one_hot,

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.blocks import packed_product
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx import quantization
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
@@ -18,7 +19,11 @@ def matmul(op: OnnxOperation) -> Tensor:
         return y
     if op[0].info.dtype == op[1].info.dtype == np.float16 and (wide := _probabilities(op, op[0])):
         return op.cast(op.matmul(wide, op.cast(op[1], np.float32)), np.float16)
-    return op.matmul(op[0], op[1])
+    return _product(op, op[0], op[1])
+
+
+def _product(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
+    return packed_product(op, a, b, is_turned=True) or op.matmul(a, b)
 
 
 def _probabilities(op: OnnxOperation, x: Tensor) -> Tensor | None:
@@ -62,7 +67,7 @@ def gemm(op: OnnxOperation) -> Tensor:
         filters = 0 if transpose_b else 1
         if y := quantization.fused_matmul(op, lambda a, b: _sums(op, *turned(a, b)), filters, -1):
             return y
-    y = scaled(op.matmul(*turned(op[0], op[1])), alpha)
+    y = scaled(_product(op, *turned(op[0], op[1])), alpha)
     if bias and beta:
         terms = y, scaled(bias, beta)
         common = np.promote_types(*(term.info.dtype for term in terms))

@@ -45,9 +45,18 @@ def layer_normalization(op: OnnxOperation) -> Tensor | None:
     return op.add(layer, op[0], op[1], *op.present(2))
 
 
+def standard_rms_normalization(op: OnnxOperation) -> Tensor | None:
+    if op.get("stash_type", 1) != 1 or op[0].info.dtype != op[1].info.dtype:
+        return None
+    layer = layers.RmsNormalization(axis=op.axis(-1), epsilon=op.get("epsilon", 1e-5))
+    return op.add(layer, op[0], op[1])
+
+
 def rms_normalization(op: OnnxOperation) -> list[Tensor]:
     """ONNX Runtime's, which also gives the reciprocal of the root mean square."""
     op.choice("stash_type", 1)
+    if not op.wants(1) and (y := standard_rms_normalization(op)):
+        return [y]
     x, axes = _widened(op, op[0]), range(op.axis(-1), op[0].info.rank)
     power = op.reduce("mean", op.math("square", x), axes, keep=True)
     factor = op.math("rsqrt", op.math("add", power, op.get("epsilon", 1e-5)))
@@ -119,5 +128,6 @@ CONVERTERS: dict[str, Converter] = {
     "LpNormalization": in_float32(lp_normalization),
     "LRN": local_response_normalization,
     "MeanVarianceNormalization": in_float32(mean_variance_normalization),
+    "RMSNormalization": standard_rms_normalization,
     "SimplifiedLayerNormalization": rms_normalization,
 }

@@ -1,7 +1,9 @@
 """The table from ONNX operators to converters, gathered from their families."""
 
 from gpuacc.frontends.onnx import (
+    attention,
     bert,
+    blocks,
     channels_last,
     constants,
     contrib_quantized,
@@ -36,7 +38,9 @@ from gpuacc.frontends.onnx.operation import Converter
 from gpuacc.frontends.validation import with_checks
 
 _UNCHECKED: dict[str, Converter] = {
+    **attention.CONVERTERS,
     **bert.CONVERTERS,
+    **blocks.CONVERTERS,
     **channels_last.CONVERTERS,
     **constants.CONVERTERS,
     **convolution.CONVERTERS,

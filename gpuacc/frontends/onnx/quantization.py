@@ -14,6 +14,7 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.builder.values import value_of
 from gpuacc.frontends.onnx import narrow_types
+from gpuacc.frontends.onnx.blocks import constant_matrix
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Quantization, Tensor, rules
@@ -53,6 +54,13 @@ def dequantize(op: OnnxOperation) -> Tensor:
     if not x.info.is_float and (qparams := _constant_quantization(op)):
         real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, qparams), x))
         return op.cast(real, dtype)
+    if x.info.rank == 2 and (size := op.get("block_size", 0)) and dtype == op[1].info.dtype:
+        axis = op.axis(1)
+        turned = [op.moved(part, axis, 1) for part in op.present()]
+        if matrix := constant_matrix(
+            op, turned[0], turned[1], turned[2] if turned[2:] else None, size
+        ):
+            return op.moved(matrix, 1, axis)
     scale, zero = _spread_parameters(op)
     steps = op.cast(x, np.float32 if x.info.is_float else np.int32)
     steps = op.math("sub", steps, op.cast(zero, steps.info.dtype)) if zero else steps

@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 
 from gpuacc import layers
+from gpuacc.builder.blocks import packed_rows
 from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation, counting
@@ -55,6 +56,8 @@ def gather(op: TfliteOperation) -> Tensor:
 def embedding_lookup(op: TfliteOperation) -> Tensor:
     """A quantized table stays so; only the rows that are picked become floats."""
     rows, table = op[0], op[1]
+    if real := packed_rows(op, table, rows):
+        return op.cast(real, op.output.dtype)
     if not (table.info.quantization and op.output.dtype.kind == "f"):
         return _rows(op, op.copied(1), rows)
     scales = Tensor.of(table.info.qparams.arrays(table.info.rank)[0])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.tflite.options import enum_names, items, unknown_slots
@@ -19,6 +20,8 @@ _NUMERIC = (
     *("UINT8", "UINT16", "UINT32", "UINT64"),
 )
 _MOST_DENSE_BYTES = 2**31
+_BLOCKWISE = 2
+"""A kind of quantization details that the `tflite` package's schema lacks."""
 
 COMPLEX_OPERATORS = (
     *("COMPLEX_ABS", "IMAG", "REAL", "RFFT2D"),
@@ -28,6 +31,15 @@ COMPLEX_OPERATORS = (
 """Those that know complex numbers, and those that only move them."""
 
 
+class Blocks(NamedTuple):
+    """Of blockwise quantization, along the rows of a constant matrix."""
+
+    scales: int
+    zero_points: int
+    """Like the scales, the index of a tensor; or -1."""
+    size: int
+
+
 @dataclass(frozen=True)
 class StoredTensor:
     name: str
@@ -35,6 +47,7 @@ class StoredTensor:
     declared: TensorInfo
     """With `None` for the dimensions that may change."""
     data: Array | None
+    blocks: Blocks | None = None
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -68,7 +81,10 @@ def read_tensor(
     shape = items(table, "Shape")
     # A bias's scale follows from its layer, and converters leave stale or zero values there.
     is_quantized = dtype.kind in "iu" and (dtype.itemsize <= 2 or is_converted)
-    info = TensorInfo(shape, dtype, _quantization(table.Quantization(), shape, is_quantized))
+    blocks = _blocks(table.Quantization())
+    info = TensorInfo(
+        shape, dtype, _quantization(table.Quantization(), shape, is_quantized and not blocks)
+    )
     signature, declared = items(table, "ShapeSignature"), info
     if len(signature) == len(shape):
         sizes = zip(signature, shape, strict=True)
@@ -81,7 +97,9 @@ def read_tensor(
         if raw.size != (wanted := (info.size + 1) // 2 if is_packed else info.nbytes):
             raise ModelError(f"{info} takes {wanted} bytes, but has {raw.size}")
         data = (_nibbles(raw)[: info.size] if is_packed else raw.view(dtype)).reshape(shape)
-    return StoredTensor(name, info, declared, data)
+    if blocks and (data is None or info.rank != 2 or dtype != np.int8):
+        raise UnsupportedError("only a constant matrix of int4 or int8 can be quantized in blocks")
+    return StoredTensor(name, info, declared, data, blocks)
 
 
 def _bytes(buffer: Any, content: bytes) -> Array | None:
@@ -95,9 +113,16 @@ def _nibbles(raw: Array) -> Array:
     return np.asarray(np.stack([raw << 4, raw], axis=1).view(np.int8).ravel() >> 4)
 
 
+def _blocks(table: Any) -> Blocks | None:
+    if not (table and table.DetailsType()):
+        return None
+    details = table.Details()
+    if table.DetailsType() != _BLOCKWISE or not details or details.Offset(10):
+        raise UnsupportedError("custom quantization, and blocks of several axes, are unsupported")
+    return Blocks(*(details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8)))
+
+
 def _quantization(table: Any, shape: list[int], is_quantized: bool) -> Quantization | None:
-    if table and table.DetailsType():
-        raise UnsupportedError("blockwise and custom quantization are unsupported")
     if not (is_quantized and table and table.ScaleLength() and table.ScaleAsNumpy().any()):
         return None
     scales = table.ScaleAsNumpy()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuacc.builder import Builder
+from gpuacc.builder.blocks import real_matrix
 from gpuacc.builder.control import add_if, add_loop
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.inlining import CallGraph
@@ -18,7 +21,8 @@ from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
 from gpuacc.frontends.tflite.operation import TfliteOperation
 from gpuacc.frontends.tflite.operators import CONVERTERS
 from gpuacc.frontends.tflite.options import Options, items, text
-from gpuacc.graph import Network, Tensor, limits
+from gpuacc.frontends.tflite.tensors import Blocks
+from gpuacc.graph import Array, Network, Tensor, limits
 from gpuacc.layers.subgraph import Resizer, Tracer
 
 DEEPEST_CALL = 32
@@ -70,12 +74,14 @@ class Walk:
         if refusals:
             raise UnsupportedError("\n".join(refusals))
         self.state |= {name: tensors[index] for name, index in graph.variables.items()}
-        return [_tensor(graph, index, tensors) for index in wanted]
+        return [_tensor(self._network, graph, index, tensors) for index in wanted]
 
     def _convert(
         self, graph: Subgraph, operator: StoredOperator, tensors: dict[int, Tensor]
     ) -> None:
-        inputs = [None if i == -1 else _tensor(graph, i, tensors) for i in operator.inputs]
+        inputs = [
+            None if i == -1 else _tensor(self._network, graph, i, tensors) for i in operator.inputs
+        ]
         if counter := counter_name(graph, operator):
             inputs.append(self.state[counter])
         infos = [graph.tensor(index).info for index in operator.outputs]
@@ -235,13 +241,27 @@ def require_few_operators(graph: Subgraph) -> None:
             tally.add(kind not in NO_LAYERS)
 
 
-def _tensor(graph: Subgraph, index: int, tensors: dict[int, Tensor]) -> Tensor:
+def _tensor(network: Network, graph: Subgraph, index: int, tensors: dict[int, Tensor]) -> Tensor:
     if index not in tensors:
         stored = graph.tensor(index)
         if stored.data is None:
             raise ModelError(f"tensor {stored.name!r} is read before anything writes it")
         tensors[index] = Tensor(stored.info, stored.data)
+        if blocks := stored.blocks:
+            with reading(f"tensor {stored.name!r}"):
+                tensors[index] = _real(Builder(network, stored.name), graph, stored.data, blocks)
     return tensors[index]
+
+
+def _real(op: Builder, graph: Subgraph, values: Array, blocks: Blocks) -> Tensor:
+    def table(index: int, dtype: DTypeLike) -> Array:
+        if (data := graph.tensor(index).data) is None:
+            raise ModelError("its scales or zero points are not constant")
+        return data.astype(dtype).reshape(len(values), math.ceil(values.shape[1] / blocks.size))
+
+    scales = table(blocks.scales, np.float32)
+    zeros = table(blocks.zero_points, np.int8) if blocks.zero_points >= 0 else None
+    return real_matrix(op, values, scales, zeros, blocks.size)
 
 
 def _stand_in(graph: Subgraph, index: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import tflite
 
 from gpuacc import layers
+from gpuacc.builder.blocks import packed_product, real_matrix
 from gpuacc.errors import ModelError
 from gpuacc.frontends.tflite.conversions import real_weights
 from gpuacc.frontends.tflite.images import padding, same_margins
@@ -17,6 +19,9 @@ from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.frontends.tflite.shapes import dilated
 from gpuacc.graph import Quantization, Shape, Tensor
 from gpuacc.layers.spatial import NO_PADDING, Pair
+from gpuacc.quant.affine import UNBOUNDED
+
+_FEWEST_PACKED_WEIGHTS = 2**16
 
 
 def _operands(op: TfliteOperation, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
@@ -68,8 +73,26 @@ def fully_connected(op: TfliteOperation) -> Tensor:
         signed = Quantization(weights.info.qparams.scale, weights.info.qparams.zero_point - 128)
         weights = op.add(layers.Quantize(np.int8, signed), weights)
         x = op.cast(x, np.int16, x.info.quantization)
+    if x.info.is_float and (y := packed_product(op, x, _in_blocks(op, weights))):
+        op.options.ignore("QuantizedBiasType", "AsymmetricQuantizeInputs")
+        y = (
+            op.math("add", y, op.reshaped(op[2], (-1,)))
+            if op.optional(2) and op[2].info.size
+            else y
+        )
+        return y if op.clamp == UNBOUNDED else op.clamped(y, *op.clamp)
     layer = layers.FullyConnected(clamp=op.clamp, output=op.output.quantization)
     return op.add(layer, *_operands(op, x, weights, op.optional(2)))
+
+
+def _in_blocks(op: TfliteOperation, weights: Tensor) -> Tensor:
+    """Large dynamic-range weights as one block to a row, so that they stay packed."""
+    info, values = weights.info, weights.data
+    is_large = info.dtype == np.int8 and info.rank == 2 and info.size >= _FEWEST_PACKED_WEIGHTS
+    if values is None or not (is_large and info.quantization) or info.qparams.axis not in (None, 0):
+        return weights
+    scales = np.broadcast_to(info.qparams.arrays(2)[0], (len(values), 1)).astype(np.float32)
+    return real_matrix(op, values, scales, None, math.ceil(values.shape[1] / 32) * 32)
 
 
 def batch_matmul(op: TfliteOperation) -> Tensor:

@@ -73,6 +73,10 @@ class Arguments:
         declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
         return self._declare(tensor, label, declaration, tensor)
 
+    def writable(self, tensor: Tensor, label: str) -> str:
+        """For a tensor that the kernel updates beside its output. Ask before any read of it."""
+        return self._declare(tensor, label, f"__global {c.stored(self.storage(tensor))} *", tensor)
+
     def image(self, tensor: Tensor, label: str) -> str:
         return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))
 

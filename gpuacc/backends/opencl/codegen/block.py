@@ -38,6 +38,8 @@ class Block:
         self.given: dict[Tensor, str] = {}
         """Values that the template has computed."""
         self.allows_contraction = True
+        self.only_fetches = False
+        """Whether loads only have a CPU bring their place into its cache."""
         self._fused = fused
         self._known: dict[tuple[Tensor, Index, int], str] = {}
         self._numbers = count()
@@ -84,6 +86,9 @@ class Block:
         if tensor.data is not None and tensor.data.size == 1:
             return self.arguments.scalar(tensor, tensor.data, "constant_value")
         first, arguments = index.at_lane(0), self.arguments
+        if self.only_fetches:
+            self.lines.append(f"fetch_ahead({arguments.name(tensor)} + ({self.text(first)}), 0);")
+            return "0"
         aligned = first.is_multiple_of(width) and not arguments.is_lent(tensor)
         pointer = arguments.buffer(tensor) if aligned else arguments.name(tensor)
         return c.load(arguments.storage(tensor), pointer, self.text(first), width, aligned)

@@ -89,6 +89,16 @@ class KernelWriter:
     def scalar(self, label: str, value: Any) -> str:
         return self._arguments.scalar(label, value, label)
 
+    def is_fused(self, tensor: Tensor) -> bool:
+        """Whether this kernel computes it, so that it lies in no memory."""
+        return tensor.producer in self._nodes
+
+    def source(self, view: Tensor) -> Tensor:
+        """The tensor in memory of which this is a fused view."""
+        while view.producer and self.is_fused(view):
+            view = view.producer.inputs[0]
+        return view
+
     def load(self, tensor: Tensor, at: Index, width: int = 1) -> str:
         """An expression for lanes of a tensor that lies in memory."""
         return self._block().load(tensor, at, width)
@@ -97,10 +107,17 @@ class KernelWriter:
         """Statements that declare `name` as lanes of a tensor, fused or in memory."""
         block = self._block()
         vector = c.register(tensor.info.dtype, width)
-        if tensor.producer not in self._nodes:
+        if not self.is_fused(tensor):
             return f"const {vector} {name} = {block.load(tensor, at, width)};"
         block.lines.append(f"{name} = {block.value(tensor, at, width)};")
         return f"{vector} {name};\n{_braced(block)}"
+
+    def fetch(self, tensor: Tensor, at: Index) -> str:
+        """Statements that have a CPU prefetch an element of a tensor in memory, or of a view."""
+        block = self._block()
+        block.only_fetches = True
+        block.value(tensor, at, 1)
+        return _braced(block)
 
     def feed(self, name: str, value: str, at: Index, width: int) -> str:
         """Statements that take the first anchor op's result to `name`, as the second's input."""

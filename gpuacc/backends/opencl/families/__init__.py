@@ -1,6 +1,8 @@
 """How each family of layers becomes kernels. Importing a family registers its layers."""
 
 from gpuacc.backends.opencl.families import (
+    attention,
+    blocks,
     depthwise,
     elementwise,
     gemm,
@@ -16,13 +18,16 @@ from gpuacc.backends.opencl.families import (
     reduction,
     regions,
     resize,
+    rotary,
     sequences,
     splitting,
 )
-from gpuacc.backends.opencl.families.gemm.bands import may_pair, paired_spec
 from gpuacc.backends.opencl.families.grid import map_spec
+from gpuacc.backends.opencl.families.pairs import may_pair, paired_spec
 
 __all__ = [
+    "attention",
+    "blocks",
     "depthwise",
     "elementwise",
     "gemm",
@@ -41,6 +46,7 @@ __all__ = [
     "reduction",
     "regions",
     "resize",
+    "rotary",
     "sequences",
     "splitting",
 ]

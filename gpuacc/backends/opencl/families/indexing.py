@@ -21,7 +21,7 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 _MOST_BANDS = 64
 
 
-def _picked(site: Site, position: Index, length: int) -> Index:
+def picked(site: Site, position: Index, length: int) -> Index:
     """Element `position` of the indices, brought within [0, length)."""
     site.uniform(position)
     index, size = (
@@ -42,9 +42,9 @@ def _(layer: Gather, site: Site) -> str:
     batches, count = math.prod(data.shape[:shared]), math.prod(indices.shape[shared:])
     outer, inner = math.prod(data.shape[shared:axis]), math.prod(data.shape[axis + 1 :])
     batch, before, position, after = unravel(site.index, (batches, outer, count, inner))
-    picked = _picked(site, batch * count + position, data.shape[axis])
+    chosen = picked(site, batch * count + position, data.shape[axis])
     return site.read(
-        0, ravel([batch, before, picked, after], (batches, outer, data.shape[axis], inner))
+        0, ravel([batch, before, chosen, after], (batches, outer, data.shape[axis], inner))
     )
 
 
@@ -52,7 +52,7 @@ def _(layer: Gather, site: Site) -> str:
 def _(layer: GatherElements, site: Site) -> str:
     data, indices = site.node.infos
     coordinates = unravel(site.index, indices.shape)
-    coordinates[layer.axis] = _picked(site, site.index, data.shape[layer.axis])
+    coordinates[layer.axis] = picked(site, site.index, data.shape[layer.axis])
     return site.read(0, ravel(coordinates, data.shape))
 
 
@@ -62,10 +62,10 @@ def _(layer: GatherNd, site: Site) -> str:
     depth = indices.shape[-1]
     lengths, inner = data.shape[shared : shared + depth], math.prod(data.shape[shared + depth :])
     position, after = divmod(site.index, inner)
-    picked = [_picked(site, position * depth + axis, n) for axis, n in enumerate(lengths)]
+    chosen = [picked(site, position * depth + axis, n) for axis, n in enumerate(lengths)]
     batch = position // math.prod(indices.shape[shared:-1]) if shared else Index()
     return site.read(
-        0, ravel([batch, *picked, after], (math.prod(data.shape[:shared]), *lengths, inner))
+        0, ravel([batch, *chosen, after], (math.prod(data.shape[:shared]), *lengths, inner))
     )
 
 

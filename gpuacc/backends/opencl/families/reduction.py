@@ -197,11 +197,12 @@ def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target)
 
 @dataclass(frozen=True)
 class RowStandardization(AnchorOp):
-    """Gives each row of a matrix mean 0 and variance 1."""
+    """Gives each row of a matrix mean square 1, and if it `centres`, mean 0."""
 
     inlines_inputs = True
 
     epsilon: float
+    centres: bool
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return TensorInfo(inputs[0].shape, c.register_dtype(inputs[0].dtype))
@@ -211,7 +212,7 @@ class RowStandardization(AnchorOp):
         width = vector_width(length, target)
         schedule = choose_row_groups(rows, length // width, width, target)
         names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
-        names["epsilon"] = c.literal(self.epsilon, dtype)
+        names["norm"] = self
         return KernelSpec(
             "reduction/standardize", "standardize", schedule, schedule.items(rows), names
         )
@@ -225,5 +226,7 @@ def _(
     rows = graph.add(
         Reshape((math.prod(x.shape[: layer.axis]), math.prod(x.shape[layer.axis :]))), x
     )
-    result = graph.add(Reshape(x.shape), graph.add(RowStandardization(layer.epsilon), rows))
+    result = graph.reshaped(
+        graph.add(RowStandardization(layer.epsilon, layer.centres), rows), x.shape
+    )
     return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)

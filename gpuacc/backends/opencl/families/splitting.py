@@ -95,7 +95,7 @@ def _(
     (x,) = inputs
     if not _is_long_row(x.shape[-1], target):
         return None
-    return standardized(graph, widened(graph, x), (1,), layer.epsilon)
+    return standardized(graph, widened(graph, x), (1,), layer.epsilon, layer.centres)
 
 
 @split.register

@@ -16,8 +16,8 @@ _CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
 _FEW_TILES = 16
 _MOST_ROWS = 12
-_LONGEST_PATCH = 8192
-"""Gathered windows lie on a CPU thread's stack."""
+LONGEST_ON_STACK = 8192
+"""Gathered windows and staged rows lie on a CPU thread's stack."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class CpuTiles:
     local_bytes = 0
     dot = ""
     in_image = False
+    items_per_row = 1
+    sub_groups = False
 
     @property
     def template(self) -> str:
@@ -69,7 +71,7 @@ def cpu_paths(together: int) -> frozenset[str]:
 
 def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
     p = map_sizes(actual, typical)
-    may_gather = p.k <= _LONGEST_PATCH and not varies(actual.k)
+    may_gather = p.k <= LONGEST_ON_STACK and not varies(actual.k)
     ways = [1]
     if may_gather and p.operands == "bytes":
         ways = [4, 2, 1] if "AVX512VNNI" in target.profile.cpu_features else [2, 1]

@@ -11,9 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.families.elementwise import combine
 from gpuacc.backends.opencl.families.gemm import int8
-from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles, cpu_schedules
+from gpuacc.backends.opencl.families.gemm.cpu import LONGEST_ON_STACK, CpuTiles, cpu_schedules
 from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles
 from gpuacc.backends.opencl.families.gemm.gpu_ranking import every_gpu_schedule, gpu_schedules
 from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
@@ -29,6 +31,7 @@ from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
+from gpuacc.graph.sizes import same, varies
 from gpuacc.layers import Cast, ElementwiseBinary, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
@@ -48,6 +51,12 @@ class TiledGemm(AnchorOp):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         p = self.gemm
         return TensorInfo((p.m, p.groups * p.n), sum_dtype(inputs[0]))
+
+    def inlines(self, position: int, is_view: bool) -> bool:
+        p, s = self.gemm, self.schedule
+        is_gemv = self.window == POINTWISE and same(p.m, 1) and p.groups == 1 and not varies(p.k)
+        is_plain = isinstance(s, CpuTiles) and p.operands == "floats"
+        return not position and is_gemv and is_plain and p.k <= LONGEST_ON_STACK
 
     @property
     def label(self) -> str:
@@ -73,6 +82,8 @@ class TiledGemm(AnchorOp):
                 Words, p=self.gemm, sign_shift=self.sign_shift, gpu=target.architecture
             ),
             "CHUNK": CHUNK,
+            "norm": None,
+            "combine": combine,
             "steps_pointers": target.architecture.steps_pointers,
         }
         return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), names)
@@ -154,22 +165,30 @@ class Packing(Protocol):
 
 def packed_weights(graph: Rewriter, weights: Tensor, p: Gemm, s: Packing) -> Tensor:
     """As [group, panel, word, column in panel], or for an image as [word, all columns]."""
-    panels = ceil_div(p.n, s.panel)
-    packed = graph.add(Reshape((p.groups, p.n, p.k)), weights)
-    spare = ((0, 0), (0, panels * s.panel - p.n), (0, -p.k % s.together))
-    if np.any(spare):
-        packed = graph.add(Pad(spare), packed)
-    if s.together > 1:
-        packed = graph.add(PackWords(s.together), packed)
-    if s.in_image:
-        return graph.add(Transpose((1, 0)), graph.add(Reshape((-1, packed.shape[2])), packed))
-    packed = graph.add(Reshape((p.groups, panels, s.panel, -1)), packed)
-    return graph.add(Transpose((0, 1, 3, 2)), packed)
+    matrices = graph.add(Reshape((p.groups, p.n, p.k)), weights)
+    if not s.in_image:
+        return in_panels(graph, matrices, s.panel, s.together)
+    words = _in_words(graph, matrices, s.panel, s.together)
+    return graph.add(Transpose((1, 0)), graph.add(Reshape((-1, words.shape[2])), words))
+
+
+def in_panels(graph: Rewriter, matrices: Tensor, panel: int, together: int = 1) -> Tensor:
+    """From [group, column, term] to [group, panel, word, column in panel]."""
+    words = _in_words(graph, matrices, panel, together)
+    groups, columns, count = words.shape
+    return graph.moved(graph.add(Reshape((groups, columns // panel, panel, count)), words), 2, 3)
+
+
+def _in_words(graph: Rewriter, matrices: Tensor, panel: int, together: int) -> Tensor:
+    _, n, k = matrices.shape
+    spare = ((0, 0), (0, ceil_div(n, panel) * panel - n), (0, -k % together))
+    padded = graph.add(Pad(spare), matrices) if np.any(spare) else matrices
+    return graph.add(PackWords(together), padded) if together > 1 else padded
 
 
 @dataclass(frozen=True)
 class PackWords(Primitive):
-    """Joins each `count` neighbours of a constant into one unsigned integer."""
+    """Joins each `count` neighbours into one unsigned integer."""
 
     folds = True
 
@@ -182,3 +201,11 @@ class PackWords(Primitive):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return np.ascontiguousarray(arrays[0]).view(self.infer(inputs).dtype)
+
+
+@emit.register
+def _(layer: PackWords, site: Site) -> str:
+    bits = 8 * site.node.inputs[0].info.dtype.itemsize
+    parts = (site.read(0, site.index * layer.count + n) for n in range(layer.count))
+    word, mask = c.register(site.node.output.info.dtype, site.width), 2**bits - 1
+    return " | ".join(f"as_{word}({part} & {mask}) << {n * bits}" for n, part in enumerate(parts))

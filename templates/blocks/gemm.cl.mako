@@ -1,0 +1,20 @@
+<%namespace name="steps" file="/blocks/steps.cl.mako"/>
+<%namespace name="tile" file="/convolution/tile.cl.mako"/>
+<% x = k.inputs[0]; k.buffer(x, "input") %>
+// A work-item computes ${s.block} tile(s), each of ${s.rows} row(s) by ${s.tile} columns held in registers. It unpacks
+// the ${p.bits}-bit weights ${"to bytes, for the rounded input" if s.dot else "to floats"} as it goes.
+${k.signature}
+{
+    ${steps.declare()}
+    ${k.sizes(M=p.m)}
+    const int first_vector = get_global_id(0) * ${s.vectors}, block_row = get_global_id(1) * ${s.rows * s.block};
+    const int panel = quotient(first_vector, ${s.panel // s.width}), column = modulo(first_vector, ${s.panel // s.width}) * ${s.width};
+    if (panel * PANEL >= N) return;
+    for (int first_row = block_row; first_row < min(block_row + ${s.rows * s.block}, M); first_row += ${s.rows}) {
+        % for i in range(s.rows):
+        __global const ${c.stored(k.storage(x))} *row${i} = input + min(first_row + ${i}, M - 1) * ${x.shape[1]};
+        % endfor
+        ${steps.multiply([f"row{i}" for i in range(s.rows)], k.storage(x))}
+        ${tile.store(1, unroll=not for_cpu)}
+    }
+}

@@ -1,0 +1,95 @@
+"""Other engines' ways to read tokens with a language model, each at its fastest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from gpuacc.graph import Array
+from gpuacc.language import LanguageModel
+
+
+class Reader(Protocol):
+    def reset(self) -> None: ...
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        """The logits after all the tokens since `reset`."""
+
+
+class Gpuacc:
+    def __init__(self, model: LanguageModel) -> None:
+        self._model, self._tokens = model, list[int]()
+
+    def reset(self) -> None:
+        self._model.reset()
+        self._tokens = []
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        self._tokens += tokens
+        return self._model.logits(self._tokens)
+
+
+class OnnxRuntime:
+    """With `room`, the cache is one buffer of so many tokens, as onnxruntime-genai keeps it."""
+
+    def __init__(self, path: Path, room: int = 0) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        self._inputs, self._is_shared = {x.name for x in inputs}, room > 0
+        pasts = [x for x in inputs if x.name.startswith("past")]
+        self._names = [(x.name, y.name) for x, y in zip(pasts, outputs[1:], strict=True)]
+        zeros = (np.zeros((1, x.shape[1], room, x.shape[3]), np.float32) for x in pasts)
+        self._empty = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, zeros)]
+        self.reset()
+
+    def reset(self) -> None:
+        self._caches, self._count, self._binding = self._empty, 0, self._session.io_binding()
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        binding, first = self._binding, self._count
+        self._count += len(tokens)
+        fed = {
+            "input_ids": np.array([tokens]),
+            "attention_mask": np.ones((1, self._count), np.int64),
+            "position_ids": np.arange(first, self._count)[None],
+        }
+        for name in self._inputs.intersection(fed):
+            binding.bind_cpu_input(name, fed[name])
+        binding.bind_output("logits")
+        if not (self._is_shared and first):
+            for (past, present), cache in zip(self._names, self._caches, strict=True):
+                binding.bind_ortvalue_input(past, cache)
+                if self._is_shared:
+                    binding.bind_ortvalue_output(present, cache)
+                else:
+                    binding.bind_output(present)
+        self._session.run_with_iobinding(binding)
+        logits, *self._caches = binding.get_outputs()
+        return np.array(logits.numpy()[0, -1])
+
+
+class LlamaCpp:
+    def __init__(self, path: Path, room: int) -> None:
+        import llama_cpp
+
+        cores = len(os.sched_getaffinity(0))
+        self._library = llama_cpp
+        self._model = llama_cpp.Llama(
+            str(path), n_ctx=room, n_threads=cores, n_threads_batch=cores, verbose=False
+        )
+
+    def reset(self) -> None:
+        self._model.reset()
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        self._model.eval(tokens)
+        logits = self._library.llama_get_logits_ith(self._model.ctx, -1)
+        return np.ctypeslib.as_array(logits, (self._model.n_vocab(),))

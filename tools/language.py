@@ -1,0 +1,72 @@
+"""Times a language model's prompts and tokens beside ONNX Runtime on the same file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import gpuacc
+from gpuacc.backends.policy import backend_for, best_device
+from gpuacc.cli.terminal import print_table, say
+from tools import decoders
+from tools.benchmark import SETTLING_SECONDS
+
+_TOKENS = 32
+_PROSE = Path(__file__).parents[1] / "docs" / "architecture.md"
+_LEAST_COSINE = 0.98
+"""Engines that round a product's input to 8 bits each do it in their own way."""
+
+
+def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typing.ArrayLike]:
+    """The seconds for a prompt and for each token after it, and the last logits."""
+    reader.reset()
+    time.sleep(SETTLING_SECONDS)
+    started = time.perf_counter()
+    reader.read(text[:-_TOKENS])
+    prompted = time.perf_counter()
+    for token in text[-_TOKENS:]:
+        logits = reader.read([token])
+    return prompted - started, (time.perf_counter() - prompted) / _TOKENS, logits
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--gguf", type=Path, help="the same model, for llama-cpp-python")
+    parser.add_argument("--prompts", type=int, nargs="+", default=[128, 2048])
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--backend", help="default: the one for the device's type")
+    parser.add_argument("--device")
+    options = parser.parse_args()
+    device, room = best_device(options.device), max(options.prompts) + _TOKENS
+    backends = [options.backend or backend_for(device.type)]
+    model = gpuacc.load_language_model(options.folder, backends=backends, device=device)
+    shares = (options.folder / "genai_config.json").exists()
+    readers: dict[str, decoders.Reader] = {
+        "gpuacc": decoders.Gpuacc(model),
+        "ONNX Runtime": decoders.OnnxRuntime(model.folder.model, room * shares),
+    }
+    if options.gguf:
+        readers["llama.cpp"] = decoders.LlamaCpp(options.gguf, room)
+    prose = model.text.encode(_PROSE.read_text("utf-8"))
+    rows: list[list[object]] = [["Work", *(f"{name}, ms" for name in readers), "Ratio"]]
+    for length in options.prompts:
+        text = prose[: length + _TOKENS]
+        turns = [[turn(r, text) for r in readers.values()] for _ in range(1 + options.turns)]
+        ours, theirs = (np.asarray(last) for _, _, last in turns[0][:2])
+        if not (cosine := np.corrcoef(ours, theirs)[0, 1]) >= _LEAST_COSINE:
+            sys.exit(f"gpuacc's logits have a cosine of only {cosine:.3f} with ONNX Runtime's")
+        medians = np.median([[result[:2] for result in each] for each in turns[1:]], 0).T * 1e3
+        for work, times in zip(("A prompt of", "A token after"), medians, strict=True):
+            cells = (f"{ms:.2f}" for ms in (*times, times[0] / times[1]))
+            rows.append([f"{work} {length:,}", *cells])
+    print_table(rows)
+    say(f"A token is {model.model.launches} launches.")
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +17,7 @@ from gpuacc.cli.job import Job, print_summary
 from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import in_units, print_json, print_table
 from gpuacc.files import write_whole
+from gpuacc.runtime import Model
 
 _WARM_UP_RUNS = 3
 
@@ -45,27 +49,25 @@ def bench(
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.timing import Timeline
 
-    job = Job.read(model, inputs, shape, needs_sizes=True)
+    job = Job.read(model, inputs, shape, needs_sizes=True, step=(1, 128))
     require_safe_output(trace, job.files)
     with job.load(backends, device, precision, keep_float32) as loaded:
         load_seconds = time.perf_counter() - job.started
-        moments = []
-        for _ in range(_WARM_UP_RUNS + runs):
-            loaded.run(job.feeds.arrays)
-            moments.append(time.perf_counter())
-        times = np.diff(moments[_WARM_UP_RUNS - 1 :]) * 1e3
-        latency = dict(
-            zip(("min", "median", "p90"), np.percentile(times, (0, 50, 90)).tolist(), strict=True)
+        measured = (
+            _language_times(job, loaded, runs) if job.source.adapted else _times(job, loaded, runs)
         )
-        first_run_seconds = moments[0] - job.started - load_seconds
-        report: dict[str, Any] = job.summary(loaded) | {
-            "load_seconds": load_seconds,
-            "first_run_seconds": first_run_seconds,
-            "runs": runs,
-            "milliseconds": latency,
-            "launches": loaded.launches,
-            "device_bytes": loaded.device_bytes,
-        }
+        latency = np.percentile(measured.pop("seconds"), (0, 50, 90)) * 1e3
+        report: dict[str, Any] = (
+            job.summary(loaded)
+            | measured
+            | {
+                "load_seconds": load_seconds,
+                "runs": runs,
+                "milliseconds": dict(zip(("min", "median", "p90"), latency.tolist(), strict=True)),
+                "launches": loaded.launches,
+                "device_bytes": loaded.device_bytes,
+            }
+        )
     if layers or trace or dump_kernels:
         timeline = Timeline(Traced.of(job.source, job.feeds.arrays), loaded.backends)
         if dump_kernels:
@@ -80,18 +82,55 @@ def bench(
     if json:
         return print_json(report)
     print_summary(report)
-    print_table(
-        [
-            ("Load", f"{load_seconds:.2f} s"),
-            ("First run", f"{first_run_seconds:.2f} s, with any compiling that was left"),
-            (
-                "Latency",
-                ", ".join(f"{name} {ms:.2f} ms" for name, ms in latency.items())
-                + f" ({runs} runs)",
-            ),
-            ("Kernel launches", report["launches"]),
-            ("Device memory", in_units(report["device_bytes"])),
-        ]
-    )
+    spread = ", ".join(f"{name} {ms:.2f} ms" for name, ms in report["milliseconds"].items())
+    first = f"{report['first_run_seconds']:.2f} s, with any compiling that was left"
+    rows = [
+        ("Load", f"{load_seconds:.2f} s"),
+        ("First run", first),
+        ("Latency", f"{spread} ({runs} runs)"),
+    ]
+    for work, speed in report.get("tokens_per_second", {}).items():
+        rows.append((work.capitalize(), f"{speed:,.1f} tokens per second"))
+    rows += [
+        ("Kernel launches", report["launches"]),
+        ("Device memory", in_units(report["device_bytes"])),
+    ]
+    print_table(rows)
     if layers:
         print_kernels(report)
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def _times(job: Job, model: Model, runs: int) -> dict[str, Any]:
+    seconds = [_seconds(lambda: model.run(job.feeds.arrays)) for _ in range(_WARM_UP_RUNS + runs)]
+    return {"first_run_seconds": seconds[0], "seconds": seconds[_WARM_UP_RUNS:]}
+
+
+def _language_times(job: Job, model: Model, runs: int) -> dict[str, Any]:
+    """Of a prompt as long as the context, and of the tokens after it."""
+    from gpuacc.language import LanguageModel
+    from gpuacc.language.decoder import TIME
+    from gpuacc.language.folder import Folder
+
+    language = LanguageModel(Folder.read(job.path), model)
+    prompt, prompts = [1] * max([*job.shapes.values()][1][TIME], 1), []
+    for _ in range(_WARM_UP_RUNS):
+        language.reset()
+        prompts.append(_seconds(lambda: language.logits(prompt)))
+    # A model with a short context starts again from the prompt.
+    room = min(_WARM_UP_RUNS + runs, (language.folder.context or 2**31) - len(prompt))
+    seconds: list[float] = []
+    while len(seconds) < runs:
+        tokens = language.generate_tokens(
+            prompt, max_tokens=room + 1, temperature=0, stop_tokens=()
+        )
+        seconds += [_seconds(partial(next, tokens)) for _ in range(room + 1)][
+            min(room, _WARM_UP_RUNS) :
+        ]
+    speeds = {"prompt": len(prompt) / min(prompts[1:]), "answer": 1 / statistics.median(seconds)}
+    return {"first_run_seconds": prompts[0], "seconds": seconds[:runs], "tokens_per_second": speeds}

@@ -63,23 +63,29 @@ def compare(
     from gpuacc.diagnose.repro import repro_paths
 
     pictures = PictureOptions.parse(scaling, mean, std, bgr, may_guess=True)
-    job = Job.read(model, inputs, shape, pictures)
-    for path in (html, *(repro_paths(repro) if repro else ())):
-        require_safe_output(path, job.files)
-    with progress_bar("Compiling kernels") as progress:
-        result = comparison.compare(
-            job.source,
-            job.feeds.arrays,
-            backends=backends.split(","),
-            device=device,
-            precision=precision,
-            shapes=job.shapes,
-            keep_float32=keep_float32 or (),
-            tolerance=tolerance,
-            steps=steps,
-            progress=progress,
-        )
+    # A language model has kernels for a token, and others for a prompt.
+    for step in ((1, 150), (20, 30)):
+        job = Job.read(model, inputs, shape, pictures, step=step)
+        for path in (html, *(repro_paths(repro) if repro else ())):
+            require_safe_output(path, job.files)
+        with progress_bar("Compiling kernels") as progress:
+            result = comparison.compare(
+                job.source,
+                job.feeds.arrays,
+                backends=backends.split(","),
+                device=device,
+                precision=precision,
+                shapes=job.shapes,
+                keep_float32=keep_float32 or (),
+                tolerance=tolerance,
+                steps=steps,
+                progress=progress,
+            )
+        if not (result.ok and job.source.adapted) or shape or inputs:
+            break
     fed = job.inputs()
+    if step[0] > 1 and not json:
+        say("One token after 150 agrees. This is the check of a prompt.")
     advice = [f"--keep-float32={shlex.quote(name)}" for name in result.keep_float32]
     if html:
         text = page.render_page(result, plain(model.name), input_lines(fed), advice)

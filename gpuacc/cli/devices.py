@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuacc.backends.policy import backend_for, best_device
-from gpuacc.backends.selftest import is_usable
+from gpuacc.backends.selftest import is_usable, try_apart
 from gpuacc.cli import options
 from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
@@ -43,6 +43,8 @@ def devices(
     require_safe_output(save)
     found = discover()
     listed = found.devices if device is None else (select_device(device),)
+    for each in listed if len(listed) > 1 else ():  # One bad driver must not hide the others.
+        try_apart(each)
     usable = list(filter(is_usable, listed))
     measured = {each: ceilings.measure(each) for each in usable if measure}
     if json:

@@ -14,6 +14,7 @@ from gpuacc.cli.preprocessor import Preprocessor
 from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.sizes import require_sizes, sized_inputs
 from gpuacc.cli.terminal import progress_bar, say
+from gpuacc.errors import InputError
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
@@ -38,10 +39,17 @@ class Job:
         shapes: list[str] | None,
         pictures: PictureOptions = _ANY_SCALING,
         needs_sizes: bool = False,
+        step: tuple[int, int] | None = None,
     ) -> Job:
-        """`needs_sizes` is for a command whose answer depends on the inputs' sizes."""
+        """`needs_sizes` is for a command whose answer depends on the inputs' sizes.
+
+        For a language model's folder, `step` is the usual count of new tokens and of earlier ones.
+        """
         started, given = time.perf_counter(), options.parse_shapes(shapes)
-        source = open_cached(path)
+        if path.is_dir() and any(path.glob("*config.json")):
+            source, given = _decoder(path, given, step)
+        else:
+            source = open_cached(path)
         inputs = sized_inputs(source, given)
         if needs_sizes and not files:
             require_sizes(source, inputs)
@@ -90,8 +98,23 @@ class Job:
                 "declared": str(self.source.inputs[name]),
                 "from": self.feeds.notes[name],
             }
-            for name, shape in self.shapes.items()
+            # A decoder's caches are all alike.
+            for name, shape in [*self.shapes.items()][: 2 if self.source.adapted else None]
         }
+
+
+def _decoder(
+    path: Path, given: dict[str, Shape], step: tuple[int, int] | None
+) -> tuple[Source, dict[str, Shape]]:
+    from gpuacc.language.decoder import Decoder
+    from gpuacc.language.folder import Folder
+
+    if step is None:
+        raise InputError(f"{path} is a language model's folder, which `gpuacc chat` runs")
+    folder, (tokens, context) = Folder.read(path), step
+    room = max((folder.context or tokens + context) - tokens, 0)
+    usual = {"tokens": (min(tokens, folder.context or tokens),), "context": (min(context, room),)}
+    return Decoder(folder.model), usual | given
 
 
 def input_lines(inputs: dict[str, dict[str, str]]) -> list[str]:

@@ -11,7 +11,10 @@ from gpuacc.cli.scaling import NAMED
 from gpuacc.errors import InputError
 from gpuacc.graph import Shape
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
+ModelPath = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", help="A .tflite or .onnx file, or a language model's folder."),
+]
 InputFiles = Annotated[
     list[str] | None,
     typer.Argument(

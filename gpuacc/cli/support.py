@@ -50,7 +50,7 @@ def support(
     absent = None if profile is None else device_profile(profile)
     names, kept = options.parse_backends(backends), keep_float32 or ()
     try:
-        job = Job.read(model, inputs, shape, needs_sizes=True)
+        job = Job.read(model, inputs, shape, needs_sizes=True, step=(256, 1792))
         traced = Traced.of(job.source, job.feeds.arrays)
     except UnsupportedError as error:
         if json:

@@ -71,6 +71,10 @@ class Verdicts:
         if suspects:
             self._update(lambda record: [record.crashes.pop(name, 0) for name in suspects])
 
+    def read_again(self) -> None:
+        """Takes in what other processes have found."""
+        self._record, self._has_counted_crashes = self._read(), False
+
     def forget_checks(self) -> None:
         self._update(lambda record: record.failures.clear())
 

@@ -63,7 +63,8 @@ def compare(
         return Trial(traced, backend, reference, lambda u: u.tolerance(tolerance, steps), progress)
 
     trial = attempt(kept)
-    if trial.ok and any(info.is_dynamic for info in opened.inputs.values()):
+    is_dynamic = any(info.is_dynamic for info in opened.inputs.values())
+    if trial.ok and is_dynamic and not opened.always_varies:
         # From its second shape on, a model runs other kernels, which take sizes as arguments.
         general = Traced.of(opened, arrays, is_general=True)
         if any(varies(*tensor.shape) for tensor in general.feeds):
@@ -73,6 +74,7 @@ def compare(
     for unit, row in trial.rows.items():
         if row.status is Status.LOST_PRECISION and row.name in incurable:
             trial.rows[unit] = replace(row, status=Status.WRONG)
+    sizes = [(name, arrays[name].shape) for name, info in opened.inputs.items() if info.is_dynamic]
     result = Comparison(
         _title(tested, precision),
         _title(trusted, "fp32"),
@@ -80,7 +82,7 @@ def compare(
         trial.outputs,
         trial.output_limit,
         tuple(name for name in dict.fromkeys(traced.all_layers) if name in advice),
-        {name: arrays[name].shape for name, info in opened.inputs.items() if info.is_dynamic},
+        dict(sizes[: 2 if opened.adapted else None]),  # A decoder's caches are all alike.
         tuple(traced.skipped),
     )
     culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)

@@ -29,6 +29,7 @@ from gpuacc.errors import InputError
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.evaluate import static_value
+from gpuacc.module.format import CACHE_ORDER
 
 _NAMES = ("kernel.cl", "case.json", "device.json", "inputs.npz", "expected.npy", "replay.py")
 
@@ -67,6 +68,9 @@ def save_repro(
             return static_value(tensor)
         if maker := unit.sources.get(tensor):
             return maker.as_stored(expected[maker.tensor])
+        if tensor in lowered.caches:
+            (past,) = (fed[t] for t in fed if lowered.owner(t) is tensor)
+            return np.resize(expected[past].transpose(CACHE_ORDER), tensor.info.size)
         if tensor in fed:
             return expected[fed[tensor]]
         return np.zeros(tensor.info.size, lowered.storage(tensor))

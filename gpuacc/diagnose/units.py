@@ -16,7 +16,13 @@ from gpuacc.passes.provenance import Provenance, provenance_of
 from gpuacc.runtime.partition import Partition
 from gpuacc.runtime.placement import is_copied
 
-_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_TOLERANCES = {
+    "float64": 1e-10,
+    "float32": 1e-4,
+    "float16": 1e-2,
+    "bfloat16": 5e-2,
+    "rounded input": 5e-2,
+}
 
 
 @dataclass(eq=False)
@@ -56,6 +62,8 @@ class Unit:
         """By default that of the coarsest float type on the way."""
         types = {t.info.dtype.name for n in self.nodes for t in (*n.inputs, *n.outputs)}
         types |= {"float16"} if self.is_halved else set()
+        if any(kernel.rounds_input for kernel in self.kernels):
+            types.add("rounded input")
         if relative is None:
             relative = max(_TOLERANCES.get(name, 0) for name in types)
         if steps is not None:

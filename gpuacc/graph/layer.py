@@ -16,7 +16,7 @@ from gpuacc.graph.types import Array, Shape, TensorInfo
 
 
 class Trait(enum.Flag):
-    """What a layer does to the size and the precision of numbers."""
+    """What a layer does to the size of numbers, which decides where float16 can hold them."""
 
     NONE = 0
     ACCUMULATES = enum.auto()
@@ -29,8 +29,6 @@ class Trait(enum.Flag):
     """By its last operand."""
     READS_SCORES = enum.auto()
     """Its result depends on small differences between large inputs."""
-    ROUNDS_INPUT = enum.auto()
-    """Kernels may round its input to 8 bits, which the reference does not."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuacc.builder import Builder
 from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.source import Source
-from gpuacc.graph import Network, Shape, Tensor, TensorInfo
+from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.graph.sizes import same
 from gpuacc.layers import BlockFullyConnected, FullyConnected
 from gpuacc.layers.elementwise import Elementwise
@@ -53,15 +53,6 @@ class Decoder(Source):
         self.dimension_names = {TOKENS: [None, "tokens"]}
         self.dimension_names |= {name: [None, None, "context", None] for name in pasts}
         self.external_files = [path, *file.external_files]
-
-    def shapes(self, tokens: int, context: int) -> dict[str, Shape]:
-        """For so many new tokens after so many."""
-        return {
-            name: tuple(
-                (tokens if name == TOKENS else context) if n is None else n for n in info.shape
-            )
-            for name, info in self.inputs.items()
-        }
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         op, declared = Builder(network, "decoder"), self.adapted.inputs

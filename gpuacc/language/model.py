@@ -15,10 +15,10 @@ import numpy as np
 
 from gpuacc.errors import InputError
 from gpuacc.graph import Array
-from gpuacc.language.decoder import LOGITS, TIME, TOKENS, Decoder
+from gpuacc.language.decoder import LOGITS, TIME, Decoder
 from gpuacc.language.folder import Folder
 from gpuacc.language.sampling import Sampler, require_count
-from gpuacc.runtime import load
+from gpuacc.runtime import Model, load
 
 if TYPE_CHECKING:
     from gpuacc.language.text import Messages, Text
@@ -30,7 +30,8 @@ _MAX_TOKENS = 512
 
 def load_language_model(folder: str | os.PathLike[str], **load_options: Any) -> LanguageModel:
     """From the folder that onnxruntime-genai's builder or Optimum wrote, with `load`'s options."""
-    return LanguageModel(Folder.read(Path(folder)), load_options)
+    read = Folder.read(Path(folder))
+    return LanguageModel(read, load(Decoder(read.model), **load_options))
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,12 @@ class _Text:
 class LanguageModel:
     """A prompt that starts as the last text did is computed only from where they part."""
 
-    def __init__(self, folder: Folder, load_options: dict[str, Any]) -> None:
-        self.folder, decoder = folder, Decoder(folder.model)
-        self.model = load(decoder, **load_options)
+    def __init__(self, folder: Folder, model: Model) -> None:
+        self.folder, self.model = folder, model
         """The decoder. It takes `input_ids` and the caches, and gives the last `logits`."""
-        self._dtype, self._kept = (
-            decoder.inputs[TOKENS].dtype,
-            frozenset(decoder.outputs) - {LOGITS},
-        )
-        _, *pasts = decoder.shapes(1, 0).items()
-        self._empty = _Text(
-            [], [np.empty(shape, decoder.inputs[name].dtype) for name, shape in pasts]
-        )
+        tokens, *pasts = model.inputs.values()
+        self._dtype, self._kept = tokens.dtype, frozenset(model.outputs) - {LOGITS}
+        self._empty = _Text([], [np.empty([n or 0 for n in x.shape], x.dtype) for x in pasts])
         self._last = self._empty
 
     @cached_property

@@ -34,9 +34,11 @@ class Text:
         if not (document := read_json(path := folder / "tokenizer.json")):
             raise ModelError(f"{folder} has no tokenizer.json; copy it from the original model")
         try:
-            read = Tokenizer.from_str(json.dumps(document | {"truncation": None, "padding": None}))
+            read: Any = Tokenizer.from_str(
+                json.dumps(document | {"truncation": None, "padding": None})
+            )
             # Version 1 added this step, and transformers still holds its users to version 0.
-            self._tokenizer: Any = read.compile() if hasattr(read, "compile") else read
+            self._tokenizer = read.compile() if hasattr(read, "compile") else read
         except Exception as error:  # The package raises nothing more specific.
             raise ModelError(f"{path} is not a tokenizer: {error}") from None
         self._folder, self._config = folder, read_json(folder / "tokenizer_config.json")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, TensorInfo, Trait, rules
+from gpuacc.graph import Array, Layer, TensorInfo, rules
 
 BLOCK_UNIT = 16
 """The weights in a block of a `BlockFullyConnected` are a multiple of this."""
@@ -69,10 +69,6 @@ class BlockFullyConnected(Layer):
     @property
     def blocks(self) -> DequantizeBlocks:
         return DequantizeBlocks(bits=self.bits)
-
-    @property
-    def traits(self) -> Trait:
-        return Trait.ROUNDS_INPUT if self.may_round_input else Trait.NONE
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         x, packed, *_ = inputs

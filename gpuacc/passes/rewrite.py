@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from gpuacc.builder import Builder
 from gpuacc.graph import Layer, Network, Node, Tensor
 from gpuacc.graph.sizes import as_key
@@ -29,13 +31,13 @@ class Rewriter(Builder):
         self.folded: dict[tuple[Layer, tuple[Tensor, ...]], Sequence[Tensor]] = {}
         """So that layers with the same weights share one packed copy."""
         self._rules = rules
-        self._added: dict[tuple[Layer, tuple[Tensor, ...]], Node] = {}
+        self._added: dict[tuple[Layer, tuple[object, ...]], Node] = {}
 
     def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
         for rule in self._rules if inputs else ():
             if (results := rule(self, layer, inputs)) is not None:
                 return (results,) if isinstance(results, Tensor) else tuple(results)
-        key = (as_key(layer), tuple(inputs))
+        key = (as_key(layer), tuple(map(_identity, inputs)))
         if key not in self._added:
             name = f"{self.origins[-1]}/{len(self._added)}"
             self._added[key] = self.network.add_node(layer, inputs, name, self.origins)
@@ -48,6 +50,12 @@ class Rewriter(Builder):
     def absorb(self, node: Node) -> None:
         """Notes that the layers added from here on also do the work of `node`."""
         self.origins = tuple(dict.fromkeys(node.origins + self.origins))
+
+
+def _identity(tensor: Tensor) -> object:
+    """Exporters write a number anew for each layer, so equal ones count as one."""
+    is_number = tensor.data is not None and tensor.data.size == 1
+    return (tensor.info, np.asarray(tensor.data).tobytes()) if is_number else tensor
 
 
 def rewrite(network: Network, *rules: Rule, entry: Entry | None = None) -> Rewritten:

@@ -15,6 +15,7 @@ from gpuacc.passes.provenance import provenance_of
 
 _TOLERANCES = {2: 5e-3, 4: 1e-4, 8: 1e-10}
 """By bytes of a float: the largest difference, over the tensor's largest value."""
+_AFTER_ROUNDED_INPUT = 2e-2
 _ROUNDINGS = ("round", "floor", "ceil", "sign")
 _MOST_FLIPPED = 0.01
 """The share of elements that may fall the other way, where a kernel rounds inexact floats."""
@@ -56,7 +57,10 @@ class Judge:
             memory.write(expected)
             if tensor not in self._unanswered:
                 nodes = [node for at in involved for node in lowered.groups[at].nodes]
-                is_right = _agree(actual, expected, nodes, lowered.target.half_storage)
+                least = _TOLERANCES[2] * lowered.target.half_storage
+                if any(plan.kernels[at].rounds_input for at in involved):
+                    least = _AFTER_ROUNDED_INPUT
+                is_right = _agree(actual, expected, nodes, least)
                 for at in involved:
                     verdicts[at] = is_right and verdicts[at] is not False
 
@@ -64,14 +68,14 @@ class Judge:
         return verdicts
 
 
-def _agree(actual: Array, expected: Array, nodes: Sequence[Node], in_halves: bool) -> bool:
-    """`nodes` made `actual`."""
+def _agree(actual: Array, expected: Array, nodes: Sequence[Node], least: float) -> bool:
+    """`nodes` made `actual`. `least` is the tolerance that its way of computing needs."""
     if expected.dtype.kind in "iub":
         right = actual == expected
     else:
         wanted = expected.astype(np.float64)
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        allowed = _TOLERANCES[2 if in_halves else expected.itemsize] * largest
+        allowed = max(_TOLERANCES[expected.itemsize], least) * largest
         right = np.isclose(actual.astype(np.float64), wanted, 0, allowed, equal_nan=True)
     flips = _MOST_FLIPPED * right.size if any(map(_rounds, nodes)) else 0
     return bool(right.size - np.count_nonzero(right) <= flips)

@@ -24,8 +24,7 @@ def link(plan: Plan, backend: str) -> Kernels:
     counts = Counter(owners)
     # Memory that two ports share cannot be replaced for one of them.
     ports = {owner: n for n, owner in enumerate(owners) if counts[owner] == 1}
-    caches = {lowered.network.outputs[name] for name in lowered.caches.values()}
-    ports |= {owner: n for n, owner in enumerate(owners) if owner in caches}
+    ports |= {owner: n for n, owner in enumerate(owners) if owner in lowered.caches}
     aligned = {lowered.owner(tensor) for kernel in plan.kernels for tensor in kernel.aligned}
 
     @cache
@@ -35,7 +34,7 @@ def link(plan: Plan, backend: str) -> Kernels:
         return "scratch", plan.pool.slots[lowered.owner(tensor)]
 
     def port(tensor: Tensor) -> Port:
-        if (owner := lowered.owner(tensor)) in caches:
+        if (owner := lowered.owner(tensor)) in lowered.caches:
             shape = tuple(expression(tensor.shape[axis]) for axis in np.argsort(CACHE_ORDER))
             return Port(Spec(tensor.info.dtype, shape), ("cache", ports[owner]), 0)
         lanes = lowered.target.vector_width if lowered.owner(tensor) in aligned else 1

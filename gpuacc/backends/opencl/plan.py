@@ -31,15 +31,17 @@ class LoweredGraph:
 
     def __init__(self, network: Network, target: Target) -> None:
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
-        optimized, self.caches = grow_caches_in_place(optimized)
+        optimized, names = grow_caches_in_place(optimized)
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
         self.target = target
         self.network = tie_tables(lower_network(optimized, target))
         self.groups: list[Group] = []
         self._owners: dict[Tensor, Tensor] = {}
-        for past, present in self.caches.items():
+        for past, present in names.items():
             self._owners[self.network.inputs[past]] = self.network.outputs[present]
+        self.caches = set(self._owners.values())
+        """The outputs that grow in their inputs' memory."""
         room = target.profile.max_parameter_size
         for group in pair(fuse(self.network, room), self.network, room, may_pair):
             if not (source := group.view_of):
@@ -92,9 +94,8 @@ class Plan:
             for group, spec in zip(lowered.groups, lowered.specs, strict=True)
         )
         inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
-        caches = {lowered.network.outputs[name] for name in lowered.caches.values()}
         steps = [
-            [t for t in map(lowered.owner, tensors) if not (t.is_static or t in caches)]
+            [t for t in map(lowered.owner, tensors) if not (t.is_static or t in lowered.caches)]
             for tensors in (inputs, *(kernel.tensors for kernel in kernels), outputs)
         ]
         return Plan(lowered, kernels, share_buffers(steps, lowered.nbytes))

@@ -5,6 +5,8 @@ This module decides which checks are due. The cases and the compiler are importe
 
 from __future__ import annotations
 
+import subprocess
+import sys
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -16,6 +18,12 @@ from gpuacc.errors import DeviceError
 
 _CRASHED = "a process died during this check; `gpuacc check --retry-crashed` tries it again"
 _LOCK = threading.RLock()
+_ATTEMPTS = 2
+"""A process may die of other causes, so a whole device gets a second chance."""
+_APART = """
+import sys, gpuacc, gpuacc.backends.selftest as selftest
+selftest.is_usable(gpuacc.devices()[int(sys.argv[1])])
+"""
 
 
 @dataclass(frozen=True)
@@ -62,8 +70,7 @@ class SelfTest:
         from gpuacc.backends.selftest import checks
 
         verdicts, failure, lasting = verdicts_of(self.device.profile), None, True
-        # A process may die of other causes, so a whole device gets a second chance.
-        if verdicts.crashes(check) > (check == PLAIN):
+        if verdicts.crashes(check) >= (_ATTEMPTS if check == PLAIN else 1):
             failure = _CRASHED
         elif check in crashing_paths(self.device.profile):
             failure = "this version of the driver's compiler is known to crash on it"
@@ -83,3 +90,17 @@ def is_usable(device: Device) -> bool:
     if not device.problem and not SelfTest.of(device).passes(PLAIN):
         del device.problem  # It is worked out again, from the new verdict.
     return not device.problem
+
+
+def try_apart(device: Device) -> None:
+    """Has other processes give an untried device its verdict, since its driver may kill them."""
+    verdicts = verdicts_of(device.profile)
+    for _ in range(_ATTEMPTS):
+        if device.problem or PLAIN in verdicts.failures or is_trusted():
+            return
+        command = [sys.executable, "-c", _APART, str(device.index)]
+        has_died = subprocess.run(command, capture_output=True).returncode
+        verdicts.read_again()
+        del device.problem
+        if not has_died:
+            return

@@ -143,7 +143,7 @@ def _block_product(rows: int) -> Case:
     """Every 32 inputs are whole numbers up to 127, so that rounding them to bytes is exact."""
     b = _Builder()
     x = b.input((rows, 96), "int8")
-    peaks = b.network.constant(np.float32([127, *[-127] * 31] * 3))
+    peaks = b.network.constant(np.array([127, *[-127] * 31] * 3, np.float32))
     x = b.add(ElementwiseBinary("max"), b.add(Cast(np.float32), x), peaks)
     layer = BlockFullyConnected(may_round_input=True)
     b.output(

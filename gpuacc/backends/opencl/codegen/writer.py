@@ -36,6 +36,8 @@ class KernelSpec:
     """The work-items that have work. The launch rounds them up to whole work-groups."""
     names: Mapping[str, Any]
     """For the template."""
+    rounds_input: bool = False
+    """Whether it rounds floats to bytes, as its layer allows and the reference does not."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Kernel:
     """The model's own layers whose work it does."""
     aligned: frozenset[Tensor]
     """The tensors whose vectors it takes to be aligned."""
+    rounds_input: bool
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -161,6 +164,7 @@ class KernelWriter:
             spec.schedule,
             tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
             frozenset(self._arguments.aligned),
+            spec.rounds_input,
         )
 
     def _out_of_line(self, body: str, head: str, parameters: str) -> str:

@@ -196,7 +196,7 @@ class BlockGemm(AnchorOp):
         }
         kind = "gemv" if s.splits else "gemm"
         label = f"{kind}_int{p.bits}_{s.rows}x{s.tile}"
-        return KernelSpec(f"blocks/{kind}", label, s, s.items(p), names)
+        return KernelSpec(f"blocks/{kind}", label, s, s.items(p), names, bool(s.dot))
 
 
 @lower.register

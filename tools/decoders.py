@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpuacc.graph import Array
 from gpuacc.language import LanguageModel
+from tools.peers import cores, onnx_runtime_session
 
 
 class Reader(Protocol):
@@ -39,14 +39,15 @@ class OnnxRuntime:
     def __init__(self, path: Path, room: int = 0) -> None:
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._session = onnx_runtime_session(path)
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         self._inputs, self._is_shared = {x.name for x in inputs}, room > 0
         pasts = [x for x in inputs if x.name.startswith("past")]
         self._names = [(x.name, y.name) for x, y in zip(pasts, outputs[1:], strict=True)]
-        zeros = (np.zeros((1, x.shape[1], room, x.shape[3]), np.float32) for x in pasts)
+        zeros = (
+            np.zeros((1, x.shape[1], room, x.shape[3]), "f2" if "16" in x.type else "f4")
+            for x in pasts
+        )
         self._empty = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, zeros)]
         self.reset()
 
@@ -80,10 +81,9 @@ class LlamaCpp:
     def __init__(self, path: Path, room: int) -> None:
         import llama_cpp
 
-        cores = len(os.sched_getaffinity(0))
         self._library = llama_cpp
         self._model = llama_cpp.Llama(
-            str(path), n_ctx=room, n_threads=cores, n_threads_batch=cores, verbose=False
+            str(path), n_ctx=room, n_threads=cores(), n_threads_batch=cores(), verbose=False
         )
 
     def reset(self) -> None:

@@ -38,12 +38,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def onnx_runtime(path: Path, device: Device | None = None) -> Runner:
+def onnx_runtime_session(path: Path) -> Any:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = cores(), 3
-    session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+
+
+def onnx_runtime(path: Path, device: Device | None = None) -> Runner:
+    session = onnx_runtime_session(path)
     names = [given.name for given in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 

@@ -50,7 +50,9 @@ class LanguageModel:
         """The decoder. It takes `input_ids` and the caches, and gives the last `logits`."""
         tokens, *pasts = model.inputs.values()
         self._dtype, self._kept = tokens.dtype, frozenset(model.outputs) - {LOGITS}
-        self._empty = _Text([], [np.empty([n or 0 for n in x.shape], x.dtype) for x in pasts])
+        self._empty = _Text(
+            [], [np.empty((*x.shape[:TIME], 0, x.shape[3]), x.dtype) for x in pasts]
+        )
         self._last = self._empty
 
     @cached_property

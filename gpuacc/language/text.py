@@ -42,8 +42,8 @@ class Text:
         except Exception as error:  # The package raises nothing more specific.
             raise ModelError(f"{path} is not a tokenizer: {error}") from None
         self._folder, self._config = folder, read_json(folder / "tokenizer_config.json")
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        names = (re.escape(token.content) for token in added if token.special)
+        added = document.get("added_tokens") or ()
+        names = (re.escape(token["content"]) for token in added if token.get("special"))
         self._special = re.compile("|".join(names) or "(?!)")
         template = read_text(folder / "chat_template.jinja") or self._config.get("chat_template")
         if isinstance(template, list):

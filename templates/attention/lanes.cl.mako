@@ -50,7 +50,7 @@ ${k.signature}
     % for j in vectors:
     float${w} peak${j} = -FLT_MAX, total${j} = 0;
     % if layer.first_position is not None:
-    const int${w} position${j} = FIRST_POSITION + min(first_row + (int${w})(${", ".join(str(j * w + n) for n in range(w))}), ROWS - 1) / SHARING;
+    const int${w} position${j} = FIRST_POSITION + min(first_row + (int${w})(${", ".join(str(j * w + n) for n in range(w))}), (int${w})(ROWS - 1)) / SHARING;
     % endif
     % endfor
     for (int start = begin; start < end; start += ${CHUNK}) {

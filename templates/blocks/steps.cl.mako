@@ -36,16 +36,16 @@ ${k.sizes(N=p.n, PANEL=s.panel, STEPS=p.steps, STEP_WORDS=p.step * p.bits // 32,
     _, scales, *zeros = k.inputs[1 - operands:]
     rows, vectors, w = range(len(inputs)), range(s.vectors), s.width
     fields, words = 8 // p.bits, p.step * p.bits // 32
+    name = {"vnni": "add_quads", "pmaddubsw": "add_small_quads"}.get(s.dot, function)
     flips = s.dot and is_signed and p.bits == 8
-    def table(tensor, name, j):
-        return c.convert(c.load(k.storage(tensor), name, f"entry + {j * w}", w, True), np.float32, w)
+    def table(tensor, pointer, j):
+        return c.convert(c.load(k.storage(tensor), pointer, f"entry + {j * w}", w, True), np.float32, w)
     def packed(word, j):
         return f"*(__global const uint{w} *)(words + {word} * PANEL + {j * w})"
     def added(total, quants, x):
         if for_cpu:
-            name = "add_quads" if s.dot == "vnni" else "add_small_quads"
             return f"{total} = {name}{w}({total}, as_int{w}({quants}), (int{w})({x}));"
-        return " ".join(f"{total}.s{n} = {function}({quants}.s{n}, {x}, {total}.s{n});" for n in range(w))
+        return " ".join(f"{total}.s{n} = {name}({quants}.s{n}, {x}, {total}.s{n});" for n in range(w))
 %>
 % for i in rows:
 float${w} ${", ".join(f"sum{i}_{j} = 0" for j in vectors)};

@@ -195,7 +195,7 @@ def test_quantized_values_of_inexact_floats_may_flip_but_not_lean(monkeypatch):
     plant(monkeypatch, "conv", at_element(56, "output[56] += 1;"))
     assert compare(t.net).ok
     monkeypatch.undo()
-    plant(monkeypatch, "conv", lambda source: source.replace("= sums[i][j]", "= sums[i][j] - 0.1f"))
+    plant(monkeypatch, "conv", lambda source: source.replace("sum0_0 = 0", "sum0_0 = -0.05f"))
     assert compare(t.net).culprit.alone.steps == 1
     assert compare(t.net, steps=1).ok
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuacc.layers import (
+    BlockFullyConnected,
     Convolution2d,
     DepthwiseConvolution2d,
     FullyConnected,
@@ -109,3 +110,20 @@ def sequences():
     recurrent_case(t, Gru(time_major=False, masked=True), steps=3, batch=9, units=17)
     recurrent_case(t, Rnn(gate_clip=0.7), steps=2, batch=1, units=3)
     return t
+
+
+def attention_case(t, layer, sizes, bias=None):
+    batch, groups, sharing, queries, keys, depth, width = sizes
+    shapes = (groups * sharing, queries, depth), (groups, keys, depth), (groups, keys, width)
+    operands = [t.input((batch, *shape)) for shape in shapes]
+    return t.case(layer, *operands, *[t.input(bias)] if bias else [])
+
+
+def block_case(t, rows, units, blocks, size=32, bits=4, zeros=False):
+    """Each 16 inputs are whole numbers and one is 127, so that rounding them to bytes is exact."""
+    x = t.random.integers(-127, 128, (rows, blocks * size)).astype("f4")
+    x[:, ::16] = 127
+    tables = [t.constant((units, blocks))]
+    tables += [t.net.constant(t.random.integers(0, 2**bits, (units, blocks), "u1"))] * zeros
+    packed = t.constant((units, blocks, size * bits // 8), "uint8")
+    return t.case(BlockFullyConnected(bits=bits, may_round_input=True), t.fed(x), packed, *tables)

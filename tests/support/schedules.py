@@ -56,7 +56,7 @@ def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
     return plan.kernels
 
 
-def run_every_candidate(t, name, /, **claims):
+def run_every_candidate(t, name, /, also_uneven=True, **claims):
     """Gives the schedules that ran."""
     rank, most, schedules = 0, [1], set()
 
@@ -65,7 +65,7 @@ def run_every_candidate(t, name, /, **claims):
         return candidates[min(rank, len(candidates) - 1)]
 
     while rank < max(most):
-        kernels = run_with(t, name, chooser, also_uneven=True, **claims)
+        kernels = run_with(t, name, chooser, also_uneven, **claims)
         schedules.update(kernel.schedule for kernel in kernels)
         rank += 1
     return schedules

@@ -1,8 +1,14 @@
 """Random examples of every layer: what the checker is tested on, and the manual is made from."""
 
-from tools.generators import elementwise, images, movement, sequences
+from tools.generators import elementwise, images, movement, sequences, transformers
 from tools.generators.draw import TYPES, Draw, Example, Generator
 
-GENERATORS = elementwise.GENERATORS | images.GENERATORS | movement.GENERATORS | sequences.GENERATORS
+GENERATORS = (
+    elementwise.GENERATORS
+    | images.GENERATORS
+    | movement.GENERATORS
+    | sequences.GENERATORS
+    | transformers.GENERATORS
+)
 
 __all__ = ["GENERATORS", "TYPES", "Draw", "Example", "Generator"]

@@ -11,6 +11,7 @@ from gpuacc.backends.opencl.families import ordering
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
 from gpuacc.layers import (
+    Attention,
     BatchMatMul,
     Concat,
     Convolution2d,
@@ -29,7 +30,14 @@ from gpuacc.layers import (
     TopK,
 )
 from tests.support.cases import U8, Cases
-from tests.support.kernel_cases import expansions, recurrent_case, reductions, wild_regions
+from tests.support.kernel_cases import (
+    attention_case,
+    block_case,
+    expansions,
+    recurrent_case,
+    reductions,
+    wild_regions,
+)
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
@@ -63,6 +71,13 @@ def every_template():
     recurrent_case(t, Gru(masked=True), steps=2, batch=3, units=5)
     t.case(CumSum(1), t.input((2, 3, 5)))
     t.case(LayerNormalization(), t.input((3, 70)))
+    attention_case(t, Attention(first_position=1, window=3), (1, 1, 2, 7, 9, 6, 5), bias=(7, 9))
+    for new in (1, 2):
+        x = t.input((1, 1, new, 4))
+        caches = [t.case(Concat(2), t.input((1, 1, 129 if new == 1 else 3, 4)), x) for _ in "kv"]
+        t.case(Attention(), t.input((1, 2, new, 4)), *caches)
+    for rows in (1, 3):
+        block_case(t, rows, 5, 2, zeros=True)
     return t
 
 
@@ -85,6 +100,8 @@ def fast_paths():
         EVERY_FEATURE,
     )
     yield small("float32"), "GpuAcc", bool, ADRENO
+    block_case(t := Cases(), 3, 5, 2)
+    yield t, "GpuAcc", bool, EVERY_FEATURE
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
     for dtype, qparams in (("float32", None), ("uint8", U8)):
         yield expansions(dtype, qparams, few=True), "CpuAcc", bool, {}

@@ -106,9 +106,8 @@ class BlockTiles:
 
 def _cpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
     features, width = target.profile.cpu_features, target.vector_width
-    dots = ["vnni"] * ("AVX512VNNI" in features) + ["pmaddubsw"] * (
-        "AVX2" in features and p.bits < 8
-    )
+    # Only x86 has vectors of eight floats.
+    dots = ["vnni"] * ("AVX512VNNI" in features) + ["pmaddubsw"] * (width >= 8 and p.bits < 8)
     vectors, candidates = 3 if width == 16 else 2, []
     for dot in [*dots * p.may_round_input, ""]:
         if same(p.m, 1) and p.k <= 2 * LONGEST_ON_STACK:
@@ -137,7 +136,7 @@ def _gpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
             for size in [(16 + 8 * stages) * across * splits + 4 * p.k * stages]
         ]
         return [*shared, *(BlockTiles(1, 1, 4, (size, 1)) for size in (32, 1))]
-    dots = int8.offered_dots(target.profile)[:1] * (p.may_round_input and gpu.dots != "none")
+    dots = int8.offered_dots(target.profile) * (p.may_round_input and gpu.dots != "none")
     has_room = gpu.item_registers > 64
     return [
         BlockTiles(min(rows, typical(p.m)), 1, 4, group, dot)

@@ -1,0 +1,69 @@
+"""Products with weights that stay packed in blocks."""
+
+import numpy as np
+import pytest
+
+from gpuacc.layers import BlockFullyConnected, LayerNormalization
+from tests.support.cases import Cases, relative_l2
+from tests.support.kernel_cases import block_case
+from tests.support.machine import device_for, exhaustive, load
+from tests.support.schedules import (
+    EVERY_FEATURE,
+    has_cpu_kernels,
+    preferring,
+    run_every_candidate,
+    run_with,
+)
+
+
+def products(rows=(1, 11)):
+    t = Cases()
+    for count in rows:
+        block_case(t, count, 53, 3)
+        block_case(t, count, 18, 2, size=64, bits=8, zeros=True)
+    block_case(t, rows[-1], 7, 3, size=16, bits=2, zeros=True)
+    return t
+
+
+def dots_of(kernels):
+    return {k.schedule.dot for k in kernels if k.schedule.kind == "blocks"}
+
+
+def test_the_default_kernels(backend):
+    kernels = run_with(products(), backend)
+    if backend == "CpuAcc" and has_cpu_kernels():
+        assert any(dots_of(kernels)) == (device_for(backend).profile.vector_width >= 8)
+
+
+def test_a_processor_with_avx2_alone():
+    kernels = run_with(products(), "CpuAcc", vector_width=8, cpu_features=())
+    assert not has_cpu_kernels() or dots_of(kernels) == {"pmaddubsw", ""}
+
+
+@pytest.mark.parametrize("dot", ["arm", *map(exhaustive, ("khronos", "qualcomm", "nvidia"))])
+def test_a_gpus_dot_instruction(dot):
+    chooser = preferring(lambda s: getattr(s, "dot", "") == dot)
+    assert dots_of(run_with(products((11,)), "GpuAcc", chooser, **EVERY_FEATURE)) == {dot}
+
+
+@pytest.mark.exhaustive
+def test_every_schedule(backend):
+    assert len(run_every_candidate(products(), backend, also_uneven=False)) >= 8
+
+
+def test_a_normalization_before_a_gemv_is_part_of_it(backend):
+    t = Cases()
+    x = t.add(LayerNormalization(), t.input((1, 96)), t.constant((96,)), t.constant((96,)))
+    t.case(BlockFullyConnected(), x, t.constant((20, 3, 16), "uint8"), t.constant((20, 3)))
+    assert t.check(backend).launches == 1
+
+
+def test_rounding_keeps_nan_zeros_and_each_steps_own_scale():
+    t = Cases()
+    x = t.random.standard_normal((5, 64)).astype("f4")
+    x[0, 3], x[1], x[2], x[3, :32] = np.nan, 0, x[2] * 1e-20, x[3, :32] * 1e6
+    layer = BlockFullyConnected(may_round_input=True)
+    t.case(layer, t.fed(x), t.constant((40, 2, 16), "uint8"), t.constant((40, 2)))
+    ((actual,), (expected,)) = load(t.net, "CpuAcc").run(t.feeds).values(), t.expected().values()
+    assert np.isnan(actual[0]).all() and not actual[1].any()
+    assert max(map(relative_l2, actual[2:], expected[2:].astype("f8"))) < 0.015

@@ -1,0 +1,67 @@
+"""`gpuacc chat`, and the other commands on a language model's folder."""
+
+import io
+import json
+from functools import partial
+
+import pytest
+
+from gpuacc.language import LanguageModel
+from tests.support.commands import command
+from tests.support.decoders import CONTEXT, DEPTH, END, GROUPS, LAYERS, Decoder
+from tests.support.machine import device_for
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Decoder(True, accuracy_level=4).write(tmp_path)
+
+
+@pytest.fixture
+def gpuacc(monkeypatch, capsys):
+    return partial(command, monkeypatch, capsys)
+
+
+def test_one_answer_and_its_speed(gpuacc, folder):
+    done = gpuacc("chat", folder, "--prompt", "Hi", "--max-tokens", 5, "--backends", "CpuRef")
+    assert done.status == 0 and "5 tokens" in done.err and "tokens per second" in done.err
+
+
+def test_ctrl_c_ends_an_answer_and_not_the_chat(gpuacc, folder, monkeypatch):
+    prompts = []
+
+    def generated(self, prompt, *_):
+        prompts.append(prompt)
+        yield from b"x\x1b\n"
+        if len(prompts) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(LanguageModel, "_generated", generated)
+    monkeypatch.setattr("sys.stdin", io.StringIO("one\n\ntwo\n"))
+    done = gpuacc("chat", folder, "--backends", "CpuRef")
+    assert (done.status, done.out) == (0, "x\\x1b\n\n" * 2)
+    turns = b"user: one", b"assistant: x\x1b\n", b"user: two"
+    assert prompts[1] == [token for turn in turns for token in (*turn, END)] + [*b"answer:"]
+
+
+def test_mistakes_are_named(gpuacc, folder):
+    done = gpuacc("chat", folder, "--prompt", "x" * CONTEXT, "--backends", "CpuRef")
+    assert done.status == 2 and "the context is full" in done.err
+    assert "gpuacc chat" in gpuacc("run", folder).err
+
+
+def test_support_counts_the_cache(gpuacc, folder):
+    def memory(context):
+        done = gpuacc("support", folder, "--profile", "mali-g610", "--json", "--shape", context)
+        return json.loads(done.out)["backends"][0]["device_bytes"]
+
+    assert memory("context=400") - memory("context=100") == 300 * LAYERS * 2 * GROUPS * DEPTH * 4
+
+
+@pytest.mark.large
+def test_compare_and_bench(gpuacc, folder):
+    place = "--backends", "CpuAcc", "--device", device_for("CpuAcc").index
+    done = gpuacc("compare", folder, *place)
+    assert done.status == 0 and "One token after 150 agrees" in done.out
+    done = gpuacc("bench", folder, *place, "--runs", 4, "--json")
+    assert set(json.loads(done.out)["tokens_per_second"]) == {"prompt", "answer"}

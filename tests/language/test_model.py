@@ -1,0 +1,186 @@
+"""Generation agrees with ONNX Runtime, and takes the paths that make it fast."""
+
+import json
+
+import numpy as np
+import pyopencl
+import pytest
+
+import gpuacc
+from gpuacc import InputError, ModelError, UnsupportedError
+from gpuacc.backends.opencl.kv_arrays import CacheArray
+from gpuacc.language import model as language
+from gpuacc.language.sampling import Sampler
+from tests.support.cases import assert_close, relative_l2
+from tests.support.decoders import CONTEXT, END, HIDDEN, LAYERS, VOCABULARY, Decoder
+from tests.support.machine import device_for, exhaustive
+from tests.support.onnx_models import OnnxModel
+
+TEXT = np.random.default_rng(0).integers(0, 256, CONTEXT).tolist()
+
+
+def loaded(decoder, folder, backend="CpuRef", **options):
+    device = None if backend == "CpuRef" else device_for(backend)
+    return gpuacc.load_language_model(
+        decoder.write(folder), backends=[backend], device=device, **options
+    )
+
+
+def kernels_of(model):
+    dispatches = (d for each in model.model.executables for d in each.command.dispatches)
+    return [dispatch.name.rsplit("_", 1)[0] for dispatch in dispatches]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("backend", "is_fused"),
+    [
+        *(("CpuRef", is_fused) for is_fused in (True, False)),
+        ("GpuAcc", True),
+        ("CpuAcc", False),
+        exhaustive("GpuAcc", False),
+        exhaustive("CpuAcc", True),
+    ],
+)
+def test_greedy_tokens_are_onnx_runtimes(backend, is_fused, tmp_path):
+    decoder = Decoder(is_fused)
+    model = loaded(decoder, tmp_path, backend)
+    # The prompt goes in two pieces, and the cache outgrows its first buffer.
+    prompt, count = TEXT[:270], 10 if backend == "CpuRef" else 400
+    tokens = list(model.generate_tokens(prompt, max_tokens=count, temperature=0, stop_tokens=()))
+    expected = decoder.expected(prompt + tokens)
+    assert tokens == expected[len(prompt) - 1 : -1].argmax(1).tolist()
+    assert {type(token) for token in tokens} == {int}
+    for text in (prompt + tokens, prompt + tokens[:4]):
+        assert_close(model.logits(text), expected[len(text) - 1], tolerance=1e-4)
+    if backend != "CpuRef":
+        names = kernels_of(model)
+        assert names.count("attention_rows") == LAYERS
+        assert not [name for name in names if name.startswith(("softmax", "append", "reduce"))]
+        if is_fused or model.model.backends[0].target.for_cpu:
+            assert sum(name.startswith("norm_") for name in names) == 2 * LAYERS + 1
+            assert sum("gem" in name for name in names) == 4 * LAYERS + 2
+
+
+@pytest.mark.large
+def test_rounded_inputs_keep_logits_as_near_as_onnx_runtimes(tmp_path):
+    exact, decoder = Decoder(True).expected(TEXT[:90])[50:], Decoder(True, accuracy_level=4)
+    model = loaded(decoder, tmp_path, "CpuAcc")
+    ours = np.array([model.logits(TEXT[:end]) for end in range(51, 91)])
+    assert relative_l2(ours, exact) <= relative_l2(decoder.expected(TEXT[:90])[50:], exact)
+
+
+@pytest.mark.large
+def test_a_step_moves_one_token_and_its_logits(tmp_path, monkeypatch):
+    model = loaded(Decoder(True), tmp_path, "GpuAcc")
+    tokens = model.generate_tokens(TEXT[:30], stop_tokens=())
+    for _ in range(3):
+        next(tokens)
+    copied, copy = [], pyopencl.enqueue_copy
+
+    def spy(queue, target, source, **options):
+        copied.append(next((x.nbytes for x in (target, source) if hasattr(x, "nbytes")), None))
+        return copy(queue, target, source, **options)
+
+    monkeypatch.setattr(pyopencl, "enqueue_copy", spy)
+    before = model._last.caches
+    next(tokens)
+    assert sorted(size for size in copied if size != 4) == [8, 4 * VOCABULARY]
+    pairs = zip(before, model._last.caches, strict=True)
+    assert all(type(new) is CacheArray and new.rows is old.rows for old, new in pairs)
+    assert model.model.launches <= 8 * LAYERS + 10
+
+
+def test_a_tied_embedding_is_held_once(tmp_path):
+    model = loaded(Decoder(True), tmp_path, "GpuAcc")
+    model.logits(TEXT[:30])
+    (executable,) = model.model.executables
+    sizes = [
+        value.nbytes for kind, value in set(executable.command.arguments) if kind == "constant"
+    ]
+    assert sum(size >= 4 * VOCABULARY * HIDDEN for size in sizes) == 1
+
+
+def test_earlier_turns_are_not_computed_again(tmp_path, monkeypatch):
+    model, counts = loaded(Decoder(True), tmp_path), []
+    run = model.model.run
+    monkeypatch.setattr(
+        model.model, "run", lambda x, kept: counts.append(x[0].size) or run(x, kept)
+    )
+    answer = list(model.generate_tokens(TEXT[:20], max_tokens=3, stop_tokens=()))
+    model.logits(TEXT[:20] + answer + TEXT[:6])
+    model.logits([*TEXT[:15], 7, 7])
+    assert counts == [20, 1, 1, 7, 2]
+
+
+def test_generators_take_turns_without_harm(tmp_path):
+    model = loaded(Decoder(True), tmp_path, "GpuAcc")
+
+    def generator(seed):
+        return model.generate_tokens(
+            TEXT[:30], max_tokens=9, temperature=2, seed=seed, stop_tokens=()
+        )
+
+    alone = [tuple(generator(seed)) for seed in (1, 2)]
+    assert alone[0] != alone[1]
+    assert list(zip(*zip(generator(1), generator(2), strict=True), strict=True)) == alone
+
+
+def test_it_ends_at_a_stop_token_and_at_a_full_context(tmp_path, monkeypatch):
+    model = loaded(Decoder(True), tmp_path)
+    with pytest.raises(InputError, match=f"context is full: 701 tokens, of the model's {CONTEXT}"):
+        list(model.generate_tokens(TEXT[:-1], stop_tokens=()))
+    chosen = iter([5, 6, END, 7])
+    monkeypatch.setattr(language, "Sampler", lambda **_: lambda logits: next(chosen))
+    assert list(model.generate_tokens([1, 2])) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "message"),
+    [
+        ([], {}, "prompt is empty"),
+        ("text", {}, "whole numbers"),
+        ([-1], {}, "out of range"),
+        ([VOCABULARY], {}, "out of range"),
+        ([1], {"temperature": -1}, "temperature is -1"),
+        ([1], {"top_p": 0}, "top_p is 0"),
+        ([1], {"max_tokens": 1.5}, "max_tokens is 1.5"),
+    ],
+)
+def test_bad_requests(ids, options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        list(loaded(Decoder(True), tmp_path).generate_tokens(ids, **options))
+
+
+def test_what_is_wrong_with_a_folder_is_named(tmp_path):
+    def refused(message, error=ModelError):
+        with pytest.raises(error, match=message):
+            gpuacc.load_language_model(tmp_path, backends=["CpuRef"])
+
+    refused("neither genai_config.json nor config.json")
+    (tmp_path / "config.json").write_text("{")
+    refused("config.json is not valid JSON")
+    (tmp_path / "config.json").write_text(json.dumps({"n_positions": 9}), "utf-8-sig")
+    refused("has no model.onnx")
+    m = OnnxModel()
+    m.case("Relu", m.input(2))
+    (tmp_path / "model_q4.onnx").write_bytes(m.content())
+    refused("takes 'x0', so it is no plain text decoder", UnsupportedError)
+    (tmp_path / "model_fp16.onnx").write_bytes(m.content())
+    refused("several models")
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({"temperature": 1}, [0.1, 0.4, 0.2, 0.3]),
+        ({"temperature": 0.5}, np.array([1, 16, 4, 9]) / 30),
+        ({"temperature": 1, "top_k": 2}, [0, 4 / 7, 0, 3 / 7]),
+        ({"temperature": 1, "top_p": 0.75}, [0, 4 / 9, 2 / 9, 3 / 9]),
+        ({"temperature": 0, "top_k": 3}, [0, 1, 0, 0]),
+    ],
+)
+def test_sampling_has_the_distribution_asked_for(options, shares):
+    sample, logits = Sampler(**options, seed=0), np.log(np.float32([1, 4, 2, 3]))
+    drawn = np.bincount([sample(logits) for _ in range(4000)], minlength=4) / 4000
+    np.testing.assert_allclose(drawn, shares, 0.12)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,12 +12,20 @@ import numpy as np
 
 import gpuacc
 from gpuacc.backends.policy import backend_for, best_device
-from gpuacc.cli.terminal import print_table, say
+from gpuacc.cli.terminal import in_units, print_table, say
 from tools import decoders
 from tools.benchmark import SETTLING_SECONDS
 
 _TOKENS = 32
 _PROSE = Path(__file__).parents[1] / "docs" / "architecture.md"
+_PEAK = """
+import resource, sys, gpuacc.language, pyopencl
+def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
+model = gpuacc.load_language_model(sys.argv[1], backends=[sys.argv[2]], device=int(sys.argv[3]))
+list(model.generate_tokens(range(1000, 1128), max_tokens=32, stop_tokens=()))
+print((peak() - before) * 1024)
+"""
 _LEAST_COSINE = 0.98
 """Engines that round a product's input to 8 bits each do it in their own way."""
 
@@ -66,6 +75,12 @@ def main() -> None:
             rows.append([f"{work} {length:,}", *cells])
     print_table(rows)
     say(f"A token is {model.model.launches} launches.")
+    command = [sys.executable, "-c", _PEAK, str(options.folder), backends[0], str(device.index)]
+    peak = min(int(subprocess.check_output(command)) for _ in range(2))
+    files = sum(path.stat().st_size for path in options.folder.glob(f"{model.folder.model.name}*"))
+    say(
+        f"A second process peaks {in_units(peak)} over its imports: {peak / files:.2f} of the files."
+    )
 
 
 if __name__ == "__main__":

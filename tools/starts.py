@@ -1,10 +1,9 @@
-"""Times starts in fresh processes: the first load of all, and a second `gpuacc run`."""
+"""Times starts in fresh processes: the first load of all, a second one, and a second `gpuacc run`."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gpuacc.cli.terminal import print_table
+from gpuacc.graph import Array
 from tools import zoo
 
 _FIRST_RESULT = """
@@ -27,6 +29,17 @@ print(time.perf_counter() - started)
 _STARTS = {
     "gpuacc": "gpuacc.load(path).run",
     "tinygrad": "peers.tinygrad_opencl(path, best_device())",
+}
+_SECOND_RESULT = """
+import resource, sys, time, numpy, {module}
+image = numpy.zeros({shape}, numpy.float32)
+started = time.perf_counter()
+{run}
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+_SECOND_RUNS = {
+    "gpuacc": "gpuacc.load(sys.argv[1]).run(image)",
+    "onnxruntime": "onnxruntime.InferenceSession(sys.argv[1]).run(None, {'input': image})",
 }
 _CACHES = (
     "GPUACC_CACHE_DIR",
@@ -51,19 +64,23 @@ def first_result_seconds(engine: str, path: Path) -> float:
         return float(_python(["-c", script, str(path)], os.environ | dict.fromkeys(_CACHES, empty)))
 
 
-def warm_seconds(commands: Sequence[Sequence[str]], rounds: int) -> list[float]:
-    """Medians, after one run of each that fills the caches, Python's own too."""
-    times: list[list[float]] = [[] for _ in commands]
+def warm_figures(commands: Sequence[Sequence[str]], rounds: int, self_timed: bool) -> Array:
+    """Medians, after one run of each that fills the caches, Python's own too.
+
+    Each command has a row: the figures that it prints if it is `self_timed`, or else its seconds.
+    """
+    figures: list[list[list[float]]] = [[] for _ in commands]
     with tempfile.TemporaryDirectory() as folder:
         settings = {"GPUACC_CACHE_DIR": folder, "PYTHONPYCACHEPREFIX": folder}
         environment = os.environ | settings | {"PYTHONDONTWRITEBYTECODE": ""}
         environment.pop("POCL_CACHE_DIR", None)
         for _ in range(1 + rounds):
-            for samples, command in zip(times, commands, strict=True):
+            for samples, command in zip(figures, commands, strict=True):
                 started = time.perf_counter()
-                _python(command, environment)
-                samples.append(time.perf_counter() - started)
-    return [statistics.median(samples[1:]) for samples in times]
+                printed = _python(command, environment)
+                seconds = time.perf_counter() - started
+                samples.append([*map(float, printed.split())] if self_timed else [seconds])
+    return np.asarray(np.median(np.array(figures)[:, 1:], 1))
 
 
 def main() -> None:
@@ -75,15 +92,20 @@ def main() -> None:
     options, path = parser.parse_args(), zoo.onnx_file("mobilenet_v2", trained=False)
     first = [first_result_seconds(engine, path) for engine in _STARTS]
     run = ["-m", "gpuacc", "run", *(options.run or [str(path)])]
-    second = warm_seconds([run, ["-c", "import numpy, pyopencl"]], options.rounds)
+    (command,) = warm_figures([run, ["-c", "import numpy, pyopencl"]], options.rounds, False).T
+    large, shape = str(zoo.onnx_file("resnet_50", trained=False)), (1, *zoo.IMAGE_SHAPE)
+    scripts = (_SECOND_RESULT.format(module=m, shape=shape, run=r) for m, r in _SECOND_RUNS.items())
+    seconds, peaks = warm_figures([["-c", s, large] for s in scripts], options.rounds, True).T
     rows = [
         (start, f"{ours:.2f}", peer, f"{theirs:.2f}", f"{ours / theirs:.2f}")
         for start, peer, (ours, theirs) in (
-            ("First result of MobileNetV2", "tinygrad", first),
-            ("A second gpuacc run", "import numpy, pyopencl", second),
+            ("First result of MobileNetV2, s", "tinygrad", first),
+            ("A second gpuacc run, s", "import numpy, pyopencl", command),
+            ("ResNet-50 in a second process, s", "ONNX Runtime", seconds),
+            ("Its peak memory, MiB", "ONNX Runtime", peaks),
         )
     ]
-    print_table([("Start", "s", "Peer", "s", "Ratio"), *rows])
+    print_table([("Start", "gpuacc", "Peer", "Peer's", "Ratio"), *rows])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
 <%namespace name="steps" file="/blocks/steps.cl.mako"/>
-<%namespace name="tile" file="/convolution/tile.cl.mako"/>
 <% x = k.inputs[0]; k.buffer(x, "input") %>
 // A work-item computes ${s.block} tile(s), each of ${s.rows} row(s) by ${s.tile} columns held in registers. It unpacks
 // the ${p.bits}-bit weights ${"to bytes, for the rounded input" if s.dot else "to floats"} as it goes.
@@ -15,6 +14,6 @@ ${k.signature}
         __global const ${c.stored(k.storage(x))} *row${i} = input + min(first_row + ${i}, M - 1) * ${x.shape[1]};
         % endfor
         ${steps.multiply([f"row{i}" for i in range(s.rows)], k.storage(x))}
-        ${tile.store(1, unroll=not for_cpu)}
+        ${steps.store()}
     }
 }

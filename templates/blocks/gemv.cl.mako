@@ -1,6 +1,5 @@
 <%namespace name="steps" file="/blocks/steps.cl.mako"/>
 <%namespace name="staging" file="/common/staging.cl.mako"/>
-<%namespace name="tile" file="/convolution/tile.cl.mako"/>
 <%
     x, across = k.inputs[0], s.panel // s.tile
     s.stages or k.buffer(x, "input")
@@ -40,6 +39,6 @@ ${k.signature}
         % endfor
     % endif
         const int first_vector = (panel * PANEL + column) / ${s.width};
-        ${tile.store(1, unroll=True)}
+        ${steps.store()}
     }
 }

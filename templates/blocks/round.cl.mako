@@ -5,14 +5,11 @@
 ${k.signature}
 {
     <%grid:each_vector rows="${p.m}" columns="${p.steps}" args="row, column, width">
-    float${lanes} values[${p.step // lanes}];
-    #pragma unroll
-    for (int i = 0; i < ${p.step // lanes}; ++i) {
-        ${k.read("value", k.inputs[0], row * p.k + column * p.step + ix.variable("i", p.step // lanes) * lanes + ix.lanes(lanes), lanes)}
-        values[i] = value;
-    }
+    % for i in range(0, p.step, lanes):
+    ${k.read(f"from{i}", k.inputs[0], row * p.k + column * p.step + i + ix.lanes(lanes), lanes)}
+    % endfor
     % for n in range(p.step // 16):
-    const float16 x${n} = (float16)(${", ".join(f"values[{(16 * n + at) // lanes}]" for at in range(0, 16, lanes))});
+    const float16 x${n} = (float16)(${", ".join(f"from{16 * n + at}" for at in range(0, 16, lanes))});
     % endfor
     __global int *rounded = output + (${(row * p.steps + column).render(k.size)}) * ${p.rounded_words};
     ${steps.round_step("rounded")}

@@ -1,3 +1,5 @@
+<%namespace name="cpu_tile" file="/convolution/tile.cl.mako"/>
+<%namespace name="gpu_tile" file="/convolution/gpu_tile.cl.mako"/>
 ## What the products with weights in blocks share. Words are [panel][word][column in panel], and
 ## hold a column's next weights from the low bits on. Scales and zero points are laid out alike.
 
@@ -88,9 +90,10 @@ for (int step = ${first}; step < STEPS; step += ${stride}) {
     % endfor
     % endfor
     % else:
-    ## A GPU takes four terms at a time, since more would crowd its registers.
-    #pragma unroll 1
-    for (int term = 0; term < ${p.step}; term += ${4 * fields if for_cpu else 4}) {
+    ## A GPU takes four terms at a time. As an argument, the bound keeps its compiler from unrolling
+    ## a tile's loop until registers spill.
+    ${"#pragma unroll 1" * for_cpu}
+    for (int term = 0; term < ${p.step if for_cpu or s.rows == 1 else k.scalar("terms", np.int32(p.step))}; term += ${4 * fields if for_cpu else 4}) {
         % for j in vectors:
         const uint${w} packed${j} = ${packed(f"quotient(term, {4 * fields})", j)}${"" if for_cpu else f" >> modulo(term, {4 * fields}) * {p.bits}"};
         % endfor
@@ -111,4 +114,9 @@ for (int step = ${first}; step < STEPS; step += ${stride}) {
     }
     % endif
 }
+</%def>
+
+## Stores the sums of the rows from `first_row`, and the vectors from `first_vector`.
+<%def name="store()">
+${cpu_tile.store(1, unroll=s.rows == 1) if for_cpu else gpu_tile.store(1)}
 </%def>

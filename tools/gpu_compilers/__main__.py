@@ -21,9 +21,14 @@ from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.families.gemm.tiled import TiledGemm
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
+from gpuacc.diagnose.dissection import Traced
 from gpuacc.files import write_whole
 from gpuacc.frontends import open_model
 from gpuacc.graph import Network
+from gpuacc.graph.sizes import current
+from gpuacc.language.decoder import TOKENS, Decoder
+from gpuacc.language.folder import Folder
+from gpuacc.runtime.inputs import given_or_random
 from tools import yolo, zoo
 from tools.gpu_compilers import roots
 from tools.gpu_compilers.compilers import COMPILERS
@@ -43,7 +48,7 @@ class Launch:
     @property
     def multiply_adds(self) -> int:
         p = self.gemm
-        return p.m * p.n * p.k * p.groups if p else 0
+        return current(p.m * p.n * p.k * p.groups) if p else 0
 
 
 def counts_of(gpu: str, kernel: Kernel) -> Counts:
@@ -110,10 +115,26 @@ def network_of(path: Path, batch: int) -> Network:
     return model.build(shapes)
 
 
+def steps_of(folder: Path) -> dict[str, Network]:
+    """A language model's token and its prompt, after a context, with the sizes as symbols."""
+    decoder, networks = Decoder(Folder.read(folder).model), {}
+    for work, count in (("token", 1), ("prompt", _TOKENS)):
+        shapes = {
+            name: [n or (count if name == TOKENS else 2 * _TOKENS) for n in info.shape]
+            for name, info in decoder.inputs.items()
+        }
+        arrays = given_or_random(None, decoder.inputs, {}, shapes)
+        networks[f"{folder.name}'s {work}"] = Traced.of(decoder, arrays).network
+    return networks
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "models", nargs="*", type=Path, help="default: MobileNetV2, ResNet-50, MiniLM and YOLOv8n"
+        "models",
+        nargs="*",
+        type=Path,
+        help="files, or language models' folders; default: four networks",
     )
     parser.add_argument("--gpu", action="append", choices=COMPILERS, help="default: all")
     parser.add_argument("--precision", action="append", choices=("fp32", "fp16"))
@@ -125,7 +146,9 @@ def main() -> None:
         "minilm": zoo.minilm_file(),
         "yolov8n": yolo.onnx_file(options.batch),
     }
-    networks = {name: network_of(path, options.batch) for name, path in paths.items()}
+    networks: dict[str, Network] = {}
+    for name, path in paths.items():
+        networks |= steps_of(path) if path.is_dir() else {name: network_of(path, options.batch)}
     print(_ROW.format("GPU", "Model", *_HEADINGS))
     has_failed = False
     for gpu in options.gpu or COMPILERS:

@@ -31,7 +31,7 @@ class GatherFromPanels(Primitive):
 @emit.register
 def _(layer: GatherFromPanels, site: Site) -> str:
     packed, table = site.node.infos[0], layer.table
-    together = packed.dtype.itemsize // table.dtype.itemsize
+    together = 1 if table.is_float else 4
     position, column = divmod(site.index, table.size // table.shape[0])
     panel, row = divmod(picked(site, position, table.shape[0]), packed.shape[3])
     word, byte = divmod(column, together)
@@ -60,13 +60,12 @@ def _is_large(tensor: Tensor) -> bool:
 
 def _holds(packed: Tensor, table: Tensor) -> bool:
     (groups, panels, words, panel), rows = packed.shape, table.shape[0]
-    types = table.info.dtype.name, packed.info.dtype.name
-    fits = words * packed.info.dtype.itemsize * rows == table.info.nbytes
-    if not (fits and groups == 1 and panels == -(-rows // panel)) or table.info.quantization:
-        return False
-    if types not in (("float32", "float32"), ("float16", "float16"), ("uint8", "uint32")):
+    is_bytes = (table.info.type_name, packed.info.type_name) == ("uint8", "uint32")
+    are_floats = all(x.info.is_float and x.info.dtype.itemsize <= 4 for x in (table, packed))
+    fits = words * (4 if is_bytes else 1) * rows == table.info.size
+    if not ((is_bytes or are_floats) and fits and groups == 1 and panels == -(-rows // panel)):
         return False
     matrix: Array = np.asarray(table.data).reshape(rows, -1)
-    matrix = np.ascontiguousarray(matrix).view(packed.info.dtype) if types[0] == "uint8" else matrix
+    matrix = np.ascontiguousarray(matrix).view(np.uint32) if is_bytes else matrix
     pieces = zip(np.asarray(packed.data)[0], range(0, rows, panel), strict=True)
     return all(np.array_equal(p.T[: rows - at], matrix[at : at + panel]) for p, at in pieces)

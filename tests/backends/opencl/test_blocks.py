@@ -1,9 +1,10 @@
 """Products with weights that stay packed in blocks."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from gpuacc.layers import BlockFullyConnected, LayerNormalization
+from gpuacc.layers import BlockFullyConnected, FullyConnected, Gather, LayerNormalization
 from tests.support.cases import Cases, relative_l2
 from tests.support.kernel_cases import block_case
 from tests.support.machine import device_for, exhaustive, load
@@ -67,3 +68,15 @@ def test_rounding_keeps_nan_zeros_and_each_steps_own_scale():
     ((actual,), (expected,)) = load(t.net, "CpuAcc").run(t.feeds).values(), t.expected().values()
     assert np.isnan(actual[0]).all() and not actual[1].any()
     assert max(map(relative_l2, actual[2:], expected[2:].astype("f8"))) < 0.015
+
+
+@pytest.mark.parametrize("published", ["float32", "float16", ml_dtypes.bfloat16])
+def test_weights_are_held_in_16_bits_only_if_they_lose_nothing(backend, published):
+    t = Cases()
+    weights = t.random.standard_normal((256, 256)).astype(np.float16)
+    weights = weights.astype(published).astype("f4")
+    weights[-1, -1] += 2**-20 * (published == "float32")
+    table = t.net.constant(weights)
+    t.case(FullyConnected(), t.add(Gather(0), table, t.fed(np.int32([255]))), table)
+    size = t.check(backend).device_bytes
+    assert size // 2**17 == (2 if published == "float32" else 1)

@@ -19,6 +19,7 @@ from gpuacc.backends.opencl.families.gemm import int8
 from gpuacc.backends.opencl.families.gemm.cpu import LONGEST_ON_STACK
 from gpuacc.backends.opencl.families.gemm.tiled import in_panels
 from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.families.weighted import narrowed
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div, paths
 from gpuacc.graph import Shape, Tensor, TensorInfo
@@ -216,16 +217,6 @@ def _(
     if s.dot and not s.stages:
         rows = graph.add(RoundedSteps(replace(p, n=0)), rows)
     words = in_panels(graph, graph.reshaped(packed, (1, n, -1)), s.panel, 4)
-    tables = (graph.reshaped(_narrowest(graph, table), (1, n, blocks)) for table in factors)
+    tables = (graph.reshaped(narrowed(graph, table), (1, n, blocks)) for table in factors)
     sums = graph.add(BlockGemm(p, s), rows, words, *(in_panels(graph, t, s.panel) for t in tables))
     return graph.cast(graph.reshaped(sums, y.shape), y.dtype)
-
-
-def _narrowest(graph: Rewriter, table: Tensor) -> Tensor:
-    """Scales are a fifth of what a token reads, and those of 16-bit weights lose nothing in 16."""
-    if table.data is None or table.info.dtype != np.float32:
-        return table
-    import ml_dtypes  # Slow to import, and few models need it.
-
-    narrow = (graph.cast(table, dtype) for dtype in (ml_dtypes.bfloat16, np.float16))
-    return next((t for t in narrow if np.array_equal(np.asarray(t.data, "f4"), table.data)), table)

@@ -26,6 +26,7 @@ from gpuacc.quant.ratios import product_ratio
 
 FEWEST_HALVED_WEIGHTS = 10_000
 """Halving fewer saves nothing, and their short sums do not average the roundings away."""
+_FIRST_TRIED = 256
 
 
 def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
@@ -53,6 +54,23 @@ def plain_weights(
     if not zeros.any():
         return graph.cast(weights, info.dtype)
     return graph.add(ElementwiseBinary("sub"), graph.cast(weights, wide), Tensor.of(zeros))
+
+
+def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
+    """In 16 bits if that changes no value, as with weights that were published so."""
+    values = constant.data
+    if values is None or values.dtype != np.float32:
+        return constant
+    import ml_dtypes  # Slow to import, and few models need it.
+
+    first = values.flat[:_FIRST_TRIED]
+    for dtype in (ml_dtypes.bfloat16, np.float16):
+        with np.errstate(over="ignore"):
+            if (first.astype(dtype) == first).all():
+                narrow = graph.cast(constant, dtype)
+                if np.array_equal(np.asarray(narrow.data), values):
+                    return narrow
+    return constant
 
 
 def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:

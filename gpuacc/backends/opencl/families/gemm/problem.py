@@ -9,7 +9,7 @@ from gpuacc.backends.opencl.target import Target
 from gpuacc.graph.sizes import typical
 
 _FEWEST_SHARED_WEIGHTS = 2**16
-_USUAL_ROWS = 256
+_FEW_ROWS, _USUAL_ROWS = 8, 256
 
 Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
 """What schedules may count on. With any but "plain", the weights are constant.
@@ -39,8 +39,15 @@ class Gemm:
 
     def packed_as(self, target: Target) -> Gemm | None:
         """The problem whose panels all variants use, if they are to share their weights."""
-        is_large = typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS
-        return replace(self, m=_USUAL_ROWS) if target.shares_weights and is_large else None
+        return replace(self, m=_USUAL_ROWS) if target.shares_weights and self._is_large else None
+
+    def waits_for_weights(self, target: Target) -> bool:
+        """Whether reading them takes longer than using them, in this variant or in another."""
+        return self._is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
+
+    @property
+    def _is_large(self) -> bool:
+        return typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS
 
     def problem(self, kind: str = "gemm") -> dict[str, Any]:
         return {"kind": kind, **vars(self)}

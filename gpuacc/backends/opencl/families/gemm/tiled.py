@@ -22,6 +22,7 @@ from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.families.gemm.words import Words
 from gpuacc.backends.opencl.families.weighted import (
     are_halves,
+    narrowed,
     plain_weights,
     sum_dtype,
     zero_point,
@@ -112,7 +113,10 @@ def tiled(
         others = partial(every_gpu_schedule, p, target)
         schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
     if p.operands != "bytes" or schedule.together == 1:
-        packed = packed_weights(graph, plain_weights(graph, weights, target), p, schedule)
+        plain = plain_weights(graph, weights, target)
+        if window == POINTWISE and p.waits_for_weights(target) and not schedule.in_image:
+            plain = narrowed(graph, plain)
+        packed = packed_weights(graph, plain, p, schedule)
         return graph.add(TiledGemm(window, p, schedule, None), x, packed)
     if not target.for_cpu and p.k_per_tap % schedule.together:
         x, weights = _filling_words(graph, x, groups), _filling_words(graph, weights, 1)

@@ -26,13 +26,13 @@ static float4 lane_sumsN(floatN a, floatN b, floatN c, floatN d) {
     return pairs.even + pairs.odd;
 }
 
-// The largest absolute value in two vectors. Their bits are compared, so that a NaN wins.
-static float largest_size(float16 a, float16 b) {
-    const int16 all = max(as_int16(a) & INT_MAX, as_int16(b) & INT_MAX);
+// The largest of `least` and the absolute values of the lanes. Bits are compared, so a NaN wins.
+static float largest_size(float16 x, float least) {
+    const int16 all = as_int16(x) & INT_MAX;
     const int8 eight = max(all.lo, all.hi);
     const int4 four = max(eight.lo, eight.hi);
     const int2 two = max(four.lo, four.hi);
-    return as_float(max(two.x, two.y));
+    return as_float(max(max(two.x, two.y), as_int(least)));
 }
 
 // Swaps the rows and the lanes of as many vectors as each has lanes.

@@ -19,12 +19,12 @@ from tools.benchmark import SETTLING_SECONDS
 _TOKENS = 32
 _PROSE = Path(__file__).parents[1] / "docs" / "architecture.md"
 _PEAK = """
-import resource, sys, gpuacc.language, pyopencl
-def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-before = peak()
+import sys, gpuacc.language, pyopencl
+from tools.peak import peak_bytes
+before = peak_bytes()
 model = gpuacc.load_language_model(sys.argv[1], backends=[sys.argv[2]], device=int(sys.argv[3]))
 list(model.generate_tokens(range(1000, 1128), max_tokens=32, stop_tokens=()))
-print((peak() - before) * 1024)
+print(peak_bytes() - before)
 """
 _LEAST_COSINE = 0.98
 """Engines that round a product's input to 8 bits each do it in their own way."""
@@ -78,9 +78,8 @@ def main() -> None:
     command = [sys.executable, "-c", _PEAK, str(options.folder), backends[0], str(device.index)]
     peak = min(int(subprocess.check_output(command)) for _ in range(2))
     files = sum(path.stat().st_size for path in options.folder.glob(f"{model.folder.model.name}*"))
-    say(
-        f"A second process peaks {in_units(peak)} over its imports: {peak / files:.2f} of the files."
-    )
+    share = f"{peak / files:.2f} of the model's files"
+    say(f"A second process peaks {in_units(peak)} over its imports: {share}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times starts in fresh processes: the first load of all, a second one, and a second `gpuacc run`."""
+"""Times starts in fresh processes: the first load of all, a later one, and `gpuacc run`."""
 
 from __future__ import annotations
 
@@ -31,11 +31,12 @@ _STARTS = {
     "tinygrad": "peers.tinygrad_opencl(path, best_device())",
 }
 _SECOND_RESULT = """
-import resource, sys, time, numpy, {module}
+import sys, time, numpy, {module}
+from tools.peak import peak_bytes
 image = numpy.zeros({shape}, numpy.float32)
 started = time.perf_counter()
 {run}
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(time.perf_counter() - started, peak_bytes() / 2**20)
 """
 _SECOND_RUNS = {
     "gpuacc": "gpuacc.load(sys.argv[1]).run(image)",

@@ -46,7 +46,7 @@ _KNOWN = {
     r"(?m)^Apple M\d.*\nApple$": Quirks(clock_ratio=(125, 3)),
     r"Intel.*(Graphics|Iris|UHD)": Quirks(host_memory_unit=64),
     # Even a cached program costs it 40 ms, and it leaves most work to each kernel's first launch.
-    r"Portable Computing Language": Quirks(kernels_per_program=40, copies_kernels=True),
+    r"Portable Computing Language": Quirks(kernels_per_program=64, copies_kernels=True),
     r"llvmpipe": Quirks(most_loop_steps=65535),
     # Its optimizer makes intrinsics, such as llvm.usub.sat, that its interpreter lacks.
     r"Oclgrind": Quirks(build_options=("-cl-opt-disable",)),

@@ -17,9 +17,11 @@ ${k.signature}
     % if s.dot:
     int ${", ".join(f"rounded{n}[{p.steps * p.rounded_words}]" for n in terms)};
     for (int step = 0; step < STEPS; ++step) {
-        float16 ${", ".join(f"x{n} = vload16({n}, staged + step * {p.step})" for n in range(p.step // 16))};
+        float *values = staged + step * ${p.step};
         % for n in terms:
-        ${steps.round_step(f"rounded{n} + step * {p.rounded_words}", residue=not loop.last)}
+        <%steps:round_step to="${f'rounded{n} + step * {p.rounded_words}'}" pieces="${p.step // 16}" residue="${None if n == terms[-1] else 'values'}">
+        const float16 x = vload16(piece, values);
+        </%steps:round_step>
         % endfor
     }
     % endif

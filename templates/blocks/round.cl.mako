@@ -5,13 +5,13 @@
 ${k.signature}
 {
     <%grid:each_vector rows="${p.m}" columns="${p.steps}" args="row, column, width">
-    % for i in range(0, p.step, lanes):
-    ${k.read(f"from{i}", k.inputs[0], row * p.k + column * p.step + i + ix.lanes(lanes), lanes)}
-    % endfor
-    % for n in range(p.step // 16):
-    const float16 x${n} = (float16)(${", ".join(f"from{16 * n + at}" for at in range(0, 16, lanes))});
-    % endfor
     __global int *rounded = output + (${(row * p.steps + column).render(k.size)}) * ${p.rounded_words};
-    ${steps.round_step("rounded")}
+    ## As an argument, the bound keeps a GPU from holding the whole step in registers.
+    <%steps:round_step to="rounded" pieces="${k.scalar('pieces', np.int32(p.step // 16)) if s.group else p.step // 16}">
+    % for i in range(0, 16, lanes):
+    ${k.read(f"from{i}", k.inputs[0], row * p.k + column * p.step + ix.variable("piece", p.step // 16) * 16 + i + ix.lanes(lanes), lanes)}
+    % endfor
+    const float16 x = (float16)(${", ".join(f"from{i}" for i in range(0, 16, lanes))});
+    </%steps:round_step>
     </%grid:each_vector>
 }

@@ -11,23 +11,29 @@
 ${k.sizes(N=p.n, PANEL=s.panel, STEPS=p.steps, STEP_WORDS=p.step * p.bits // 32, BLOCKS=p.k // p.block)}
 </%def>
 
-## Writes a step of the rounded input, from the vectors of 16 `x0` and `x1`. With `residue`, leaves
-## in those what the rounding lost.
-<%def name="round_step(to, residue=False)">
+## Writes a step of the rounded input to `to`. The caller's body declares `x`, the 16 values of piece
+## `piece`. What the rounding loses goes to the array `residue`, if one is named.
+<%def name="round_step(to, pieces, residue=None)">
 <%
-    pieces, fields = range(p.step // 16), 8 // p.bits
+    fields, body = 8 // p.bits, caller.body
     order = "".join(f"{word + byte * fields + field:x}" for word in range(0, 16, 4 * fields) for field in range(fields) for byte in range(4))
 %>
 {
-    const float peak = largest_size(x0, x${pieces[-1]}), scale = peak * ${c.literal(1 / 127, np.float32)};
-    const float inverse = peak > 1e-30f ? 127 / peak : 0;
-    % for n in pieces:
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    const float16 shifted${n} = x${n} * inverse + 12582912.0f, whole${n} = shifted${n} - 12582912.0f;
-    vstore4(as_int4(convert_char16(as_int16(shifted${n})).s${order}), ${n}, ${to});
-    ${f"x{n} -= whole{n} * scale;" * residue}
-    % endfor
-    vstore2(as_int2((float2)(scale, scale * lane_sum16(${" + ".join(f"whole{n}" for n in pieces)}))), 0, ${to} + ${p.step // 4});
+    float peak = 0, total = 0;
+    for (int piece = 0; piece < ${pieces}; ++piece) {
+        ${body()}
+        peak = largest_size(x, peak);
+    }
+    const float scale = peak * ${c.literal(1 / 127, np.float32)}, inverse = peak > 1e-30f ? 127 / peak : 0;
+    for (int piece = 0; piece < ${pieces}; ++piece) {
+        ${body()}
+        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+        const float16 shifted = x * inverse + 12582912.0f, whole = shifted - 12582912.0f;
+        vstore4(as_int4(convert_char16(as_int16(shifted)).s${order}), piece, ${to});
+        total += lane_sum16(whole);
+        ${f"vstore16(x - whole * scale, piece, {residue});" if residue else ""}
+    }
+    vstore2(as_int2((float2)(scale, scale * total)), 0, ${to} + ${p.step // 4});
 }
 </%def>
 

@@ -142,7 +142,7 @@ def _gpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
     return [
         BlockTiles(min(rows, typical(p.m)), 1, 4, group, dot)
         for dot in (*dots, "")
-        for rows in ((8, 4) if has_room and not dot else (4, 2) if has_room or not dot else (2,))
+        for rows in ((4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,))
         for group in ((16, 4), (32, 4), (8, 4), (1, 1))
     ]
 

@@ -1,4 +1,4 @@
-"""Non-maximum suppression. How much it gives depends on the data, so it runs on the host."""
+"""Non-maximum suppression. How much it gives depends on the data, so results come with a count."""
 
 from __future__ import annotations
 

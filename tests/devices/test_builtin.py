@@ -37,7 +37,7 @@ def test_plans_keep_to_the_limits(models, name, everything):
         inputs = inputs_for(path, source := open_model(path))
         network = source.build({key: x.shape for key, x in inputs.items()}, inputs)
         placed = place(network, [gpu, host])
-        assert {row.kind for row in placed.values() if row.refusals} <= {"DetectionPostProcess"}
+        assert not any(row.refusals for row in placed.values())
         for plan in plans_of(network, gpu, host):
             assert max(plan.pool.sizes) <= profile.max_allocation
             for kernel in plan.kernels:

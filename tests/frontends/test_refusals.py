@@ -41,7 +41,7 @@ def test_tflite_option():
         ("type", 5, "type STRING"),
         ("type", 99, "type 99"),
         ("externalBuffer", 1, "external buffer"),
-        ("quantization", table("QuantizationParameters", detailsType=2), "blockwise"),
+        ("quantization", table("QuantizationParameters", detailsType=2), "blocks of several axes"),
     ],
 )
 def test_tflite_tensor(field, value, pattern):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-import gpuacc
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
 from gpuacc.cli.pictures import read_picture
@@ -12,7 +11,7 @@ from gpuacc.cli.scaling import PictureOptions
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import relative_l2
-from tests.support.machine import device_for, exhaustive, gpu_profile
+from tests.support.machine import exhaustive, gpu_profile, load
 from tests.support.onnx_models import onnx_runtime_outputs
 from tests.support.tflite_models import litert_outputs
 from tools import zoo
@@ -56,11 +55,7 @@ def own_runtime_outputs(path, feeds):
 
 
 def assert_agrees_with_its_own_runtime(path, backend, photo=None):
-    device = None if backend == "CpuRef" else device_for(backend)
-    model = gpuacc.load(path, backends=list(dict.fromkeys([backend, "CpuRef"])), device=device)
-    assert {row.kind for row in model.placement if row.backend != backend} <= {
-        "DetectionPostProcess"
-    }
+    model = load(path, backend)
     # An input before the last is the output shape of a transposed convolution.
     *shapes, (name, declared) = model.inputs.items()
     given = {name: np.int32(next(iter(model.outputs.values())).shape) for name, _ in shapes}

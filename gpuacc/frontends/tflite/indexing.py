@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 
 from gpuacc import layers
+from gpuacc.builder import selection
 from gpuacc.builder.blocks import packed_rows
 from gpuacc.builder.values import sizes_of
 from gpuacc.errors import ModelError, UnsupportedError
@@ -18,7 +19,6 @@ from gpuacc.graph import Shape, Tensor
 from gpuacc.graph.sizes import varies
 from gpuacc.layers.hashing import Projection
 
-_MOST_UNIQUE = 2**14
 _PROJECTIONS: dict[int, Projection] = {1: "sparse", 2: "dense"}
 
 
@@ -200,19 +200,9 @@ def update_slice(op: TfliteOperation) -> Tensor:
     return op.add(layers.Select(), is_inside, update, x)
 
 
-def _marked(op: TfliteOperation, marks: Tensor) -> tuple[Tensor, Tensor]:
-    """The places of the true elements of a vector, and the count of those before each element."""
-    ones = op.cast(marks, np.int32)
-    before = op.add(layers.CumSum(exclusive=True), ones)
-    (count,) = sizes_of(op.network, op.add(layers.Reduce("sum", (0,)), ones))
-    slots, size = op.add(layers.Select(), marks, before, op.like(ones, count)), marks.info.size
-    empty, places = _filled(op, (count,), op.like(ones, 0)), _positions(op, ones, size)
-    return _scattered(op, "replace", empty, op.reshaped(slots, (size, 1)), places), before
-
-
 def where(op: TfliteOperation) -> Tensor:
     shape = op[0].shape
-    places, _ = _marked(op, op.reshaped(op.cast(op[0], bool), (math.prod(shape),)))
+    places = selection.places(op, op.cast(op[0], bool))
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     places = op.math("div", op.reshaped(places, (*places.shape, 1)), strides)
     return op.cast(op.math("fmod", places, shape), op.output.dtype)
@@ -224,13 +214,8 @@ def unique(op: TfliteOperation) -> Sequence[Tensor]:
     x = op[0]
     if not x.info.size:
         return x, op.cast(x, op.outputs[1].dtype)
-    if x.info.size > _MOST_UNIQUE:
-        raise UnsupportedError(f"{x.info.size:,} values are too many to compare in pairs")
-    stored = op.relabelled(x, None)
-    are_equal = op.math("equal", op.reshaped(stored, (-1, 1)), stored)
-    first = op.add(layers.ArgMinMax("max"), are_equal)
-    places, before = _marked(op, op.math("equal", first, _positions(op, first, x.info.size)))
-    return _rows(op, x, places), op.cast(_rows(op, before, first), op.outputs[1].dtype)
+    first, kinds, _ = selection.distinct(op, op.expanded(op.relabelled(x, None), 1), False)
+    return _rows(op, x, first), op.cast(kinds, op.outputs[1].dtype)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -21,6 +21,7 @@ from gpuacc.backends.opencl.families import (
     rotary,
     sequences,
     splitting,
+    suppression,
 )
 from gpuacc.backends.opencl.families.grid import map_spec
 from gpuacc.backends.opencl.families.pairs import may_pair, paired_spec
@@ -49,4 +50,5 @@ __all__ = [
     "rotary",
     "sequences",
     "splitting",
+    "suppression",
 ]

@@ -32,7 +32,7 @@ class Weighted(Layer):
     integer_sums: bool = False
     """Gives the int32 sums themselves, for ONNX, which rescales them in float32.
 
-    The input is plain or quantized integers; the weights are plain integers of any signedness.
+    The input and the weights are plain or quantized integers, each of any signedness.
     """
 
     @abstractmethod
@@ -81,11 +81,10 @@ class Weighted(Layer):
         return reasons
 
     def _check_integers(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        narrow = ("int8", "uint8", "int16")
+        narrow, (x, weights) = ("int8", "uint8", "int16", *rules.QUANTIZED_8), inputs[:2]
         return (
-            rules.type_any_of((*narrow, *rules.QUANTIZED_8), input=inputs[0])
-            + rules.not_per_axis(input=inputs[0])
-            + rules.type_any_of(narrow, weights=inputs[1])
+            rules.type_any_of(narrow, input=x, weights=weights)
+            + rules.not_per_axis(input=x, weights=weights)
             + rules.holds(
                 len(inputs) == 2 and self.output is None and self.clamp == UNBOUNDED,
                 "integer sums take no bias, output quantization or clamp",

@@ -91,8 +91,8 @@ def _applied(op: OnnxOperation, layer: Layer, x: Tensor, weights: Tensor, *bias:
 def _centred_sums(
     op: OnnxOperation, x: Tensor, x_zero: Tensor | None, weights: Tensor, zero: Tensor | None
 ) -> Tensor:
-    weights = quantization.centred(op, weights, zero and op.along(zero, 0, weights))
-    return _convolved(op, quantization.centred_input(op, x, x_zero), weights)
+    weights = quantization.in_bytes(op, weights, zero and op.along(zero, 0, weights))
+    return _convolved(op, quantization.in_bytes(op, x, x_zero), weights)
 
 
 def _crops(op: OnnxOperation, windows: Windows) -> tuple[tuple[int, int], ...]:

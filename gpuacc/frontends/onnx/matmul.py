@@ -94,9 +94,16 @@ def _per_row(op: OnnxOperation, parameter: Tensor) -> Tensor:
 def centred_sums(
     op: OnnxOperation, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
 ) -> Tensor:
-    centre = quantization.centred_input if b.info.rank == 2 else quantization.centred
-    a = centre(op, a, a_zero and _per_row(op, a_zero))
-    return _sums(op, a, quantization.centred(op, b, b_zero))
+    a_zero = a_zero and _per_row(op, a_zero)
+    if b.info.rank != 2:
+        return _sums(op, quantization.centred(op, a, a_zero), quantization.centred(op, b, b_zero))
+    weights = quantization.in_bytes(op, b, b_zero)
+    if a_zero is None or a_zero.is_static or not b.is_static:
+        return _sums(op, quantization.in_bytes(op, a, a_zero), weights)
+    # A zero point that each run chooses comes off the sums, so the input stays in 8 bits.
+    totals = op.reduce("sum", op.cast(quantization.centred(op, b, b_zero), np.int32), [0])
+    excess = op.math("mul", op.cast(a_zero, np.int32), totals)
+    return op.math("sub", _sums(op, quantization.in_bytes(op, a, None), weights), excess)
 
 
 def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:

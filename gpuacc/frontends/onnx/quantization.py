@@ -84,10 +84,12 @@ def to_quantized(
     return op.cast(op.math("add", whole, op.cast(zero, whole.info.dtype)) if zero else whole, dtype)
 
 
-def centred_input(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
-    """Keeps the input in 8 bits if a kernel can subtract the zero point as it reads."""
-    if zero and zero.is_static and zero.info.size == 1:
-        return op.add(layers.Cast(x.info.dtype, Quantization(1, value_of(op.network, zero))), x)
+def in_bytes(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
+    """A factor stays in 8 bits, for the dot instructions, if it has one known zero point."""
+    if x.info.dtype.itemsize == 1 and (zero is None or zero.is_static):
+        zeros = np.unique(value_of(op.network, zero) if zero else 0)
+        if zeros.size == 1:
+            return op.add(layers.Cast(x.info.dtype, Quantization(1, zeros)), x)
     return centred(op, x, zero)
 
 
@@ -126,7 +128,7 @@ def fused_matmul(
     if not np.all(np.isfinite(scales) & (scales > 0)):
         return None
     zeros = Tensor.of(weights.info.qparams.arrays(weights.info.rank)[1])
-    sums, bias = sums_of(x, centred(op, weights, zeros)), op.optional(2)
+    sums, bias = sums_of(x, in_bytes(op, weights, zeros)), op.optional(2)
     axis = channel_axis % sums.info.rank
     if bias and (whole := quantized_behind(bias)) and _has_scales(whole, scales):
         sums, bias = op.math("add", sums, op.along(op.cast(whole, np.int32), axis, sums)), None

@@ -17,7 +17,7 @@ import typer
 from gpuacc.cli.terminal import complain
 from gpuacc.errors import GpuAccError, UnsupportedError
 
-COMMANDS = ("devices", "check", "support", "run", "chat", "compare", "bench", "tune")
+COMMANDS = ("devices", "check", "support", "run", "chat", "compare", "bench", "tune", "export")
 """Each is a function in the module of its name."""
 
 

@@ -12,7 +12,7 @@ from gpuacc.cli import options
 from gpuacc.cli.feeds import Feeds, gather
 from gpuacc.cli.preprocessor import Preprocessor
 from gpuacc.cli.scaling import PictureOptions
-from gpuacc.cli.sizes import require_sizes, sized_inputs
+from gpuacc.cli.sizes import require_sizes, sized_inputs, usual_shapes
 from gpuacc.cli.terminal import progress_bar, say
 from gpuacc.errors import InputError
 from gpuacc.frontends.source import Source
@@ -40,6 +40,7 @@ class Job:
         pictures: PictureOptions = _ANY_SCALING,
         needs_sizes: bool = False,
         step: tuple[int, int] | None = None,
+        usual_size: int = 1,
     ) -> Job:
         """`needs_sizes` is for a command whose answer depends on the inputs' sizes.
 
@@ -53,7 +54,7 @@ class Job:
         inputs = sized_inputs(source, given)
         if needs_sizes and not files:
             require_sizes(source, inputs)
-        usual = {name: s for name, s in source.usual_shapes.items() if inputs[name].is_dynamic}
+        usual = usual_shapes(source, inputs, usual_size)
         return Job(path, source, gather(files or (), inputs, usual, pictures, path), started)
 
     @property

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gpuacc.cli.scaling import NAMED
+from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.errors import InputError
 from gpuacc.graph import Shape
 
@@ -33,6 +34,14 @@ Backends = Annotated[
 DeviceName = Annotated[
     str | None,
     typer.Option("--device", help="An index, gpu, cpu, accelerator, or part of a device's name."),
+]
+Profile = Annotated[
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="FILE_OR_NAME",
+        help=f"Stands for an absent device: a saved profile, or {', '.join(BUILT_IN)}.",
+    ),
 ]
 Precision = Annotated[str, typer.Option("--precision", help="fp32 or fp16.")]
 KeepFloat32 = Annotated[

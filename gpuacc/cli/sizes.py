@@ -53,6 +53,20 @@ def require_sizes(source: Source, inputs: Mapping[str, TensorInfo]) -> None:
         raise InputError("\n".join((heading, *lines, f"Give those that you will use: {advice}")))
 
 
+def usual_shapes(source: Source, inputs: Mapping[str, TensorInfo], size: int) -> dict[str, Shape]:
+    """For the dynamic inputs: the file's, or else a batch of 1 and `size` for what else is open."""
+
+    def assumed(name: str, info: TensorInfo) -> Shape:
+        axes = enumerate(zip(_dimension_names(source, name), info.shape, strict=True))
+        defaults = (
+            (n, 1 if _is_batch(label, axis, info.rank) else size) for axis, (label, n) in axes
+        )
+        return tuple(default if n is None else n for n, default in defaults)
+
+    dynamic = ((name, info) for name, info in inputs.items() if info.is_dynamic)
+    return {name: source.usual_shapes.get(name) or assumed(name, info) for name, info in dynamic}
+
+
 def _dimension_names(source: Source, name: str) -> list[str | None]:
     return source.dimension_names.get(name) or [None] * source.inputs[name].rank
 

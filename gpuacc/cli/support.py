@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -12,7 +12,6 @@ from gpuacc.cli import options
 from gpuacc.cli.job import Job, input_lines
 from gpuacc.cli.terminal import in_units, print_json, print_table, say, shortened
 from gpuacc.devices import DeviceProfile, device_profile
-from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.errors import InputError, UnsupportedError
 from gpuacc.runtime.placement import require_layers
 
@@ -23,13 +22,7 @@ if TYPE_CHECKING:
 def support(
     model: options.ModelPath,
     inputs: options.InputFiles = None,
-    profile: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE_OR_NAME",
-            help=f"Asks about an absent device: a saved profile, or {', '.join(BUILT_IN)}.",
-        ),
-    ] = None,
+    profile: options.Profile = None,
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",

@@ -11,7 +11,7 @@ from contextlib import suppress
 from gpuacc.backends.base import Backend, Executable
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.errors import GpuAccError
-from gpuacc.graph import Network, Node, Tensor, TensorInfo
+from gpuacc.graph import Network, Node, Shape, Tensor, TensorInfo
 from gpuacc.graph.evaluate import Sample
 from gpuacc.graph.sizes import current, expression
 from gpuacc.graph.symbols import Symbols
@@ -74,6 +74,9 @@ class Compiler:
 
     def knows(self, function: Function) -> bool:
         return function in self._subgraphs
+
+    def first_shapes(self, function: Function) -> list[Shape]:
+        return [tuple(map(current, info.shape)) for info in self._subgraphs[function][0].infos]
 
     def subgraph_variant(self, function: Function, call: Call) -> Variant:
         subgraph, owner = self._subgraphs[function]

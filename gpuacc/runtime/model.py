@@ -95,7 +95,7 @@ class Model:
         self._last_shapes = [known[name] for name in self.inputs]
         first = self._prepare(self._last_shapes)
         if first and not any(info.is_dynamic for info in self.inputs.values()):
-            self.outputs = _as_compiled(self.outputs, first)
+            self.outputs = as_compiled(self.outputs, first)
 
     @property
     def placement(self) -> list[Placed]:
@@ -263,7 +263,7 @@ def _owned(results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
     return owned
 
 
-def _as_compiled(declared: Mapping[str, TensorInfo], variant: Variant) -> dict[str, TensorInfo]:
+def as_compiled(declared: Mapping[str, TensorInfo], variant: Variant) -> dict[str, TensorInfo]:
     """The outputs with the shapes that they were found to have."""
     return {
         name: TensorInfo(

@@ -64,12 +64,16 @@ def driver_errors(device: Device, doing: str) -> Iterator[None]:
         raise DeviceError(message) from error
 
 
+def language_version(profile: DeviceProfile, fast_paths: Iterable[str]) -> int:
+    """2 or 3, or 0 for the default of OpenCL C 1.2, which hides Khronos's later extensions."""
+    version = re.match(r"OpenCL ([23])", profile.opencl_version)
+    return int(version[1]) if version and not _LATER_EXTENSIONS.isdisjoint(fast_paths) else 0
+
+
 def build_options(profile: DeviceProfile, fast_paths: Iterable[str]) -> tuple[str, ...]:
     options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * profile.exact_division
-    # Compilers default to OpenCL C 1.2, in which Khronos's later extensions are hidden.
-    version = re.match(r"OpenCL ([23])", profile.opencl_version)
-    if version and not _LATER_EXTENSIONS.isdisjoint(fast_paths):
-        options += [f"-cl-std=CL{version[1]}.0", "-cl-uniform-work-group-size"]
+    if version := language_version(profile, fast_paths):
+        options += [f"-cl-std=CL{version}.0", "-cl-uniform-work-group-size"]
     return (*options, *quirks_of(profile).build_options)
 
 

@@ -31,7 +31,9 @@ class LoweredGraph:
 
     def __init__(self, network: Network, target: Target) -> None:
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
-        optimized, names = grow_caches_in_place(optimized)
+        optimized, names = (
+            grow_caches_in_place(optimized) if target.grows_caches else (optimized, {})
+        )
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
         self.target = target

@@ -91,6 +91,8 @@ class Target:
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
     shares_weights: bool = False
     """Whether kernels for other sizes use the same weights, which must then be packed alike."""
+    grows_caches: bool = True
+    """Whether the executor can extend a key-value cache in place."""
 
     @property
     def vector_width(self) -> int:

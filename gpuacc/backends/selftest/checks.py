@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuacc.backends.opencl import OpenClBackend
@@ -39,6 +39,15 @@ def run(test: SelfTest, check: str) -> str | None:
             return error.cause
         has_run |= any(chooser.found.values())
     return None if has_run else "no case of the self-test can use it on this device"
+
+
+def planned(test: SelfTest, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:
+    """The plain check and those of these fast paths, for whoever runs them elsewhere."""
+    case, offers = plain_case(test.profile.int64), offered(test)
+    yield PLAIN, case, _backend(test, case, _plain)
+    for path in paths:
+        for offer in offers.get(path, {}).values():
+            yield path, offer.case, _backend(offer.test, offer.case, _Like(offer.schedule))
 
 
 def offered(test: SelfTest) -> dict[str, dict[str, Offer]]:

@@ -57,7 +57,11 @@ _TEMPLATES = Templates()
 
 
 def render_template(name: str, **names: Any) -> str:
-    return _indented(_TEMPLATES.get_template(f"/{name}.cl.mako").render(**names))
+    return _indented(render_text(f"{name}.cl", **names))
+
+
+def render_text(file: str, /, **names: Any) -> str:
+    return str(_TEMPLATES.get_template(f"/{file}.mako").render(**names))
 
 
 def _indented(source: str) -> str:

@@ -21,7 +21,7 @@ from gpuacc.graph import Array, Tensor, TensorInfo, rules
 
 LONGEST_SUM = 2**14
 """So that no term, and no two together, overflow 32 bits."""
-_DOT_EXTENSIONS = {
+DOT_EXTENSIONS = {
     "arm": "cl_arm_integer_dot_product_int8",
     "qualcomm": "cl_qcom_dot_product8",
     "khronos": "cl_khr_integer_dot_product",
@@ -30,7 +30,7 @@ _DOT_EXTENSIONS = {
 
 def offered_dots(profile: DeviceProfile) -> list[str]:
     """Whose dot instructions a GPU's driver has, the vendor's own first."""
-    listed = [name for name, needed in _DOT_EXTENSIONS.items() if needed in profile.extensions]
+    listed = [name for name, needed in DOT_EXTENSIONS.items() if needed in profile.extensions]
     return ["nvidia"] * quirks_of(profile).inline_ptx + listed
 
 

@@ -1,0 +1,68 @@
+"""`gpuacc export`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.policy import backend_for, best_device, open_backends, planning_backends
+from gpuacc.cli import options
+from gpuacc.cli.job import Job, input_lines
+from gpuacc.cli.terminal import print_json, progress_bar, say
+from gpuacc.devices import device_profile
+from gpuacc.errors import InputError
+
+_USUAL_SIZE = 64
+
+
+def export(
+    model: options.ModelPath,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    inputs: options.InputFiles = None,
+    name: Annotated[
+        str | None, typer.Option(help="Starts the library's names. Default: from the file's.")
+    ] = None,
+    profile: options.Profile = None,
+    backends: options.Backends = None,
+    device: options.DeviceName = None,
+    precision: options.Precision = "fp32",
+    keep_float32: options.KeepFloat32 = None,
+    shape: options.Shapes = None,
+    json: options.Json = False,
+) -> None:
+    """Writes a model as a C library that needs only an OpenCL driver.
+
+    \b
+    Example: gpuacc export mobilenet.tflite --profile mali-g610 --output mobilenet
+    """
+    from gpuacc import export as exporting
+
+    if profile is not None and device is not None:
+        raise InputError("--profile stands for a device: give it or --device, not both")
+    job = Job.read(model, inputs, shape, usual_size=_USUAL_SIZE)
+    names, kept = options.parse_backends(backends), keep_float32 or ()
+    if profile is None:
+        names = names or [backend_for(best_device(device).type)]
+        backend, *_ = open_backends(names, device, precision, kept)
+    else:
+        backend, *_ = planning_backends(names, device_profile(profile), precision, kept)
+    if not isinstance(backend, OpenClBackend):
+        raise InputError("CpuRef is NumPy, and cannot be exported; list an OpenCL backend first")
+    name = name or exporting.library_name(model.stem)
+    with progress_bar("Compiling kernels") as progress:
+        compiled = exporting.export(job.source, job.feeds.arrays, backend, output, name, progress)
+    target, count = backend.target.profile.name, len(compiled.main.variants)
+    if json:
+        return print_json(
+            {"name": name, "device": target, "variants": count, "inputs": job.inputs()}
+        )
+    if count > 1:
+        for line in input_lines(job.inputs()):
+            say(line)
+        say(f"It has {count} variants, for these sizes and for others.")
+    say(f"Wrote {name}.h and its library for {backend.name} on {target}.")
+    say(f"Build it with: make -C {shlex.quote(str(output))}")

@@ -1,0 +1,272 @@
+"""Prints a compiled module as the tables that `templates/export/gpuacc_module.h` declares."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler import build_options
+from gpuacc.backends.opencl.context import CHANNEL_TYPES
+from gpuacc.devices.vendors import quirks_of
+from gpuacc.export.compiling import Check, Compiled
+from gpuacc.export.needs import needs_of
+from gpuacc.export.syntax import braced, evaluation, string
+from gpuacc.export.weights import Weights
+from gpuacc.graph import Array, TensorInfo
+from gpuacc.module.constants import Constant
+from gpuacc.module.expressions import Expression
+from gpuacc.module.format import (
+    Argument,
+    Branch,
+    Dispatch,
+    Function,
+    Kernels,
+    Repeat,
+    Spec,
+    Step,
+    Variant,
+)
+
+Fields = dict[str, object]
+
+
+class Tables:
+    def __init__(self, compiled: Compiled) -> None:
+        self.weights, self.most_axes = Weights(), 1
+        self._compiled, self._profile = compiled, compiled.backend.target.profile
+        self._names: dict[tuple[str, str], str] = {}
+        """Of each definition, by its text without the name."""
+        self._functions: list[Function] = []
+        self._constants: dict[tuple[str, Constant], int] = {}
+        self._messages: dict[str, int] = {}
+        self._kernels: dict[str, tuple[int, Dispatch, int]] = {}
+        """By name: its number, a dispatch of it, and its program."""
+        self._programs: list[list[Dispatch]] = [[]]
+        self._most_scratch = 0
+
+    @property
+    def definitions(self) -> list[str]:
+        """Each comes after those that it uses."""
+        return [f"{before}{name}{after}" for (before, after), name in self._names.items()]
+
+    def whole(self, description: str) -> tuple[str, str]:
+        """The initializers of the description, which has that name, and of the module."""
+        compiled, array = self._compiled, self._array
+        self._function(compiled.main)
+        tests = [test for check in compiled.checks() for test in self._tests(check)]
+        functions: list[str] = []
+        while len(functions) < len(self._functions):  # Printing one may find more.
+            function = self._functions[len(functions)]
+            variants = [*map(self._variant, function.variants)]
+            functions.append(braced(function.outer, len(variants), array("variant", variants)))
+        fields, group, extensions = needs_of(compiled.plans, self._profile)
+        listed = array("char *const", [*map(string, extensions), "NULL"])
+        kernels = self._kernels.values()
+        tables = {
+            "constant": [self._constant_entry(*key) for key in self._constants],
+            "program": [self._program(batch) for batch in self._programs if batch],
+            "kernel": [braced(string(d.name), p, math.prod(d.work_group)) for _, d, p in kernels],
+        }
+        state = [*map(self._stored, compiled.source.variables.values())]
+        module = braced(
+            description=f"&{description}",
+            needs=braced(**fields, work_group=braced(*group), extensions=listed),
+            **{f"{kind}_count": len(rows) for kind, rows in tables.items()},
+            **{f"{kind}s": array(kind, rows) for kind, rows in tables.items()},
+            state_count=len(state),
+            state=array("stored_tensor", state),
+            test_count=len(tests),
+            tests=array("self_test", tests),
+            message_count=len(self._messages),
+            messages=array("char *const", map(string, self._messages)),
+            functions=array("function", functions),
+            most_scratch=self._most_scratch,
+            flush_every=quirks_of(self._profile).flush_every,
+            checksum=f"{self.weights.checksum():#x}u",
+        )
+        ends = compiled.inputs, compiled.outputs
+        infos = [self._infos(end) for end in ends]
+        return braced(
+            *map(len, ends), *infos, string(self._profile.name), self.weights.nbytes
+        ), module
+
+    def _defined(self, stem: str, before: str, after: str) -> str:
+        return self._names.setdefault((before, after), f"{stem}_{len(self._names)}")
+
+    def _array(self, kind: str, items: Iterable[object]) -> str:
+        texts = [*map(str, items)]
+        is_tall = any(len(text) > 24 for text in texts)
+        body = "".join(f"\n    {text}," for text in texts) + "\n" if is_tall else ", ".join(texts)
+        stem = "strings" if "*" in kind else f"{kind}s"
+        return (
+            self._defined(stem, f"static const {kind} ", f"[] = {{{body}}};") if texts else "NULL"
+        )
+
+    def _shape(self, shape: Sequence[int | None]) -> tuple[int, str]:
+        self.most_axes = max(self.most_axes, len(shape))
+        return len(shape), self._array("int64_t", (-1 if n is None else n for n in shape))
+
+    def _infos(self, infos: Mapping[str, TensorInfo]) -> str:
+        def entry(name: str, info: TensorInfo) -> str:
+            q = info.quantization
+            steps = (repr(float(q.scale)), q.zero_point) if q and not info.is_per_axis else (0, 0)
+            return braced(string(name), _type(info.dtype), *self._shape(info.shape), *steps)
+
+        return self._array("gpuacc_info", (entry(*pair) for pair in infos.items()))
+
+    def _stored(self, values: Array, tolerance: float = 0) -> str:
+        offset = self.weights.offset(Constant(np.asarray(values)))
+        return braced(_type(values.dtype), *self._shape(values.shape), offset, tolerance)
+
+    def _tests(self, check: Check) -> Iterable[str]:
+        for example in check.case.examples:
+            tensors = [*map(self._stored, example.inputs)]
+            for answer in example.answers:
+                tensors.append(
+                    self._stored(answer, check.case.tolerance * float(np.abs(answer).max()))
+                )
+            counts = len(example.inputs), len(example.answers)
+            table = self._array("stored_tensor", tensors)
+            yield braced(string(check.name), self._function(check.function), *counts, table)
+
+    def _function(self, function: Function) -> int:
+        if function not in self._functions:
+            self._functions.append(function)
+        return self._functions.index(function)
+
+    def _guards(self, guards: Sequence[Expression]) -> str:
+        statements, values = evaluation(guards)
+        body = [*statements, f"return {' && '.join(values) or 1};"]
+        return self._defined("holds", "static int ", _body("const int64_t *s", body))
+
+    def _variant(self, variant: Variant) -> str:
+        if self._programs[-1]:  # A program is built when it is first needed.
+            self._programs.append([])
+        self.most_axes = max(self.most_axes, *variant.ranks, 0)
+        steps = [*map(self._step, variant.steps)]
+        values = len(variant.ranks) + sum(len(step.outputs) for step in variant.steps)
+        counts = len(variant.ranks), variant.symbols, values, len(steps), len(variant.results)
+        lists = (self._array("int", numbers) for numbers in (variant.ranks, variant.results))
+        return braced(*counts, *lists, self._guards(variant.guards), self._array("step", steps))
+
+    def _step(self, step: Step) -> str:
+        sizes: list[Expression] = []
+        fields: Fields = {"kind": type(step.command).__name__.upper()}
+        match command := step.command:
+            case Kernels():
+                fields |= self._kernel_fields(command, sizes)
+            case Branch(then, otherwise, count):
+                fields |= {
+                    "functions": braced(*map(self._function, (then, otherwise))),
+                    "split": count,
+                }
+            case Repeat(body, carried, items):
+                stacks = (Spec(item.dtype, (0, *item.shape)) for item in items)
+                ports = self._array(
+                    "port", (self._port(spec, "{PORT, 0}", sizes) for spec in stacks)
+                )
+                fields |= {
+                    "functions": braced(self._function(body)),
+                    "split": carried,
+                    "ports": ports,
+                }
+        statements, values = evaluation(sizes)
+        statements += [
+            "(void)sizes;",
+            *(f"sizes[{n}] = {value};" for n, value in enumerate(values)),
+        ]
+        evaluate = _body("const int64_t *s, int64_t *sizes", statements)
+        for name, numbers in (
+            ("input", step.inputs),
+            ("output", step.outputs),
+            ("bind", step.binds),
+        ):
+            fields |= {f"{name}_count": len(numbers), f"{name}s": self._array("int", numbers)}
+        return braced(
+            **fields,
+            evaluate=self._defined("evaluate", "static void ", evaluate),
+            size_count=len(sizes),
+            ranks=self._array("int", step.ranks),
+            holds=self._guards(step.guards),
+        )
+
+    def _port(self, spec: Spec, home: str, sizes: list[Expression]) -> str:
+        self.most_axes = max(self.most_axes, len(spec.shape))
+        sizes += spec.shape
+        return braced(_type(spec.dtype), len(spec.shape), len(sizes) - len(spec.shape), home)
+
+    def _kernel_fields(self, command: Kernels, sizes: list[Expression]) -> Fields:
+        sizes += command.scratch
+        self._most_scratch = max(self._most_scratch, len(command.scratch))
+        taken = {a for dispatch in command.dispatches for a in dispatch.arguments}
+        ports = [
+            self._port(
+                p.spec,
+                self._argument(("port", n) if ("port", n) in taken else p.home, sizes),
+                sizes,
+            )
+            for n, p in enumerate((*command.inputs, *command.outputs))
+        ]
+        dispatches = []
+        for d in command.dispatches:
+            arguments = self._array("argument", [self._argument(a, sizes) for a in d.arguments])
+            group = braced(*(*d.work_group, 1, 1)[:3])
+            dispatches.append(
+                braced(self._kernel(d), len(d.arguments), arguments, len(d.grid), len(sizes), group)
+            )
+            sizes += d.grid
+        return {
+            "scratch_count": len(command.scratch),
+            "dispatch_count": len(dispatches),
+            "has_checks": int(("faults", None) in taken),
+            "ports": self._array("port", ports),
+            "dispatches": self._array("dispatch", dispatches),
+        }
+
+    def _argument(self, argument: Argument, sizes: list[Expression]) -> str:
+        kind, value = argument
+        if kind in ("constant", "image"):
+            return braced("CONSTANT", self._constants.setdefault(argument, len(self._constants)))
+        if kind == "number":
+            return braced(
+                f"NUMBER_{8 * value.nbytes}", f"{int.from_bytes(value.raw, sys.byteorder):#x}u"
+            )
+        if kind == "fault":
+            return braced("NUMBER_32", self._messages.setdefault(value, len(self._messages)))
+        if kind == "size":
+            sizes += [value] * (value not in sizes)
+            return braced("SIZE", sizes.index(value))
+        return braced(kind.upper(), value or 0)
+
+    def _kernel(self, dispatch: Dispatch) -> int:
+        if dispatch.name not in self._kernels:
+            if len(self._programs[-1]) == quirks_of(self._profile).kernels_per_program:
+                self._programs.append([])
+            self._programs[-1].append(dispatch)
+            self._kernels[dispatch.name] = len(self._kernels), dispatch, len(self._programs) - 1
+        return self._kernels[dispatch.name][0]
+
+    def _program(self, batch: Sequence[Dispatch]) -> str:
+        options = build_options(self._profile, (path for d in batch for path in d.fast_paths))
+        source = program_source(dispatch.source for dispatch in batch)
+        return braced(string(source), string(" ".join(("-w", *options))))
+
+    def _constant_entry(self, kind: str, constant: Constant) -> str:
+        texels: tuple[object, ...] = (0, 0, 0)
+        if kind == "image":
+            height, width = constant.shape
+            texels = f"CL_{CHANNEL_TYPES[constant.dtype.name]}", width // 4, height
+        return braced(self.weights.offset(constant), constant.nbytes, *texels)
+
+
+def _type(dtype: np.dtype[Any]) -> str:
+    return f"GPUACC_{dtype.name.upper()}"
+
+
+def _body(parameters: str, statements: Sequence[str]) -> str:
+    return f"({parameters}) {{" + "".join(f"\n    {line}" for line in statements) + "\n}"

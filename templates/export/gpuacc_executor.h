@@ -1,0 +1,241 @@
+/* Runs a module: finds a variant whose guards hold, and goes through its steps.
+
+   Values lie in blocks of device memory, which count their references. After a failure the counts
+   are made anew, so no path that fails has to release anything. */
+
+#define MOST_ITERATIONS 10000000
+
+static int64_t bytes_of(const value *v) {
+    int64_t bytes = (int64_t)gpuacc_type_bytes(v->type);
+    for (int axis = 0; axis < v->rank; ++axis) bytes = product(bytes, v->shape[axis]);
+    return bytes;
+}
+
+/* It grows by a quarter more than is needed, so that a tensor that keeps growing seldom moves. */
+static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
+    if (bytes < 0 || (uint64_t)bytes > SIZE_MAX / 2) return fail(r, GPUACC_OUT_OF_MEMORY, "a tensor is too large");
+    if (b->memory && b->bytes >= (size_t)bytes) return GPUACC_OK;
+    const handle old = b->memory;
+    b->memory = NULL;
+    b->bytes = (size_t)maximum(bytes + (old ? bytes / 4 : 0), 8);
+    if (old) CL(ReleaseMemObject, old);
+    CL_NEW(b->memory, CreateBuffer, r->context, CL_READ_WRITE, b->bytes, NULL);
+    return GPUACC_OK;
+}
+
+/* The smallest free block that is large enough, or else any free one, or else a new one. */
+static gpuacc_status take(runtime *r, int64_t bytes, block **taken) {
+    block *best = NULL, *any = NULL;
+    for (block *b = r->blocks; b; b = b->next) {
+        if (b->references) continue;
+        any = b;
+        if ((int64_t)b->bytes >= bytes && (!best || b->bytes < best->bytes)) best = b;
+    }
+    if (!best && !(best = any)) {
+        ALLOCATE(best, 0);
+        best->next = r->blocks;
+        r->blocks = best;
+    }
+    TRY(reserve(r, best, bytes));
+    best->references = 1;
+    *taken = best;
+    return GPUACC_OK;
+}
+
+static gpuacc_status new_value(runtime *r, gpuacc_type type, int rank, const int64_t *shape, value *v) {
+    v->type = type;
+    v->rank = rank;
+    for (int axis = 0; axis < rank; ++axis) v->shape[axis] = shape[axis];
+    return take(r, bytes_of(v), &v->block);
+}
+
+static value shared(value v) {
+    ++v.block->references;
+    return v;
+}
+
+static void release(const value *values, int count) {
+    for (int i = 0; i < count; ++i)
+        if (values[i].block) --values[i].block->references;
+}
+
+static gpuacc_status upload(runtime *r, const value *v, const void *data) {
+    if (bytes_of(v)) CL(EnqueueWriteBuffer, r->queue, v->block->memory, 0, 0, (size_t)bytes_of(v), data, 0, NULL, NULL);
+    return GPUACC_OK;
+}
+
+static gpuacc_status copy(runtime *r, handle from, handle to, int64_t offset, int64_t bytes) {
+    if (bytes) CL(EnqueueCopyBuffer, r->queue, from, to, 0, (size_t)offset, (size_t)bytes, 0, NULL, NULL);
+    return GPUACC_OK;
+}
+
+/* An element as a symbol takes it: an integer's value, or a float's bits. */
+static gpuacc_status read_number(runtime *r, const value *v, int position, int64_t *number) {
+    const size_t bytes = gpuacc_type_bytes(v->type);
+    const uint64_t sign = v->type >= GPUACC_INT8 ? (uint64_t)1 << (8 * bytes - 1) : 0;
+    uint64_t bits = 0;
+    CL(EnqueueReadBuffer, r->queue, v->block->memory, 1, (size_t)position * bytes, bytes, &bits, 0, NULL, NULL);
+    *number = (int64_t)((bits ^ sign) - sign);
+    return GPUACC_OK;
+}
+
+static handle memory_of(const runtime *r, argument a, const value *ports) {
+    if (a.kind == PORT) return ports[a.value].block->memory;
+    return a.kind == SCRATCH ? r->scratch[a.value].memory : a.kind == CONSTANT ? r->constants[a.value] : r->faults;
+}
+
+static gpuacc_status launch(runtime *r, const dispatch *d, const value *ports, const int64_t *sizes) {
+    size_t grid[3];
+    TRY(build_kernel(r, d->kernel));
+    const handle instance = r->kernels[d->kernel];
+    for (int i = 0; i < d->argument_count; ++i) {
+        const argument a = d->arguments[i];
+        if (a.kind == NUMBER_64) {
+            CL(SetKernelArg, instance, (uint32_t)i, 8, &a.value);
+        } else if (a.kind == NUMBER_32 || a.kind == SIZE) {
+            const uint32_t bits = a.kind == SIZE ? (uint32_t)sizes[a.value] : (uint32_t)a.value;
+            CL(SetKernelArg, instance, (uint32_t)i, 4, &bits);
+        } else {
+            const handle memory = memory_of(r, a, ports);
+            CL(SetKernelArg, instance, (uint32_t)i, sizeof memory, &memory);
+        }
+    }
+    for (int axis = 0; axis < d->dimensions; ++axis) grid[axis] = (size_t)sizes[d->grid + axis];
+    CL(EnqueueNDRangeKernel, r->queue, instance, (uint32_t)d->dimensions, NULL, grid, d->work_group, 0, NULL, NULL);
+    return GPUACC_OK;
+}
+
+/* `ports` has the inputs, and gets the outputs after them. */
+static gpuacc_status run_kernels(runtime *r, const step *s, const int64_t *symbols, value *ports) {
+    const int *none_failed = &r->module->message_count, count = s->input_count + s->output_count;
+    int64_t sizes[s->size_count + 1];
+    int first_failed = *none_failed;
+    s->evaluate(symbols, sizes);
+    for (int i = 0; i < s->scratch_count; ++i) TRY(reserve(r, &r->scratch[i], sizes[i]));
+    for (int i = 0; i < count; ++i) {
+        const port *p = &s->ports[i];
+        if (i >= s->input_count) TRY(new_value(r, p->type, p->rank, sizes + p->shape, &ports[i]));
+        else if (p->home.kind != PORT) TRY(copy(r, ports[i].block->memory, memory_of(r, p->home, ports), 0, bytes_of(&ports[i])));
+    }
+    if (s->has_checks) CL(EnqueueWriteBuffer, r->queue, r->faults, 0, 0, sizeof(int), none_failed, 0, NULL, NULL);
+    for (int i = 0; i < s->dispatch_count; ++i) {
+        TRY(launch(r, &s->dispatches[i], ports, sizes));
+        if (r->module->flush_every && (i + 1) % r->module->flush_every == 0) CL(Flush, r->queue);
+    }
+    for (int i = s->input_count; i < count; ++i)
+        if (s->ports[i].home.kind != PORT)
+            TRY(copy(r, memory_of(r, s->ports[i].home, ports), ports[i].block->memory, 0, bytes_of(&ports[i])));
+    if (s->has_checks) CL(EnqueueReadBuffer, r->queue, r->faults, 1, 0, sizeof(int), &first_failed, 0, NULL, NULL);
+    if (first_failed < 0 || first_failed >= *none_failed) return GPUACC_OK;
+    return fail(r, GPUACC_INVALID_DATA, "%s", r->module->messages[first_failed]);
+}
+
+static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results);
+
+/* Appends an item to a stack, whose memory doubles when it is full. */
+static gpuacc_status push(runtime *r, value *stack, const value *item) {
+    if (!stack->shape[0]) {
+        stack->rank = item->rank + 1;
+        memcpy(stack->shape + 1, item->shape, (size_t)item->rank * sizeof(int64_t));
+    }
+    if (stack->rank != item->rank + 1 || memcmp(stack->shape + 1, item->shape, (size_t)item->rank * sizeof(int64_t)))
+        return fail(r, GPUACC_INVALID_DATA, "a loop stacks results whose shapes differ");
+    const int64_t used = bytes_of(stack), more = bytes_of(item);
+    if (used + more > (int64_t)stack->block->bytes) {
+        const value old = *stack;
+        TRY(take(r, 2 * (used + more), &stack->block));
+        TRY(copy(r, old.block->memory, stack->block->memory, 0, used));
+        release(&old, 1);
+    }
+    ++stack->shape[0];
+    return copy(r, item->block->memory, stack->block->memory, used, more);
+}
+
+/* The inputs are the most iterations, a first condition, the carried values and the captured ones. */
+static gpuacc_status repeat(runtime *r, const step *s, const int64_t *symbols, const value *inputs, value *outputs) {
+    const int carried = s->split, outer = r->module->functions[s->functions[0]].outer;
+    int64_t own[outer + 1], sizes[s->size_count + 1], most, going; /* The last symbol is the iteration. */
+    value arguments[s->input_count], results[1 + s->output_count];
+    memcpy(own, symbols, (size_t)outer * sizeof *own);
+    for (int i = 2; i < s->input_count; ++i) arguments[i - 2] = i - 2 < carried ? shared(inputs[i]) : inputs[i];
+    s->evaluate(symbols, sizes);
+    for (int i = carried; i < s->output_count; ++i) {
+        const port *p = &s->ports[i - carried];
+        TRY(new_value(r, p->type, p->rank, sizes + p->shape, &outputs[i]));
+    }
+    TRY(read_number(r, &inputs[0], 0, &most));
+    TRY(read_number(r, &inputs[1], 0, &going));
+    for (int64_t iteration = 0; going && iteration < most; ++iteration) {
+        if (iteration == MOST_ITERATIONS) return fail(r, GPUACC_INVALID_DATA, "a loop takes over %d iterations", MOST_ITERATIONS);
+        own[outer] = iteration;
+        TRY(call(r, s->functions[0], own, 1, arguments, results));
+        TRY(read_number(r, &results[0], 0, &going));
+        for (int i = carried; i < s->output_count; ++i) TRY(push(r, &outputs[i], &results[1 + i]));
+        release(arguments, carried);
+        for (int i = 0; i < carried; ++i) arguments[i] = shared(results[1 + i]);
+        release(results, 1 + s->output_count);
+    }
+    memcpy(outputs, arguments, (size_t)carried * sizeof *outputs);
+    return GPUACC_OK;
+}
+
+/* Sets the symbols of a control step, and tells whether its guards then hold. */
+static gpuacc_status bind_symbols(runtime *r, const step *s, const value *ports, int64_t *symbols, int *holds) {
+    int bound = 0;
+    *holds = 0;
+    if (s->kind == READ && bytes_of(ports) != s->bind_count * (int64_t)gpuacc_type_bytes(ports->type)) return GPUACC_OK;
+    for (; s->kind == READ && bound < s->bind_count; ++bound) TRY(read_number(r, ports, bound, &symbols[s->binds[bound]]));
+    for (int i = 0; s->kind != KERNELS && i < s->output_count; ++i) {
+        const value *v = &ports[s->input_count + i];
+        if (v->rank != s->ranks[i]) return GPUACC_OK;
+        for (int axis = 0; axis < v->rank; ++axis) symbols[s->binds[bound++]] = v->shape[axis];
+    }
+    *holds = s->holds(symbols);
+    return GPUACC_OK;
+}
+
+static gpuacc_status run_step(runtime *r, const step *s, int64_t *symbols, value *values, int *holds) {
+    value ports[s->input_count + s->output_count + 1], *outputs = ports + s->input_count;
+    int64_t is_then;
+    for (int i = 0; i < s->input_count; ++i) ports[i] = values[s->inputs[i]];
+    if (s->kind == KERNELS) TRY(run_kernels(r, s, symbols, ports));
+    if (s->kind == REPEAT) TRY(repeat(r, s, symbols, ports, outputs));
+    if (s->kind == BRANCH) {
+        TRY(read_number(r, ports, 0, &is_then));
+        TRY(call(r, s->functions[!is_then], symbols, 0, ports + 1 + (is_then ? 0 : s->split), outputs));
+    }
+    for (int i = 0; i < s->output_count; ++i) values[s->outputs[i]] = outputs[i];
+    return bind_symbols(r, s, ports, symbols, holds);
+}
+
+/* `holds` is false, and there are no results, if a guard fails. */
+static gpuacc_status run_variant(runtime *r, const variant *v, const int64_t *outer, int outer_count,
+                                 const value *arguments, value *results, int *holds) {
+    int64_t symbols[v->symbol_count + 1];
+    value values[v->value_count + 1];
+    int known = 0;
+    memset(symbols, 0, sizeof symbols);
+    memset(values, 0, sizeof values);
+    *holds = 0;
+    for (; known < outer_count; ++known) symbols[known] = outer[known];
+    for (int i = 0; i < v->argument_count; ++i) {
+        if (arguments[i].rank != v->ranks[i]) return GPUACC_OK;
+        for (int axis = 0; axis < v->ranks[i]; ++axis) symbols[known++] = arguments[i].shape[axis];
+        values[i] = arguments[i];
+    }
+    *holds = v->holds(symbols);
+    for (int i = 0; *holds && i < v->step_count; ++i) TRY(run_step(r, &v->steps[i], symbols, values, holds));
+    for (int i = 0; *holds && i < v->result_count; ++i) results[i] = shared(values[v->results[i]]);
+    release(values + v->argument_count, v->value_count - v->argument_count);
+    return GPUACC_OK;
+}
+
+/* `outer` has `extra` symbols after the caller's. The caller releases the results. */
+static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results) {
+    const function *f = &r->module->functions[number];
+    int holds = 0;
+    for (int i = 0; !holds && i < f->variant_count; ++i)
+        TRY(run_variant(r, &f->variants[i], outer, f->outer + extra, arguments, results, &holds));
+    if (holds) return GPUACC_OK;
+    return fail(r, GPUACC_NOT_COMPILED, "the model was not exported for these sizes; export it with inputs like these");
+}

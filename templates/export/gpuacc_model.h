@@ -1,0 +1,233 @@
+/* Creates, runs and destroys a model. Its own source gives these functions their public names. */
+
+static gpuacc_status fetch(runtime *r, const value *v, result *into) {
+    const size_t bytes = (size_t)bytes_of(v);
+    into->value = *v;
+    if (!into->data || into->room < bytes) {
+        char *room;
+        ALLOCATE(room, bytes);
+        free(into->data);
+        into->data = room;
+        into->room = bytes;
+    }
+    if (bytes) CL(EnqueueReadBuffer, r->queue, v->block->memory, 1, 0, bytes, into->data, 0, NULL, NULL);
+    return GPUACC_OK;
+}
+
+static gpuacc_status load_tensors(runtime *r, const char *weights, const stored_tensor *stored, int count, value *values) {
+    for (int i = 0; i < count; ++i) {
+        TRY(new_value(r, stored[i].type, stored[i].rank, stored[i].shape, &values[i]));
+        TRY(upload(r, &values[i], weights + stored[i].offset));
+    }
+    return GPUACC_OK;
+}
+
+static int agrees(const result *actual, const stored_tensor *expected, const char *weights) {
+    const size_t bytes = (size_t)bytes_of(&actual->value);
+    if (expected->type != GPUACC_FLOAT32) return !memcmp(actual->data, weights + expected->offset, bytes);
+    for (size_t i = 0; i < bytes / sizeof(float); ++i) {
+        float wanted;
+        memcpy(&wanted, weights + expected->offset + i * sizeof wanted, sizeof wanted);
+        const double error = ((const float *)actual->data)[i] - wanted;
+        if (!(-expected->tolerance <= error && error <= expected->tolerance)) return 0;
+    }
+    return 1;
+}
+
+static gpuacc_status run_self_test(runtime *r, const self_test *t, const char *weights) {
+    const char *trust = getenv("GPUACC_TRUST_DEVICE");
+    value values[t->input_count + t->output_count], *outputs = values + t->input_count;
+    if (trust && !strcmp(trust, "1")) return GPUACC_OK;
+    TRY(load_tensors(r, weights, t->tensors, t->input_count, values));
+    TRY(call(r, t->function, NULL, 0, values, outputs));
+    for (int i = 0; i < t->output_count; ++i) {
+        TRY(fetch(r, &outputs[i], r->results));
+        if (!agrees(r->results, &t->tensors[t->input_count + i], weights))
+            return fail(r, GPUACC_WRONG_DEVICE, "%s failed the self-test of %s", r->device_name, t->name);
+    }
+    release(values, t->input_count + t->output_count);
+    return GPUACC_OK;
+}
+
+/* Only the state has references between runs. */
+static void count_references(runtime *r) {
+    for (block *b = r->blocks; b; b = b->next) b->references = 0;
+    for (int i = 0; i < r->module->state_count; ++i) {
+        shared(r->state[i]);
+        shared(r->first_state[i]);
+    }
+}
+
+static void reset_state(runtime *r) {
+    memcpy(r->state, r->first_state, (size_t)r->module->state_count * sizeof *r->state);
+    count_references(r);
+}
+
+static gpuacc_status enter_device(runtime *r, const char *weights) {
+    const module *m = r->module;
+    const variant *usual = m->functions->variants;
+    TRY(check_needs(r));
+    CL_NEW(r->context, CreateContext, NULL, 1, &r->device, NULL, NULL);
+    CL_NEW(r->queue, CreateCommandQueue, r->context, r->device, 0);
+    CL_NEW(r->faults, CreateBuffer, r->context, CL_READ_WRITE, sizeof(int), NULL);
+    TRY(upload_constants(r, weights));
+    for (int i = 0; i < m->test_count; ++i) TRY(run_self_test(r, &m->tests[i], weights));
+    for (int i = 0; i < usual->step_count; ++i)
+        for (int j = 0; j < usual->steps[i].dispatch_count; ++j) TRY(build_kernel(r, usual->steps[i].dispatches[j].kernel));
+    TRY(load_tensors(r, weights, m->state, m->state_count, r->first_state));
+    CL(Finish, r->queue);
+    reset_state(r);
+    return GPUACC_OK;
+}
+
+/* How like the one that the model was exported for `r->device` is: 2 by name, 1 by type, or 0.
+   It is -1 if the options name another. */
+static gpuacc_status likeness(runtime *r, handle platform, const char *wanted, int *score) {
+    char platform_name[256] = "";
+    bitfield type = 0;
+    CL(GetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL);
+    CL(GetDeviceInfo, r->device, CL_DEVICE_NAME, sizeof r->device_name, r->device_name, NULL);
+    CL(GetDeviceInfo, r->device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    *score = !strcmp(r->device_name, r->module->description->device) ? 2 : (type & r->module->needs.type) != 0;
+    if (wanted && !strstr(r->device_name, wanted) && !strstr(platform_name, wanted)) *score = -1;
+    return GPUACC_OK;
+}
+
+/* Takes the first device that works. If none does, the error is that of the most alike. */
+static gpuacc_status find_device(runtime *r, const char *wanted, const char *weights) {
+    enum { MOST = 16 };
+    handle platforms[MOST], devices[MOST];
+    uint32_t platform_count = 0, count = 0;
+    gpuacc_error first = {GPUACC_OK, ""};
+    if (r->cl.GetPlatformIDs(MOST, platforms, &platform_count)) platform_count = 0;
+    for (int round = 2; round >= 0; --round) {
+        for (uint32_t p = 0; p < platform_count && p < MOST; ++p) {
+            if (r->cl.GetDeviceIDs(platforms[p], 0xFFFFFFFF, MOST, devices, &count)) continue;
+            for (uint32_t d = 0; d < count && d < MOST; ++d) {
+                int score = -1;
+                r->device = devices[d];
+                gpuacc_status status = likeness(r, platforms[p], wanted, &score);
+                if (!status && score != round) continue;
+                if (!status && !enter_device(r, weights)) return GPUACC_OK;
+                if (!first.status) first = r->error;
+                leave_device(r);
+            }
+        }
+    }
+    r->error = first;
+    return first.status ? first.status : fail(r, GPUACC_NO_DEVICE, "no OpenCL device%s was found", wanted ? " of that name" : "");
+}
+
+static gpuacc_status start(runtime *r, const gpuacc_options *options, const char *weights, size_t bytes) {
+    const module *m = r->module;
+    const size_t places = sizeof usual_libraries / sizeof *usual_libraries;
+    int has_library = options->library && open_library(options->library, &r->cl);
+    if (bytes != m->description->weights_bytes || checksum(weights, bytes) != m->checksum)
+        return fail(r, GPUACC_BAD_WEIGHTS, "the weights are damaged, or are another export's: %zu bytes, where %zu were written",
+                    bytes, m->description->weights_bytes);
+    for (size_t i = 0; !options->library && !has_library && i < places; ++i) has_library = open_library(usual_libraries[i], &r->cl);
+    if (!has_library) return fail(r, GPUACC_NO_DEVICE, "no OpenCL library was found; on Android, name libOpenCL.so in the manifest");
+    if (options->cache_folder) {
+        ALLOCATE(r->cache_folder, strlen(options->cache_folder));
+        strcpy(r->cache_folder, options->cache_folder);
+    }
+    ALLOCATE(r->constants, m->constant_count);
+    ALLOCATE(r->programs, m->program_count);
+    ALLOCATE(r->kernels, m->kernel_count);
+    ALLOCATE(r->scratch, m->most_scratch);
+    ALLOCATE(r->state, m->state_count);
+    ALLOCATE(r->first_state, m->state_count);
+    ALLOCATE(r->results, m->description->output_count);
+    ALLOCATE(r->outputs, m->description->output_count);
+    return find_device(r, options->device, weights);
+}
+
+static gpuacc_status start_from_file(runtime *r, const gpuacc_options *options) {
+    const int file = open(options->weights_path, O_RDONLY);
+    const off_t length = file < 0 ? -1 : lseek(file, 0, SEEK_END);
+    void *weights = length > 0 ? mmap(NULL, (size_t)length, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+    const gpuacc_status status = weights != MAP_FAILED
+        ? start(r, options, weights, (size_t)length)
+        : fail(r, GPUACC_BAD_WEIGHTS, "cannot read %s: %s", options->weights_path, length ? strerror(errno) : "it is empty");
+    if (weights != MAP_FAILED) munmap(weights, (size_t)length);
+    if (file >= 0) close(file);
+    return status;
+}
+
+static void destroy(runtime *r) {
+    if (!r) return;
+    leave_device(r);
+    for (int i = 0; r->results && i <= r->module->description->output_count; ++i) free(r->results[i].data);
+    void *const owned[] = {r->cache_folder, r->constants, r->programs, r->kernels, r->scratch,
+                           r->state, r->first_state, r->results, r->outputs, r};
+    for (size_t i = 0; i < sizeof owned / sizeof *owned; ++i) free(owned[i]);
+}
+
+static gpuacc_status report(gpuacc_status status, const char *message, gpuacc_error *error) {
+    if (error) {
+        error->status = status;
+        snprintf(error->message, sizeof error->message, "%s", status ? message : "");
+    }
+    return status;
+}
+
+static gpuacc_status create(const module *m, const gpuacc_options *options, runtime **made, gpuacc_error *error) {
+    *made = NULL;
+    if (!options || !options->weights == !options->weights_path)
+        return report(GPUACC_BAD_ARGUMENT, "the options must give either weights or weights_path", error);
+    runtime *r = calloc(1, sizeof *r);
+    if (!r) return report(GPUACC_OUT_OF_MEMORY, "the host is out of memory", error);
+    r->module = m;
+    const gpuacc_status status =
+        options->weights ? start(r, options, options->weights, options->weights_bytes) : start_from_file(r, options);
+    report(status, r->error.message, error);
+    if (status) destroy(r);
+    else *made = r;
+    return status;
+}
+
+static gpuacc_status accept_input(runtime *r, int position, const gpuacc_tensor *given, value *v) {
+    const gpuacc_info *info = &r->module->description->inputs[position];
+    const int64_t *shape = given->shape ? given->shape : info->shape;
+    int64_t bytes = (int64_t)gpuacc_type_bytes(info->type);
+    if (given->shape && given->rank != info->rank)
+        return fail(r, GPUACC_BAD_ARGUMENT, "input %d has %d axes, but the model takes %d", position, given->rank, info->rank);
+    for (int axis = 0; axis < info->rank; ++axis) {
+        if (shape[axis] < 0 || (info->shape[axis] >= 0 && shape[axis] != info->shape[axis]))
+            return fail(r, GPUACC_BAD_ARGUMENT, "the model does not take a size of %lld for axis %d of input %d",
+                        (long long)shape[axis], axis, position);
+        bytes = product(bytes, shape[axis]);
+    }
+    if ((uint64_t)bytes != given->bytes || (bytes && !given->data))
+        return fail(r, GPUACC_BAD_ARGUMENT, "input %d has %zu bytes, but its shape takes %lld",
+                    position, given->data ? given->bytes : 0, (long long)bytes);
+    TRY(new_value(r, info->type, info->rank, shape, v));
+    return upload(r, v, given->data);
+}
+
+static gpuacc_status run_once(runtime *r, const gpuacc_tensor *inputs) {
+    const int input_count = r->module->description->input_count, state_count = r->module->state_count;
+    const int output_count = r->module->description->output_count;
+    value arguments[input_count + state_count + 1], results[output_count + state_count + 1];
+    for (int i = 0; i < input_count; ++i) TRY(accept_input(r, i, &inputs[i], &arguments[i]));
+    memcpy(arguments + input_count, r->state, (size_t)state_count * sizeof(value));
+    TRY(call(r, 0, NULL, 0, arguments, results));
+    for (int i = 0; i < output_count; ++i) {
+        result *kept = &r->results[i];
+        TRY(fetch(r, &results[i], kept));
+        r->outputs[i] = (gpuacc_tensor){kept->data, (size_t)bytes_of(&results[i]), kept->value.rank, kept->value.shape};
+    }
+    CL(Finish, r->queue);
+    memcpy(r->state, results + output_count, (size_t)state_count * sizeof(value));
+    return GPUACC_OK;
+}
+
+static gpuacc_status run(runtime *r, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error) {
+    if (!r || !outputs || (!inputs && r->module->description->input_count))
+        return report(GPUACC_BAD_ARGUMENT, "the model, the inputs or the outputs are null", error);
+    const gpuacc_status status = run_once(r, inputs);
+    if (status) r->cl.Finish(r->queue); /* The driver may still be reading the caller's inputs. */
+    count_references(r);
+    *outputs = status ? NULL : r->outputs;
+    return report(status, r->error.message, error);
+}

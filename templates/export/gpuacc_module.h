@@ -1,0 +1,120 @@
+/* The form of a compiled module. A model's source fills these tables in.
+
+   A function is the model, a branch or a loop's body. Each of its variants is a list of steps that
+   hand each other numbered values, and is right wherever its guards hold. Guards and sizes are
+   functions of the symbols: the caller's, the arguments' sizes, and those that steps bind. */
+
+typedef int guard_function(const int64_t *symbols);
+typedef void sizes_function(const int64_t *symbols, int64_t *sizes);
+
+typedef struct {
+    size_t offset, bytes; /* In the weights. */
+    uint32_t channel_type; /* 0 for a buffer. */
+    size_t width, height;  /* Of an image, in texels. */
+} constant;
+
+typedef struct { const char *source, *options; } program;
+typedef struct { const char *name; int program; size_t work_items; } kernel;
+
+typedef struct {
+    enum { SCRATCH, PORT, CONSTANT, NUMBER_32, NUMBER_64, SIZE, FAULTS } kind;
+    uint64_t value; /* An index, or a number's bits. */
+} argument;
+
+typedef struct {
+    int kernel, argument_count;
+    const argument *arguments;
+    int dimensions, grid; /* The grid's place among the step's sizes. */
+    size_t work_group[3];
+} dispatch;
+
+typedef struct {
+    gpuacc_type type;
+    int rank, shape; /* The shape's place among the step's sizes. */
+    argument home;   /* PORT if the kernels take the value's own buffer. */
+} port;
+
+typedef struct {
+    enum { KERNELS, READ, BRANCH, REPEAT } kind;
+    int input_count, output_count;
+    const int *inputs, *outputs;
+    /* Kernels have a port for each input and output, and their first sizes are their scratch
+       buffers'. A loop has a port for an item of each stack. */
+    sizes_function *evaluate;
+    int size_count, scratch_count, dispatch_count, has_checks;
+    const port *ports;
+    const dispatch *dispatches;
+    /* A branch's two functions and the first one's arguments; or a body and its carried values. */
+    int functions[2], split;
+    int bind_count;
+    const int *binds, *ranks;
+    guard_function *holds;
+} step;
+
+typedef struct {
+    int argument_count, symbol_count, value_count, step_count, result_count;
+    const int *ranks, *results;
+    guard_function *holds;
+    const step *steps;
+} variant;
+
+typedef struct {
+    int outer, variant_count; /* It takes its caller's first `outer` symbols. */
+    const variant *variants;
+} function;
+
+/* A tensor in the weights: a first state, or what the self-test feeds or expects. */
+typedef struct {
+    gpuacc_type type;
+    int rank;
+    const int64_t *shape;
+    size_t offset;
+    double tolerance;
+} stored_tensor;
+
+typedef struct {
+    const char *name;
+    int function, input_count, output_count;
+    const stored_tensor *tensors;
+} self_test;
+
+/* What the kernels ask of a device. */
+typedef struct {
+    bitfield type;
+    int version; /* 12 for OpenCL 1.2. */
+    size_t work_items, work_group[3];
+    uint64_t local_bytes;
+    int images, exact_division, vnni;
+    const char *const *extensions; /* Ends with null. */
+} needs;
+
+typedef struct {
+    const gpuacc_description *description;
+    needs needs;
+    uint64_t checksum;
+    int constant_count, program_count, kernel_count, most_scratch, state_count, test_count;
+    int message_count, flush_every;
+    const constant *constants;
+    const program *programs;
+    const kernel *kernels;
+    const function *functions; /* The first is the model. */
+    const stored_tensor *state;
+    const self_test *tests;
+    const char *const *messages; /* Of the checks of invalid data. */
+} module;
+
+/* Sizes may come from a model's inputs, so their arithmetic saturates and never traps. */
+static inline int64_t saturated(double estimate, uint64_t exact) {
+    return estimate > 4e18 ? INT64_MAX / 2 : estimate < -4e18 ? -(INT64_MAX / 2) : (int64_t)exact;
+}
+static inline int64_t sum_of(int64_t a, int64_t b) {
+    return saturated((double)a + (double)b, (uint64_t)a + (uint64_t)b);
+}
+static inline int64_t product(int64_t a, int64_t b) {
+    return saturated((double)a * (double)b, (uint64_t)a * (uint64_t)b);
+}
+static inline int64_t floor_quotient(int64_t a, int64_t b) {
+    return b == 0 || b == -1 ? product(a, b) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+static inline int64_t minimum(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t maximum(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -1,0 +1,85 @@
+/* The part of OpenCL 1.2 that a model uses. It is found at run time, so a build needs no SDK. */
+#include <dlfcn.h>
+
+typedef struct opaque *handle;
+typedef uint64_t bitfield;
+typedef struct { uint32_t order, type; } image_format;
+typedef struct {
+    uint32_t type;
+    size_t width, height, depth, array_size, row_pitch, slice_pitch;
+    uint32_t mip_levels, samples;
+    handle buffer;
+} image_description;
+
+enum {
+    CL_OUT_OF_DEVICE_MEMORY = -4, CL_OUT_OF_HOST_MEMORY = -6, CL_INVALID_BUFFER_SIZE = -61,
+    CL_READ_WRITE = 1, CL_READ_ONLY = 4, CL_COPY_HOST_PTR = 32, CL_CORRECTLY_ROUNDED = 128,
+    CL_PLATFORM_NAME = 0x0902,
+    CL_DEVICE_TYPE = 0x1000, CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
+    CL_DEVICE_MAX_WORK_ITEM_SIZES = 0x1005, CL_DEVICE_IMAGE_SUPPORT = 0x1016,
+    CL_DEVICE_SINGLE_FP_CONFIG = 0x101B, CL_DEVICE_LOCAL_MEM_SIZE = 0x1023, CL_DEVICE_NAME = 0x102B,
+    CL_DRIVER_VERSION = 0x102D, CL_DEVICE_VERSION = 0x102F, CL_DEVICE_EXTENSIONS = 0x1030,
+    CL_RGBA = 0x10B5, CL_UNSIGNED_INT32 = 0x10DC, CL_HALF_FLOAT = 0x10DD, CL_FLOAT = 0x10DE,
+    CL_IMAGE_2D = 0x10F1, CL_PROGRAM_BINARY_SIZES = 0x1165, CL_PROGRAM_BINARIES = 0x1166,
+    CL_PROGRAM_BUILD_LOG = 0x1183, CL_KERNEL_WORK_GROUP_SIZE = 0x11B0
+};
+
+#define EVENTS uint32_t, const handle *, handle *
+#define ANSWER uint32_t, size_t, void *, size_t *
+#define OPENCL_FUNCTIONS(F) \
+    F(int32_t, GetPlatformIDs, uint32_t, handle *, uint32_t *) \
+    F(int32_t, GetPlatformInfo, handle, ANSWER) \
+    F(int32_t, GetDeviceIDs, handle, bitfield, uint32_t, handle *, uint32_t *) \
+    F(int32_t, GetDeviceInfo, handle, ANSWER) \
+    F(handle, CreateContext, const intptr_t *, uint32_t, const handle *, void *, void *, int32_t *) \
+    F(handle, CreateCommandQueue, handle, handle, bitfield, int32_t *) \
+    F(handle, CreateBuffer, handle, bitfield, size_t, const void *, int32_t *) \
+    F(handle, CreateImage, handle, bitfield, const image_format *, const image_description *, const void *, int32_t *) \
+    F(handle, CreateProgramWithSource, handle, uint32_t, const char *const *, const size_t *, int32_t *) \
+    F(handle, CreateProgramWithBinary, handle, uint32_t, const handle *, const size_t *, const unsigned char **, int32_t *, int32_t *) \
+    F(int32_t, BuildProgram, handle, uint32_t, const handle *, const char *, void *, void *) \
+    F(int32_t, GetProgramInfo, handle, ANSWER) \
+    F(int32_t, GetProgramBuildInfo, handle, handle, ANSWER) \
+    F(handle, CreateKernel, handle, const char *, int32_t *) \
+    F(int32_t, GetKernelWorkGroupInfo, handle, handle, ANSWER) \
+    F(int32_t, SetKernelArg, handle, uint32_t, size_t, const void *) \
+    F(int32_t, EnqueueNDRangeKernel, handle, handle, uint32_t, const size_t *, const size_t *, const size_t *, EVENTS) \
+    F(int32_t, EnqueueReadBuffer, handle, handle, uint32_t, size_t, size_t, void *, EVENTS) \
+    F(int32_t, EnqueueWriteBuffer, handle, handle, uint32_t, size_t, size_t, const void *, EVENTS) \
+    F(int32_t, EnqueueCopyBuffer, handle, handle, handle, size_t, size_t, size_t, EVENTS) \
+    F(int32_t, Flush, handle) \
+    F(int32_t, Finish, handle) \
+    F(int32_t, ReleaseKernel, handle) \
+    F(int32_t, ReleaseProgram, handle) \
+    F(int32_t, ReleaseMemObject, handle) \
+    F(int32_t, ReleaseCommandQueue, handle) \
+    F(int32_t, ReleaseContext, handle)
+
+typedef struct {
+#define F(result, name, ...) result (*name)(__VA_ARGS__);
+    OPENCL_FUNCTIONS(F)
+#undef F
+} opencl;
+
+#if UINTPTR_MAX > 0xffffffffu
+#define VENDOR_LIB "/vendor/lib64/"
+#else
+#define VENDOR_LIB "/vendor/lib/"
+#endif
+
+static const char *const usual_libraries[] = {
+    "libOpenCL.so.1", "libOpenCL.so", VENDOR_LIB "libOpenCL.so", "/system" VENDOR_LIB "libOpenCL.so",
+    VENDOR_LIB "egl/libGLES_mali.so", "/system" VENDOR_LIB "egl/libGLES_mali.so",
+    VENDOR_LIB "libPVROCL.so", "libmali.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL",
+};
+
+/* Whether the library has every function. It stays open, since drivers do not survive unloading. */
+static int open_library(const char *path, opencl *cl) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL), *found = library;
+#define F(result, name, ...) \
+    found = found ? dlsym(library, "cl" #name) : NULL; \
+    memcpy(&cl->name, &found, sizeof found);
+    OPENCL_FUNCTIONS(F)
+#undef F
+    return found != NULL;
+}

@@ -1,0 +1,48 @@
+/* Written by gpuacc ${version}: the compiled module as tables, and the functions of ${name}.h. */
+#define _POSIX_C_SOURCE 200809L
+#include "${name}.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MOST_AXES ${t.most_axes + 1}
+
+#include "gpuacc_opencl.h"
+#include "gpuacc_module.h"
+#include "gpuacc_device.h"
+#include "gpuacc_executor.h"
+#include "gpuacc_model.h"
+
+% for definition in t.definitions:
+${definition}
+
+% endfor
+const gpuacc_description ${name}_description = ${description};
+
+static const module whole = ${module};
+
+gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error) {
+    runtime *made;
+    if (!model) return report(GPUACC_BAD_ARGUMENT, "there is no place for the model", error);
+    const gpuacc_status status = create(&whole, options, &made, error);
+    *model = (${name}_model *)made;
+    return status;
+}
+
+gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error) {
+    return run((runtime *)model, inputs, outputs, error);
+}
+
+void ${name}_reset_state(${name}_model *model) {
+    if (model) reset_state((runtime *)model);
+}
+
+void ${name}_destroy(${name}_model *model) {
+    destroy((runtime *)model);
+}

@@ -1,0 +1,41 @@
+/* A model that gpuacc ${version} exported. It needs only an OpenCL driver.
+
+% for role, infos in (("Input", inputs), ("Output", outputs)):
+% for info in infos.values():
+   ${role} ${loop.index}: ${info.dtype.name}${str([-1 if n is None else n for n in info.shape])}
+% endfor
+% endfor
+
+   One thread at a time may use a model. Several models may run at once. */
+#ifndef ${name.upper()}_MODEL_H
+#define ${name.upper()}_MODEL_H
+
+#include "gpuacc.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ${name}_model ${name}_model;
+
+/* The inputs and the outputs, in the model's order. */
+extern const gpuacc_description ${name}_description;
+
+/* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and
+   compiles the kernels of the usual sizes. If it fails, *model is null. */
+gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
+
+/* Takes a tensor for each input, and points *outputs at one for each output. Those belong to the
+   model, and last until its next run. A run that fails leaves the state as it was. */
+gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error);
+
+/* Clears variable tensors, which otherwise carry over from one run to the next. */
+void ${name}_reset_state(${name}_model *model);
+
+/* The model may be null. */
+void ${name}_destroy(${name}_model *model);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

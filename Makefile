@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark conformance portability gpu-compilers
+.PHONY: demo test lint benchmark conformance portability gpu-compilers ecosystem
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -32,6 +32,11 @@ portability: $(VENV)/.has-dev $(VENV)/.has-intel
 gpu-compilers: $(VENV)/.has-demo
 	tools/apt-install mmdebstrap clang-15 rocm-device-libs libclc-15
 	$(BIN)/python -m tools.gpu_compilers $(ARGS)
+
+# These libraries pin each other's versions, so they get an environment of their own.
+ecosystem:
+	$(MAKE) VENV=build/ecosystem build/ecosystem/.has-ecosystem
+	build/ecosystem/bin/python -m tools.ecosystem $(ARGS)
 
 # Installs one extra of pyproject.toml, and a CPU driver where pip has one.
 $(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/pip

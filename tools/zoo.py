@@ -152,8 +152,9 @@ def minilm_file() -> Path:
     return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
-def piper_file() -> Path:
-    return _download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+def piper_file(suffix: str = "") -> Path:
+    name = f"en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx{suffix}"
+    return _download("rhasspy/piper-voices", name)
 
 
 def recurrent_file(kind: str) -> Path:

@@ -1,6 +1,7 @@
 """The calls that users of other runtimes already write."""
 
 from gpuacc.compat.interpreter import Interpreter
+from gpuacc.compat.modules import install
 from gpuacc.compat.session import InferenceSession
 
-__all__ = ["InferenceSession", "Interpreter"]
+__all__ = ["InferenceSession", "Interpreter", "install"]

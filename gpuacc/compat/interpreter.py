@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
@@ -13,11 +15,33 @@ from gpuacc.frontends.tflite.file import Signature
 from gpuacc.graph import Array
 
 
+class OpResolverType(Enum):
+    """Whichever is asked for, the results are those of LiteRT's reference kernels."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """Its library is not loaded. A model that needs its operators is refused by their names."""
+
+    library: str
+    options: Mapping[str, object] | None = None
+
+
+load_delegate = Delegate
+
+
 class Interpreter:
     """Takes the options of `gpuacc.load` too: `backends`, `device`, `precision` and so on.
 
     `num_threads`, delegates and LiteRT's other choices of kernels are accepted, and do nothing.
     """
+
+    default_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(
         self,
@@ -33,7 +57,9 @@ class Interpreter:
         if not model or (model_path and model_content):
             raise BadValue("give either `model_path` or `model_content`")
         own = {name: value for name, value in options.items() if "experimental_" not in name}
-        self._session = Session(model, experimental_preserve_all_tensors, own)
+        self._session = Session(
+            model, experimental_preserve_all_tensors, {**self.default_options, **own}
+        )
         self._main = self._session.arena(0)
 
     def allocate_tensors(self) -> None:

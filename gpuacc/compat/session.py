@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
-from numpy.typing import ArrayLike
+import numpy as np
 
-from gpuacc.errors import InputError, ModelError
-from gpuacc.frontends import ModelLike
+from gpuacc.compat.ort_errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile, translated
+from gpuacc.compat.ort_options import SessionOptions
+from gpuacc.compat.ort_values import IOBinding, OrtValue, type_name
+from gpuacc.errors import ModelError
+from gpuacc.frontends import ModelLike, open_model
 from gpuacc.graph import Array, TensorInfo
-from gpuacc.runtime import load
+from gpuacc.runtime import Model, load
 from gpuacc.runtime.model_file import open_cached
 
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
+_IGNORED = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+"""They choose among ONNX Runtime's own passes and providers."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,9 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """Takes the options of `gpuacc.load`. ONNX Runtime's own are accepted, and have no effect."""
+    """Takes the options of `gpuacc.load`, which choose the device. Providers have no effect."""
+
+    default_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(
         self,
@@ -47,40 +56,156 @@ class InferenceSession:
         provider_options: object = None,
         **load_options: Any,
     ) -> None:
-        source = open_cached(path_or_bytes)
-        if not source.metadata:
-            raise ModelError("an InferenceSession takes an ONNX model; use gpuacc.load")
-        self.model = load(source, **load_options)
-        self._dimension_names, self._metadata = source.dimension_names, source.metadata
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        # Libraries read these four.
+        self._model_path = str(path_or_bytes) if is_path else None
+        self._model_bytes = None if is_path else path_or_bytes
+        self._sess_options = sess_options or SessionOptions()
+        own = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
+        self._given, self._sizes = path_or_bytes, dict(own.sizes)
+        self._initializers = dict(own.initializers)
+        self._options = {n: v for n, v in load_options.items() if n not in _IGNORED}
+        self._options = {**self.default_options, **self._options}
+        is_missing = self._model_path is not None and not Path(self._model_path).exists()
+        with translated(NoSuchFile if is_missing else InvalidProtobuf):
+            own.require_supported()
+            self._source = source = open_cached(path_or_bytes)
+            if not source.metadata:
+                raise ModelError("an InferenceSession takes an ONNX model; use gpuacc.load")
+        self._models: dict[frozenset[str], Model] = {}
+        """By the initializers that they take as inputs."""
+        with translated():
+            self.model = self._model_for(self._initializers)
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
 
     def get_inputs(self) -> list[NodeArg]:
-        return [self._described(*pair) for pair in self.model.inputs.items()]
+        return [self._described(name, self.model.inputs[name]) for name in self._source.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         return [self._described(*pair) for pair in self.model.outputs.items()]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [self._described(*pair) for pair in self._source.overridable.items()]
+
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**self._metadata)
+        return ModelMetadata(**self._source.metadata)
+
+    def get_session_options(self) -> object:
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         """The backends, in order of preference."""
         return [backend.name for backend in self.model.backends]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self.get_providers()}
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """The model stays on its device."""
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall to."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """No file is written. `gpuacc bench` times each kernel."""
+        return ""
+
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
+        input_feed: Mapping[str, Any],
         run_options: object = None,
     ) -> list[Array]:
         """The named outputs, or all of them."""
-        known = self.model.outputs
-        if unknown := [name for name in output_names or () if name not in known]:
-            raise InputError(f"no output is named {unknown[0]!r}; the model has {list(known)}")
-        results = self.model.run(input_feed)
-        return [results[name] for name in output_names or known]
+        names = self._named(output_names)
+        results = self._run(input_feed, (), run_options)
+        return [results[name] for name in names]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: object = None,
+    ) -> list[OrtValue]:
+        names = self._named(output_names)
+        results = self._run(input_dict_ort_values, names, run_options)
+        return [OrtValue(results[name]) for name in names]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        kept = [
+            name for name in self._named([*iobinding.outputs]) if not iobinding.outputs.get(name)
+        ]
+        iobinding.deliver(self._run(iobinding.inputs, kept, run_options))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Array], Any, str], object],
+        user_data: Any,
+        run_options: object = None,
+    ) -> None:
+        """`callback` gets the outputs, `user_data`, and an error's message or an empty string."""
+
+        def report(done: Future[dict[str, Array]]) -> None:
+            error = done.exception()
+            callback(
+                [] if error else [done.result()[n] for n in names], user_data, str(error or "")
+            )
+
+        names = self._named(output_names)
+        with translated():
+            model, feeds = self._prepared(input_feed, run_options)
+            model.submit(feeds).add_done_callback(report)
+
+    def _run(self, feed: Mapping[str, Any], kept: Sequence[str], options: object) -> dict[str, Any]:
+        with translated():
+            model, feeds = self._prepared(feed, options)
+            return model.run(feeds, kept)
+
+    def _prepared(self, feed: Mapping[str, Any], options: object) -> tuple[Model, dict[str, Any]]:
+        if getattr(options, "terminate", False):
+            raise Fail("the run was not started, since `terminate` is set")
+        model = self._model_for([*self._initializers, *feed.keys() & self._source.overridable])
+        feeds = {**self._initializers, **feed}
+        for name, value in feeds.items():
+            if isinstance(value, OrtValue):
+                feeds[name] = value.value
+            elif isinstance(value, list) and name in model.inputs and model.inputs[name].is_float:
+                feeds[name] = _floats(name, value)
+        return model, feeds
+
+    def _model_for(self, initializers: Collection[str]) -> Model:
+        if (names := frozenset(initializers)) not in self._models:
+            source: Any = self._source
+            if names:
+                (source := open_model(self._given)).feed_initializers(sorted(names))  # type: ignore[attr-defined]
+            self._models[names] = load(source, **self._options)
+        return self._models[names]
+
+    def _named(self, output_names: Sequence[str] | None) -> Sequence[str]:
+        known = list(self.model.outputs)
+        if unknown := [name for name in output_names or () if name not in self.model.outputs]:
+            raise InvalidArgument(f"no output is named {unknown[0]!r}; the model has {known}")
+        return output_names or known
 
     def _described(self, name: str, info: TensorInfo) -> NodeArg:
-        names = self._dimension_names[name]
+        names = self._source.dimension_names.get(name) or [None] * info.rank
         sizes: Sequence[int | None] = () if info.has_rank(0) else info.shape
-        shape = [names[axis] if size is None else size for axis, size in enumerate(sizes)]
-        return NodeArg(name, f"tensor({_TYPE_NAMES.get(info.dtype.name, info.dtype.name)})", shape)
+        shape = [
+            self._sizes.get(names[axis] or "", names[axis]) if size is None else size
+            for axis, size in enumerate(sizes)
+        ]
+        return NodeArg(name, type_name(info.dtype), shape)
+
+
+def _floats(name: str, numbers: list[Any]) -> Array:
+    try:
+        return np.asarray(numbers, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"input {name!r} is not an array: {error}") from None

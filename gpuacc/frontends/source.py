@@ -31,6 +31,8 @@ class Source(ABC):
     """What the model calls them."""
     metadata: Mapping[str, Any] = MappingProxyType({})
     """An ONNX model's producer, name and so on. Other formats have none."""
+    overridable: Mapping[str, TensorInfo] = MappingProxyType({})
+    """An ONNX model's initializers that it also lists as inputs."""
     is_cacheable = True
     """Whether every reading of the same file gives the same model."""
     always_varies = False

@@ -22,7 +22,15 @@ from gpuacc.frontends.external_data import resolve
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
 
-_INTERFACE = ("inputs", "outputs", "variables", "dimension_names", "metadata", "external_locations")
+_INTERFACE = (
+    "inputs",
+    "outputs",
+    "variables",
+    "dimension_names",
+    "metadata",
+    "overridable",
+    "external_locations",
+)
 
 
 def open_cached(model: ModelLike, signature: str | None = None) -> Source:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
+from gpuacc.errors import InputError
 from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.inlining import CallGraph
 from gpuacc.frontends.onnx import file, nchwc, random
@@ -47,9 +49,21 @@ class OnnxSource(Source):
             value.name: [d.dim_param or None for d in value.type.tensor_type.shape.dim]
             for value in (*inputs, *model.graph.output)
         }
+        constants = self._graph.constants if model.ir_version > 3 else {}
+        listed = (value.name for value in model.graph.input if value.name in constants)
+        self.overridable = {name: constants[name].info for name in listed}
         self.metadata = file.metadata(model)
         if any(kind in random.CONVERTERS for kind, _ in used):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
+
+    def feed_initializers(self, names: Iterable[str]) -> None:
+        """Makes inputs of them."""
+        constants = dict(self._graph.constants)
+        for name in names:
+            if name not in constants:
+                raise InputError(f"the model has no initializer named {name!r}")
+            self.inputs[name] = constants.pop(name).info
+        self._graph = replace(self._graph, inputs=tuple(self.inputs), constants=constants)
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         count = inputs[_RUN_COUNT] if self.variables else None

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.machine import OPENCL_BACKENDS, device_for, samples
+from tests.support.machine import OPENCL_BACKENDS, device_for, exhaustive, samples
 from tests.support.nnapi_models import driver
 from tests.support.nnapi_vectors import FILES, cases_of, sample
 from tools.conformance.nnapi import HOST_OPERATIONS, run
@@ -19,10 +19,11 @@ def test_every_case_on_cpuref(name):
         run(case, "CpuRef")
 
 
+@pytest.mark.parametrize("part", [slice(2), exhaustive(slice(2, None))], ids=["first", "rest"])
 @pytest.mark.parametrize("name", FILES)
-def test_a_sample_on_opencl(name):
+def test_a_sample_on_opencl(name, part):
     """The backends take turns, since compiling is what takes the time."""
-    for turn, case in enumerate(sample(name)):
+    for turn, case in enumerate(sample(name)[part]):
         backend = OPENCL_BACKENDS[turn % 2]
         run(case, backend, device_for(backend))
 

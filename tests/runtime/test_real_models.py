@@ -21,9 +21,7 @@ MOBILENET = "mobilenet_v2_224_uint8.tflite"
 USUAL = (
     "mobilenet_v1_0.25_224_float.tflite",
     MOBILENET,
-    "resnet8_float.tflite",
     "resnet8_int8.tflite",
-    "vww_96_int8.tflite",
     "kws_int8.tflite",
     "mnist.onnx",
 )
@@ -36,10 +34,12 @@ OTHERS = (
     "micro_speech_int8.tflite",
     "mnist_lstm_float.tflite",
     "mnist_lstm_int8.tflite",
+    "resnet8_float.tflite",
     "seanet_conv_int16x8.tflite",
     "seanet_transpose_conv_int16x8.tflite",
     "selfie_segmentation_fp16.tflite",
     "ssd_mobilenet_v1_uint8.tflite",
+    "vww_96_int8.tflite",
 )
 # LiteRT rounds the inputs of dynamic-range weights to 8 bits, and we do not.
 TOLERANCES = {"kws_hybrid.tflite": 5e-2}

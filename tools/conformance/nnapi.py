@@ -24,7 +24,6 @@ from gpuacc.graph import Array
 SAMPLES = Path(os.environ.get("GPUACC_SAMPLES", Path(__file__).parents[3] / "shared"))
 HOST_OPERATIONS = {
     "BOX_WITH_NMS_LIMIT",
-    "DETECTION_POSTPROCESSING",
     "GENERATE_PROPOSALS",
     "LSH_PROJECTION",
     "RANDOM_MULTINOMIAL",

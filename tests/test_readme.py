@@ -18,7 +18,8 @@ def test_commands_and_code(models, tmp_path, monkeypatch, name):
     shutil.copy(models / f"{name}.tflite", tmp_path / "mobilenet.tflite")
     shutil.copy(models / "chelsea_cat.png", tmp_path / "cat.jpg")
     shutil.copy(models / "imagenet_labels.txt", tmp_path / "labels.txt")
-    lines = [["-m", *shlex.split(x, comments=True)] for x in re.findall("(?m)^gpuacc .*", README)]
+    commands = re.findall("(?m)^gpuacc (?!chat).*", README)  # Chat has tests of its own.
+    lines = [["-m", *shlex.split(command, comments=True)] for command in commands]
     scripts = [["-c", code] for code in re.findall("(?s)```python\n(.*?)```", README)]
     printed = ""
     for arguments in (*lines, *scripts):

@@ -1,5 +1,6 @@
 """Discovery and the selection policy, mostly on made-up machines."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pyopencl
@@ -101,6 +102,18 @@ def test_a_device_that_cannot_build_says_why(monkeypatch):
     real = device_for("CpuAcc")
     monkeypatch.setattr(discovery, "_TRIVIAL_KERNEL", "not a kernel")
     assert "cannot build a kernel" in Device(0, real.profile, real.handle).problem
+
+
+def test_a_pocl_that_mistakes_the_processor_is_unusable(monkeypatch):
+    real = device_for("CpuAcc")
+    monkeypatch.setattr(discovery, "_TRIVIAL_KERNEL", "#undef __AVX512F__\n__kernel void k() {}")
+
+    def problem(version, *features):
+        told = {"platform": "Portable Computing Language", "driver_version": version}
+        return Device(0, replace(real.profile, cpu_features=features, **told), real.handle).problem
+
+    assert "PoCL 3.1 or later" in problem("3.0-rc2", "AVX512VNNI")
+    assert problem("3.0-rc2") is problem("3.1", "AVX512VNNI") is None
 
 
 def test_clover_is_unusable_and_says_what_to_use():

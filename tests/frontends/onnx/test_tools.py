@@ -1,18 +1,24 @@
 """What ONNX Runtime's own converter, optimizers and quantizers write, run here to write it."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.numpy_helper import from_array
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.transformers import fusion_options, optimizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from gpuacc import device_profile
+from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.target import Target
+from gpuacc.frontends import open_model
 from tests.support.machine import load
-from tests.support.onnx_models import onnx_runtime_outputs
+from tests.support.onnx_models import onnx_runtime_outputs, parsed
 from tests.support.ordinary_models import cnn, transformer
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -102,6 +108,32 @@ def test_static_quantizer(model, options, tmp_path):
     options = {"activation_type": QuantType.QUInt8, "reduce_range": True} | options
     quantization.quantize_static(written(model.proto(), tmp_path), path, reader, **options)
     assert_near_at_each_level(path, model.feeds, QUANTIZED)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"per_channel": True},
+        {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8},
+        {"activation_type": QuantType.QUInt8, "quant_format": QuantFormat.QOperator},
+        None,
+    ],
+    ids=["signed", "unsigned", "QOperator", "dynamic"],
+)
+def test_every_form_takes_the_dot_instruction(options, tmp_path):
+    text = "(float[5, 32] x) => (float[5, 32] y) { h = MatMul(x, w)  y = Relu(h) }"
+    proto, random = onnx.ModelProto.FromString(parsed(text)), np.random.default_rng(0)
+    proto.graph.initializer.append(from_array(random.normal(size=(32, 32)).astype("f"), "w"))
+    path, feeds = tmp_path / "quantized.onnx", {"x": random.normal(size=(5, 32)).astype("f")}
+    if options is None:
+        quantization.quantize_dynamic(proto, path, reduce_range=True)
+    else:
+        reader = SimpleNamespace(get_next=partial(next, iter([feeds]), None))
+        quantization.quantize_static(proto, path, reader, reduce_range=True, **options)
+    assert_near(path, feeds, 1e-6, "CpuAcc")
+    network = open_model(path).build({"x": (5, 32)})
+    kernels = Plan.of(network, Target(device_profile("mali-g610"), False)).kernels
+    assert sum("dot_arm" in kernel.schedule.fast_paths for kernel in kernels) == 1
 
 
 @pytest.mark.parametrize("multi_head", [False, True])

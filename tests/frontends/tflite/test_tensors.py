@@ -96,6 +96,31 @@ def test_unused_tensors_of_any_type_do_no_harm():
     m.check("CpuRef")
 
 
+@pytest.mark.parametrize("is_blockwise", [False, True])
+def test_large_weights_of_float_layers_stay_packed(is_blockwise):
+    m = TfliteModel()
+    x, values = m.input((1, 256), "float32"), m.random.integers(-8, 8, (256, 256), np.int8)
+    scales = m.random.uniform(0.01, 0.1, (256, 8 if is_blockwise else 1)).astype(np.float16)
+    if is_blockwise:
+        weights = m.constant(values[:, ::2] & 15 | values[:, 1::2] << 4)
+        blocks = table(
+            "BlockwiseQuantization", scales=m.constant(scales), zeroPoints=-1, blockSize=32
+        )
+        stored = m.graph.tensors[weights]
+        stored.shape, stored.type = [256, 256], schema.TensorType.INT4
+        stored.quantization = table("QuantizationParameters", detailsType=2, details=blocks)
+    else:
+        weights = m.constant(values, (scales.ravel(), 0))
+    m.op("FULLY_CONNECTED", [x, weights, -1], "float32", None, "FullyConnectedOptions")
+    model, real = (
+        load(m.content(), "CpuAcc"),
+        values * scales.astype("d").repeat(256 // scales.shape[1], 1),
+    )
+    (y,) = model.run(m.feeds).values()
+    assert relative_l2(y, m.feeds[0] @ real.T) < 1e-6
+    assert model.device_bytes < values.size * (0.75 if is_blockwise else 1.25)
+
+
 def test_old_dynamic_range_weights_are_int8_stored_as_uint8():
     m = TfliteModel()
     weights = m.constant(

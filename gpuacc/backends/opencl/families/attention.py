@@ -104,7 +104,9 @@ class LaneTiles:
         return p.groups, ceil_div(p.rows, self.vectors * self.width), p.batch
 
 
-def _schedules(p: Sizes, appends: bool, has_bias: bool, target: Target) -> list[RowTiles | LaneTiles]:
+def _schedules(
+    p: Sizes, appends: bool, has_bias: bool, target: Target
+) -> list[RowTiles | LaneTiles]:
     rows, native = typical(p.rows), target.vector_width
     if target.for_cpu and rows >= _FEWEST_ROWS_IN_LANES:
         shapes = [(2, 8), (3, 8), (1, 8)] if native == 16 else [(2, 4), (3, 4), (1, 8)]

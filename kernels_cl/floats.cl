@@ -39,3 +39,19 @@ static floatN exact_stepsN(floatN x, floatN scale, floatN reciprocal) {
     const floatN exact = fma(fma(-closer, scale, x), reciprocal, closer);
     return fabs(rough) < 1e6f ? exact : isnan(rough) ? (floatN)(0) : rough;
 }
+
+// `rint`, for which PoCL's library takes dozens of instructions.
+static floatN nearest_wholeN(floatN x) {
+#if defined(__SSE4_1__) && __clang_major__ >= 14
+    return __builtin_elementwise_roundeven(x);
+#else
+    return rint(x);
+#endif
+}
+
+// A saturating conversion to a narrow range, likewise. NaN gives 0.
+static intN whole_withinN(floatN x, float low, float high) {
+    const floatN number = x == x ? x : (floatN)(0);
+    const floatN raised = number < low ? (floatN)(low) : number;
+    return convert_intN(raised > high ? (floatN)(high) : raised);
+}

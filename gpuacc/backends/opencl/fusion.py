@@ -10,7 +10,18 @@ from typing import TypeAlias
 from gpuacc.backends.opencl.lowering import AnchorOp, InPlace
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import same
-from gpuacc.layers import BroadcastTo, Concat, Pad, Require, Reshape, RotaryEmbedding, Transpose
+from gpuacc.layers import (
+    BroadcastTo,
+    Cast,
+    Concat,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Pad,
+    Require,
+    Reshape,
+    RotaryEmbedding,
+    Transpose,
+)
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
 
@@ -43,8 +54,7 @@ class Group:
         """The tensor whose memory is the output, if the group needs no kernel."""
         if isinstance(last := self.nodes[-1].layer, InPlace) and not last.has_kernel:
             return self.nodes[-1].inputs[0]
-        only_reshapes = all(isinstance(node.layer, Reshape) for node in self.nodes)
-        return self.nodes[0].inputs[0] if only_reshapes else None
+        return self.nodes[0].inputs[0] if all(map(_keeps_bytes, self.nodes)) else None
 
 
 def fuse(network: Network, argument_bytes: int) -> list[Group]:
@@ -129,6 +139,13 @@ def _leaders(
     return leaders
 
 
+def _keeps_bytes(node: Node) -> bool:
+    """A cast between equal integer types only gives them another scale."""
+    if isinstance(node.layer, Cast):
+        return node.infos[0].dtype == node.output.info.dtype and not node.output.info.is_float
+    return isinstance(node.layer, Reshape)
+
+
 def _keeps_index(use: Use) -> bool:
     node, position = use
     same_size = same(node.inputs[position].info.size, node.output.info.size)
@@ -136,23 +153,33 @@ def _keeps_index(use: Use) -> bool:
 
 
 def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None]) -> bool:
-    """Arithmetic is inlined only where each element is computed about once."""
+    """Arithmetic is inlined only where each element is computed about once, or is cheap."""
     if isinstance(node.layer, Require):  # Its reader might skip some elements.
         return detour is None
     is_view = isinstance(node.layer, _View)
+    is_product = isinstance(node.layer, ElementwiseBinary) and node.layer.operation == "mul"
+    is_free = is_view or (
+        is_product and node.output.info.is_float and same(node.output.info.size, 1)
+    )
     while detour is not None:
         reader = detour[0].layer
         if isinstance(reader, AnchorOp):
             return reader.inlines(detour[1], is_view)
         if not (
-            is_view or isinstance(reader, Transpose | Slicing | Pad | Concat | RotaryEmbedding)
+            is_free or isinstance(reader, Transpose | Slicing | Pad | Concat | RotaryEmbedding)
         ):
             return False
         detour = detours[detour[0]]
     return True
 
 
+def _has_no_parameters(node: Node) -> bool:
+    if isinstance(node.layer, ElementwiseBinary | ElementwiseUnary):
+        return not any(info.quantization for info in node.infos)
+    return isinstance(node.layer, _View | Cast)
+
+
 def _has_room(nodes: list[Node], argument_bytes: int) -> bool:
-    own = (8 if isinstance(node.layer, _View) else _ARGUMENT_BYTES_PER_NODE for node in nodes)
+    own = (8 if _has_no_parameters(node) else _ARGUMENT_BYTES_PER_NODE for node in nodes)
     needed = sum(own) + sum(8 * len(node.inputs) for node in nodes)
     return len(nodes) <= _MOST_NODES and needed + _RESERVED_ARGUMENT_BYTES <= argument_bytes

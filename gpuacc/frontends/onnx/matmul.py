@@ -102,8 +102,9 @@ def centred_sums(
         return _sums(op, quantization.in_bytes(op, a, a_zero), weights)
     # A zero point that each run chooses comes off the sums, so the input stays in 8 bits.
     totals = op.reduce("sum", op.cast(quantization.centred(op, b, b_zero), np.int32), [0])
-    excess = op.math("mul", op.cast(a_zero, np.int32), totals)
-    return op.math("sub", _sums(op, quantization.in_bytes(op, a, None), weights), excess)
+    sums = _sums(op, quantization.in_bytes(op, a, None), weights)
+    zeros = op.cast(op.broadcast(a_zero, sums.shape), np.int32)  # At full size, it fuses.
+    return op.math("sub", sums, op.math("mul", zeros, totals))
 
 
 def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ _FLOAT_FUNCTIONS = {
     "exp": "{EXP}({x})",
     "neg": "-{x}",
     "reciprocal": "1.0f / {x}",
-    "round": "rint({x})",
+    "round": "{RINT}({x})",
     "rsqrt": "1.0f / sqrt({x})",
     "sign": "isnan({x}) ? {x} : sign({x})",
 }
@@ -104,9 +104,10 @@ _INTEGER_FUNCTIONS = {
 def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str:
     """Fills in an entry of the tables above."""
     vector = c.register(dtype, width)
-    functions = {"EXP": f"exponential{c.suffix(width)}", "ERF": f"error_function{c.suffix(width)}"}
+    own = {"EXP": "exponential", "ERF": "error_function", "RINT": "nearest_whole"}
+    functions = {name: function + c.suffix(width) for name, function in own.items()}
     if dtype == np.float64:
-        text, functions = re.sub(r"(?<=\d)f\b", "", text), {"EXP": "exp", "ERF": "erf"}
+        text, functions = re.sub(r"(?<=\d)f\b", "", text), {name: name.lower() for name in own}
     unsigned, bits = "u" + vector.removeprefix("u"), 8 * c.register_dtype(dtype).itemsize
     return text.format(T=vector, U=unsigned, N=c.suffix(width), BITS=bits, **functions, **operands)
 
@@ -190,6 +191,9 @@ def _(layer: Cast, site: Site) -> str:
     register = c.register_dtype(wanted)
     if wanted.kind == "b":
         return f"{c.convert(f'{x} != 0', register, site.width)} & 1"
+    if source == np.float32 and wanted.kind in "iu" and wanted.itemsize <= 2:
+        limits = np.iinfo(wanted.name)
+        return f"whole_within{site.n}({x}, {limits.min}, {limits.max})"
     if source.kind == "f" and wanted.kind in "iu":
         # Drivers differ on NaN: Intel's gives the highest unsigned number.
         x = f"isnan({x}) ? {site.constant(0, source)} : {x}"

@@ -202,8 +202,10 @@ def _(layer: Quantize, site: Site) -> str:
     scale = site.parameter("scale", scales, np.float32)
     reciprocal = site.parameter("reciprocal", 1 / scales, np.float32)
     steps = f"exact_steps{site.n}({site.operands()[0]}, {scale}, {reciprocal})"
-    rounding = "round" if layer.ties == "away" else "rint"
-    return to_quantized(site, f"convert_int{site.n}_sat({rounding}({steps}))")
+    whole = f"round({steps})" if layer.ties == "away" else f"nearest_whole{site.n}({steps})"
+    if y.dtype.itemsize <= 2:
+        return to_quantized(site, f"whole_within{site.n}({whole}, -0x1p17f, 0x1p17f)")
+    return to_quantized(site, f"convert_int{site.n}_sat({whole})")
 
 
 @emit.register

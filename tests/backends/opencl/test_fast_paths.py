@@ -106,7 +106,9 @@ def test_weights_in_images(dtype):
 
 def test_half_arithmetic():
     require("float16")
-    assert [s.halves for s in run_kind(gemms("halved"), GpuTiles)] == [True, True]
+    chooser = preferring(lambda s: type(s) is GpuTiles and s.halves)
+    schedules = gemm_schedules(run_with(gemms("halved"), "GpuAcc", chooser, **EVERY_FEATURE))
+    assert [(type(s), s.halves) for s in schedules] == [(GpuTiles, True)] * 2
 
 
 def test_halves_are_multiplied_only_where_all_is_stored_in_them():

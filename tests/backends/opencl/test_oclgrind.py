@@ -29,6 +29,7 @@ from gpuacc.layers import (
     Softmax,
     TopK,
 )
+from tests.layers.test_suppression_kernels import COUNT, NMS, assert_agrees, crowd
 from tests.support.cases import U8, Cases
 from tests.support.kernel_cases import (
     attention_case,
@@ -129,6 +130,7 @@ def check_every_template():
         t = Cases()
         t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)
         t.check(backend)
+        assert_agrees(NMS(limit=9, overlap=0.25), backend, *crowd(2, 1, COUNT))
     print(*rendered)
 
 

@@ -10,6 +10,7 @@ from gpuacc.backends.opencl.plan import Plan
 from tests.support.cases import assert_close
 from tests.support.machine import device_for, load
 from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs
+from tests.support.schedules import has_cpu_kernels
 
 WIDTH, HEADS = 32, 2
 
@@ -121,4 +122,4 @@ def test_a_query_meets_a_growing_cache_where_it_lies():
     m.case("MatMul", query, m.node("Mul", turned, m.constant(0.3, np.float32)))
     caches = (m.random.standard_normal((1, 3, n, 32), np.float32) for n in (1, 9, 10, 45))
     model = assert_agrees(m.content(), "CpuAcc", *(m.feeds | {keys: x} for x in caches))
-    assert model.launches == 1
+    assert model.launches == (1 if has_cpu_kernels() else 2)  # A GPU splits the keys.

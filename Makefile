@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark conformance portability gpu-compilers ecosystem
+.PHONY: demo test lint benchmark benchmark-wide conformance portability gpu-compilers ecosystem
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -19,6 +19,10 @@ lint: $(VENV)/.has-dev
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m tools.changing && $(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
+
+benchmark-wide:
+	$(MAKE) VENV=build/wide build/wide/.has-wide
+	build/wide/bin/python -m tools.wide $(ARGS)
 
 conformance: export GPUACC_CACHE_DIR ?= $(CURDIR)/build/cache
 conformance: $(VENV)/.has-dev

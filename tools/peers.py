@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -47,7 +48,20 @@ def onnx_runtime_session(path: Path) -> Any:
 
 
 def onnx_runtime(path: Path, device: Device | None = None) -> Runner:
-    session = onnx_runtime_session(path)
+    return session_runner(onnx_runtime_session(path))
+
+
+def openvino(path: Path) -> Runner:
+    """In float32. By default it would round to bfloat16 where the processor has that."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report our use.
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cores()}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda arrays: list(request.infer(list(arrays), share_inputs=True).values())
+
+
+def session_runner(session: Any) -> Runner:
     names = [given.name for given in session.get_inputs()]
     return lambda arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
 
@@ -57,9 +71,12 @@ def litert(path: Path, device: Device | None = None, reference: bool = False) ->
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-    interpreter = Interpreter(
-        str(path), num_threads=cores(), experimental_op_resolver_type=resolver
+    return interpreter_runner(
+        Interpreter(str(path), num_threads=cores(), experimental_op_resolver_type=resolver)
     )
+
+
+def interpreter_runner(interpreter: Any) -> Runner:
     interpreter.allocate_tensors()
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
 

@@ -91,20 +91,28 @@ def _exported(name: str) -> Path:
 
 
 def _in_8_bits(path: Path) -> Path:
+    import onnx
+    import onnxruntime
     from onnxruntime import quantization
 
-    if not (saved := path.with_stem(f"{path.stem}_int8")).exists():
-        inputs = open_model(path).inputs.items()
-        feeds = ({name: random_input(info, seed) for name, info in inputs} for seed in range(2))
-        reader = SimpleNamespace(get_next=partial(next, feeds, None))
-        quantization.quant_pre_process(
-            path, ready := path.with_stem("ready"), skip_symbolic_shape=True
-        )
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            ready, saved, reader, per_channel=True, activation_type=unsigned
-        )
-        ready.unlink()
+    if (saved := path.with_stem(f"{path.stem}_int8")).exists():
+        return saved
+    options = onnxruntime.SessionOptions()  # It folds batch normalizations into the weights.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(folded := path.with_stem("folded"))
+    onnxruntime.InferenceSession(path, options)
+    model = onnx.load(folded)
+    folded.unlink()
+    # The quantizer names a constant's copies by adding digits, which may give a name that is taken.
+    constants = {tensor.name for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        node.input[:] = [name + "_" * (name in constants) for name in node.input]
+    for tensor in model.graph.initializer:
+        tensor.name += "_"
+    inputs, unsigned = open_model(path).inputs.items(), quantization.QuantType.QUInt8
+    feeds = ({name: random_input(info, seed) for name, info in inputs} for seed in range(2))
+    reader = SimpleNamespace(get_next=partial(next, feeds, None))
+    quantization.quantize_static(model, saved, reader, per_channel=True, activation_type=unsigned)
     return saved
 
 

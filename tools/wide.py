@@ -74,6 +74,7 @@ def measure(path: Path, rounds: int) -> Result:
     runners = {"": lambda given: list(model.run(given).values()), "stand-in": stand_in, **others}
     times = interleaved(runners, arrays, rounds)
     peer = min(others, key=times.__getitem__)
+    print(f"{path.stem}: {times[''] / times[peer]:.2f}", file=sys.stderr)
     ours = times[""], times["stand-in"]
     return Result(path.stem, kind, first_seconds, *ours, peer, times[peer], apart)
 

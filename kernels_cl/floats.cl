@@ -50,8 +50,8 @@ static floatN nearest_wholeN(floatN x) {
 }
 
 // A saturating conversion to a narrow range, likewise. NaN gives 0.
-static intN whole_withinN(floatN x, float low, float high) {
+static intN whole_withinN(floatN x, floatN low, floatN high) {
     const floatN number = x == x ? x : (floatN)(0);
-    const floatN raised = number < low ? (floatN)(low) : number;
-    return convert_intN(raised > high ? (floatN)(high) : raised);
+    const floatN raised = number > low ? number : low;
+    return convert_intN(raised < high ? raised : high);
 }

@@ -193,7 +193,8 @@ def _(layer: Cast, site: Site) -> str:
         return f"{c.convert(f'{x} != 0', register, site.width)} & 1"
     if source == np.float32 and wanted.kind in "iu" and wanted.itemsize <= 2:
         limits = np.iinfo(wanted.name)
-        return f"whole_within{site.n}({x}, {limits.min}, {limits.max})"
+        low, high = (site.constant(bound, source) for bound in (limits.min, limits.max))
+        return f"whole_within{site.n}({x}, {low}, {high})"
     if source.kind == "f" and wanted.kind in "iu":
         # Drivers differ on NaN: Intel's gives the highest unsigned number.
         x = f"isnan({x}) ? {site.constant(0, source)} : {x}"

@@ -199,13 +199,17 @@ def _(layer: Quantize, site: Site) -> str:
         return to_quantized(site, _rescaled(site, "scale", centred(site, 0), multiplier))
     site.block.allows_contraction = False
     scales = y.qparams.arrays(y.rank)[0]
-    scale = site.parameter("scale", scales, np.float32)
-    reciprocal = site.parameter("reciprocal", 1 / scales, np.float32)
-    steps = f"exact_steps{site.n}({site.operands()[0]}, {scale}, {reciprocal})"
+    (steps,) = site.operands()
+    if np.any(scales != 1) or y.dtype.itemsize > 2:
+        scale = site.parameter("scale", scales, np.float32)
+        reciprocal = site.parameter("reciprocal", 1 / scales, np.float32)
+        steps = f"exact_steps{site.n}({steps}, {scale}, {reciprocal})"
     whole = f"round({steps})" if layer.ties == "away" else f"nearest_whole{site.n}({steps})"
-    if y.dtype.itemsize <= 2:
-        return to_quantized(site, f"whole_within{site.n}({whole}, -0x1p17f, 0x1p17f)")
-    return to_quantized(site, f"convert_int{site.n}_sat({whole})")
+    if y.dtype.itemsize > 2:
+        return to_quantized(site, f"convert_int{site.n}_sat({whole})")
+    zeros, bounds = y.qparams.arrays(y.rank)[1].astype(np.int32), quantized_range(y, UNBOUNDED)
+    low, high = (site.parameter("bound", bound - zeros, np.float32) for bound in bounds)
+    return f"whole_within{site.n}({whole}, {low}, {high}) + {site.parameter('output_zero', zeros)}"
 
 
 @emit.register

@@ -13,6 +13,9 @@
     names = [k.arguments.writable(cache, "cache") for cache in caches]
     def channels(name, count):
         return ix.variable(name, count // w) * w + ix.lanes(w)
+    # Mesa unrolls a short loop whatever a pragma says, and then spills. It cannot see an argument.
+    def hidden(name, number):
+        return number if for_cpu else k.scalar(name, np.int32(number))
     def bias_at(key):
         head = ix.variable("group", p.groups) * p.sharing + ix.variable("member", p.sharing)
         places = [ix.variable("batch", p.batch), head, ix.variable("query", p.queries), ix.variable(key, p.keys)]
@@ -49,7 +52,7 @@ ${k.signature}
     ${space}${vector} queries[${tile}][${p.depth // w}];
     ${space}float scores[${tile}][${CHUNK}] __attribute__((aligned(64)));
     % if across > 1:
-    __local float peaks[${tile}][${across}];
+    __local float peaks[${tile}][${across}] __attribute__((aligned(16)));
     % endif
     if (low < high) {
         ${fetch(keys, "low", CHUNK)}
@@ -73,7 +76,7 @@ ${k.signature}
     float peak${i} = -FLT_MAX, total${i} = 0;
     ${vector} ${", ".join(f"sum{i}_{j} = 0" for j in parts)};
     % endfor
-    for (int start = low; start < high; start += ${CHUNK}) {
+    for (int start = low; start < high; start += ${hidden("chunk", CHUNK)}) {
         const int count = min(high - start, ${CHUNK});
         float4 ${", ".join(f"highest{i} = peak{i}" for i in rows)};
         ${"float4 " + ", ".join(f"score{i}" for i in rows) + ";"}
@@ -89,7 +92,7 @@ ${k.signature}
             ${vector if in_vectors else "float"} ${", ".join(f"dot{i}_{n} = 0" for n in range(4))};
             % endfor
             ${"#pragma unroll 1" * (not for_cpu)}
-            for (int d = 0; d < ${p.depth // w}; ++d) {
+            for (int d = 0; d < ${hidden("steps", p.depth // w)}; ++d) {
                 % for n in range(4):
                 ${k.read(f"k{n}", keys, common.in_keys(f"key{n}", p.depth) + channels("d", p.depth), w)}
                 % endfor
@@ -122,11 +125,12 @@ ${k.signature}
         % for i in rows:
         {
             % if across > 1:
-            for (int other = 0; other < ${across // 4}; ++other) highest${i} = fmax(highest${i}, vload4(other, peaks[line + ${i}]));
+            ## Mesa makes four loads of a vload4, and keeps each one's address in two registers.
+            for (int other = 0; other < ${across // 4}; ++other) highest${i} = fmax(highest${i}, ((__local float4 *)peaks[line + ${i}])[other]);
             % endif
             const float peak = lane_maximum4(highest${i}), fading = exponential(peak${i} - peak);
             % if across > 1:
-            vstore4(exponential4(score${i} - peak), lane, scores[line + ${i}]);
+            ((__local float4 *)scores[line + ${i}])[lane] = exponential4(score${i} - peak);
             % else:
             for (int t = 0; t < count; t += ${exp_width}) {
                 vstore${exp_width}(exponential${exp_width}(vload${exp_width}(0, scores[${i}] + t) - peak), 0, scores[${i}] + t);

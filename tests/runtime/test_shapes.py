@@ -80,6 +80,7 @@ def test_a_new_image_size_compiles_nothing(backend):
     assert compiler.compiled == compiled
 
 
+@pytest.mark.large
 def test_new_shapes_plan_nothing_and_hold_no_more_memory(backend, monkeypatch):
     content = encoder_block()
     model = load(content, backend)
@@ -104,6 +105,17 @@ def test_every_batch_size_uses_one_copy_of_the_weights(backend):
         run_and_check(model, m.content(), (batch, 300))
         uploads |= model.executables[0]._uploads
     assert len(uploads) == 1
+
+
+def test_a_product_of_two_matrices_of_any_sizes_is_compiled_once():
+    m = OnnxModel()
+    x = m.fed(np.zeros(1, np.float32), ("rows", "columns"))
+    m.case("MatMul", m.node("MatMul", x, m.node("Transpose", x)), x)
+    model, compiled = load(m.content(), "CpuAcc"), []
+    for shape in ((9, 10), (60, 41), (17, 93), (64, 32)):
+        run_and_check(model, m.content(), shape)
+        compiled.append(model.executables)
+    assert compiled[1] == compiled[2] == compiled[3]
 
 
 def test_sizes_that_were_equal_may_differ_later(any_backend):

@@ -104,9 +104,7 @@ class LaneTiles:
         return p.groups, ceil_div(p.rows, self.vectors * self.width), p.batch
 
 
-def _schedules(
-    p: Sizes, appends: bool, has_bias: bool, target: Target
-) -> list[RowTiles | LaneTiles]:
+def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneTiles]:
     rows, native = typical(p.rows), target.vector_width
     if target.for_cpu and rows >= _FEWEST_ROWS_IN_LANES:
         shapes = [(2, 8), (3, 8), (1, 8)] if native == 16 else [(2, 4), (3, 4), (1, 8)]
@@ -125,9 +123,8 @@ def _schedules(
     alone = tiles(rows if appends or target.for_cpu else 1, 1, 1)
     if target.for_cpu:
         return [*alone]
-    # A row has 4 scores, a query's vector and 3 numbers of state, beside its share of the sums
-    # and the address of its bias.
-    row_registers = 11 + has_bias + ceil_div(p.width, across * width) * width
+    # A row has 4 scores, a query's vector and 3 numbers of state, beside its share of the sums.
+    row_registers = 11 + ceil_div(p.width, across * width) * width
     tallest = max((target.architecture.item_registers - 34) // row_registers, 1)
     heights = [n for n in (4, 2, 1) if n <= min(tallest, max(rows // 4, 1))]
     shared = [
@@ -225,7 +222,7 @@ def _(layer: Attention, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     p = Sizes(batch, groups, int(heads // groups), queries, keys, int(depth), int(width))
     # The keys of a growing cache choose nothing, so that they need no bucket.
     problem = {"kind": "attention", **vars(p), "keys": 0 if varies(keys) else keys}
-    s = target.choose(problem | {"appends": appends}, _schedules(p, appends, has_bias, target))
+    s = target.choose(problem | {"appends": appends}, _schedules(p, appends, target))
     per_key = 2 if s.work_group[0] > 1 else ceil_div(p.depth, s.width) + 1
     target.require_steps(per_key * keys // s.splits)
     if has_bias:

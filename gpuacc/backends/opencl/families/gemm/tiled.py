@@ -32,7 +32,7 @@ from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
-from gpuacc.graph.sizes import same, varies
+from gpuacc.graph.sizes import may_be_nonzero, same, varies
 from gpuacc.layers import Cast, ElementwiseBinary, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
@@ -186,7 +186,8 @@ def in_panels(graph: Rewriter, matrices: Tensor, panel: int, together: int = 1) 
 def _in_words(graph: Rewriter, matrices: Tensor, panel: int, together: int) -> Tensor:
     _, n, k = matrices.shape
     spare = ((0, 0), (0, ceil_div(n, panel) * panel - n), (0, -k % together))
-    padded = graph.add(Pad(spare), matrices) if np.any(spare) else matrices
+    has_spare = any(may_be_nonzero(after) for _, after in spare)
+    padded = graph.add(Pad(spare), matrices) if has_spare else matrices
     return graph.add(PackWords(together), padded) if together > 1 else padded
 
 

@@ -207,8 +207,9 @@ def _(layer: Quantize, site: Site) -> str:
     whole = f"round({steps})" if layer.ties == "away" else f"nearest_whole{site.n}({steps})"
     if y.dtype.itemsize > 2:
         return to_quantized(site, f"convert_int{site.n}_sat({whole})")
-    zeros, bounds = y.qparams.arrays(y.rank)[1].astype(np.int32), quantized_range(y, UNBOUNDED)
-    low, high = (site.parameter("bound", bound - zeros, np.float32) for bound in bounds)
+    zeros, limits = y.qparams.arrays(y.rank)[1].astype(np.int32), quantized_range(y, UNBOUNDED)
+    low = site.parameter("lowest", limits[0] - zeros, np.float32)
+    high = site.parameter("highest", limits[1] - zeros, np.float32)
     return f"whole_within{site.n}({whole}, {low}, {high}) + {site.parameter('output_zero', zeros)}"
 
 

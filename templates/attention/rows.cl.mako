@@ -15,7 +15,7 @@
         return ix.variable(name, count // w) * w + ix.lanes(w)
     # Mesa unrolls a short loop whatever a pragma says, and then spills. It cannot see an argument.
     def hidden(name, number):
-        return number if for_cpu else k.scalar(name, np.int32(number))
+        return k.scalar(name, np.int32(number)) if has_few_registers else number
     def bias_at(key):
         head = ix.variable("group", p.groups) * p.sharing + ix.variable("member", p.sharing)
         places = [ix.variable("batch", p.batch), head, ix.variable("query", p.queries), ix.variable(key, p.keys)]

@@ -175,6 +175,7 @@ class FlashAttention(AnchorOp):
             "has_bias": self.has_bias,
             "appends": isinstance(self.layer, AppendingAttention),
             "for_cpu": target.for_cpu,
+            "has_few_registers": not target.for_cpu and target.architecture.item_registers <= 64,
             "averaged": partial(averaged, self.layer.zeroes),
             "CHUNK": _CHUNK,
             "HIDING": HIDING,

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _TESTS = ("tests/backends/opencl", "tests/backends/selftest", "tests/runtime/test_shapes.py")
-_COMPILER_CHATTER = re.compile(r"\d+ warnings? generated\.|\s*")
+_COMPILER_CHATTER = re.compile(r"\d+ (warning|error)s? generated\.|\s*")
+"""Some tests plant kernels that do not build. Any other such kernel fails its test."""
 
 
 @dataclass(frozen=True)

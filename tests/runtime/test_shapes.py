@@ -107,12 +107,12 @@ def test_every_batch_size_uses_one_copy_of_the_weights(backend):
     assert len(uploads) == 1
 
 
-def test_a_product_of_two_matrices_of_any_sizes_is_compiled_once():
+def test_a_product_of_two_matrices_of_any_sizes_is_compiled_once(backend):
     m = OnnxModel()
     x = m.fed(np.zeros(1, np.float32), ("rows", "columns"))
     m.case("MatMul", m.node("MatMul", x, m.node("Transpose", x)), x)
-    model, compiled = load(m.content(), "CpuAcc"), []
-    for shape in ((9, 10), (60, 41), (17, 93), (64, 32)):
+    model, compiled = load(m.content(), backend), []
+    for shape in ((9, 10), (60, 41), (17, 93), (64, 32), (9, 8), (8, 131)):
         run_and_check(model, m.content(), shape)
         compiled.append(model.executables)
     assert compiled[1] == compiled[2] == compiled[3]

@@ -23,7 +23,7 @@ from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.target import Target, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of, quirks_of
-from gpuacc.graph.sizes import divides, typical, varies
+from gpuacc.graph.sizes import divides, map_sizes, typical, varies
 
 _TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
 _STAGING_GROUPS = ((8, 8), (8, 16), (16, 16))
@@ -49,7 +49,7 @@ def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
 
 def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
     """The problem with typical sizes, and whether the weights' shape is fixed."""
-    return replace(p, m=typical(p.m)), not varies(p.taps, p.k_per_tap, p.n)
+    return map_sizes(p, typical), not varies(p.taps, p.k_per_tap, p.n)
 
 
 @lru_cache(1024)

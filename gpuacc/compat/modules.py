@@ -42,8 +42,9 @@ def install(**load_options: Any) -> None:
         default_options = load_options
 
     ort = _classes(ort_errors, ort_options, ort_values, session) | _ort_functions()
+    ort |= {"InferenceSession": InferenceSession, "__version__": _version()}
     for name in _ORT_MODULES:
-        _register(name, ort | {"InferenceSession": InferenceSession, "__version__": _version()})
+        _register(name, ort)
     litert = _classes(interpreter) | {"Interpreter": Interpreter}
     for package in ("ai_edge_litert", "tflite_runtime"):
         _register(package, {})

@@ -24,7 +24,7 @@ from gpuacc.export.coverage import Explorer, grown, other_shapes
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network
 from gpuacc.graph.types import Unranked
-from gpuacc.module.format import Function, Kernels, Variant, functions_of
+from gpuacc.module.format import Function, Kernels, Variant, variants_within
 from gpuacc.runtime.compiler import Compiler
 from gpuacc.runtime.executor import Call, Log
 from gpuacc.runtime.model import as_compiled
@@ -78,7 +78,8 @@ class Compiled:
         usual = [arrays[name] for name in source.inputs]
         self._compile_for(usual)
         first = self.main.variants[0]
-        require_layers(backend.target.keep_float32, [*_layer_names(self.main)])
+        names = [row.name for v in variants_within(self.main) for row in v.placement]
+        require_layers(backend.target.keep_float32, names)
         for shapes in other_shapes(source, arrays):
             with suppress(*_NOT_TAKEN):
                 self._compile_for([*map(np.resize, usual, shapes)])
@@ -112,7 +113,8 @@ class Compiled:
         executor.forced, executor.others = {}, {}
         executor.call(self.main, Call(arguments, ()), (), Log())
         for name, others in [*executor.others.items()]:
-            for executor.forced in ({name: value} for value in others):
+            for value in others:
+                executor.forced = {name: value}
                 with suppress(*_NOT_TAKEN):
                     executor.call(self.main, Call(arguments, ()), (), Log())
         for function, call in [*self._changed]:
@@ -144,13 +146,6 @@ class Compiled:
             command = link(plan := Plan.of(network, backend.target), backend.name)
         self.plans.append(plan)
         return _Planned(command, network)
-
-
-def _layer_names(function: Function) -> Iterator[str]:
-    for variant in function.variants:
-        yield from (row.name for row in variant.placement)
-        for inner in functions_of(variant):
-            yield from _layer_names(inner)
 
 
 def _planned_by(backend: Backend, network: Network) -> Executable:

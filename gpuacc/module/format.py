@@ -203,12 +203,18 @@ def functions_of(variant: Variant) -> Iterator[Function]:
             yield step.command.body
 
 
-def constants_of(function: Function) -> Iterator[Constant]:
+def variants_within(function: Function) -> Iterator[Variant]:
+    """Its own, and those of its branches and bodies at any depth."""
     for variant in function.variants:
+        yield variant
+        for inner in functions_of(variant):
+            yield from variants_within(inner)
+
+
+def constants_of(function: Function) -> Iterator[Constant]:
+    for variant in variants_within(function):
         for command in (step.command for step in variant.steps):
             if isinstance(command, HostLayers):
                 yield from command.constants
             elif isinstance(command, Kernels):
                 yield from (v for _, v in command.arguments if isinstance(v, Constant))
-        for inner in functions_of(variant):
-            yield from constants_of(inner)

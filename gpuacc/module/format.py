@@ -28,6 +28,7 @@ Argument: TypeAlias = tuple[str, Any]
 ("size", e)       an expression, as an `int`
 ("faults", None)  the buffer in which kernels report invalid data
 ("fault", text)   the number of the message that such a report raises
+("counters", None)  those of a chain, which the executor makes of other kernels
 """
 
 CACHE_ORDER = (2, 0, 1, 3)

@@ -6,11 +6,13 @@ The planner is imported on first use, since a start from the cache needs none of
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand
+from gpuacc.backends.opencl import chains
 from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
 from gpuacc.backends.opencl.context import Context
 from gpuacc.backends.opencl.executor import Executor, WorkGroupTooLarge
@@ -86,7 +88,7 @@ class OpenClBackend(Backend):
         context = self._running()
         try:
             with driver_errors(context.device, "to prepare the model"):
-                return Executor(command, context, sizes, progress, is_known=True)
+                return self._executor(command, sizes, progress, may_chain=True, is_known=True)
         except (KernelRefused, WorkGroupTooLarge) as error:
             raise StaleCommand(str(error)) from error
 
@@ -96,26 +98,43 @@ class OpenClBackend(Backend):
                 self._context.wait()
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
-        return self.bind(network, progress)[1]
+        return self.bind(network, progress, may_chain=True)[1]
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
         from gpuacc.backends.opencl.tuner import Tuner
 
-        bind = partial(self._bind_for, network, None)
+        bind = partial(self._bind_for, network, None, False)
         verdicts = verdicts_of((self.device or self.target).profile)
         return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
 
-    def bind(self, network: Network, progress: Progress | None = None) -> tuple[Plan, Executor]:
-        """What `prepare` gives, and the plan that it follows."""
-        return self.fallbacks.bind(network, self.target, partial(self._bind_for, network, progress))
+    def bind(
+        self, network: Network, progress: Progress | None = None, may_chain: bool = False
+    ) -> tuple[Plan, Executor]:
+        """What `prepare` gives, and its plan. By default each kernel has a launch of its own."""
+        attempt = partial(self._bind_for, network, progress, may_chain)
+        return self.fallbacks.bind(network, self.target, attempt)
 
     def _running(self) -> Context:
         if self._context is None:
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
         return self._context
 
+    def _executor(
+        self,
+        command: Kernels,
+        sizes: Sequence[int],
+        progress: Progress | None,
+        may_chain: bool,
+        is_known: bool = False,
+    ) -> Executor:
+        executor = partial(Executor, command, self._running(), sizes, progress, is_known)
+        if may_chain and chains.may_chain(command.dispatches) and self.target.allows(chains.PATH):
+            with suppress(KernelRefused):  # One by one, they show which of them is to blame.
+                return executor(is_chained=True)
+        return executor()
+
     def _bind_for(
-        self, network: Network, progress: Progress | None, target: Target
+        self, network: Network, progress: Progress | None, may_chain: bool, target: Target
     ) -> tuple[Plan, Executor]:
         from gpuacc.backends.opencl.linking import link
         from gpuacc.backends.opencl.plan import Plan
@@ -125,7 +144,7 @@ class OpenClBackend(Backend):
             try:
                 with driver_errors(context.device, "to prepare the model"):
                     plan = Plan.of(network, target)
-                    return plan, Executor(link(plan, self.name), context, sizes, progress)
+                    return plan, self._executor(link(plan, self.name), sizes, progress, may_chain)
             except KernelRefused as error:
                 kernels = [kernel for kernel in plan.kernels if kernel.name in error.names]
                 raise PlanRefused(error, kernels) from error

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.chains import counter_bytes
 from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 from gpuacc.module.constants import Constant
@@ -83,6 +84,12 @@ class Context:
     @cached_property
     def queue(self) -> Any:
         return opencl().CommandQueue(self.device.context)
+
+    @cached_property
+    def counters(self) -> Any:
+        """By which the workers of a chain share its items. Each launch leaves them at zero."""
+        flags, zeros = opencl().mem_flags, bytes(counter_bytes(self.device.profile))
+        return opencl().Buffer(self.device.context, flags.COPY_HOST_PTR, hostbuf=zeros)
 
     def allocator(self) -> Allocator:
         """It lives as long as a loaded command holds it, so closing a model frees its memory."""

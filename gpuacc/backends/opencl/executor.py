@@ -7,13 +7,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from gpuacc.backends.base import Executable, Progress, Value
+from gpuacc.backends.opencl import chains
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.context import Context, Upload
 from gpuacc.backends.opencl.faults import Faults
@@ -63,9 +64,18 @@ class Executor(Executable):
         sizes: Sequence[int],
         progress: Progress | None = None,
         is_known: bool = False,
+        is_chained: bool = False,
     ) -> None:
-        """`is_known` says that the driver has run these kernels before."""
+        """`is_known` says that the driver has run these kernels before.
+
+        Kernels that are chained cannot be watched or timed.
+        """
         self.command, self.launches = command, len(command.dispatches)
+        self.is_chained = is_chained
+        if is_chained:
+            launches = chains.chained(command.dispatches, context.device.profile)
+            command = replace(command, dispatches=launches)
+        self._launched = command.dispatches
         self._context, self._allocator = context, context.allocator()
         self._flush_every = quirks_of(context.device.profile).flush_every
         self._first_sizes = list(sizes)
@@ -157,7 +167,7 @@ class Executor(Executable):
 
     def _build(self, progress: Progress | None, is_known: bool) -> None:
         """Drivers leave work for a kernel's first launch, and no run should pay for it."""
-        cl, context, dispatches = opencl(), self._context, self.command.dispatches
+        cl, context, dispatches = opencl(), self._context, self._launched
         instances = compiler_for(context.device).instances(dispatches)
         for done, dispatch in enumerate(dispatches):
             if progress:
@@ -173,10 +183,7 @@ class Executor(Executable):
                     instance.set_arg(position, self._first_value(argument))
                     if argument[0] in ("scratch", "port", "size"):
                         self._uses[argument].append((instance, position))
-                grid = dispatch.work_group if is_known else self._grids[done]
-                launch = cl.enqueue_nd_range_kernel(
-                    context.queue, instance, grid, dispatch.work_group
-                )
+                launch = self._try_out(instance, done, is_known)
                 context.pending += 1
                 if not is_known:
                     context.wait(launch)
@@ -185,6 +192,18 @@ class Executor(Executable):
             context.wait()
         if progress:
             progress(len(dispatches), len(dispatches))
+
+    def _try_out(self, instance: Any, position: int, is_known: bool) -> Any:
+        """Enqueues a kernel's first launch. A chain takes no step in it."""
+        dispatch, enqueue = self._launched[position], opencl().enqueue_nd_range_kernel
+        grid = dispatch.work_group if is_known else self._grids[position]
+        if not self.is_chained:
+            return enqueue(self._context.queue, instance, grid, dispatch.work_group)
+        steps = self._first_value(dispatch.arguments[chains.STEP_COUNT])
+        instance.set_arg(chains.STEP_COUNT, np.int32(0))
+        launch = enqueue(self._context.queue, instance, grid, dispatch.work_group)
+        instance.set_arg(chains.STEP_COUNT, steps)
+        return launch
 
     def _first_value(self, argument: Argument) -> Any:
         kind, value = argument
@@ -197,6 +216,8 @@ class Executor(Executable):
             return np.int32(self._messages.index(value))
         if kind == "faults":
             return self._faults and self._faults.buffer
+        if kind == "counters":
+            return self._context.counters
         if kind == "port":
             return self._bindings[value].home
         return self._scratch[value] if kind == "scratch" else value.values[()]
@@ -253,7 +274,7 @@ class Executor(Executable):
                 for entry, value in zip(entries, inputs, strict=True):
                     entry.send(queue, value, lent)
                 outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
-                launches = zip(self._instances, self._grids, self.command.dispatches, strict=True)
+                launches = zip(self._instances, self._grids, self._launched, strict=True)
                 for count, (instance, grid, dispatch) in enumerate(launches, 1):
                     enqueue(queue, instance, grid, dispatch.work_group)
                     if flush_every and count % flush_every == 0:

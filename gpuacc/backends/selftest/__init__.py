@@ -56,12 +56,14 @@ class SelfTest:
 
     def run_all(self) -> dict[str, str | None]:
         """Runs every check anew. A CPU may be given a GPU's kernels, so their paths run too."""
+        from gpuacc.backends.opencl import chains
         from gpuacc.backends.selftest import checks
 
         verdicts_of(self.device.profile).forget_checks()
         failures = {PLAIN: self.run(PLAIN)}
         for test in () if failures[PLAIN] else (self, replace(self, backend="GpuAcc")):
-            paths = sorted(checks.offered(test).keys() - failures.keys())
+            offered = {*checks.offered(test), *[chains.PATH] * checks.may_chain(test)}
+            paths = sorted(offered - failures.keys())
             failures |= {path: test.run(path) for path in paths}
         return failures
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.base import Executable
+from gpuacc.backends.opencl import OpenClBackend, chains
 from gpuacc.backends.opencl.compiler import KernelRefused
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, any_path, simplest
 from gpuacc.backends.selftest import SelfTest
 from gpuacc.backends.selftest.cases import Case, path_cases, plain_case
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, is_trusted
 
 
@@ -25,9 +27,11 @@ class Offer:
 
 def run(test: SelfTest, check: str) -> str | None:
     """Why the check fails, or `None`. A trusted device need only build and launch the kernels."""
-    if check == PLAIN:
+    if check == PLAIN and may_chain(test) and not test.run(chains.PATH):
+        return None  # That ran the same kernels.
+    if check in (PLAIN, chains.PATH):
         case = plain_case(test.profile.int64)
-        return _fault(case, _backend(test, case, _plain))
+        return _fault(case, _backend(test, case, _plain), is_chained=check == chains.PATH)
     has_run = False
     for offer in offered(test).get(check, {}).values():
         backend = _backend(offer.test, offer.case, chooser := _Like(offer.schedule))
@@ -39,6 +43,10 @@ def run(test: SelfTest, check: str) -> str | None:
             return error.cause
         has_run |= any(chooser.found.values())
     return None if has_run else "no case of the self-test can use it on this device"
+
+
+def may_chain(test: SelfTest) -> bool:
+    return test.backend == "CpuAcc" and quirks_of(test.profile).copies_kernels
 
 
 def planned(test: SelfTest, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:
@@ -86,8 +94,11 @@ def _backend(test: SelfTest, case: Case, chooser: Chooser) -> OpenClBackend:
     return backend
 
 
-def _fault(case: Case, backend: OpenClBackend) -> str | None:
-    executable = backend.prepare(case.network)
+def _fault(case: Case, backend: OpenClBackend, is_chained: bool = False) -> str | None:
+    _, executor = backend.bind(case.network, may_chain=is_chained)
+    if executor.is_chained != is_chained:
+        return "the driver would not build a chain of kernels"
+    executable: Executable = executor
     faults = [case.fault(executable.run(each.inputs), each.answers) for each in case.examples]
     return None if is_trusted() else next(filter(None, faults), None)
 

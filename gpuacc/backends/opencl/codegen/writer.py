@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.chains import WORK
 from gpuacc.backends.opencl.codegen import c, index
 from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Image, Storage
 from gpuacc.backends.opencl.codegen.block import Block
@@ -171,12 +172,12 @@ class KernelWriter:
         """A lone work-item's work as a function, which the kernel only calls."""
         # Left to itself, Clang would split the widest vectors in two.
         attributes = "__attribute__((noinline, min_vector_width(512)))"
-        work = f"{attributes}\nstatic void {_NAME}_work(\n    {parameters},\n    const int3 id)"
+        work = f"{attributes}\nstatic void {_NAME}{WORK}(\n    {parameters},\n    const int3 id)"
         body = re.sub(r"get_(?:global|group)_id\((\d)\)", r"id.s\1", body)
         body = re.sub(r"get_local_id\(\d\)", "0", body)
         names = (declaration.split()[-1] for declaration in self._arguments.declarations)
         place = "(int3)(get_global_id(0), get_global_id(1), get_global_id(2))"
-        call = f"{_NAME}_work({', '.join(names)}, {place});"
+        call = f"{_NAME}{WORK}({', '.join(names)}, {place});"
         return f"{body.replace(self.signature, work)}\n{head}\n{{\n    {call}\n}}\n"
 
     def _after(self, anchor: Node, value: str, width: int) -> Block:

@@ -1,0 +1,168 @@
+"""Runs many of a CPU's kernels in one launch.
+
+PoCL's threads sleep between launches, and waking them takes longer than many kernels do. A *chain*
+is a kernel that walks a table of steps, each a call of another kernel's function for every item of
+its grid. `kernels_cl/chains.cl` shares the items among the threads, which spin between steps.
+
+A step is ints: their count, the function's number, the grid's three sizes, and the arguments.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpuacc.backends.opencl.codegen import c
+from gpuacc.devices import DeviceProfile
+from gpuacc.module.constants import Constant
+from gpuacc.module.format import Argument, Dispatch
+
+PATH = "chains"
+"""Its name among the fast paths."""
+WORK = "_work"
+"""Ends the name of the function that does one item of a kernel's grid."""
+COUNTERS: Argument = ("counters", None)
+STEP_COUNT = 2
+"""The position of the argument that says how many steps a launch takes."""
+
+_FEWEST_STEPS = 3
+_USUAL_FUNCTIONS = 1000
+"""In one chain. Its build shows no progress and ignores Ctrl-C."""
+_HEAD = 5
+_KERNEL = """
+__attribute__((reqd_work_group_size(1, 1, 1)))
+__kernel void @NAME@(
+    __global uint *counters, __global const int *step, const int steps,
+    {parameters})
+{{
+    __global void *buffers[] = {{{buffers}}};
+    const int sizes[] = {{{sizes}}}, worker = get_global_id(0), workers = get_global_size(0);
+    uint first = 0;
+    for (int taken = 0; taken < steps; ++taken, step += step[0]) {{
+        const int across = step_size(step[2], sizes), down = step_size(step[3], sizes);
+        const int count = across * down * step_size(step[4], sizes);
+        int finished = 0, turn = 0;
+        for (int item; (item = claim_item(counters, worker, workers, &turn, first, count)) >= 0; ++finished) {{
+            const int3 id = (int3)(modulo(item, across), modulo(quotient(item, across), down), quotient(item, across * down));
+            switch (step[1]) {{
+                {cases}
+            }}
+        }}
+        finish_step(counters, finished, first += count);
+    }}
+    leave_chain(counters, workers);
+}}
+"""  # noqa: E501
+
+
+def counter_bytes(profile: DeviceProfile) -> int:
+    return 128 * (2 + profile.compute_units)
+
+
+def may_chain(dispatches: Sequence[Dispatch]) -> bool:
+    return len(dispatches) >= _FEWEST_STEPS and all(d.name + WORK in d.source for d in dispatches)
+
+
+def chained(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> tuple[Dispatch, ...]:
+    """Launches that do the same work."""
+    return tuple(launch for part in _parts(dispatches) for launch in _launches(part, profile))
+
+
+def _parts(dispatches: Sequence[Dispatch]) -> Iterator[Sequence[Dispatch]]:
+    """Each gets a kernel. It does not end among repeated layers, which would be built again."""
+    left, start, names = Counter(d.name for d in dispatches), 0, set[str]()
+    for end, dispatch in enumerate(dispatches, 1):
+        names.add(dispatch.name)
+        left[dispatch.name] -= 1
+        is_full = len(names) >= _USUAL_FUNCTIONS and sum(left[name] > 0 for name in names) <= 1
+        if is_full or end == len(dispatches):
+            yield dispatches[start:end]
+            start, names = end, set()
+
+
+class _Table:
+    """The steps of one launch, and the arguments that they refer to."""
+
+    def __init__(self) -> None:
+        self.steps: list[list[int]] = []
+        self.buffers: dict[Argument, int] = {}
+        self.sizes: dict[Argument, int] = {}
+
+    def add(self, function: int, dispatch: Dispatch) -> None:
+        words = [function]
+        for size in (*dispatch.grid, 1, 1)[:3]:
+            words += [size] if isinstance(size, int) else self._words(("size", size))
+        for argument in dispatch.arguments:
+            words += self._words(argument)
+        self.steps.append([len(words) + 1, *words])
+
+    def _words(self, argument: Argument) -> list[int]:
+        kind, value = argument
+        if kind == "number":
+            return np.frombuffer(value.raw, np.int32).tolist()  # type: ignore[no-any-return]
+        if kind in ("size", "fault"):
+            return [~self.sizes.setdefault(argument, len(self.sizes))]
+        return [self.buffers.setdefault(argument, len(self.buffers))]
+
+
+def _launches(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> Iterator[Dispatch]:
+    """Of one kernel, as few as the device's limit on arguments allows."""
+    functions = {dispatch.name: dispatch for dispatch in dispatches}
+    numbers = {name: number for number, name in enumerate(functions)}
+    tables, buffers, sizes = [_Table()], 1, 1
+    for dispatch in dispatches:
+        held = max(buffers, len(tables[-1].buffers)), max(sizes, len(tables[-1].sizes))
+        most = len(tables[-1].buffers) + len(dispatch.arguments)
+        is_full = 8 * (most + 3) + 4 * (held[1] + 3) > profile.max_parameter_size
+        if is_full and tables[-1].steps:
+            tables.append(_Table())
+        tables[-1].add(numbers[dispatch.name], dispatch)
+        buffers, sizes = max(buffers, len(tables[-1].buffers)), max(sizes, len(tables[-1].sizes))
+    name, source = _kernel([*functions.values()], buffers, sizes)
+    paths = frozenset([PATH]).union(*(dispatch.fast_paths for dispatch in dispatches))
+    for table in tables:
+        arguments = (
+            COUNTERS,
+            ("constant", Constant.packed(np.concatenate(table.steps, dtype=np.int32))),
+            ("number", Constant(np.array(len(table.steps), np.int32))),
+            *table.buffers,
+            *[COUNTERS] * (buffers - len(table.buffers)),
+            *table.sizes,
+            *[("size", 0)] * (sizes - len(table.sizes)),
+        )
+        yield Dispatch(name, source, arguments, (profile.compute_units,), (1,), paths)
+
+
+def _kernel(functions: Sequence[Dispatch], buffers: int, sizes: int) -> tuple[str, str]:
+    """Its name and its source."""
+    pointers, ints = [f"buffer{n}" for n in range(buffers)], [f"size{n}" for n in range(sizes)]
+    declared = [*(f"__global void *{n}" for n in pointers), *(f"const int {n}" for n in ints)]
+    cases = (f"case {n}: {_call(function)}; break;" for n, function in enumerate(functions))
+    kernel = _KERNEL.format(
+        parameters=", ".join(declared),
+        buffers=", ".join(pointers),
+        sizes=", ".join(ints),
+        cases="\n                ".join(cases),
+    )
+    name = f"chain_{hashlib.sha256(kernel.encode()).hexdigest()[:12]}"
+    # The chains of one program may have functions in common.
+    guarded = (f"#ifndef HAS_{f.name}\n#define HAS_{f.name}\n{f.source}#endif\n" for f in functions)
+    return name, "".join(guarded) + kernel.replace("@NAME@", name)
+
+
+def _call(dispatch: Dispatch) -> str:
+    values, at = [], _HEAD
+    for kind, value in dispatch.arguments:
+        word = f"step[{at}]"
+        if kind == "number":
+            is_long = value.nbytes == 8
+            bits = f"(int2)({word}, step[{at + 1}])" if is_long else word
+            values.append(f"as_{c.stored(value.dtype)}({bits})")
+            at += is_long
+        else:
+            values.append(f"sizes[~{word}]" if kind in ("size", "fault") else f"buffers[{word}]")
+        at += 1
+    return f"{dispatch.name}{WORK}({', '.join(values)}, id)"

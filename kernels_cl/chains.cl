@@ -1,0 +1,43 @@
+// A chain's work-items are the workers of a thread pool. They number the items of all steps in one
+// row, so their counters only rise. Each counter has 32 ints to itself: the first counts finished
+// items, the second the workers that have left, and the others each hold the next item of a share.
+
+// An item of the step's `count`, which start at `first`; or -1. A worker begins with its own share,
+// which tends to be the rows that it has just written, and `turn` then takes it round the others.
+static int claim_item(__global uint *counters, int worker, int workers, int *turn, uint first, int count) {
+    for (; *turn < workers; ++*turn) {
+        const long share = modulo(worker + *turn, workers);
+        const uint start = first + count * share / workers, end = first + count * (share + 1) / workers;
+        __global uint *next = counters + 32 * (2 + share);
+        uint seen = __atomic_load_n(next, __ATOMIC_RELAXED), item;
+        while ((item = max(seen, start)) < end) {
+            if (__atomic_compare_exchange_n(next, &seen, item + 1, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return item - first;
+        }
+    }
+    return -1;
+}
+
+// Publishes a worker's `finished` items, and waits for all before `end`. Running workers hold
+// those, so this ends however the driver schedules its work-groups.
+static void finish_step(__global uint *counters, int finished, uint end) {
+    if (finished) __atomic_fetch_add(counters, finished, __ATOMIC_RELEASE);
+    for (uint spins = 1; __atomic_load_n(counters, __ATOMIC_ACQUIRE) < end; ++spins) {
+#if defined(__x86_64__) && defined(__linux__)
+        __builtin_ia32_pause();
+        // sched_yield, for when the worker that we wait for needs this core.
+        long call = 24;
+        if (spins % 512 == 0) __asm__ volatile("syscall" : "+a"(call) : : "rcx", "r11", "memory");
+#endif
+    }
+}
+
+// The last worker to leave clears the counters for the next launch.
+static void leave_chain(__global uint *counters, int workers) {
+    if (__atomic_add_fetch(counters + 32, 1, __ATOMIC_ACQ_REL) < workers) return;
+    for (int counter = 0; counter < 2 + workers; ++counter) counters[32 * counter] = 0;
+}
+
+// A step's word for a size: itself, or if negative the place of one of the launch's arguments.
+static int step_size(int word, const int *sizes) {
+    return word < 0 ? sizes[~word] : word;
+}

@@ -20,24 +20,24 @@ class Pool:
 
 
 def share_buffers(steps: Sequence[Iterable[Tensor]], nbytes: Callable[[Tensor], int]) -> Pool:
-    """A tensor lives from the first step that names it to the last."""
-    last_step = {tensor: step for step, tensors in enumerate(steps) for tensor in tensors}
-    sizes: list[int] = []
-    slots: dict[Tensor, int] = {}
-    free: list[int] = []
-    for step, named in enumerate(steps):
-        tensors = dict.fromkeys(named)
+    """A tensor lives from the first step that names it to the last.
+
+    The largest are placed first, so that a small one with a long life holds no large buffer idle.
+    """
+    lives: dict[Tensor, int] = {}  # With a bit for each step.
+    for step, tensors in enumerate(steps):
         for tensor in tensors:
-            if tensor in slots:
-                continue
-            if not free:
-                free.append(len(sizes))
-                sizes.append(0)
-            # The tightest buffer that is large enough, or else the one that grows least.
-            needed = current(nbytes(tensor))
-            slot = min(free, key=lambda slot: (sizes[slot] < needed, abs(sizes[slot] - needed)))
-            free.remove(slot)
-            slots[tensor], sizes[slot] = slot, max(sizes[slot], needed)
-        free += [slots[tensor] for tensor in tensors if last_step[tensor] == step]
-    order = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
-    return Pool(tuple(sizes[n] for n in order), {t: order.index(n) for t, n in slots.items()})
+            life = lives.get(tensor, 1 << step)
+            lives[tensor] = (2 << step) - (life & -life)
+    needs = {tensor: current(nbytes(tensor)) for tensor in lives}
+    sizes: list[int] = []
+    taken: list[int] = []
+    slots: dict[Tensor, int] = {}
+    for tensor in sorted(lives, key=lambda tensor: -needs[tensor]):
+        free = (slot for slot, busy in enumerate(taken) if not busy & lives[tensor])
+        slots[tensor] = slot = next(free, len(sizes))
+        if slot == len(sizes):
+            sizes.append(needs[tensor])
+            taken.append(0)
+        taken[slot] |= lives[tensor]
+    return Pool(tuple(sizes), slots)

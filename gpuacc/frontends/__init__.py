@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends import file_kinds
-from gpuacc.frontends.external_data import ExternalData
+from gpuacc.frontends.external_data import ExternalData, Held
 from gpuacc.frontends.network import NetworkSource
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network
@@ -38,7 +38,9 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
     return read_model(content, str(path), path, signature)
 
 
-def read_model(content: bytes, name: str, path: Path | None, signature: str | None) -> Source:
+def read_model(
+    content: bytes, name: str, path: Path | None, signature: str | None, held: Held | None = None
+) -> Source:
     # Each reader is imported on first use: `onnx` is slow to import, and hard to build on phones.
     if content[4:8] == b"TFL3":
         from gpuacc.frontends.tflite import TfliteSource
@@ -48,7 +50,7 @@ def read_model(content: bytes, name: str, path: Path | None, signature: str | No
 
     if proto := parse(content):
         _refuse_signature(signature)
-        return OnnxSource(proto, ExternalData(path, content))
+        return OnnxSource(proto, ExternalData(path, content, held))
     raise file_kinds.unrecognized(content, name)
 
 

@@ -7,27 +7,37 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
+from io import FileIO
 from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
 
 import numpy as np
 
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array
 
+Held: TypeAlias = Mapping[str, FileIO]
+"""Open files, by their location in the model."""
 OWN_BYTES = "\0"
 """The location of data that lies in the model itself. No file can have this name."""
 
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 _SMALLEST_MAP = 2**16
-_MOST_MAPS = 128
+MOST_OPEN_FILES = 128
 """Each map holds a file descriptor, and some models have a file for every tensor."""
 
 
 class ExternalData:
-    """Gives read-only views of the files of the model at `path`, whose bytes are `content`."""
+    """Gives read-only views of the files of the model at `path`, whose bytes are `content`.
 
-    def __init__(self, path: Path | None = None, content: bytes = b"") -> None:
-        self._path = path
+    Those that are `held` open are read from there, whatever has become of their paths.
+    """
+
+    def __init__(
+        self, path: Path | None = None, content: bytes = b"", held: Held | None = None
+    ) -> None:
+        self._path, self._held = path, held or {}
         self._contents: dict[str, Array] = {OWN_BYTES: np.frombuffer(content, np.uint8)}
         self._files: dict[Path, Array] = {}
         self._maps = 0
@@ -57,15 +67,21 @@ class ExternalData:
         if self._path is None:
             raise ModelError("it has external data, so load the model by its path")
         try:
-            file = resolve(self._path, location)
+            held = self._held.get(location)
+            file = Path(held.name) if held else resolve(self._path, location)
             if file not in self._files:
-                is_mapped = file.stat().st_size >= _SMALLEST_MAP and self._maps < _MOST_MAPS
-                self._maps += is_mapped
-                content = np.memmap(file, np.uint8, "r").data if is_mapped else file.read_bytes()
-                self._files[file] = np.frombuffer(content, np.uint8)
+                with nullcontext(held) if held else FileIO(file) as opened:
+                    self._files[file] = self._bytes_of(opened)
         except OSError as error:
             raise ModelError(f"cannot read external data {location!r}: {error.strerror}") from None
         return self._files[file]
+
+    def _bytes_of(self, file: FileIO) -> Array:
+        if file.seek(0, os.SEEK_END) >= _SMALLEST_MAP and self._maps < MOST_OPEN_FILES:
+            self._maps += 1
+            return np.frombuffer(np.memmap(file, np.uint8, "r").data, np.uint8)
+        file.seek(0)
+        return np.frombuffer(file.read(), np.uint8)
 
 
 def resolve(model: Path, location: str) -> Path:

@@ -7,7 +7,7 @@ import os
 import pickle
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -18,7 +18,7 @@ from gpuacc.devices.cache import entry_name, mark_used, private_folder, read_che
 from gpuacc.errors import InputError, ModelError
 from gpuacc.files import write_whole
 from gpuacc.frontends import ModelLike, open_model, read_model
-from gpuacc.frontends.external_data import resolve
+from gpuacc.frontends.external_data import MOST_OPEN_FILES, resolve
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
 
@@ -50,6 +50,7 @@ class ModelFile(Source):
         self._lock = threading.RLock()
         self._parsed: Source | None = None
         self.external_digests: list[str] = []
+        self._external: dict[str, FileIO] = {}
         self._files = [self._held(path)]
         """The model's own, and then the cache's copy."""
         self._digest = _digest(self._files[0])
@@ -57,7 +58,8 @@ class ModelFile(Source):
         self.is_cacheable = self._read_interface()
         if not self.is_cacheable:
             self._write_interface()
-        self.external_digests = [*map(_digest_at, self.external_files)]
+        self._hold_external_data()
+        self.external_digests = self._digests_of(self.external_files)
         mark_used(self.folder)
 
     @property
@@ -78,9 +80,9 @@ class ModelFile(Source):
     def _source(self) -> Source:
         with self._lock:
             if self._parsed is None:
-                parsed = read_model(self._content(), self._name, self._path, self._signature)
-                known = self.external_digests
-                if known and known != [*map(_digest_at, parsed.external_files)]:
+                known, held = self.external_digests, self._external
+                parsed = read_model(self._content(), self._name, self._path, self._signature, held)
+                if known and known != self._digests_of(parsed.external_files):
                     raise ModelError(f"the data of {self._name} has changed; load the model again")
                 self._parsed = parsed
             return self._parsed
@@ -93,13 +95,22 @@ class ModelFile(Source):
         raise ModelError(f"{self._name} has changed since it was loaded; load it again")
 
     def _has_copy(self) -> bool:
-        """Makes one if it can. External data is too large for that."""
-        if len(self._files) == 1 and not self.external_files:
+        """Makes one if it can. External data is too large for that, so its files stay open."""
+        if len(self._files) == 1 and len(self._external) == len(self.external_locations):
             with suppress(OSError, InputError, ModelError):
                 if not (copy := self.folder / "model").exists():
                     write_whole(copy, self._content(), 0o600)
                 self._files.append(self._held(copy))
         return len(self._files) > 1
+
+    def _hold_external_data(self) -> None:
+        if len(self.external_locations) <= MOST_OPEN_FILES // 2:
+            for location in self.external_locations:
+                self._external[location] = self._held(resolve(self._path, location))
+
+    def _digests_of(self, paths: Sequence[Path]) -> list[str]:
+        held = {Path(file.name): file for file in self._external.values()}
+        return [_digest(held[path]) if path in held else _digest_at(path) for path in paths]
 
     def _held(self, path: Path) -> FileIO:
         file = FileIO(path)
@@ -130,6 +141,7 @@ class ModelFile(Source):
 
 
 def _digest(file: FileIO) -> str:
+    file.seek(0)
     # In large pieces, since each may have to wait for the interpreter's lock.
     return hashlib.file_digest(file, "sha256", _bufsize=2**23).hexdigest()
 

@@ -41,7 +41,7 @@ class Support:
         return not self.reasons
 
 
-class DeviceArray(ABC):
+class DeviceArray:  # No ABC, which would make each run's many `isinstance` slow.
     """A result that stays where it was computed. It never changes.
 
     Any model takes it as an input, and `numpy.asarray` copies it to the host.

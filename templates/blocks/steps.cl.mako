@@ -61,6 +61,11 @@ float${w} ${", ".join(f"sum{i}_{j} = 0" for j in vectors)};
 for (int step = ${first}; step < STEPS; step += ${stride}) {
     __global const uint *words = weights + (panel * STEPS + step) * STEP_WORDS * PANEL + column;
     const int entry = (panel * BLOCKS + quotient(step, ${p.block // p.step})) * PANEL + column;
+    % if for_cpu and s.splits:
+    ## The processor's own fetching stops at the end of each page.
+    ${" ".join(f"fetch_ahead(words, {AHEAD + at});" for at in range(0, 4 * words * s.panel, 64))}
+    ${" ".join(f"fetch_ahead(scales + entry, {AHEAD // 4 + at});" for at in range(0, k.storage(scales).itemsize * s.panel, 64))}
+    % endif
     % if s.dot:
     % for i in rows:
     int${w} ${", ".join(f"dot{i}_{j} = 0" for j in vectors)};

@@ -94,7 +94,7 @@ class Executor(Executable):
         self._bindings = [
             self._caches[port.home[1]]
             if port.home[0] == "cache"
-            else Binding(port, self._uses["port", n], context)
+            else Binding(port, self._uses["port", n], context, is_chained)
             for n, port in enumerate(self._ports)
         ]
         self._size_arguments = list(dict.fromkeys(a for a in arguments if a[0] == "size"))
@@ -267,12 +267,12 @@ class Executor(Executable):
             queue = queue or context.queue
             try:
                 self._resize(self._first_sizes if sizes is None else sizes)
-                context.pending += len(self._bindings) + self.launches
                 if faults:
                     faults.reset(queue)
                 lent: list[Array] | None = [] if in_place else None
                 for entry, value in zip(entries, inputs, strict=True):
                     entry.send(queue, value, lent)
+                context.pending += len(self._bindings) + len(self._launched)
                 outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
                 launches = zip(self._instances, self._grids, self._launched, strict=True)
                 for count, (instance, grid, dispatch) in enumerate(launches, 1):
@@ -284,11 +284,9 @@ class Executor(Executable):
                 if (
                     any(events)
                     or context.pending > _MOST_PENDING
-                    or any(b.must_wait for b in entries)
+                    or any(b.must_wait for b in self._bindings)
                 ):
-                    context.wait(
-                        events[-1] if events and events[-1] else opencl().enqueue_marker(queue)
-                    )
+                    context.wait(events[-1] if events else None)
                 for binding, result in zip(exits, outputs, strict=True):
                     binding.collect(result)
             except BaseException:

@@ -14,7 +14,7 @@ from gpuacc.backends.opencl.context import Context
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Array, Shape
-from gpuacc.module.constants import aligned_array
+from gpuacc.module.constants import ALIGNMENT, aligned_array
 from gpuacc.module.format import Port
 
 Use: TypeAlias = tuple[Any, int]
@@ -22,20 +22,36 @@ Use: TypeAlias = tuple[Any, int]
 
 _LEAST_SHARED_BYTES = 2**20
 """Below this, a copy costs a driver less than taking the host's pages."""
+_LEAST_COHERENT_BYTES = 2**18
+"""The same, where a buffer need not be mapped."""
 _PINNED_BYTES = range(2**16, 2**28)
 """Drivers send less with the command itself, and more would lock too much of the host's memory."""
 _PINNED_PIECE_BYTES = 2**20
 _PAGE_BYTES = 4096
 
 
+class Mailbox:
+    """A buffer whose bytes the host reads and writes in place, while the device is idle.
+
+    That takes no command, but only a driver whose kernels are host threads allows it.
+    """
+
+    def __init__(self, nbytes: int, context: Context) -> None:
+        self.bytes = aligned_array((nbytes,), np.dtype(np.uint8), ALIGNMENT)
+        flags = opencl().mem_flags.READ_WRITE | opencl().mem_flags.USE_HOST_PTR
+        self.buffer = opencl().Buffer(context.device.context, flags, hostbuf=self.bytes)
+
+
 class Binding:
     """An input or an output, and the kernel arguments that stand for it.
 
     A run calls `send` for an input, or `expect`, `fetch` and `collect`; and then `release`.
-    `uses` is empty if it must lie in its `home`.
+    `uses` is empty if it must lie in its `home`. `is_coherent` allows a `Mailbox`.
     """
 
-    def __init__(self, port: Port, uses: Sequence[Use], context: Context) -> None:
+    def __init__(
+        self, port: Port, uses: Sequence[Use], context: Context, is_coherent: bool = False
+    ) -> None:
         self.home: Any = None
         self.shape: Shape = ()
         self.must_wait = False
@@ -44,7 +60,9 @@ class Binding:
         self._unit = quirks_of(context.device.profile).host_memory_unit
         self._alignment = max(port.alignment, 16, self._unit or 0)
         self._is_shared = context.device.profile.shares_host_memory
+        self._is_coherent = is_coherent
         self._bound: Any = None
+        self._mailbox: Mailbox | None = None
         self._pinned: Array = np.empty(0, np.uint8)
 
     def send(self, queue: Any, value: Value, lent: list[Array] | None) -> None:
@@ -65,6 +83,9 @@ class Binding:
         if lent is not None and self._may_share(array.nbytes) and self._is_apart(array, lent):
             lent.append(array)
             return self._wrap(array, cl.mem_flags.READ_ONLY)
+        if not context.pending and (mailbox := self._bound_mailbox(array.nbytes)):
+            mailbox.bytes[: array.nbytes] = as_bytes(array)
+            return
         self.bind(self.home)
         if self._is_pinned(array.nbytes):
             # In pieces, so that one is on the bus while the next is copied.
@@ -87,7 +108,8 @@ class Binding:
             array = aligned_array(self.shape, self._dtype, _PAGE_BYTES)
             self._wrap(array, opencl().mem_flags.READ_WRITE)
             return array
-        self.bind(self.home)
+        if not self._bound_mailbox(nbytes):
+            self.bind(self.home)
         return np.empty(self.shape, self._dtype)
 
     def fetch(self, queue: Any, result: Value) -> Any:
@@ -98,6 +120,9 @@ class Binding:
                 cl.enqueue_copy(queue, result.buffer, self.home, byte_count=result.nbytes)
             return None
         assert isinstance(result, np.ndarray)
+        if self._bound is not self.home and self._is_coherent:
+            self.must_wait = True
+            return None
         if self._bound is not self.home:
             # A driver that works on a copy after all writes it back when the buffer is mapped.
             # This waits, since rusticl will not unmap what it has yet to map.
@@ -109,12 +134,18 @@ class Binding:
 
     def collect(self, result: Value) -> None:
         """Ends the transfer, once its event has passed."""
-        if isinstance(result, np.ndarray) and self._is_pinned(result.nbytes):
+        if not isinstance(result, np.ndarray):
+            return
+        if self._mailbox and self._bound is self._mailbox.buffer:
+            as_bytes(result)[:] = self._mailbox.bytes[: result.nbytes]
+        elif self._is_pinned(result.nbytes):
             as_bytes(result)[:] = self._pages(result.nbytes)
 
     def release(self) -> None:
         self.must_wait = False
-        if self._bound is not self.home:
+        if self._bound is not self.home and not (
+            self._mailbox and self._bound is self._mailbox.buffer
+        ):
             self._bound = None
 
     def bind(self, buffer: Any) -> None:
@@ -128,8 +159,18 @@ class Binding:
         self._context.held.append(event)  # pyopencl waits for a transfer when its event is dropped.
         return event
 
+    def _bound_mailbox(self, nbytes: int) -> Mailbox | None:
+        """Binds one of at least this size, where that is allowed and worth its memory."""
+        if not (self._is_coherent and self._uses and 0 < nbytes < _LEAST_COHERENT_BYTES):
+            return None
+        if not self._mailbox or self._mailbox.bytes.size < nbytes:
+            self._mailbox = Mailbox(1 << (nbytes - 1).bit_length(), self._context)
+        self.bind(self._mailbox.buffer)
+        return self._mailbox
+
     def _may_share(self, nbytes: int) -> bool:
-        is_large = self._is_shared and nbytes >= _LEAST_SHARED_BYTES
+        least = _LEAST_COHERENT_BYTES if self._is_coherent else _LEAST_SHARED_BYTES
+        is_large = self._is_shared and nbytes >= least
         return bool(is_large and self._uses and self._unit and nbytes % self._unit == 0)
 
     def _is_apart(self, array: Array, others: Sequence[Array]) -> bool:

@@ -32,6 +32,8 @@ _GPU_PANEL = 16
 _LONGEST_IN_LOCAL_MEMORY = 3072
 """More would leave room for too few work-groups."""
 _CPU_BLOCK_ROWS = 128
+_BYTES_AHEAD = 4096
+"""How far a CPU's GEMV fetches its weights before it uses them."""
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,7 @@ class BlockGemm(AnchorOp):
             "for_cpu": target.for_cpu,
             "sum_dtype": np.float32,
             "norm": None,
+            "AHEAD": _BYTES_AHEAD,
             "combine": combine,
         }
         kind = "gemv" if s.splits else "gemm"

@@ -30,14 +30,27 @@ static ushortN to_bfloatN(floatN x) {
     return convert_ushortN((isnan(x) ? bits | 0x400000U : rounded) >> 16);
 }
 
-// x / scale, correctly rounded even where the device's division is not, by two corrections with
-// the correctly rounded reciprocal. Quotients too large for any code are left as they come,
-// and NaN gives 0.
+// x / scale, correctly rounded even where the device's division is not. One correction with the
+// correctly rounded reciprocal is enough.
 static floatN exact_stepsN(floatN x, floatN scale, floatN reciprocal) {
     const floatN rough = x * reciprocal;
-    const floatN closer = fma(fma(-rough, scale, x), reciprocal, rough);
-    const floatN exact = fma(fma(-closer, scale, x), reciprocal, closer);
-    return fabs(rough) < 1e6f ? exact : isnan(rough) ? (floatN)(0) : rough;
+    return fma(fma(-rough, scale, x), reciprocal, rough);
+}
+
+// The nearest integer to an x below 2^22, ties to even. Adding 1.5 * 2^23 leaves it in the low bits.
+static intN whole_evenN(floatN x) {
+    return as_intN(x + 12582912.0f) - 0x4b400000;
+}
+
+// The same with ties away from zero. Adding a whole half would carry the float just below it.
+static intN whole_awayN(floatN x) {
+    return convert_intN(x + as_floatN((as_intN(x) & INT_MIN) | as_int(0x1.fffffep-2f)));
+}
+
+// `clamp`, for an x that is no NaN, in two instructions on any CPU.
+static floatN number_withinN(floatN x, floatN low, floatN high) {
+    const floatN raised = x > low ? x : low;
+    return raised < high ? raised : high;
 }
 
 // `rint`, for which PoCL's library takes dozens of instructions.
@@ -51,7 +64,5 @@ static floatN nearest_wholeN(floatN x) {
 
 // A saturating conversion to a narrow range, likewise. NaN gives 0.
 static intN whole_withinN(floatN x, floatN low, floatN high) {
-    const floatN number = x == x ? x : (floatN)(0);
-    const floatN raised = number > low ? number : low;
-    return convert_intN(raised < high ? raised : high);
+    return convert_intN(number_withinN(x == x ? x : (floatN)(0), low, high));
 }

@@ -37,3 +37,18 @@ static int reflect_index(int place, int size) {
     const int phase = wrap_index(place, max(2 * size - 2, 1));
     return min(phase, 2 * size - 2 - phase);
 }
+
+// Of a table of 64 words, those at the low six bits of each place.
+static int16 table_words(__global const int *table, int16 places) {
+#ifdef __AVX512F__
+    __global const int16 *rows = (__global const int16 *)table;
+    const int16 low = __builtin_ia32_vpermi2vard512(rows[0], places, rows[1]);
+    const int16 high = __builtin_ia32_vpermi2vard512(rows[2], places, rows[3]);
+    return (places & 32) != 0 ? high : low;
+#else
+    int words[16];
+    vstore16(places & 63, 0, words);
+    for (int lane = 0; lane < 16; ++lane) words[lane] = table[words[lane]];
+    return vload16(0, words);
+#endif
+}

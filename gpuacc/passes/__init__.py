@@ -8,8 +8,14 @@ from gpuacc.passes.attention import attention, rotary_embedding
 from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import Keeps, decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
-from gpuacc.passes.layout import channels_last, merge_views, sink_transposes
+from gpuacc.passes.layout import (
+    channels_last,
+    convert_before_regrouping,
+    merge_views,
+    sink_transposes,
+)
 from gpuacc.passes.patterns import layer_normalization, rms_normalization, small_powers
+from gpuacc.passes.quantized import stay_in_bytes
 from gpuacc.passes.rewrite import rewrite
 from gpuacc.passes.siblings import join_siblings
 from gpuacc.passes.signals import signals_as_images
@@ -26,12 +32,15 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
         merge_views,
         signals_as_images,
         sink_transposes,
+        convert_before_regrouping,
+        statistics.group_normalization,
         small_powers,
         layer_normalization,
         rms_normalization,
     )
     folds = fold_padding, fold_scaling, fold_flatten
     patterns = rotary_embedding, attention
+    network = stay_in_bytes(network)
     return join_siblings(rewrite(network, fold_constants, merge_views, *folds, *patterns))
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpuacc.graph import Layer, Shape, Tensor
 from gpuacc.graph.sizes import same, same_shape
 from gpuacc.layers import BroadcastTo, Convolution2d, Reduce, Reshape, Transpose
+from gpuacc.layers.conversion import Conversion
 from gpuacc.layers.slicing import Slicing, Span
 from gpuacc.layers.spatial import TO_NCHW, TO_NHWC, Spatial
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -60,6 +61,25 @@ def sink_transposes(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> 
               for t in inputs]  # fmt: skip
     results = graph.add_all(turned, *[graph.add(Transpose(TO_NHWC), tensor) for tensor in raised])
     return [graph.add(Transpose(TO_NCHW), result) for result in results]
+
+
+def convert_before_regrouping(
+    graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]
+) -> Replacement:
+    """Quantizers put conversions on both sides of a reshape, which would hide the image in it."""
+    if not (isinstance(layer, Conversion) and (image := regrouped_image(inputs[0]))):
+        return None
+    if layer.output and layer.output.axis is not None:
+        return None
+    return graph.reshaped(graph.transposed(graph.add(layer, image), TO_NCHW), inputs[0].shape)
+
+
+def regrouped_image(x: Tensor) -> Tensor | None:
+    """The NHWC image of whose NCHW form `x` is a reshape."""
+    if not (x.producer and isinstance(x.producer.layer, Reshape)):
+        return None
+    turn = x.producer.inputs[0].producer
+    return turn.inputs[0] if turn and turn.layer == Transpose(TO_NCHW) else None
 
 
 def moves_nothing(layer: Layer, output: Shape) -> bool:

@@ -8,24 +8,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.graph import Shape, Tensor
+from gpuacc.graph import Layer, Tensor
+from gpuacc.graph.sizes import same, same_shape, varies
 from gpuacc.layers import Activation, ElementwiseBinary, ElementwiseUnary, Reduce, Reshape
+from gpuacc.layers.spatial import TO_NCHW
 from gpuacc.passes.decompose import parts, widened
+from gpuacc.passes.layout import regrouped_image
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _ADD, _SUB, _MUL, _MAX, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "max", "pow"))
 _SQUARE, _RSQRT = Activation("square"), ElementwiseUnary("rsqrt")
 
 
-def standardized(
-    graph: Rewriter, x: Tensor, axes: Shape, epsilon: float, centres: bool = True
-) -> Tensor:
-    mean = Reduce("mean", axes, keep_dims=True)
-    centred = graph.add(_SUB, x, graph.add(mean, x)) if centres else x
-    variance = graph.add(mean, graph.add(_SQUARE, centred))
-    return graph.add(
-        _MUL, centred, graph.add(_RSQRT, graph.add(_ADD, variance, graph.like(x, epsilon)))
-    )
+def standardized(graph: Rewriter, x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """Gives each group of each NHWC image's channels mean 0 and variance 1."""
+    batch, height, width, channels = x.shape
+
+    def mean(terms: Tensor) -> Tensor:
+        # Each row is summed first, which gives the large pass many outputs and whole vectors.
+        rows = graph.reduce("sum", terms, [2])
+        members = graph.reshaped(rows, (batch, height, groups, channels // groups))
+        totals = graph.reduce("sum", members, [1, 3], keep=True)
+        totals = graph.broadcast(totals, (batch, 1, *members.shape[2:]))
+        count = height * width * (channels // groups)
+        return graph.math("div", graph.reshaped(totals, (batch, 1, 1, channels)), count)
+
+    # Two differences, since one that had two readers would be stored.
+    centre = mean(x)
+    variance = mean(graph.add(_SQUARE, graph.add(_SUB, centre, x)))
+    factor = graph.add(_RSQRT, graph.math("add", variance, epsilon))
+    return graph.add(_MUL, graph.add(_SUB, x, centre), factor)
 
 
 def scaled_and_shifted(graph: Rewriter, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
@@ -39,8 +51,31 @@ def _(
     layer: layers.InstanceNormalization, graph: Rewriter, inputs: Sequence[Tensor]
 ) -> Replacement:
     x, *affine = inputs
-    result = standardized(graph, widened(graph, x), (1, 2), layer.epsilon)
+    result = standardized(graph, widened(graph, x), x.shape[3], layer.epsilon)
     return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)
+
+
+def group_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Files normalize an NCHW image as [batch, group, rest]. This leaves it in NHWC."""
+    (x, *affine), image = inputs, regrouped_image(inputs[0])
+    if not (type(layer) is layers.LayerNormalization and layer.axis == 2 and image):
+        return None
+    batch, _, _, channels = image.shape
+    groups = x.shape[1]
+    if varies(groups, channels) or channels % groups or not same(x.shape[0], batch):
+        return None
+    members = channels // groups
+    shapes = [(groups, *(1,) * (x.info.rank - 2))]
+    if x.info.rank == 4 and same(x.shape[2], members):
+        shapes.append((groups, members, 1))
+    if not all(any(same_shape(each.shape, shape) for shape in shapes) for each in affine):
+        return None
+    spread = (
+        graph.broadcast(graph.reshaped(each, (groups, -1)), (groups, members)) for each in affine
+    )
+    y = standardized(graph, widened(graph, image), groups, layer.epsilon)
+    y = scaled_and_shifted(graph, y, [graph.reshaped(each, (channels,)) for each in spread])
+    return graph.reshaped(graph.transposed(graph.cast(y, x.info.dtype), TO_NCHW), x.shape)
 
 
 @parts.register

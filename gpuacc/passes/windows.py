@@ -39,7 +39,11 @@ def _(
         padding.append((taps[axis] - 1 - first, max(end - x.shape[1 + axis], 0)))
         begin.append(start - first * stride)
     convolution = layers.Convolution2d(
-        padding=(padding[0], padding[1]), groups=groups, clamp=layer.clamp, output=layer.output
+        padding=(padding[0], padding[1]),
+        groups=groups,
+        clamp=layer.clamp,
+        output=layer.output,
+        integer_sums=layer.integer_sums,
     )
     phases = graph.add(
         convolution,

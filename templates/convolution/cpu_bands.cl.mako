@@ -1,5 +1,6 @@
 <%namespace name="tile" file="/convolution/tile.cl.mako"/>
 <%namespace name="patch" file="/convolution/patch.cl.mako"/>
+<%namespace name="run" file="/convolution/run.cl.mako"/>
 <%
     x, weights, middle, taps = k.inputs
     k.buffer(x, "input"), k.buffer(weights, "weights"), k.buffer(taps, "taps")
@@ -10,7 +11,10 @@
     vector, is_quantized = f"float{s.width}", bool(middle.info.quantization)
     channel = (ix.variable("panel", channels // s.panel) * s.vectors + ix.variable("j", s.vectors)) * s.width + ix.lanes(s.width)
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization and not gathers else ""
+    has_patches = gathers and not (in_runs or patch.is_in_place())
     def in_place(i):
+        if gathers:
+            return f"((__global const int *)pixels)[{i} * CHANNELS / 4 + step]"
         return c.load(k.storage(x), "pixels", f"{i} * CHANNELS + step") + centre
 %>
 // A work-item computes ${s.band} row(s) of a depthwise convolution for ${s.panel} channels. It makes the rows that
@@ -33,9 +37,7 @@ ${k.signature}
             for (int at = 0; at < ${right}; ++at) ring[i][${left + breadth} + at][j] = 0;
         }
     }
-    % if gathers:
-    ${patch.declare()}
-    % endif
+    ${run.declare() if in_runs else patch.declare() if has_patches else ""}
     int made = 0;
     for (int out_y = first_y; out_y < min(first_y + ${s.band}, ${out_height}); ++out_y) {
         for (made = max(made, out_y * ${stride_down}); made < out_y * ${stride_down} + ${taps_down}; ++made) {
@@ -48,7 +50,9 @@ ${k.signature}
             }
             for (int next = 0; next < ${breadth}; next += ${s.rows}) {
                 const int first_x = min(next, ${breadth - s.rows}), first_row = (image * ${height} + made - ${top}) * ${breadth} + first_x;
-                % if gathers:
+                % if in_runs:
+                ${run.gather(x, f"(image * {height} + made - {top})")}
+                % elif has_patches:
                 for (int i = 0; i < ${s.rows}; ++i) {
                     const int row = first_row + i;
                     ${patch.gather(x)}
@@ -57,7 +61,7 @@ ${k.signature}
                 % else:
                 __global const ${c.stored(k.storage(x))} *pixels = input + first_row * CHANNELS;
                 % endif
-                ${patch.multiply(weights, "panel", None if gathers else in_place)}
+                ${run.multiply(weights, "panel") if in_runs else patch.multiply(weights, "panel", None if has_patches else in_place)}
                 ${tile.as_array()}
                 #pragma unroll
                 for (int i = 0; i < ${s.rows}; ++i) {

@@ -36,12 +36,19 @@ int corrections[${s.rows}];
 
 ## Copies `count` neighbours of the input into `patch`.
 <%def name="copy(x, source, target, count)">
-<% width = c.widest(count) %>
-for (int next = 0; next < ${count}; next += ${width}) {
-    const int at = min(next, ${count - width});
-    <% value = words(x, f"{source} + at", width) %>
-    ${f"vstore{width}({value}, 0, patch + ({target} + at))" if width > 1 else f"patch[{target} + at] = {value}"};
-}
+<%
+    width = c.widest(count)
+    def move(at):
+        value = words(x, f"{source} + {at}", width)
+        return f"vstore{width}({value}, 0, patch + ({target} + {at}));" if width > 1 else f"patch[{target} + {at}] = {value};"
+%>
+for (int at = 0; at < ${count - count % width}; at += ${width}) ${move("at")}
+${move(count - width) if count % width else ""}
+</%def>
+
+## Puts a pixel of padding into `patch`.
+<%def name="fill(target)">
+for (int at = 0; at < K_PER_TAP; ++at) patch[${target} + at] = ${k.scalar("padding", np.int32(sign_shift.input_zero)) if sign_shift else 0};
 </%def>
 
 ## Copies the window of `row` into patch `i`.
@@ -69,12 +76,18 @@ if (top >= 0 && top + ${window.span[0]} <= HEIGHT && left >= 0 && left + ${windo
         if (${tile.inside("")}) {
             ${copy(x, "start + (dy * WIDTH + dx) * CHANNELS", "tap * K_PER_TAP", p.k_per_tap)}
         } else {
-            for (int at = 0; at < K_PER_TAP; ++at) patch[tap * K_PER_TAP + at] = ${k.scalar("padding", np.int32(sign_shift.input_zero)) if sign_shift else 0};
+            ${fill("tap * K_PER_TAP")}
         }
     }
 }
 % endif
 </%def>
+
+## Whether the pixels of a 1x1 convolution are already what their patches would be.
+<%def name="is_in_place()"><%
+    is_plain = is_pointwise and s.together == 4 and p.k % 4 == 0
+    return is_plain and not (sign_shift.flips_input or has_totals())
+%></%def>
 
 ## Notes what the weights' zero point takes from the sums of each patch.
 <%def name="correct()">
@@ -98,18 +111,24 @@ for (int i = 0; i < ${s.rows}; ++i) {
 
 ## Declares the sums of the patches with the weights of `panel`. `read(i)` stands in for a patch's step.
 <%def name="multiply(weights, panel, read=None)">
-<% vector, stored = c.register(sum_dtype, s.width), k.storage(weights) %>
 % for i in range(s.rows):
-${vector} ${", ".join(f"sum{i}_{j} = {f'corrections[{i}]' if has_totals() else 0}" for j in range(s.vectors))};
+${c.register(sum_dtype, s.width)} ${", ".join(f"sum{i}_{j} = {f'corrections[{i}]' if has_totals() else 0}" for j in range(s.vectors))};
 % endfor
-__global const ${c.stored(stored)} *w = weights + (${panel}) * ${steps() * s.panel};
-for (int step = 0; step < ${steps()}; ++step, w += ${s.panel}) {
+__global const ${c.stored(k.storage(weights))} *w = weights + (${panel}) * ${steps() * s.panel};
+${accumulate(weights, steps(), read or (lambda i: f"patches[{i}].steps[step]"))}
+</%def>
+
+## Adds `count` steps to the sums, and moves the weights `w` past them.
+<%def name="accumulate(weights, count, read)">
+<% vector, stored = c.register(sum_dtype, s.width), k.storage(weights) %>
+#pragma unroll 1
+for (int step = 0; step < ${count}; ++step, w += ${s.panel}) {
     % for j in range(s.vectors):
     <% words = f"*(__global const {c.stored(stored, s.width)} *)(w + {j * s.width})" %>
     const ${vector} w${j} = ${{1: c.load(stored, "w", str(j * s.width), s.width, True), 2: f"widened_pairs{s.width}({words})", 4: f"as_{vector}({words})"}[s.together]};
     % endfor
     % for i in range(s.rows):
-    const ${vector} x${i} = (${vector})(${read(i) if read else f"patches[{i}].steps[step]"});
+    const ${vector} x${i} = (${vector})(${read(i)});
     ${" ".join(f"sum{i}_{j} = {add(s.width)}(sum{i}_{j}, x{i}, w{j});" if sign_shift else f"sum{i}_{j} += x{i} * w{j};" for j in range(s.vectors))}
     % endfor
 }

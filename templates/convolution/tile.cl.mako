@@ -66,8 +66,10 @@ const ${c.register(sum_dtype, s.width)} sums[${s.rows}][${s.vectors}] = {
 </%def>
 
 ## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
-<%def name="store(spacing, unroll)">
+## Rows from `end` on are left out.
+<%def name="store(spacing, unroll, end='M')">
 <%
+    has_row = f"row < {end} && " if end else ""
     vectors, tail = divmod(p.n, s.width)
     line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
 %>
@@ -78,10 +80,10 @@ for (int i = 0; i < ${s.rows}; ++i) {
     for (int j = 0; j < ${s.vectors}; ++j) {
         const int row = first_row + i, vector = first_vector + j * ${spacing};
         % if vectors:
-        if (row < M && vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
+        if (${has_row}vector < ${k.size(vectors)}) ${k.store("sums[i][j]", line + ix.variable("vector", vectors) * s.width + ix.lanes(s.width), s.width)}
         % endif
         % if k.may_be_nonzero(tail):
-        if (row < M && vector == ${k.size(vectors)}) {
+        if (${has_row}vector == ${k.size(vectors)}) {
             ${c.register(sum_dtype)} lanes[${s.width}];
             vstore${s.width}(sums[i][j], 0, lanes);
             for (int extra = 0; extra < ${k.size(tail)}; ++extra) ${k.store("lanes[extra]", line + ix.variable("extra", tail) + vectors * s.width, 1)}

@@ -14,6 +14,7 @@ from gpuacc.layers import (
     BroadcastTo,
     Cast,
     Concat,
+    Dequantize,
     ElementwiseBinary,
     ElementwiseUnary,
     Pad,
@@ -24,6 +25,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
+from gpuacc.passes.quantized import is_relabelling
 
 Use: TypeAlias = tuple[Node, int]
 """A node, and the position of one of its inputs."""
@@ -81,11 +83,11 @@ def fuse(network: Network, argument_bytes: int) -> list[Group]:
         last, detour = places.pop()
         if not _has_room([node, *groups[last].nodes], argument_bytes):
             return None
-        if node in leaders:
-            allowed = detour is None and leaders[node] is leaders.get(last)
-        else:
-            allowed = _may_inline(node, detour, detours)
-        return (last, detour) if allowed else None
+        if node in leaders and detour is None and leaders[node] is leaders.get(last):
+            return last, detour
+        # What could follow an anchor op stays with it, unless it would then store more bytes.
+        is_free = node not in leaders or _widens(node)
+        return (last, detour) if is_free and _may_inline(node, detour, detours) else None
 
     for node in reversed(nodes):
         last_of[node], detours[node] = joinable(node) or (node, None)
@@ -140,10 +142,11 @@ def _leaders(
 
 
 def _keeps_bytes(node: Node) -> bool:
-    """A cast between equal integer types only gives them another scale."""
-    if isinstance(node.layer, Cast):
-        return node.infos[0].dtype == node.output.info.dtype and not node.output.info.is_float
-    return isinstance(node.layer, Reshape)
+    return is_relabelling(node) or isinstance(node.layer, Reshape)
+
+
+def _widens(node: Node) -> bool:
+    return isinstance(node.layer, Dequantize) and node.infos[0].dtype.itemsize < 4
 
 
 def _keeps_index(use: Use) -> bool:

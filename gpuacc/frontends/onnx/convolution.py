@@ -32,15 +32,24 @@ def quantized_convolution(op: OnnxOperation) -> Tensor:
 
 
 def transposed_convolution(op: OnnxOperation) -> Tensor:
-    x, groups, windows = op[0], op.get("group", 1), _windows(op, op[0], op[1])
-    channels, each, *size = op[1].shape
-    weights = op.moved(op.reshaped(op[1], (groups, channels // groups, each, *size)), 2, 1)
+    # With groups, one scale of the weights would serve several filters.
+    may_fuse = op[0].info.rank <= 4 and op.get("group", 1) == 1
+    fused = may_fuse and quantization.fused_matmul(op, partial(_transposed, op), 1, 1)
+    return fused or _transposed(op, op[0], op[1], *op.present(2))
+
+
+def _transposed(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    groups, windows = op.get("group", 1), _windows(op, x, weights)
+    channels, each, *size = weights.shape
+    weights = op.moved(op.reshaped(weights, (groups, channels // groups, each, *size)), 2, 1)
     weights = op.reshaped(weights, (groups * each, channels // groups, *size))
     crops = _crops(op, windows)
     if x.info.rank <= 4:
-        options = windows.options() | {"padding": raised(crops, (0, 0))}
+        options = windows.options(integer_sums=not x.info.is_float) | {
+            "padding": raised(crops, (0, 0))
+        }
         layer = layers.TransposeConvolution2d(groups=groups, layout="NCHW", **options)
-        return _applied(op, layer, x, weights, *op.present(2))
+        return _applied(op, layer, x, weights, *bias)
     # A plain convolution with mirrored filters, of the input spread out among zeros.
     for axis, (length, stride, span, (before, after)) in enumerate(
         zip(windows.image, windows.strides, windows.spans, crops, strict=True), 2
@@ -51,7 +60,7 @@ def transposed_convolution(op: OnnxOperation) -> Tensor:
         x = op.gather(op.padded(x, widths), np.minimum(cells, length), axis)
     mirrored = op.add(layers.Reverse((2, 3, 4)), weights)
     volumetric = layers.Convolution3d(dilation=windows.dilations, groups=groups)
-    return _applied(op, volumetric, x, mirrored, *op.present(2))
+    return _applied(op, volumetric, x, mirrored, *bias)
 
 
 def columns_to_image(op: OnnxOperation) -> Tensor:

@@ -106,7 +106,11 @@ def requantized(
     """The end of a QLinear operator. `scales` are the input's, the weights' and the output's."""
     first, second, output = (op.cast(scale, np.float32) for scale in scales)
     ratio = op.math("div", op.math("mul", first, second), output)
-    return to_quantized(op, op.math("mul", op.cast(sums, np.float32), ratio), zero, zero.info.dtype)
+    steps, dtype = op.math("mul", op.cast(sums, np.float32), ratio), zero.info.dtype
+    if not (zero.is_static and zero.info.size == 1 and dtype in (np.int8, np.uint8)):
+        return to_quantized(op, steps, zero, dtype)
+    qparams = Quantization(1, value_of(op.network, zero).item())
+    return op.cast(op.add(layers.Quantize(dtype, qparams, ties="even"), steps), dtype)
 
 
 def quantized_behind(x: Tensor) -> Tensor | None:

@@ -20,6 +20,14 @@ _EXTENSIONS = (
 _PRAGMAS = "\n".join(
     f"#ifdef {name}\n#pragma OPENCL EXTENSION {name} : enable\n#endif" for name in _EXTENSIONS
 )
+_WHOLE_VECTORS = """#undef vloadN
+#undef vstoreN
+#define vloadN(offset, base) ({ \\
+    typedef __typeof__((0, *(base))) Lanes __attribute__((ext_vector_type(LANES))); \\
+    Lanes loaded; __builtin_memcpy(&loaded, (base) + (offset) * LANES, sizeof loaded); loaded; })
+#define vstoreN(value, offset, base) ({ \\
+    const __typeof__(value) stored = (value); \\
+    __builtin_memcpy((base) + (offset) * LANES, &stored, sizeof stored); })"""
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -35,7 +43,14 @@ def program_source(kernels: Iterable[str]) -> str:
                 functions[name, width] = definition
 
     include(text)
-    return "\n\n".join([_PRAGMAS, *functions.values(), text])
+    return "\n\n".join([_PRAGMAS, _unaligned_access(), *functions.values(), text])
+
+
+def _unaligned_access() -> str:
+    """PoCL's own vloadN and vstoreN move 8-bit and 16-bit lanes one by one."""
+    macros = (_at_width(_WHOLE_VECTORS, width) for width in ("2", "4", "8", "16"))
+    condition = "#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))"
+    return "\n".join([condition, *macros, "#endif"])
 
 
 def _at_width(definition: str, width: str) -> str:

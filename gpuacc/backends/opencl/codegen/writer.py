@@ -78,7 +78,7 @@ class KernelWriter:
         is_lent: Callable[[Tensor], bool],
     ):
         self.inputs = [tensor for anchor in anchors for tensor in anchor.inputs]
-        self._nodes, self._anchors, self._output = nodes, anchors, output
+        self._nodes, self._anchors, self.output = nodes, anchors, output
         self._arguments = Arguments(output, storage, is_lent)
         self.arguments, self.storage = self._arguments, storage
         self.buffer, self.image = self._arguments.buffer, self._arguments.image
@@ -133,15 +133,19 @@ class KernelWriter:
     def store(self, value: str | None, at: Index, width: int) -> str:
         """Statements that take the template's result through the fused layers to memory."""
         block = self._after(self._anchors[-1], value, width) if value else self._block()
-        result, first = block.value(self._output, at, width), at.at_lane(0)
-        dtype, aligned = self.storage(self._output), first.is_multiple_of(width)
-        block.lines.append(c.store(dtype, result, "output", block.text(first), width, aligned))
+        block.lines.append(self.write(block.value(self.output, at, width), at, width))
         return _braced(block)
+
+    def write(self, result: str, at: Index, width: int) -> str:
+        """A statement that stores finished lanes of the output."""
+        first, dtype = at.at_lane(0), self.storage(self.output)
+        place, is_aligned = first.render(self.size), first.is_multiple_of(width)
+        return c.store(dtype, result, "output", place, width, is_aligned)
 
     def stored(self, at: Index, width: int) -> str:
         """An expression that reads the output back."""
         text = at.at_lane(0).render(self.size)
-        return c.load(self.storage(self._output), "output", text, width)
+        return c.load(self.storage(self.output), "output", text, width)
 
     def render(self, spec: KernelSpec, quirks: Quirks) -> Kernel:
         work_group = spec.schedule.work_group

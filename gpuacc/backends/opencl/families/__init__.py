@@ -23,7 +23,7 @@ from gpuacc.backends.opencl.families import (
     splitting,
     suppression,
 )
-from gpuacc.backends.opencl.families.grid import map_spec
+from gpuacc.backends.opencl.families.maps import map_spec
 from gpuacc.backends.opencl.families.pairs import may_pair, paired_spec
 
 __all__ = [

@@ -15,8 +15,9 @@ from gpuacc.backends.opencl.families import quantized
 from gpuacc.backends.opencl.families.rounding import correctly_rounded
 from gpuacc.backends.opencl.lowering import lower
 from gpuacc.backends.opencl.target import Target
-from gpuacc.graph import Tensor
-from gpuacc.layers import Activation, Bitcast, Cast, ElementwiseBinary, ElementwiseUnary
+from gpuacc.graph import Layer, Tensor
+from gpuacc.graph.sizes import same, same_shape
+from gpuacc.layers import Activation, Bitcast, Cast, ElementwiseBinary, ElementwiseUnary, Reshape
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
@@ -172,7 +173,30 @@ def _(layer: ElementwiseUnary, site: Site) -> str:
     return wrapped(formula(text, dtype, site.width, x=x), dtype, site.width)
 
 
-lower.register(ElementwiseBinary, correctly_rounded)
+@lower.register
+def _(
+    layer: ElementwiseBinary, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    return _one_addend(layer, graph, *inputs) or correctly_rounded(layer, graph, inputs, target)
+
+
+def _one_addend(layer: Layer, graph: Rewriter, x: Tensor, bias: Tensor) -> Tensor | None:
+    """Joins a bias to the constant that an 8-bit product's zero points leave for each filter."""
+    add, source = ElementwiseBinary("add"), x.producer
+    while source and isinstance(source.layer, Reshape):
+        source = source.inputs[0].producer
+    if not (layer == add and x.info.type_name == "int32" and source and source.layer == add):
+        return None
+    sums, term = source.inputs
+    are_rows = all(
+        t.data is not None and same_shape([t.info.size, *t.shape[-1:]], x.shape[-1:] * 2)
+        for t in (term, bias)
+    )
+    if not (are_rows and same(sums.info.size, x.info.size) and bias.info.rank <= x.info.rank):
+        return None
+    return graph.add(
+        add, graph.reshaped(sums, x.shape), graph.add(add, graph.reshaped(term, bias.shape), bias)
+    )
 
 
 @emit.register

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.target import Target, ceil_div
-from gpuacc.graph import Node, Shape
-from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, same, typical, varies
-from gpuacc.layers import Reshape
-from gpuacc.layers.elementwise import Elementwise
+from gpuacc.graph import Shape
+from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, typical, varies
 
 _CPU_BLOCK_VECTORS = 256
 """Less work than this for a work-item, and a CPU driver's overhead shows."""
@@ -73,22 +69,3 @@ def choose_grid(
         candidates = [Grid(width, 0, (maximum(size // vectors, 1), size)) for size in sizes]
     problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
     return target.choose(problem, candidates)
-
-
-def map_spec(nodes: Sequence[Node], target: Target) -> KernelSpec:
-    """For a kernel that has no anchor op: each output is an expression."""
-    output = nodes[-1].output.info
-    is_flat = all(
-        isinstance(node.layer, Elementwise | Reshape)
-        and (same(tensor.info.size, 1) or same(tensor.info.size, output.size))
-        for node in nodes
-        for tensor in node.inputs
-    )
-    # Rows follow the last layer that cares about shape, so that its divisions cancel.
-    shaped = next((n for n in reversed(nodes) if not isinstance(n.layer, Reshape)), nodes[-1])
-    last_axis = next((n for n in reversed(shaped.output.shape) if varies(n) or n > 1), 1)
-    columns = output.size if is_flat else last_axis
-    rows = output.size // columns
-    schedule = choose_grid(rows, columns, target)
-    names = {"rows": rows, "columns": columns}
-    return KernelSpec("map/map", "map", schedule, schedule.items(rows, columns), names)

@@ -126,7 +126,10 @@ def _(layer: Concat, site: Site) -> str:
         length, is_last = math.prod(x.shape[axis:]), position == len(site.node.inputs) - 1
         heading = "else" if is_last else f"if ({_below(site, column, start + length)})"
         with site.block.scope(heading if is_last or not position else f"else {heading}"):
-            value = site.read(position, row * length + column - start)
+            own = column - start
+            if column.lane_stride == 0 and site.width > 1:
+                own = site.coordinate(site.block.text(own), length)  # Its bound cancels divisions.
+            value = site.read(position, row * length + own)
             site.block.lines.append(f"{result} = {value};")
         start += length
     return result

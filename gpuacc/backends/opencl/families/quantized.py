@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,13 +13,25 @@ from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.lowering import Primitive
 from gpuacc.graph import Array, Layer, Node, Quantization, Tensor, TensorInfo
 from gpuacc.graph.evaluate import static_value
-from gpuacc.layers import Activation, Dequantize, ElementwiseBinary, Prelu, Quantize
+from gpuacc.layers import (
+    Activation,
+    Cast,
+    Dequantize,
+    ElementwiseBinary,
+    Prelu,
+    Quantize,
+    Reshape,
+    Select,
+)
 from gpuacc.layers.elementwise import Elementwise
+from gpuacc.passes.quantized import Lookup
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant import tables
 from gpuacc.quant.affine import UNBOUNDED, Clamp, quantized_range
 from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, Multiplier, Rounding
 from gpuacc.quant.ratios import SumScaling, product_ratio, quotient_ratio, scale_ratio
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -44,13 +57,6 @@ class Requantize(ToQuantized):
 
 
 @dataclass(frozen=True)
-class Lookup(ToQuantized):
-    """Maps 8-bit or 16-bit values through a table, which starts at the lowest value."""
-
-    table: bytes
-
-
-@dataclass(frozen=True)
 class HighByte(ToQuantized):
     """The upper half of int16 values."""
 
@@ -59,9 +65,6 @@ class HighByte(ToQuantized):
 
 
 def lookup(graph: Rewriter, x: Tensor, table: Array, y: TensorInfo) -> Tensor:
-    if x.data is not None:
-        quants = x.data.astype(np.int64) - np.iinfo(x.info.dtype).min
-        return Tensor.of(table[quants].astype(y.dtype), y.qparams)
     return graph.add(Lookup(y.dtype, y.qparams, table.astype(y.dtype).tobytes()), x)
 
 
@@ -169,12 +172,22 @@ def _(layer: Requantize, site: Site) -> str:
 @emit.register
 def _(layer: Lookup, site: Site) -> str:
     (quants,), lowest = site.operands(), np.iinfo(site.node.infos[0].dtype).min
-    values = np.frombuffer(layer.table, layer.dtype)
+    entries = np.roll(np.frombuffer(layer.table, layer.dtype), lowest)  # By the value's low bits.
+    are_packed = entries.nbytes == 256
+    # Entries 64 apart share a word, so that four of a CPU's registers hold them all.
+    values = entries.reshape(4, 64).T.copy().view(np.int32).ravel() if are_packed else entries
     table = site.block.arguments.buffer(site.table("table", values))
-    # The mask keeps the read inside the table, whatever the input buffer holds.
-    places = site.let(np.int32, f"({quants} + {-lowest}) & {values.size - 1}")
-    entries = (f"{table}[{c.lane(places, lane, site.width)}]" for lane in range(site.width))
-    return f"(int{site.n})({', '.join(entries)})"
+    if are_packed and site.width == 16:
+        found = f"table_words({table}, {quants})"
+    else:
+        # The mask keeps the read inside the table, whatever the input buffer holds.
+        places = site.let(np.int32, f"{quants} & {values.size - 1}")
+        lanes = (f"{table}[{c.lane(places, lane, site.width)}]" for lane in range(site.width))
+        found = f"(int{site.n})({', '.join(lanes)})"
+    if not are_packed:
+        return found
+    byte = f"{found} >> ({quants} >> 3 & 24)"
+    return f"{byte} & 255" if layer.dtype == np.uint8 else f"{byte} << 24 >> 24"
 
 
 @emit.register
@@ -198,19 +211,48 @@ def _(layer: Quantize, site: Site) -> str:
         multiplier = Multiplier.of(x.qparams.scale / y.qparams.scale)
         return to_quantized(site, _rescaled(site, "scale", centred(site, 0), multiplier))
     site.block.allows_contraction = False
-    scales = y.qparams.arrays(y.rank)[0]
-    (steps,) = site.operands()
-    if np.any(scales != 1) or y.dtype.itemsize > 2:
+    (real,), (scales, zeros) = site.operands(), y.qparams.arrays(y.rank)
+    if not _largest(site.node.inputs[0]) < _FLOAT32_MAX:
+        real = site.let(np.float32, f"{real} == {real} ? {real} : {site.constant(0, np.float32)}")
+    if not 2**-60 < scales.min() <= scales.max() < 2**60:  # So that nothing below leaves the range.
+        factors = np.ldexp(np.float32(1), np.clip(-np.frexp(scales)[1], -100, 100))
+        real = f"{real} * {site.parameter('factor', factors, np.float32)}"
+        scales = scales * factors
+    # Clamped first, no quotient overflows.
+    low, high = (
+        site.parameter(label, (limit - zeros) * scales, np.float32)
+        for label, limit in zip(("lowest", "highest"), quantized_range(y), strict=True)
+    )
+    steps = site.let(np.float32, f"number_within{site.n}({real}, {low}, {high})")
+    if np.any(scales != 1):
         scale = site.parameter("scale", scales, np.float32)
         reciprocal = site.parameter("reciprocal", 1 / scales, np.float32)
         steps = f"exact_steps{site.n}({steps}, {scale}, {reciprocal})"
-    whole = f"round({steps})" if layer.ties == "away" else f"nearest_whole{site.n}({steps})"
-    if y.dtype.itemsize > 2:
-        return to_quantized(site, f"convert_int{site.n}_sat({whole})")
-    zeros, limits = y.qparams.arrays(y.rank)[1].astype(np.int32), quantized_range(y, UNBOUNDED)
-    low = site.parameter("lowest", limits[0] - zeros, np.float32)
-    high = site.parameter("highest", limits[1] - zeros, np.float32)
-    return f"whole_within{site.n}({whole}, {low}, {high}) + {site.parameter('output_zero', zeros)}"
+    return f"whole_{layer.ties}{site.n}({steps}) + {site.parameter('output_zero', zeros)}"
+
+
+def _largest(x: Tensor, depth: int = 8) -> float:
+    """A bound on the size of its values. It is infinite or NaN unless they are all numbers."""
+    if x.info.dtype.kind in "iu":
+        return 2.0 ** (8 * x.info.dtype.itemsize)
+    if x.data is not None:
+        return float(np.abs(x.data).max(initial=0))
+    if not (depth and x.producer and x.info.dtype == np.float32):
+        return math.inf
+    layer, inputs = x.producer.layer, x.producer.inputs
+    operands = (_largest(each, depth - 1) for each in inputs)
+    match layer:
+        case Dequantize():
+            size = 2 * next(operands) * max(inputs[0].info.qparams.scales)
+        case ElementwiseBinary(operation="mul"):
+            size = math.prod(operands)
+        case ElementwiseBinary(operation="add" | "sub") | Cast() | Reshape() | Select():
+            size = sum(_largest(each, depth - 1) for each in inputs if each.info.dtype != bool)
+        case Activation(function="clamp"):
+            size = next(operands)
+        case _:
+            size = math.inf
+    return size if size < _FLOAT32_MAX else math.inf
 
 
 @emit.register

@@ -32,7 +32,6 @@ from gpuacc.layers import (
 from gpuacc.layers.reduction import identity
 from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
-from gpuacc.passes.statistics import standardized
 
 _PIECE = 1024
 _LONGEST_SCAN = 8 * _PIECE
@@ -95,7 +94,11 @@ def _(
     (x,) = inputs
     if not _is_long_row(x.shape[-1], target):
         return None
-    return standardized(graph, widened(graph, x), (1,), layer.epsilon, layer.centres)
+    x = widened(graph, x)
+    centred = graph.math("sub", x, graph.reduce("mean", x, [1], keep=True)) if layer.centres else x
+    variance = graph.reduce("mean", graph.math("square", centred), [1], keep=True)
+    factor = graph.math("rsqrt", graph.math("add", variance, layer.epsilon))
+    return graph.math("mul", centred, factor)
 
 
 @split.register

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from itertools import product
 
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.target import Target, ceil_div, paths
+from gpuacc.backends.opencl.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import map_sizes, maximum, minimum, typical, varies
 
@@ -16,6 +16,7 @@ _CACHE_BYTES = 256 * 1024
 """What may be counted on to stay in one core's own cache."""
 _FEW_TILES = 16
 _MOST_ROWS = 12
+_LONGEST_RUN = 14
 LONGEST_ON_STACK = 8192
 """Gathered windows and staged rows lie on a CPU thread's stack."""
 
@@ -35,6 +36,8 @@ class CpuTiles:
     """The gathered 8-bit values that one lane multiplies and adds at once."""
     fetches_ahead: bool = False
     """Whether the next panel's weights are fetched while this one's are used."""
+    in_runs: bool = False
+    """Whether a tile lies along an output row, so that its windows are gathered all in one."""
     kind = "cpu"
     work_group = (1, 1, 1)
     local_bytes = 0
@@ -45,7 +48,7 @@ class CpuTiles:
 
     @property
     def template(self) -> str:
-        return "cpu_gathered" if self.gathers else "cpu"
+        return "cpu_runs" if self.in_runs else "cpu_gathered" if self.gathers else "cpu"
 
     @property
     def fast_paths(self) -> frozenset[str]:
@@ -69,7 +72,8 @@ def cpu_paths(together: int) -> frozenset[str]:
     return paths(vnni=together == 4, pmaddwd=together == 2)
 
 
-def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
+def cpu_schedules(actual: Gemm, target: Target, breadth: int | None = None) -> list[CpuTiles]:
+    """`breadth` is the length of the output's rows, if their windows may be gathered in runs."""
     p = map_sizes(actual, typical)
     may_gather = p.k <= LONGEST_ON_STACK and not varies(actual.k)
     ways = [1]
@@ -81,12 +85,25 @@ def cpu_schedules(actual: Gemm, target: Target) -> list[CpuTiles]:
         gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
         options = target.vector_width, gathers, together
         usual = p.packed_as(target)
-        shapes = _tiles(p, *options, usual and _tiles(usual, *options)[0][1:])
+        panel = usual and _tiles(usual, *options)[0][1:]
+        shapes = _tiles(p, *options, panel)
+        if breadth is not None and gathers:
+            line = replace(p, m=typical(breadth))
+            for rows, vectors, width in _tiles(line, *options, panel, _LONGEST_RUN)[:3]:
+                block = _block(in_runs(actual, breadth, rows), rows, vectors * width, True, target)
+                candidates.append(
+                    CpuTiles(rows, vectors, width, block, True, together, in_runs=True)
+                )
         for rows, vectors, width in shapes if together == ways[0] else shapes[:1]:
             down, across = _block(actual, rows, vectors * width, gathers, target)
             tiles = CpuTiles(rows, vectors, width, (down, across), gathers, together)
             candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
     return candidates
+
+
+def in_runs(p: Gemm, breadth: int, rows: int) -> Gemm:
+    """The problem with each output row filled up to whole runs."""
+    return replace(p, m=p.m // breadth * round_up(breadth, rows))
 
 
 def tile_rows(count: int, vectors: int, native: int, together: int = 1) -> int:
@@ -109,12 +126,17 @@ def _step_cycles(rows: int, vectors: int) -> float:
 
 @lru_cache(1024)
 def _tiles(
-    p: Gemm, native: int, gathers: bool, together: int, panel: tuple[int, int] | None = None
+    p: Gemm,
+    native: int,
+    gathers: bool,
+    together: int,
+    panel: tuple[int, int] | None = None,
+    tallest: int = _MOST_ROWS,
 ) -> list[tuple[int, int, int]]:
     """The best (rows, vectors, width). `panel` fixes the last two."""
     registers = _registers(native, p.sum_bytes, together)
     # Each row of a window in the image needs a pointer, and those share 16 general registers.
-    most_rows = min(_MOST_ROWS if p.taps == 1 or gathers else 8, p.m)
+    most_rows = min(tallest if p.taps == 1 or gathers else 8, p.m)
 
     def cycles(tile: tuple[int, int, int]) -> float:
         rows, vectors, width = tile
@@ -147,5 +169,6 @@ def _block(p: Gemm, rows: int, panel: int, gathers: bool, target: Target) -> tup
     if typical(weights) <= _CACHE_BYTES and typical(tiles) >= target.busy_items:
         return maximum(minimum(tiles // target.busy_items, 4), 1), panels
     if gathers:  # Each work-item gathers anew, so it takes as many panels as it can.
-        return 1, ceil_div(panels, ceil_div(target.busy_items, tiles * p.groups))
+        cached = max(_CACHE_BYTES * typical(panels) // typical(weights), 1)
+        return 1, minimum(ceil_div(panels, ceil_div(target.busy_items, tiles * p.groups)), cached)
     return ceil_div(tiles, ceil_div(target.busy_items, panels * p.groups)), 1

@@ -15,7 +15,12 @@ from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.elementwise import combine
 from gpuacc.backends.opencl.families.gemm import int8
-from gpuacc.backends.opencl.families.gemm.cpu import LONGEST_ON_STACK, CpuTiles, cpu_schedules
+from gpuacc.backends.opencl.families.gemm.cpu import (
+    LONGEST_ON_STACK,
+    CpuTiles,
+    cpu_schedules,
+    in_runs,
+)
 from gpuacc.backends.opencl.families.gemm.gpu import CHUNK, GpuTiles
 from gpuacc.backends.opencl.families.gemm.gpu_ranking import every_gpu_schedule, gpu_schedules
 from gpuacc.backends.opencl.families.gemm.problem import Gemm, Operands
@@ -32,12 +37,13 @@ from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Quantization, Tensor, TensorInfo
-from gpuacc.graph.sizes import may_be_nonzero, same, varies
+from gpuacc.graph.sizes import may_be_nonzero, same, typical, varies
 from gpuacc.layers import Cast, ElementwiseBinary, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
 
 POINTWISE = Window((1, 1))
+_SHORTEST_RUN = 5
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class TiledGemm(AnchorOp):
             "window": self.window,
             "is_pointwise": self.window == POINTWISE,
             "gathers": isinstance(self.schedule, CpuTiles) and self.schedule.gathers,
+            "in_runs": _is_in_runs(self.schedule),
             "sum_dtype": sum_dtype(x),
             "zero": zero_point(x),
             "sign_shift": self.sign_shift,
@@ -87,7 +94,25 @@ class TiledGemm(AnchorOp):
             "combine": combine,
             "steps_pointers": target.architecture.steps_pointers,
         }
-        return KernelSpec(f"convolution/{s.template}", label, s, s.items(self.gemm), names)
+        p = self.gemm
+        if _is_in_runs(s):
+            p = in_runs(p, self.window.output_size(x.shape[1:3])[1], s.rows)
+        return KernelSpec(f"convolution/{s.template}", label, s, s.items(p), names)
+
+
+def _is_in_runs(schedule: Packing) -> bool:
+    return isinstance(schedule, CpuTiles) and schedule.in_runs
+
+
+def _run_breadth(x: Tensor, weights: Tensor, window: Window, p: Gemm) -> int | None:
+    """The length of the output's rows, if neighbouring windows overlap in whole pixels."""
+    if varies(p.k) or p.groups > 1 or window.dilation[1] > 1 or window.stride[1] >= window.size[1]:
+        return None
+    # The weights' zero point needs each window's total.
+    if p.operands == "bytes" and int8.SignShift.of(x.info, weights.info, False).weights_zero:
+        return None
+    breadth = window.output_size(x.shape[1:3])[1]
+    return breadth if typical(breadth) >= _SHORTEST_RUN else None
 
 
 def tiled(
@@ -108,7 +133,9 @@ def tiled(
     target.require_steps(p.k)
     schedule: CpuTiles | GpuTiles
     if target.for_cpu:
-        schedule = target.choose(p.problem(), cpu_schedules(p, target))
+        schedule = target.choose(
+            p.problem(), cpu_schedules(p, target, _run_breadth(x, weights, window, p))
+        )
     else:
         others = partial(every_gpu_schedule, p, target)
         schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
@@ -125,7 +152,15 @@ def tiled(
     sign_shift = int8.SignShift.of(x.info, weights.info, is_signed)
     signed = graph.add(int8.SignedBytes(), weights)
     anchor = TiledGemm(window, p, schedule, sign_shift)
-    sums = graph.add(anchor, x, packed_weights(graph, signed, p, schedule))
+    if _is_in_runs(schedule):  # Each row of the window starts a word.
+        lines = graph.reshaped(signed, (p.n, window.size[0], -1))
+        lines = graph.padded(lines, [(0, 0), (0, 0), (0, -lines.shape[2] % schedule.together)])
+        packed = in_panels(
+            graph, graph.reshaped(lines, (1, p.n, -1)), schedule.panel, schedule.together
+        )
+    else:
+        packed = packed_weights(graph, signed, p, schedule)
+    sums = graph.add(anchor, x, packed)
     if not sign_shift.input_zero:
         return sums
     return graph.add(

@@ -6,11 +6,16 @@ static floatN exponentialN(floatN x) {
     const floatN shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
     const floatN r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
     const floatN series = (((0.00139504916f * r + 0.00836888585f) * r + 0.0416662058f) * r + 0.166665189f) * r + 0.5f;
+    const floatN near_one = (series * r + 1.0f) * r + 1.0f;
+#if LANES == 16 && defined(__AVX512F__)
+    // What a mask sends to 0 is 0 before it is scaled, since an underflow is slow.
+    return __builtin_ia32_scalefps512_mask(x == -104.0f ? (floatN)(0) : near_one, whole, x, -1, 4);
+#else
     // Two factors reach the denormals and infinity, which one exponent field cannot.
     const intN power = as_intN(shifted) - 0x4b400000, part = power >> 1;
-    // What a mask sends to 0 is multiplied by 0, since an underflow is slow.
     const floatN last = x == -104.0f ? (floatN)(0) : as_floatN((power - part + 127) << 23);
-    return (series * r * r + r + 1.0f) * as_floatN((part + 127) << 23) * last;
+    return near_one * as_floatN((part + 127) << 23) * last;
+#endif
 #else
     return exp(x);
 #endif

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpuacc.devices import pocl_cache
+from gpuacc.devices import pocl_cache, pocl_threads
 from gpuacc.devices.cache import move_nvidia_cache, read_binary, write_binary
 from gpuacc.devices.drivers import (
     RUSTICL_ADVICE,
@@ -160,6 +160,11 @@ def _pyopencl() -> Any:
 def discover() -> Discovery:
     pocl_cache.settle()
     move_nvidia_cache()
+    with pocl_threads.pinned():
+        return _discover()
+
+
+def _discover() -> Discovery:
     with unlisted_driver_adopted():
         try:
             cl = opencl()

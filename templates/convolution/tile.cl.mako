@@ -76,7 +76,7 @@ const ${c.register(sum_dtype, s.width)} sums[${s.rows}][${s.vectors}] = {
 ${as_array()}
 ${"#pragma unroll" if unroll else "#pragma unroll 1"}
 for (int i = 0; i < ${s.rows}; ++i) {
-    #pragma unroll
+    ${"#pragma unroll 1" if k.has_long_store and not unroll else "#pragma unroll"}
     for (int j = 0; j < ${s.vectors}; ++j) {
         const int row = first_row + i, vector = first_vector + j * ${spacing};
         % if vectors:

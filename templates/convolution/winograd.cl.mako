@@ -17,3 +17,21 @@ const int top = first_y - ${k.size(window.padding[0][0])}, left = first_x - ${k.
 const int${c.suffix(half)} ${name}${half} = ${name}${2 * half}.lo | ${name}${2 * half}.hi;
 % endfor
 </%def>
+
+## Runs the caller's body for each `name` below `count`. A GPU keeps arrays in registers only if that
+## is written out, and a CPU's compiler takes long over so much code.
+<%def name="each(name, count)">
+% if s.group:
+% for n in range(count):
+{
+    const int ${name} = ${n};
+    ${caller.body()}
+}
+% endfor
+% else:
+#pragma unroll 1
+for (int ${name} = 0; ${name} < ${count}; ++${name}) {
+    ${caller.body()}
+}
+% endif
+</%def>

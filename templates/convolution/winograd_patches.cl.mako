@@ -16,8 +16,7 @@ ${k.signature}
     %>
     ${winograd.place(x)}
     ${vector} halfway[6][6];
-    #pragma unroll
-    for (int i = 0; i < 6; ++i) {
+    <%winograd:each name="i" count="${6}">
         ${vector} cells[6];
         #pragma unroll
         for (int j = 0; j < 6; ++j) {
@@ -27,12 +26,11 @@ ${k.signature}
         % for j, factors in enumerate(matrix):
         halfway[i][${j}] = ${winograd.dot(factors, [f"cells[{n}]" for n in range(6)])};
         % endfor
-    }
-    #pragma unroll
-    for (int j = 0; j < 6; ++j) {
+    </%winograd:each>
+    <%winograd:each name="j" count="${6}">
         % for i, factors in enumerate(matrix):
         ${k.store(capture(winograd.dot, factors, [f"halfway[{n}][j]" for n in range(6)]), (row * 36 + ix.variable("j", 6) + 6 * i) * channels + column, width)}
         % endfor
-    }
+    </%winograd:each>
     </%grid:each_vector>
 }

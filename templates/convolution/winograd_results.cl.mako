@@ -24,25 +24,28 @@ ${k.signature}
         image = ix.variable("image", x.shape[0])
     %>
     ${winograd.place(x)}
-    ${vector} size = 0;
-    % for j in range(6):
-    % for i in range(6):
-    const ${vector} product${i}${j} = ${k.load(products, (row * 36 + 6 * i + j) * filters + column, width)};
-    % endfor
-    size += ${c.literal(gains[j], "float32")} * (${winograd.dot(gains, [f"fabs(product{i}{j})" for i in range(6)])});
-    % for i, factors in enumerate(matrix):
-    const ${vector} halfway${i}${j} = ${winograd.dot(factors, [f"product{at}{j}" for at in range(6)])};
-    % endfor
-    % endfor
+    const float gains[] = {${", ".join(c.literal(gain, "float32") for gain in gains)}};
+    ${vector} size = 0, halfway[4][6], sums[16];
+    <%winograd:each name="j" count="${6}">
+        % for i in range(6):
+        const ${vector} product${i} = ${k.load(products, (row * 36 + ix.variable("j", 6) + 6 * i) * filters + column, width)};
+        % endfor
+        size += gains[j] * (${winograd.dot(gains, [f"fabs(product{i})" for i in range(6)])});
+        % for i, factors in enumerate(matrix):
+        halfway[${i}][j] = ${winograd.dot(factors, [f"product{at}" for at in range(6)])};
+        % endfor
+    </%winograd:each>
     // What a pixel's terms must reach. Nothing reaches NaN, which so stands for infinity too.
     size = size * ${c.literal(least_share, "float32")} + ${k.load(peaks, row)} * ${k.load(floors, column, width)};
     const ${vector} least = isfinite(size) ? size : (${vector})(NAN);
     // Terms are at least as large as their sum, which settles most pixels. The others get a bit.
     int${n} doubts${width} = 0;
-    % for pixel in range(16):
-    ${vector} sum${pixel} = ${winograd.dot(matrix[pixel % 4], [f"halfway{pixel // 4}{j}" for j in range(6)])};
-    doubts${width} |= fabs(sum${pixel}) >= least ? (int${n})(0) : (int${n})(${1 << pixel});
-    % endfor
+    <%winograd:each name="i" count="${4}">
+        % for j, factors in enumerate(matrix):
+        sums[4 * i + ${j}] = ${winograd.dot(factors, [f"halfway[i][{at}]" for at in range(6)])};
+        doubts${width} |= fabs(sums[4 * i + ${j}]) >= least ? (int${n})(0) : (int${n})(${1 << j} << 4 * i);
+        % endfor
+    </%winograd:each>
     ${winograd.or_lanes("doubts", width)}
     #pragma unroll 1
     for (int doubts = doubts1; doubts; doubts &= doubts - 1) {
@@ -74,16 +77,16 @@ ${k.signature}
             if (!lacking1) break;
         }
         if (step == ${9 * ceil_div(channels, run)}) {
-            % for pixel in range(16):
-            sum${pixel} = pixel == ${pixel} ? direct : sum${pixel};
+            % for pixel in range(16 * bool(s.group)):
+            sums[${pixel}] = pixel == ${pixel} ? direct : sums[${pixel}];
             % endfor
+            ${"sums[pixel] = direct;" * (not s.group)}
         }
     }
-    % for pixel in range(16):
-    if (first_y + ${pixel // 4} < OUT_HEIGHT && first_x + ${pixel % 4} < OUT_WIDTH) {
-        const int out_y = first_y + ${pixel // 4}, out_x = first_x + ${pixel % 4};
-        ${k.store(f"sum{pixel}", ix.ravel([image, *map(ix.variable, ("out_y", "out_x"), shape[1:3]), column], shape), width)}
-    }
-    % endfor
+    <% store = k.store("sums[pixel]", ix.ravel([image, *map(ix.variable, ("out_y", "out_x"), shape[1:3]), column], shape), width) %>
+    <%winograd:each name="pixel" count="${16}">
+        const int out_y = first_y + (pixel >> 2), out_x = first_x + (pixel & 3);
+        if (out_y < OUT_HEIGHT && out_x < OUT_WIDTH) ${store}
+    </%winograd:each>
     </%grid:each_vector>
 }

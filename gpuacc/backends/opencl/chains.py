@@ -25,12 +25,12 @@ PATH = "chains"
 WORK = "_work"
 """Ends the name of the function that does one item of a kernel's grid."""
 COUNTERS: Argument = ("counters", None)
-STEP_COUNT = 2
-"""The position of the argument that says how many steps a launch takes."""
+NUMBERS = ("number", "size", "fault")
+"""The kinds of argument that are no buffers."""
 
 _FEWEST_STEPS = 3
-_USUAL_FUNCTIONS = 1000
-"""In one chain. Its build shows no progress and ignores Ctrl-C."""
+_USUAL_SOURCE = 60_000
+"""The characters of one chain's functions, about a second of a build that shows no progress."""
 _HEAD = 5
 _KERNEL = """
 __attribute__((reqd_work_group_size(1, 1, 1)))
@@ -38,6 +38,7 @@ __kernel void @NAME@(
     __global uint *counters, __global const int *step, const int steps,
     {parameters})
 {{
+    if (!steps) return;
     __global void *buffers[] = {{{buffers}}};
     const int sizes[] = {{{sizes}}}, worker = get_global_id(0), workers = get_global_size(0);
     uint first = 0;
@@ -73,14 +74,17 @@ def chained(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> tuple[Dis
 
 def _parts(dispatches: Sequence[Dispatch]) -> Iterator[Sequence[Dispatch]]:
     """Each gets a kernel. It does not end among repeated layers, which would be built again."""
-    left, start, names = Counter(d.name for d in dispatches), 0, set[str]()
+    left, sizes = Counter(d.name for d in dispatches), {d.name: len(d.source) for d in dispatches}
+    start, names, total = 0, set[str](), sum(sizes.values())
     for end, dispatch in enumerate(dispatches, 1):
         names.add(dispatch.name)
         left[dispatch.name] -= 1
-        is_full = len(names) >= _USUAL_FUNCTIONS and sum(left[name] > 0 for name in names) <= 1
+        finished = sum(sizes[name] for name in names if not left[name])
+        repeated = sum(sizes[name] for name in names if left[name])
+        is_full = finished >= max(_USUAL_SOURCE, repeated) and total - finished > _USUAL_SOURCE / 2
         if is_full or end == len(dispatches):
             yield dispatches[start:end]
-            start, names = end, set()
+            start, names, total = end, set(), total - finished
 
 
 class _Table:
@@ -103,7 +107,7 @@ class _Table:
         kind, value = argument
         if kind == "number":
             return np.frombuffer(value.raw, np.int32).tolist()  # type: ignore[no-any-return]
-        if kind in ("size", "fault"):
+        if kind in NUMBERS:
             return [~self.sizes.setdefault(argument, len(self.sizes))]
         return [self.buffers.setdefault(argument, len(self.buffers))]
 
@@ -163,6 +167,6 @@ def _call(dispatch: Dispatch) -> str:
             values.append(f"as_{c.stored(value.dtype)}({bits})")
             at += is_long
         else:
-            values.append(f"sizes[~{word}]" if kind in ("size", "fault") else f"buffers[{word}]")
+            values.append(f"sizes[~{word}]" if kind in NUMBERS else f"buffers[{word}]")
         at += 1
     return f"{dispatch.name}{WORK}({', '.join(values)}, id)"

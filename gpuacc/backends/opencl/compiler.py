@@ -5,12 +5,13 @@ from __future__ import annotations
 import linecache
 import re
 import threading
+import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from gpuacc.backends.opencl.codegen.sources import program_source
 from gpuacc.devices import Device, DeviceProfile
@@ -20,6 +21,10 @@ from gpuacc.devices.verdicts import verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.module.format import Dispatch
 
+OnSlow: TypeAlias = Callable[[str, tuple[str, ...]], None]
+"""Told the source and the options of a program that is large, and was in no cache."""
+
+_SLOW_SECONDS = 0.6
 _KERNELS_REMEMBERED = 1024
 _LATER_EXTENSIONS = frozenset({"sub_groups", "sub_group_sums", "dot_khronos"})
 _MOST_CRASHES = 2
@@ -89,23 +94,29 @@ class Compiler:
         """The kernel objects that were made to try a build, until they are asked for."""
         self._lock = threading.Lock()
 
-    def instances(self, kernels: Sequence[Dispatch]) -> Iterator[Any]:
+    def instances(
+        self, kernels: Sequence[Dispatch], on_slow: OnSlow | None = None
+    ) -> Iterator[Any]:
         """A driver's kernel object for each in turn, compiling a batch when it is reached."""
         for position, kernel in enumerate(kernels):
             with self._lock:
                 if kernel.name not in self._programs:
-                    self._compile_batch(kernels[position:])
+                    self._compile_batch(kernels[position:], on_slow)
                 self._programs.move_to_end(kernel.name)
                 instance = self._unused.pop(kernel.name, None)
                 instance = instance or _new_instance(self._programs[kernel.name], kernel.name)
             yield instance
 
-    def _compile_batch(self, kernels: Sequence[Dispatch]) -> None:
+    def _compile_batch(self, kernels: Sequence[Dispatch], on_slow: OnSlow | None) -> None:
         profile = self._device.profile
         missing = {k.name: k for k in kernels if k.name not in self._programs}
         batch = dict(islice(missing.items(), quirks_of(profile).kernels_per_program))
         crashes = verdicts_of(profile).crashes
-        if len(batch) > 1 and not any(map(crashes, batch)) and self._try_build(batch) is None:
+        if (
+            len(batch) > 1
+            and not any(map(crashes, batch))
+            and self._try_build(batch, on_slow) is None
+        ):
             return
         causes = {}
         for name, kernel in batch.items():
@@ -117,10 +128,11 @@ class Compiler:
             message = f"{self._device.name} failed to compile kernels: {cause}. {_UNBUILT}"
             raise KernelRefused(message, cause, list(causes))
 
-    def _try_build(self, kernels: dict[str, Dispatch]) -> str | None:
+    def _try_build(self, kernels: dict[str, Dispatch], on_slow: OnSlow | None = None) -> str | None:
         """Builds one program, or says why not. Drivers report a refusal under almost any code."""
         device, source = self._device, program_source(k.source for k in kernels.values())
         options = build_options(device.profile, (p for k in kernels.values() for p in k.fast_paths))
+        started = time.monotonic()
         with verdicts_of(device.profile).watching(kernels):
             try:
                 program = device.build(source, options)
@@ -128,6 +140,8 @@ class Compiler:
                 self._unused.update({name: _new_instance(program, name) for name in kernels})
             except opencl().Error as error:
                 return first_cause(error)
+        if on_slow and time.monotonic() - started > _SLOW_SECONDS:
+            on_slow(source, options)
         self._programs.update(dict.fromkeys(kernels, program))
         self.compiled += len(kernels)
         while len(self._programs) > _KERNELS_REMEMBERED:

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuacc.backends.base import Executable, Progress, Value
 from gpuacc.backends.opencl import chains
+from gpuacc.backends.opencl.build_pool import BuildPool
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.context import Context, Upload
 from gpuacc.backends.opencl.faults import Faults
@@ -25,7 +26,7 @@ from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Array
 from gpuacc.module.expressions import evaluator
-from gpuacc.module.format import Argument, Kernels
+from gpuacc.module.format import Argument, Dispatch, Kernels
 
 _MOST_PENDING = 512
 """Launches ahead of the device. A loop then waits, so that it stays small and Ctrl-C stops it."""
@@ -167,43 +168,46 @@ class Executor(Executable):
 
     def _build(self, progress: Progress | None, is_known: bool) -> None:
         """Drivers leave work for a kernel's first launch, and no run should pay for it."""
-        cl, context, dispatches = opencl(), self._context, self._launched
-        instances = compiler_for(context.device).instances(dispatches)
-        for done, dispatch in enumerate(dispatches):
-            if progress:
-                progress(done, len(dispatches))
-            self._instances.append(instance := next(instances))
-            query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-            limit = instance.get_work_group_info(query, context.device.handle)
-            if limit < math.prod(dispatch.work_group):
-                raise WorkGroupTooLarge(limit)
-            with context.lock:
-                self._resize(self._first_sizes)
-                for position, argument in enumerate(dispatch.arguments):
-                    instance.set_arg(position, self._first_value(argument))
-                    if argument[0] in ("scratch", "port", "size"):
-                        self._uses[argument].append((instance, position))
-                launch = self._try_out(instance, done, is_known)
-                context.pending += 1
-                if not is_known:
-                    context.wait(launch)
+        context, dispatches = self._context, self._launched
+        with BuildPool(context.device, dispatches) as pool:
+            on_slow = pool.start if self.is_chained else None
+            instances = compiler_for(context.device).instances(dispatches, on_slow)
+            for position, dispatch in enumerate(dispatches):
+                if progress:
+                    progress(position, len(dispatches))
+                self._instances.append(instance := next(instances))
+                if self.is_chained:
+                    pool.compile(dispatch, instance, context.queue)
+                with context.lock:
+                    self._set_arguments(dispatch, instance)
+                    if not self.is_chained:
+                        self._try_out(position, is_known)
         with context.lock:
             self._resize(self._first_sizes)
             context.wait()
         if progress:
             progress(len(dispatches), len(dispatches))
 
-    def _try_out(self, instance: Any, position: int, is_known: bool) -> Any:
-        """Enqueues a kernel's first launch. A chain takes no step in it."""
-        dispatch, enqueue = self._launched[position], opencl().enqueue_nd_range_kernel
-        grid = dispatch.work_group if is_known else self._grids[position]
-        if not self.is_chained:
-            return enqueue(self._context.queue, instance, grid, dispatch.work_group)
-        steps = self._first_value(dispatch.arguments[chains.STEP_COUNT])
-        instance.set_arg(chains.STEP_COUNT, np.int32(0))
-        launch = enqueue(self._context.queue, instance, grid, dispatch.work_group)
-        instance.set_arg(chains.STEP_COUNT, steps)
-        return launch
+    def _set_arguments(self, dispatch: Dispatch, instance: Any) -> None:
+        self._resize(self._first_sizes)
+        for position, argument in enumerate(dispatch.arguments):
+            instance.set_arg(position, self._first_value(argument))
+            if argument[0] in ("scratch", "port", "size"):
+                self._uses[argument].append((instance, position))
+
+    def _try_out(self, position: int, is_known: bool) -> None:
+        cl, context, instance = opencl(), self._context, self._instances[position]
+        query, group = (
+            cl.kernel_work_group_info.WORK_GROUP_SIZE,
+            self._launched[position].work_group,
+        )
+        if (limit := instance.get_work_group_info(query, context.device.handle)) < math.prod(group):
+            raise WorkGroupTooLarge(limit)
+        grid = group if is_known else self._grids[position]
+        launch = cl.enqueue_nd_range_kernel(context.queue, instance, grid, group)
+        context.pending += 1
+        if not is_known:
+            context.wait(launch)
 
     def _first_value(self, argument: Argument) -> Any:
         kind, value = argument
@@ -275,8 +279,9 @@ class Executor(Executable):
                 context.pending += len(self._bindings) + len(self._launched)
                 outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
                 launches = zip(self._instances, self._grids, self._launched, strict=True)
+                last = None
                 for count, (instance, grid, dispatch) in enumerate(launches, 1):
-                    enqueue(queue, instance, grid, dispatch.work_group)
+                    last = enqueue(queue, instance, grid, dispatch.work_group)
                     if flush_every and count % flush_every == 0:
                         queue.flush()
                 events = [faults.fetch(queue)] if faults else []
@@ -286,7 +291,8 @@ class Executor(Executable):
                     or context.pending > _MOST_PENDING
                     or any(b.must_wait for b in self._bindings)
                 ):
-                    context.wait(events[-1] if events else None)
+                    ends_in_launch = self.is_chained and not (any(events) or any(kept))
+                    context.wait(last if ends_in_launch else events[-1] if events else None)
                 for binding, result in zip(exits, outputs, strict=True):
                     binding.collect(result)
             except BaseException:

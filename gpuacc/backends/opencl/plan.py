@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter
+from gpuacc.backends.opencl.codegen.writer import Kernel, KernelSpec, KernelWriter, rendered
 from gpuacc.backends.opencl.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.fusion import Group, fuse, pair
@@ -18,7 +18,6 @@ from gpuacc.backends.opencl.memory import Pool, share_buffers
 from gpuacc.backends.opencl.precision import Halves
 from gpuacc.backends.opencl.target import Target
 from gpuacc.backends.opencl.tying import tie_tables
-from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
@@ -88,13 +87,11 @@ class Plan:
     def of(network: Network, target: Target) -> Plan:
         target = replace(target, shares_weights=network.shares_weights)
         lowered = LoweredGraph(network, target)
-        quirks = quirks_of(target.profile)
-        kernels = tuple(
-            KernelWriter(
-                group.nodes, group.anchors, group.output, lowered.storage, lowered.is_lent
-            ).render(spec, quirks)
-            for group, spec in zip(lowered.groups, lowered.specs, strict=True)
-        )
+        writers = [
+            KernelWriter(group.nodes, group.anchors, group.output, lowered.storage, lowered.is_lent)
+            for group in lowered.groups
+        ]
+        kernels = rendered(writers, lowered.specs, target)
         inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
         steps = [
             [t for t in map(lowered.owner, tensors) if not (t.is_static or t in lowered.caches)]

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
+from gpuacc.backends.opencl.codegen.sharing import marked
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.polynomials import variable
 from gpuacc.graph.symbols import Size
@@ -103,7 +104,7 @@ class Arguments:
     def size(self, value: int) -> str:
         """C for a size or a stride. One that varies is a polynomial of the kernel's arguments."""
         if not isinstance(value, Size):
-            return str(value)
+            return marked(value) if value > 0 else str(value)
         products = []
         for monomial, factor in value.terms:
             atoms = [self._atom(value.symbols.size(variable(number))) for number in monomial]

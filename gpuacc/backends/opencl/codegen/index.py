@@ -154,7 +154,9 @@ class Index:
             if isinstance(atom, Variable):
                 assert atom.name != LANE
                 return atom.name
-            return f"{atom.function}({atom.dividend.render(size)}, {size(atom.divisor)})"
+            # Even a kernel that is shared divides by a known number, which is far faster.
+            divisor = size(atom.divisor) if varies(atom.divisor) else atom.divisor
+            return f"{atom.function}({atom.dividend.render(size)}, {divisor})"
 
         parts = [
             text(atom) if same(f, 1) else f"{text(atom)} * {size(f)}" for atom, f in self.terms

@@ -26,7 +26,7 @@ _WHOLE_VECTORS = """#undef vloadN
     typedef __typeof__((0, *(base))) Lanes __attribute__((ext_vector_type(LANES))); \\
     Lanes loaded; __builtin_memcpy(&loaded, (base) + (offset) * LANES, sizeof loaded); loaded; })
 #define vstoreN(value, offset, base) ({ \\
-    const __typeof__(value) stored = (value); \\
+    const __typeof__((0, value)) stored = (value); \\
     __builtin_memcpy((base) + (offset) * LANES, &stored, sizeof stored); })"""
 
 

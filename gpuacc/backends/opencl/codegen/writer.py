@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,13 @@ from gpuacc.backends.opencl.codegen import c, index
 from gpuacc.backends.opencl.codegen.arguments import Argument, Arguments, Image, Storage
 from gpuacc.backends.opencl.codegen.block import Block
 from gpuacc.backends.opencl.codegen.index import Index
+from gpuacc.backends.opencl.codegen.sharing import MOST_SIZES, shared
 from gpuacc.backends.opencl.codegen.templates import render_template
-from gpuacc.backends.opencl.target import Schedule, ceil_div, round_up
-from gpuacc.devices.vendors import Quirks
+from gpuacc.backends.opencl.target import Schedule, Target, ceil_div, round_up
+from gpuacc.devices.vendors import Quirks, quirks_of
 from gpuacc.graph import Node, Shape, Tensor
 from gpuacc.graph.sizes import divides, may_be_nonzero, varies
+from gpuacc.layers import Activation
 
 _NAME = "@NAME@"
 
@@ -86,6 +88,11 @@ class KernelWriter:
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
         self.size, self.table = self._arguments.size, self._arguments.table
 
+    @property
+    def has_long_store(self) -> bool:
+        """Whether an activation is fused whose copies would only slow the compiler."""
+        return any(isinstance(n.layer, Activation) and not n.layer.bounds for n in self._nodes)
+
     def sizes(self, **sizes: int) -> str:
         """Declares named sizes."""
         return f"const int {', '.join(f'{n} = {self.size(v)}' for n, v in sizes.items())};"
@@ -147,10 +154,15 @@ class KernelWriter:
         text = at.at_lane(0).render(self.size)
         return c.load(self.storage(self.output), "output", text, width)
 
-    def render(self, spec: KernelSpec, quirks: Quirks) -> Kernel:
-        work_group = spec.schedule.work_group
+    def body(self, spec: KernelSpec) -> str:
         helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
-        body = render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
+        return render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
+
+    def kernel(self, spec: KernelSpec, body: str, sizes: Sequence[int], quirks: Quirks) -> Kernel:
+        """`body` and `sizes` are as `sharing` leaves them."""
+        work_group = spec.schedule.work_group
+        for position, size in enumerate(sizes):
+            self.scalar(f"size_{position}", np.int32(size))
         shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
         attribute = f"__attribute__((reqd_work_group_size({shape})))\n" * quirks.declare_work_group
         parameters = ",\n    ".join(self._arguments.declarations)
@@ -191,6 +203,21 @@ class KernelWriter:
 
     def _block(self) -> Block:
         return Block(self._arguments, self._nodes)
+
+
+def rendered(
+    writers: Sequence[KernelWriter], specs: Sequence[KernelSpec], target: Target
+) -> tuple[Kernel, ...]:
+    def kind(writer: KernelWriter, spec: KernelSpec) -> Hashable | None:
+        declarations = writer.arguments.declarations
+        has_room = 8 * (len(declarations) + MOST_SIZES) <= target.profile.max_parameter_size
+        # A GPU divides slowly by what it does not know, and has few registers to hold it in.
+        return (spec.label, *declarations) if target.for_cpu and has_room else None
+
+    bodies = [*map(KernelWriter.body, writers, specs)]
+    settled, quirks = shared(bodies, [*map(kind, writers, specs)]), quirks_of(target.profile)
+    parts = zip(writers, specs, settled, strict=True)
+    return tuple(writer.kernel(spec, body, sizes, quirks) for writer, spec, (body, sizes) in parts)
 
 
 def _braced(block: Block) -> str:

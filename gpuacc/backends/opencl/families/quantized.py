@@ -89,8 +89,14 @@ def arithmetic(layer: ElementwiseBinary, site: Site) -> str:
     if layer.operation in ("add", "sub"):
         scaling = SumScaling.of(a, b, y)
         raised = 1 << scaling.headroom
-        first = _rescaled(site, "first", f"{first} * {raised}", scaling.first)
-        second = _rescaled(site, "second", f"{second} * {raised}", scaling.second)
+
+        def term(label: str, value: str, by: Multiplier) -> str:
+            """The operand with the larger scale is only halved, which is exact."""
+            if by.mantissa == 2**30 and by.exponent == 0:
+                return f"{value} * {raised // 2}"
+            return _rescaled(site, label, f"{value} * {raised}", by)
+
+        first, second = term("first", first, scaling.first), term("second", second, scaling.second)
         sign = "+" if layer.operation == "add" else "-"
         steps = _rescaled(site, "sum", f"{first} {sign} {second}", scaling.result)
     elif layer.operation == "mul":

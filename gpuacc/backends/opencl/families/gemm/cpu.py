@@ -72,8 +72,13 @@ def cpu_paths(together: int) -> frozenset[str]:
     return paths(vnni=together == 4, pmaddwd=together == 2)
 
 
-def cpu_schedules(actual: Gemm, target: Target, breadth: int | None = None) -> list[CpuTiles]:
-    """`breadth` is the length of the output's rows, if their windows may be gathered in runs."""
+def cpu_schedules(
+    actual: Gemm, target: Target, breadth: int | None = None, is_narrow: bool = False
+) -> list[CpuTiles]:
+    """`breadth` is the length of the output's rows, if their windows may be gathered in runs.
+
+    An input that `is_narrow` has to be widened, which is best done once, as it is gathered.
+    """
     p = map_sizes(actual, typical)
     may_gather = p.k <= LONGEST_ON_STACK and not varies(actual.k)
     ways = [1]
@@ -83,6 +88,7 @@ def cpu_schedules(actual: Gemm, target: Target, breadth: int | None = None) -> l
     for together in ways:
         # With few channels, finding each tap's pixels would cost more than its products.
         gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
+        gathers |= may_gather and is_narrow and p.m > 1
         options = target.vector_width, gathers, together
         usual = p.packed_as(target)
         panel = usual and _tiles(usual, *options)[0][1:]

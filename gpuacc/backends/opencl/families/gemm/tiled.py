@@ -133,9 +133,11 @@ def tiled(
     target.require_steps(p.k)
     schedule: CpuTiles | GpuTiles
     if target.for_cpu:
-        schedule = target.choose(
-            p.problem(), cpu_schedules(p, target, _run_breadth(x, weights, window, p))
+        is_narrow = x.info.dtype.itemsize < 4 or bool(
+            target.halves and target.halves.holds(graph.network, x)
         )
+        schedules = cpu_schedules(p, target, _run_breadth(x, weights, window, p), is_narrow)
+        schedule = target.choose(p.problem(), schedules)
     else:
         others = partial(every_gpu_schedule, p, target)
         schedule = target.choose(p.problem(), gpu_schedules(p, target), others)

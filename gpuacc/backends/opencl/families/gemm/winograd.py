@@ -40,7 +40,7 @@ from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
 
 PATCH, TILE = 6, 4
-_FEWEST_CHANNELS = 64
+_FEWEST_CHANNELS_ON_CPU, _FEWEST_CHANNELS_ON_GPU = 32, 64
 _FEWEST_TILES = 4
 """With fewer, transforming the filters costs a CPU more than is saved."""
 _MOST_TILES_IN_BLOCK = 64
@@ -77,7 +77,9 @@ def tiles_of(x: Shape, window: Window) -> Shape:
 
 def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
     is_plain = groups == 1 and window == Window((3, 3), padding=window.padding)
-    if not is_plain or weights.data is None or x.info.dtype != np.float32 or target.half_storage:
+    # A CPU computes on a file's halves as on floats.
+    is_float = x.info.dtype == np.float32 or (x.info.dtype == np.float16 and target.for_cpu)
+    if not (is_plain and is_float) or weights.data is None or target.half_storage:
         return False
     filters, _, _, channels = weights.shape
     tiles = math.prod(tiles_of(x.shape, window))
@@ -89,12 +91,14 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     if not target.for_cpu:  # A varying count of tiles may be far below its typical one.
         largest = max(largest, PATCH**2 * 4 * filters * channels)
     fits = largest < min(target.profile.max_allocation, 2**28)
-    is_wide = min(filters, channels) >= _FEWEST_CHANNELS
+    is_wide = min(filters, channels) >= (
+        _FEWEST_CHANNELS_ON_CPU if target.for_cpu else _FEWEST_CHANNELS_ON_GPU
+    )
     return is_wide and is_enough and is_dense and fits and bool(np.isfinite(weights.data).all())
 
 
 def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
-    filters, _, _, channels = weights.shape
+    (filters, _, _, channels), weights = weights.shape, graph.cast(weights, np.float32)
     patches = graph.add(PatchTransform(window), x)
     panel = Chunks.vectors * target.vector_width if target.for_cpu else filters
     packed = graph.add(Reshape((filters, 9, channels)), weights)

@@ -29,3 +29,16 @@ static floatN error_functionN(floatN x) {
     const floatN rest = 1.0f - exponentialN(outer);
     return size < 1.0f ? x * inner : x < 0.0f ? -rest : rest;
 }
+
+// tanh, within 3 ulp, from a fit below 0.625. A CPU driver's own is several times as slow.
+static floatN hyperbolic_tangentN(floatN x) {
+#if defined(__x86_64__) || defined(__aarch64__)
+    const floatN s = x * x, size = as_floatN(as_intN(x) & INT_MAX);
+    const floatN series = (((-5.691936e-3f * s + 0.020626249f) * s - 0.053735305f) * s + 0.1333138f) * s - 0.3333328f;
+    const floatN outer = 1.0f - 2.0f / (exponentialN(size > 10.0f ? (floatN)(20.0f) : 2.0f * size) + 1.0f);
+    const floatN result = size < 0.625f ? series * s * size + size : outer;
+    return as_floatN(as_intN(result) | (as_intN(x) & INT_MIN));
+#else
+    return tanh(x);
+#endif
+}

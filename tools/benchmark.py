@@ -41,7 +41,7 @@ def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
 
 
 def interleaved(
-    runners: Mapping[str, Runner], arrays: list[Array], rounds: int
+    runners: Mapping[str, Runner], arrays: list[Array], rounds: int, seconds: float = _TURN_SECONDS
 ) -> dict[str, float]:
     """Median milliseconds. Engines take turns, so that drift in the machine's speed hits all."""
     times: dict[str, list[float]] = {name: [] for name in runners}
@@ -49,7 +49,7 @@ def interleaved(
         for name, run in runners.items():
             time.sleep(SETTLING_SECONDS)
             run(arrays)
-            end = time.perf_counter() + _TURN_SECONDS
+            end = time.perf_counter() + seconds
             while (start := time.perf_counter()) < end:
                 run(arrays)
                 times[name].append((time.perf_counter() - start) * 1e3)

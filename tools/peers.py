@@ -39,16 +39,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def onnx_runtime_session(path: Path) -> Any:
+def onnx_runtime_session(model: Path | bytes) -> Any:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = cores(), 3
-    return onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
 
 
-def onnx_runtime(path: Path, device: Device | None = None) -> Runner:
-    return session_runner(onnx_runtime_session(path))
+def onnx_runtime(model: Path | bytes, device: Device | None = None) -> Runner:
+    return session_runner(onnx_runtime_session(model))
 
 
 def openvino(path: Path) -> Runner:

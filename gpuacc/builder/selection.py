@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuacc import layers
 from gpuacc.builder import Builder
@@ -30,6 +33,14 @@ def places(op: Builder, mask: Tensor) -> Tensor:
         return op.arange(0, np.int32)
     found, count = compacted(op, op.reshaped(mask, (size,)), op.arange(size, np.int32))
     return op.sliced(found, 0, slice(*sizes_of(op.network, count)))
+
+
+def coordinates(op: Builder, x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Of the elements that are not zero, as [axis, element]."""
+    shape, column = x.shape, (x.info.rank, 1)
+    strides = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    steps = op.math("div", places(op, op.cast(x, bool)), op.sizes(strides, np.int32, column))
+    return op.cast(op.math("fmod", steps, op.sizes(shape, np.int32, column)), dtype)
 
 
 def distinct(op: Builder, items: Tensor, is_sorted: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,41 +1,114 @@
-"""Fourier transforms, as products with a matrix. The last axis holds real and imaginary parts."""
+"""Fourier transforms, as products with small matrices.
+
+A long transform is made of shorter ones, after Cooley and Tukey. One whose length has a large prime
+factor becomes a convolution, after Bluestein. Within, signals are [batch, part, time], where the
+parts are the real and perhaps the imaginary one.
+"""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder import Builder
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.source import Operation
-from gpuacc.graph import Tensor
+from gpuacc.graph import Array, Tensor
 
-LONGEST_TRANSFORM = 8192
-"""The matrix grows with the square of the length."""
+LONGEST_TRANSFORM = 2**24
+"""Its tables are made at load, and are a few times as long."""
+_LONGEST_DIRECT = 512
+"""Up to here one product is as quick as several kernels."""
+_LARGEST_RADIX = 64
 
 
 def transformed(
-    op: Operation, x: Tensor, length: int, inverse: bool = False, onesided: bool = False
+    op: Builder, x: Tensor, length: int, inverse: bool = False, onesided: bool = False
 ) -> Tensor:
-    """Along the last axis but one, which is cut or filled with zeros. It is not normalized."""
+    """Along the last axis but one, which is cut or filled with zeros. It is not normalized.
+
+    The last axis holds the real and perhaps the imaginary parts.
+    """
     if not 0 < length <= LONGEST_TRANSFORM:
-        raise UnsupportedError(f"length {length} is not within 1 to {LONGEST_TRANSFORM}")
-    half = length // 2 + 1
-    reads, writes = (
-        ((half, length) if inverse else (length, half)) if onesided else (length, length)
-    )
-    if x.shape[-2] > reads:
-        x = op.add(layers.StridedSlice.along(x.info.rank - 2, x.info.rank, None, reads, 1), x)
+        raise UnsupportedError(f"length {length} is not within 1 to {LONGEST_TRANSFORM:,}")
+    length, sign, half = int(length), 1 if inverse else -1, int(length) // 2 + 1
+    reads, writes = (half, length) if inverse else (length, half)
+    x = op.sliced(x, -2, slice(reads if onesided else length))
     *batch, count, parts = x.shape
-    turns = np.outer(np.arange(writes), np.arange(count)) % length
-    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
-    waves = np.stack([np.cos(angles), np.sin(angles)])
-    waves[np.abs(waves) < 1e-15] = 0  # As they would be, but for the rounding of pi.
-    cos, sin = waves.astype(x.info.dtype)[:, turns]
-    # [output, its part, input, its part]
-    matrix = np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1)[..., :parts]
-    if inverse and onesided:  # Every bin that has a mirror image stands for that one too.
-        matrix = matrix[:, :1]
-        matrix[:, :, 1 : (length + 1) // 2] *= 2
-    weights = Tensor.of(matrix.reshape(-1, count * parts))
-    y = op.add(layers.FullyConnected(), op.add(layers.Reshape((*batch, count * parts)), x), weights)
-    return op.add(layers.Reshape((*batch, *matrix.shape[:2])), y)
+    # Every bin that has a mirror image stands for that one too.
+    mirrored = np.arange(int(count))[:, None]
+    shares = 1 + (inverse and onesided) * ((mirrored > 0) & (2 * mirrored < length))
+    shape = (*batch, writes if onesided else length, 1 if inverse and onesided else 2)
+    if length <= _LONGEST_DIRECT:
+        matrix = _matrix(length, sign, x)[: shape[-1], : shape[-2], :parts, :count]
+        weights = (matrix.transpose(1, 0, 3, 2) * shares).astype(x.info.dtype)
+        rows = op.reshaped(x, (*batch, count * parts))
+        y = op.add(layers.FullyConnected(), rows, Tensor.of(weights.reshape(-1, count * parts)))
+        return op.reshaped(y, shape)
+    x = op.math("mul", x, shares) if inverse and onesided else x
+    signals = op.moved(op.reshaped(x, (math.prod(batch), count, parts)), 2, 1)
+    y = _fast(op, _filled(op, signals, length), sign)
+    y = op.sliced(op.sliced(y, 2, slice(shape[-2])), 1, slice(shape[-1]))
+    return op.reshaped(op.moved(y, 1, 2), shape)
+
+
+def _fast(op: Builder, x: Tensor, sign: int) -> Tensor:
+    batch, parts, length = x.shape[0], int(x.shape[1]), int(x.shape[2])
+    radices = (n for n in range(2, min(math.isqrt(length), _LONGEST_DIRECT) + 1) if length % n == 0)
+    radix = min(radices, key=lambda n: (n > _LARGEST_RADIX, abs(n - _LARGEST_RADIX)), default=0)
+    if length <= _LARGEST_RADIX or (length <= _LONGEST_DIRECT and not radix):
+        weights = _matrix(length, sign, x)[:, :, :parts].reshape(2 * length, -1)
+        rows = op.reshaped(x, (batch, parts * length))
+        y = op.add(layers.FullyConnected(), rows, Tensor.of(weights))
+        return op.reshaped(y, (batch, 2, length))
+    if not radix:
+        return _convolved(op, x, sign)
+    rest = length // radix
+    weights = _matrix(radix, sign, x)[:, :, :parts].reshape(2 * radix, -1)
+    columns = op.reshaped(x, (batch, parts * radix, rest))
+    y = op.reshaped(op.add(layers.BatchMatMul(), Tensor.of(weights), columns), (batch, 2, length))
+    y = _times(op, y, _roots(np.outer(np.arange(radix), np.arange(rest)).ravel(), length, sign))
+    rows = op.moved(op.reshaped(y, (batch, 2, radix, rest)), 2, 1)
+    y = _fast(op, op.reshaped(rows, (batch * radix, 2, rest)), sign)
+    return op.reshaped(op.moved(op.reshaped(y, (batch, radix, 2 * rest)), 1, 2), (batch, 2, length))
+
+
+def _convolved(op: Builder, x: Tensor, sign: int) -> Tensor:
+    """Since 2nk = n^2 + k^2 - (k - n)^2, the transform is a convolution with a chirp."""
+    length = int(x.shape[2])
+    size, chirp = (
+        1 << (2 * length - 2).bit_length(),
+        _roots(np.arange(length) ** 2, 2 * length, sign),
+    )
+    around = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
+    x = op.padded(x, [(0, 0), (0, 2 - x.shape[1]), (0, 0)])
+    spectrum = _fast(op, _filled(op, _times(op, x, chirp), size), -1)
+    y = _fast(op, _times(op, spectrum, np.fft.fft(around) / size), 1)
+    return _times(op, op.sliced(y, 2, slice(length)), chirp)
+
+
+def _filled(op: Builder, x: Tensor, length: int) -> Tensor:
+    return op.padded(x, [(0, 0), (0, 0), (0, length - x.shape[2])])
+
+
+def _times(op: Builder, x: Tensor, factors: Array) -> Tensor:
+    """Each signal times a complex vector."""
+    crossed = op.math("mul", op.add(layers.Reverse((1,)), x), [-factors.imag, factors.imag])
+    return op.math("add", op.math("mul", x, factors.real), crossed)
+
+
+def _roots(turns: Array, length: int, sign: int) -> Array:
+    """Those powers of the `length`th root of 1."""
+    roots = np.exp(sign * 2j * np.pi * (turns % length) / length)
+    for part in (roots.real, roots.imag):
+        part[np.abs(part) < 1e-15] = 0  # As they would be, but for the rounding of pi.
+    return np.asarray(roots)
+
+
+def _matrix(length: int, sign: int, like: Tensor) -> Array:
+    """The transform as [output's part, output, input's part, input]."""
+    places = np.arange(length)
+    roots = _roots(places, length, sign)[np.outer(places, places) % length]
+    cos, sin = roots.real.astype(like.info.dtype), roots.imag.astype(like.info.dtype)
+    return np.stack([np.stack([cos, -sin], 1), np.stack([sin, cos], 1)])

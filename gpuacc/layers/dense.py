@@ -47,6 +47,8 @@ class BatchMatMul(Layer):
     transpose_b: bool = False
     output: Quantization | None = None
     """Required for quantized inputs."""
+    integer_sums: bool = False
+    """Gives the int32 sums of 8-bit quantized inputs, for ONNX, which rescales them in float32."""
 
     def matrices(self, inputs: Sequence[TensorInfo]) -> tuple[Shape, Shape]:
         """(rows, depth) and (depth, columns)."""
@@ -69,6 +71,12 @@ class BatchMatMul(Layer):
             + rules.output_quantization_fits(a, self.output)
             + rules.holds(self.output or not a.quantization, "the output needs a quantization")
         )
+        if self.integer_sums:
+            reasons = (
+                rules.type_any_of(rules.QUANTIZED_8, first=a, second=b)
+                + rules.not_per_axis(first=a, second=b)
+                + rules.holds(self.output is None, "integer sums take no output quantization")
+            )
         if ranks := rules.rank_at_least(2, first=a, second=b):
             return reasons + ranks
         (_, depth), (other_depth, _) = self.matrices(inputs)
@@ -82,7 +90,8 @@ class BatchMatMul(Layer):
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         (rows, _), (_, columns) = self.matrices(inputs)
         batch = broadcast_shape(info.shape[:-2] for info in inputs)
-        return TensorInfo((*batch, rows, columns), inputs[0].dtype, self.output)
+        dtype = np.int32 if self.integer_sums else inputs[0].dtype
+        return TensorInfo((*batch, rows, columns), dtype, self.output)
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         a, b = (
@@ -93,7 +102,7 @@ class BatchMatMul(Layer):
         )
         sums: Array = (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
         if not self.output:
-            return sums
+            return sums.astype(np.int64) if self.integer_sums else sums
         return to_quantized(rescale(sums, *self.scaling(inputs)), self.infer(inputs))
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from gpuacc.builder.control import record_loop
-from gpuacc.graph import Tensor
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph.sizes import varies
 from gpuacc.layers import (
     Activation,
     ElementwiseBinary,
@@ -27,12 +28,19 @@ Step: TypeAlias = Callable[..., Sequence[Tensor]]
 """From one step's products of the input, and the states, to the next states."""
 
 ADD, SUB, MUL, DIV = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
+_MOST_UNROLLED_STEPS = 32
+
+
+def is_unrolled(layer: Recurrent, x: TensorInfo) -> bool:
+    """Integer cells have no kernel of their own, and a loop's step would cost more than theirs."""
+    steps = layer.steps(x)
+    return not (x.is_float or varies(steps)) and steps <= _MOST_UNROLLED_STEPS
 
 
 def recur(
     graph: Rewriter, layer: Recurrent, given: dict[str, Tensor], fed: Tensor, step: Step
 ) -> list[Tensor]:
-    """The layer's outputs. More steps than one become a loop."""
+    """The layer's outputs. More steps than one become a loop, unless they are unrolled."""
     states, steps = [given[name] for name in layer.states], layer.steps(given["input"].info)
     sequence = states[0].info.with_shape((*given["input"].shape[:-1], states[0].shape[1]))
     axis = 0 if fed.info.rank == 2 else int(not layer.time_major)
@@ -55,7 +63,14 @@ def recur(
     if steps == 1:
         *states, result = body(graph.size(0), *states)
         return [graph.reshaped(result, sequence.shape), *states]
-    *states, stack = record_loop(graph, steps, states, body)
+    if is_unrolled(layer, given["input"].info):
+        results = []
+        for iteration in range(steps):
+            *states, result = body(graph.size(iteration), *states)
+            results.append(result)
+        stack = graph.stacked(results)
+    else:
+        *states, stack = record_loop(graph, steps, states, body)
     stack = graph.sliced(stack, 0, slice(None, None, -1 if layer.reverse else 1))
     return [graph.moved(stack, 0, axis), *states]
 

@@ -12,7 +12,7 @@ def plant(monkeypatch, layer, spoil):
 
 
 def plant_where(monkeypatch, is_target, spoil):
-    render = KernelWriter.render
+    render = KernelWriter.kernel
 
     def faulty(self, *arguments):
         kernel = render(self, *arguments)
@@ -23,7 +23,7 @@ def plant_where(monkeypatch, is_target, spoil):
         name = f"faulty_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
         return replace(kernel, name=name, source=source.replace(kernel.name, name))
 
-    monkeypatch.setattr(KernelWriter, "render", faulty)
+    monkeypatch.setattr(KernelWriter, "kernel", faulty)
 
 
 def idle(source):

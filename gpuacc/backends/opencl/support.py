@@ -16,6 +16,7 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Layer, Network, TensorInfo
 from gpuacc.graph.symbols import describing
 from gpuacc.layers.recurrent import Recurrent
+from gpuacc.passes.recurrent import is_unrolled
 
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32-bit integers, and a last tile reaches a little past the end."""
@@ -28,7 +29,7 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     named += [("the output", info) for info in layer.outputs(inputs)]
     if reasons := _tensor_refusals(named, target.profile):
         return reasons
-    if isinstance(layer, Recurrent) and needs_loop(layer, inputs, target):
+    if isinstance(layer, Recurrent) and _goes_step_by_step(layer, inputs, target):
         if reasons := _tensor_refusals(
             [("a working copy", layer.products_info(inputs))], target.profile
         ):
@@ -43,8 +44,13 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
 
 
 def needs_loop(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> bool:
-    is_long = isinstance(layer, Recurrent) and layer.steps(inputs[0]) > 1
-    return is_long and not loops_in_kernel(layer, inputs, target)
+    if not isinstance(layer, Recurrent) or is_unrolled(layer, inputs[0]):
+        return False
+    return _goes_step_by_step(layer, inputs, target)
+
+
+def _goes_step_by_step(layer: Recurrent, inputs: Sequence[TensorInfo], target: Target) -> bool:
+    return layer.steps(inputs[0]) > 1 and not loops_in_kernel(layer, inputs, target)
 
 
 def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> LoweredGraph:

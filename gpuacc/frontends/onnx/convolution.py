@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -84,6 +85,10 @@ def _windows(op: OnnxOperation, x: Tensor, weights: Tensor) -> Windows:
 
 def _convolved(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     x, windows = _windows(op, x, weights).trimmed(op, x)
+    return _slid(op, windows, x, weights, *bias)
+
+
+def _slid(op: OnnxOperation, windows: Windows, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     options = windows.options(groups=op.get("group", 1), integer_sums=not x.info.is_float)
     if x.info.rank == 5:
         return _applied(op, layers.Convolution3d(**options), x, weights, *bias)
@@ -101,7 +106,20 @@ def _centred_sums(
     op: OnnxOperation, x: Tensor, x_zero: Tensor | None, weights: Tensor, zero: Tensor | None
 ) -> Tensor:
     weights = quantization.in_bytes(op, weights, zero and op.along(zero, 0, weights))
-    return _convolved(op, quantization.in_bytes(op, x, x_zero), weights)
+    if x_zero is None or x_zero.is_static or x_zero.info.size != 1 or not weights.is_static:
+        return _convolved(op, quantization.in_bytes(op, x, x_zero), weights)
+    # A zero point that each run chooses comes off the sums, so the input stays in 8 bits. It is
+    # also what the padding holds.
+    x, windows = _windows(op, x, weights).trimmed(op, x)
+    x_zero, widths = op.reshaped(x_zero, ()), ((0, 0), (0, 0), *windows.pads)
+    if (padded := op.padded(x, widths)) is not x:
+        x = op.math("add", op.padded(op.math("sub", x, x_zero), widths), x_zero)
+        windows = replace(windows, image=padded.shape[2:], pads=((0, 0),) * len(windows.pads))
+    sums = _slid(op, windows, quantization.in_bytes(op, x, None), weights)
+    centre = weights.info.qparams.zero_point if weights.info.quantization else 0
+    terms = op.math("sub", op.cast(weights, np.int32), centre)
+    totals = op.along(op.reduce("sum", terms, range(1, weights.info.rank)), 1, sums)
+    return quantization.less_zero_point(op, sums, x_zero, totals)
 
 
 def _crops(op: OnnxOperation, windows: Windows) -> tuple[tuple[int, int], ...]:

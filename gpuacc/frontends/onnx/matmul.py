@@ -15,7 +15,8 @@ from gpuacc.graph import Tensor
 
 
 def matmul(op: OnnxOperation) -> Tensor:
-    if op[1].info.rank == 2 and (y := quantization.fused_matmul(op, partial(_sums, op), 1, -1)):
+    last = op[1].info.rank - 1
+    if last and (y := quantization.fused_matmul(op, partial(_sums, op), last, -1)):
         return y
     if op[0].info.dtype == op[1].info.dtype == np.float16 and (wide := _probabilities(op, op[0])):
         return op.cast(op.matmul(wide, op.cast(op[1], np.float32)), np.float16)
@@ -95,22 +96,26 @@ def centred_sums(
     op: OnnxOperation, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
 ) -> Tensor:
     a_zero = a_zero and _per_row(op, a_zero)
-    if b.info.rank != 2:
-        return _sums(op, quantization.centred(op, a, a_zero), quantization.centred(op, b, b_zero))
     weights = quantization.in_bytes(op, b, b_zero)
-    if a_zero is None or a_zero.is_static or not b.is_static:
+    if a_zero is None or a_zero.is_static or not b.is_static or b.info.rank != 2:
         return _sums(op, quantization.in_bytes(op, a, a_zero), weights)
     # A zero point that each run chooses comes off the sums, so the input stays in 8 bits.
     totals = op.reduce("sum", op.cast(quantization.centred(op, b, b_zero), np.int32), [0])
     sums = _sums(op, quantization.in_bytes(op, a, None), weights)
-    zeros = op.cast(op.broadcast(a_zero, sums.shape), np.int32)  # At full size, it fuses.
-    return op.math("sub", sums, op.math("mul", zeros, totals))
+    return quantization.less_zero_point(op, sums, a_zero, totals)
 
 
 def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
     if b.info.rank == 2:
         return op.add(layers.FullyConnected(integer_sums=True), a, op.moved(b, 0, 1))
-    return op.matmul(op.cast(a, np.int32), op.cast(b, np.int32))
+    if all(x.info.quantization and x.info.rank > 1 for x in (a, b)):
+        return op.add(layers.BatchMatMul(integer_sums=True), a, b)
+
+    def centred(x: Tensor) -> Tensor:
+        wide = op.cast(x, np.int32)
+        return op.math("sub", wide, x.info.qparams.zero_point) if x.info.quantization else wide
+
+    return op.matmul(centred(a), centred(b))
 
 
 def determinant(op: OnnxOperation) -> Tensor:

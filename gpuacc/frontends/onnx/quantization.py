@@ -100,6 +100,12 @@ def centred(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
     return op.math("sub", op.cast(x, np.int16), op.cast(zero, np.int16))
 
 
+def less_zero_point(op: OnnxOperation, sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
+    """Takes the input's zero point off sums that ignored it. `totals` are those of the filters."""
+    zeros = op.cast(op.broadcast(zero, sums.shape), np.int32)  # At full size, it fuses.
+    return op.math("sub", sums, op.math("mul", zeros, totals))
+
+
 def requantized(
     op: OnnxOperation, sums: Tensor, scales: tuple[Tensor, Tensor, Tensor], zero: Tensor
 ) -> Tensor:

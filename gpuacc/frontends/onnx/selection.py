@@ -6,16 +6,13 @@ import math
 
 import numpy as np
 
-from gpuacc.builder.selection import distinct, places
+from gpuacc.builder.selection import coordinates, distinct, places
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
 
 
 def non_zero(op: OnnxOperation) -> Tensor:
-    shape, column = op[0].shape, (op[0].info.rank, 1)
-    strides = op.sizes((math.prod(shape[axis + 1 :]) for axis in range(len(shape))), shape=column)
-    flat = op.cast(places(op, op.cast(op[0], bool)), np.int64)
-    return op.math("fmod", op.math("div", flat, strides), op.sizes(shape, shape=column))
+    return coordinates(op, op[0], np.int64)
 
 
 def compress(op: OnnxOperation) -> Tensor:

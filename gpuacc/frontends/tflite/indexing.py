@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -201,11 +200,7 @@ def update_slice(op: TfliteOperation) -> Tensor:
 
 
 def where(op: TfliteOperation) -> Tensor:
-    shape = op[0].shape
-    places = selection.places(op, op.cast(op[0], bool))
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    places = op.math("div", op.reshaped(places, (*places.shape, 1)), strides)
-    return op.cast(op.math("fmod", places, shape), op.output.dtype)
+    return op.moved(selection.coordinates(op, op[0], op.output.dtype), 0, 1)
 
 
 def unique(op: TfliteOperation) -> Sequence[Tensor]:

@@ -28,9 +28,10 @@ from gpuacc.layers import (
     ScatterNd,
     Softmax,
     TopK,
+    Transpose,
 )
 from tests.layers.test_suppression_kernels import COUNT, NMS, assert_agrees, crowd
-from tests.support.cases import U8, Cases
+from tests.support.cases import I8, U8, Cases
 from tests.support.kernel_cases import (
     attention_case,
     block_case,
@@ -68,6 +69,10 @@ def every_template():
         t.case(BatchMatMul(transpose_a=True, output=qparams), x, x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
+    t.weighted(Convolution2d, t.input((1, 2, 13, 3)), (5, 3, 3, 3), padding=SAME)
+    t.weighted(Convolution2d, t.input((1, 2, 13, 3), "int8", I8), (5, 2, 3, 3), per_channel=True)
+    t.case(Transpose((1, 0)), t.input((3, 350)))
+    t.case(Transpose((1, 0)), t.input((33, 35)))
     wild_regions(t)
     recurrent_case(t, Gru(masked=True), steps=2, batch=3, units=5)
     t.case(CumSum(1), t.input((2, 3, 5)))
@@ -125,7 +130,7 @@ def check_every_template():
     for k in (2, 5):
         t.case(TopK(k), t.input((2, 37)))
     t.check("GpuAcc")
-    winograd._FEWEST_CHANNELS = winograd._FEWEST_TILES = 1
+    winograd._FEWEST_CHANNELS_ON_CPU = winograd._FEWEST_CHANNELS_ON_GPU = winograd._FEWEST_TILES = 1
     for backend in OPENCL_BACKENDS:
         t = Cases()
         t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)

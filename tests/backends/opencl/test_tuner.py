@@ -36,7 +36,7 @@ def group_of(executor):
 
 def spoil(monkeypatch, old, new, groups=(256,)):
     """Edits the source of the kernels with these work-groups: by default, the one to win."""
-    render = KernelWriter.render
+    render = KernelWriter.kernel
 
     def spoiled(*arguments):
         kernel = render(*arguments)
@@ -47,7 +47,7 @@ def spoil(monkeypatch, old, new, groups=(256,)):
             kernel, name=name, source=kernel.source.replace(old, new).replace(kernel.name, name)
         )
 
-    monkeypatch.setattr(KernelWriter, "render", spoiled)
+    monkeypatch.setattr(KernelWriter, "kernel", spoiled)
 
 
 def test_the_fastest_schedule_is_used_now_and_by_later_loads(case):

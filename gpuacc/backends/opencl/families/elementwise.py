@@ -31,13 +31,13 @@ _ACTIVATIONS = {
     "hard_swish": "{x} * clamp({x} * 0.16666666666666666f + 0.5f, 0.0f, 1.0f)",
     "leaky_relu": "{x} < 0.0f ? {a} * {x} : {x}",
     "linear": "{a} * {x} + {b}",
-    "scaled_tanh": "{a} * tanh({b} * {x})",
+    "scaled_tanh": "{a} * {TANH}({b} * {x})",
     "sigmoid": "1.0f / (1.0f + {EXP}(-{x}))",
     "softplus": "fmax({x}, 0.0f) + log1p(exp(-fabs({x})))",
     "softsign": "{x} / (1.0f + fabs({x}))",
     "sqrt": "sqrt({x})",
     "square": "{x} * {x}",
-    "tanh": "tanh({x})",
+    "tanh": "{TANH}({x})",
     "thresholded_relu": "{x} > {a} ? {x} : 0.0f",
 }
 # In PoCL one vast or infinite lane spoils the tiny ones beside it, so they are computed apart.
@@ -105,7 +105,12 @@ _INTEGER_FUNCTIONS = {
 def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str:
     """Fills in an entry of the tables above."""
     vector = c.register(dtype, width)
-    own = {"EXP": "exponential", "ERF": "error_function", "RINT": "nearest_whole"}
+    own = {
+        "EXP": "exponential",
+        "ERF": "error_function",
+        "RINT": "nearest_whole",
+        "TANH": "hyperbolic_tangent",
+    }
     functions = {name: function + c.suffix(width) for name, function in own.items()}
     if dtype == np.float64:
         text, functions = re.sub(r"(?<=\d)f\b", "", text), {name: name.lower() for name in own}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate, count
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
-from gpuacc.backends.opencl.codegen.index import Index, ravel, strided, strides_of, unravel
+from gpuacc.backends.opencl.codegen.index import Index, lanes, ravel, strided, strides_of, unravel
 from gpuacc.backends.opencl.families.matmul import stored_transposed
 from gpuacc.backends.opencl.families.quantized import lookup
 from gpuacc.backends.opencl.lowering import lower
@@ -22,6 +23,8 @@ from gpuacc.layers.slicing import Slicing
 from gpuacc.passes.layout import moves_nothing
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant import tables
+
+_NARROWEST_TESTED = 8
 
 
 @emit.register
@@ -79,8 +82,21 @@ def _(layer: BroadcastTo, site: Site) -> str:
 @emit.register
 def _(layer: Pad, site: Site) -> str:
     (x,), y = site.node.infos, site.node.output.info
-    coordinates, inside = unravel(site.index, y.shape), []
-    for axis, (before, after) in enumerate(layer.widths):
+    coordinates = unravel(site.index, y.shape)
+    if not x.rank or not _straddles(site, coordinates[-1], x.shape[-1], *layer.widths[-1]):
+        return _padded(layer, site, coordinates, layer.widths)
+
+    def middle(column: Index) -> str:
+        return _padded(layer, site, [*coordinates[:-1], column], layer.widths[:-1])
+
+    return _by_parts(site, coordinates[-1], [(layer.widths[-1][0], x.shape[-1], middle)])
+
+
+def _padded(
+    layer: Pad, site: Site, coordinates: list[Index], widths: Sequence[tuple[int, int]]
+) -> str:
+    (x,), inside = site.node.infos, []
+    for axis, (before, after) in enumerate(widths):
         at, length = coordinates[axis], x.shape[axis]
         if not (may_be_nonzero(before) or may_be_nonzero(after)):
             continue
@@ -120,10 +136,18 @@ def _(layer: Concat, site: Site) -> str:
     y = site.node.output.info
     axis = layer.axis % y.rank
     row, column = divmod(site.index, math.prod(y.shape[axis:]))
+    lengths = [math.prod(x.shape[axis:]) for x in site.node.infos]
+    if _straddles(site, column, *lengths):
+
+        def reader(position: int) -> Callable[[Index], str]:
+            return lambda own: site.read(position, row * lengths[position] + own)
+
+        starts = accumulate(lengths, initial=0)
+        return _by_parts(site, column, [*zip(starts, lengths, map(reader, count()), strict=False)])
     result, start = site.block.new_name(), 0
     site.block.lines.append(f"{c.register(y.dtype, site.width)} {result};")
-    for position, x in enumerate(site.node.infos):
-        length, is_last = math.prod(x.shape[axis:]), position == len(site.node.inputs) - 1
+    for position, length in enumerate(lengths):
+        is_last = position == len(lengths) - 1
         heading = "else" if is_last else f"if ({_below(site, column, start + length)})"
         with site.block.scope(heading if is_last or not position else f"else {heading}"):
             own = column - start
@@ -132,6 +156,38 @@ def _(layer: Concat, site: Site) -> str:
             value = site.read(position, row * length + own)
             site.block.lines.append(f"{result} = {value};")
         start += length
+    return result
+
+
+def _straddles(site: Site, column: Index, *lengths: int) -> bool:
+    """Whether a CPU's vector may cross from one part of a row to the next, though few do."""
+    if site.width < _NARROWEST_TESTED or not column.is_contiguous or varies(*lengths):
+        return False
+    is_aligned = column.at_lane(0).is_multiple_of(site.width)
+    fits = is_aligned and all(length % site.width == 0 for length in lengths)
+    return not fits and max(lengths) >= 2 * site.width
+
+
+def _by_parts(
+    site: Site, column: Index, parts: Sequence[tuple[int, int, Callable[[Index], str]]]
+) -> str:
+    """Reads a vector whole where it lies within a part, and otherwise lane by lane.
+
+    A part is its start, its length, and how to read it at a column of its own.
+    """
+    block, y, result, otherwise = site.block, site.node.output, site.block.new_name(), ""
+    vector = c.register(y.info.dtype, site.width)
+    block.lines.append(f"{vector} {result};")
+    for start, length, read in parts:
+        if (places := length - site.width + 1) > 0:
+            first = block.text(column.at_lane(0) - start)
+            with block.scope(f"{otherwise}if (within({first}, {places}))"):
+                value = read(site.coordinate(first, places) + lanes(site.width))
+                block.lines.append(f"{result} = {value};")
+            otherwise = "else "
+    with block.scope(otherwise):
+        each = [block.value(y, site.index.at_lane(lane), 1) for lane in range(site.width)]
+        block.lines.append(f"{result} = ({vector})({', '.join(each)});")
     return result
 
 

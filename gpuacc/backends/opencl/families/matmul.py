@@ -12,13 +12,15 @@ from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.index import strides_of
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.families.gemm import int8
+from gpuacc.backends.opencl.families.gemm.cpu import LONGEST_ON_STACK
+from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.grid import choose_grid
 from gpuacc.backends.opencl.families.quantized import Requantize
 from gpuacc.backends.opencl.families.weighted import exact_sums, zero_point
 from gpuacc.backends.opencl.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
-from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical
+from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical, varies
 from gpuacc.layers import BatchMatMul, ElementwiseBinary, Transpose
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -122,11 +124,30 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
 
     if target.for_cpu and (dots := _as_dot_products(graph, a, b)):
         return dots
-    sums = exact_sums(graph, a, b, (-2,), product)
+    sums = _as_groups(graph, a, b, target) or exact_sums(graph, a, b, (-2,), product)
     if not y.quantization:
         return graph.cast(sums, y.dtype)
     ratio, rounding = layer.scaling([tensor.info for tensor in inputs])
     return graph.add(Requantize(y.dtype, y.qparams, ratio, rounding=rounding), sums)
+
+
+def _as_groups(graph: Rewriter, a: Tensor, b: Tensor, target: Target) -> Tensor | None:
+    """A CPU's dot instructions need packed words, so each run packs `b` as if it were weights."""
+    (*batch, m, k), n = a.shape, b.shape[-1]
+    are_bytes = all(
+        x.info.type_name in rules.QUANTIZED_8 and not x.info.is_per_axis for x in (a, b)
+    )
+    if not (target.for_cpu and are_bytes and same_shape(batch, b.shape[:-2])) or varies(*batch, k):
+        return None
+    if typical(m) < _FEWEST_ROWS_TO_TURN or k > LONGEST_ON_STACK:
+        return None
+    groups = math.prod(batch)
+    pixels = graph.moved(graph.reshaped(a, (groups, m, k)), 0, 1)
+    filters = graph.reshaped(graph.moved(b, -1, -2), (groups * n, k))
+    sums = tiled(
+        graph, graph.reshaped(pixels, (1, 1, m, groups * k)), filters, POINTWISE, groups, target
+    )
+    return graph.reshaped(graph.moved(graph.reshaped(sums, (m, groups, n)), 1, 0), (*batch, m, n))
 
 
 def _as_dot_products(graph: Rewriter, a: Tensor, b: Tensor) -> Tensor | None:

@@ -27,6 +27,7 @@ from gpuacc.layers import (
     Transpose,
 )
 from gpuacc.layers.reduction import identity
+from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import scaled_and_shifted
 
@@ -191,8 +192,20 @@ class RowSoftmax(AnchorOp):
 @lower.register
 def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,) = inputs
+    columns = math.prod(x.shape[layer.axis % x.info.rank + 1 :])
+    if target.for_cpu and x.info.is_float and typical(columns) >= target.vector_width:
+        return softmax_in_parts(graph, layer, x)
     swap = Transpose.swapping(layer.axis, -1, x.info.rank)
     return graph.add(swap, graph.add(RowSoftmax(replace(layer, axis=-1)), graph.add(swap, x)))
+
+
+def softmax_in_parts(graph: Rewriter, layer: Softmax, source: Tensor) -> Tensor:
+    """As reductions, whose vectors may lie across the rows, and whose rows may be of any length."""
+    x, axes = widened(graph, source), [layer.axis]
+    shifted = graph.math("sub", x, graph.reduce("max", x, axes, keep=True))
+    terms = graph.math("exp", graph.math("mul", shifted, layer.beta))
+    shares = graph.math("div", terms, graph.reduce("sum", terms, axes, keep=True))
+    return graph.cast(shares, source.info.dtype)
 
 
 @dataclass(frozen=True)

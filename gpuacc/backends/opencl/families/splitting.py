@@ -10,18 +10,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.backends.opencl.families.reduction import ReduceAxes, RowSoftmax, RowStandardization
+from gpuacc.backends.opencl.families.reduction import (
+    ReduceAxes,
+    RowSoftmax,
+    RowStandardization,
+    softmax_in_parts,
+)
 from gpuacc.backends.opencl.families.weighted import finish
-from gpuacc.backends.opencl.lowering import split
+from gpuacc.backends.opencl.lowering import lower, split
 from gpuacc.backends.opencl.target import Target, ceil_div
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import divides
+from gpuacc.graph.sizes import divides, varies
 from gpuacc.layers import (
-    Activation,
     BatchMatMul,
     CumSum,
     ElementwiseBinary,
-    ElementwiseUnary,
     FullyConnected,
     Pad,
     Reduce,
@@ -34,6 +37,7 @@ from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _PIECE = 1024
+_CACHED_ELEMENTS = 2**15
 _LONGEST_SCAN = 8 * _PIECE
 
 
@@ -42,49 +46,62 @@ def _is_long_row(length: int, target: Target) -> bool:
     return length > 4 * target.most_steps
 
 
-def _in_pieces(graph: Rewriter, x: Tensor, axis: int, fill: float) -> Tensor:
+def _in_pieces(graph: Rewriter, x: Tensor, axis: int, fill: float, piece: int = _PIECE) -> Tensor:
     """Makes an axis into two: the pieces, and the place in each. `fill` ends the last piece."""
     axis, length = axis % x.info.rank, x.shape[axis]
-    count = ceil_div(length, _PIECE)
-    if not divides(_PIECE, length):
-        widths = tuple((0, (count * _PIECE - length) * (a == axis)) for a in range(x.info.rank))
+    count = ceil_div(length, piece)
+    if not divides(piece, length):
+        widths = tuple((0, (count * piece - length) * (a == axis)) for a in range(x.info.rank))
         x = graph.add(Pad(widths, value=fill), x)
-    return graph.add(Reshape((*x.shape[:axis], count, _PIECE, *x.shape[axis + 1 :])), x)
+    return graph.add(Reshape((*x.shape[:axis], count, piece, *x.shape[axis + 1 :])), x)
 
 
 def _in_registers(graph: Rewriter, x: Tensor) -> Tensor:
     return graph.cast(x, c.register_dtype(x.info.dtype))
 
 
-@split.register
-def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    (x,), operation = inputs, layer.operation
-    length = math.prod(x.shape[axis] for axis in layer.axes)
-    if not _is_long_row(length, target):
-        return None
+def _in_two_rounds(graph: Rewriter, layer: ReduceAxes, x: Tensor, piece: int) -> Tensor:
+    operation, length = layer.operation, math.prod(x.shape[axis] for axis in layer.axes)
     shape, first = layer.infer([x.info]).shape, layer.axes[0]
     after = [axis for axis in range(first, x.info.rank) if axis not in layer.axes]
     x = graph.add(Transpose((*range(first), *layer.axes, *after)), x)
     x = graph.add(Reshape((math.prod(shape[:first]), length, math.prod(shape[first:]))), x)
     if operation != "add":  # Only sums take a zero point into account.
         x = graph.cast(x, x.info.dtype)
-    pieces = _in_pieces(graph, x, 1, identity(operation, x.info.dtype))
+    pieces = _in_pieces(graph, x, 1, identity(operation, x.info.dtype), piece)
     partial = graph.add(ReduceAxes(operation, (2,)), pieces)
     return graph.add(Reshape(shape), graph.add(ReduceAxes(operation, (1,)), partial))
 
 
 @split.register
-def _(layer: RowSoftmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    (source,) = inputs
-    if source.info.quantization or not _is_long_row(source.shape[-1], target):
+def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    length = math.prod(inputs[0].shape[axis] for axis in layer.axes)
+    return _in_two_rounds(graph, layer, inputs[0], _PIECE) if _is_long_row(length, target) else None
+
+
+@lower.register
+def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """A CPU's work-items walk down columns, so together they should stay in its cache."""
+    (x,), axes = inputs, layer.axes
+    if not (target.for_cpu and axes) or varies(*x.shape) or axes[-1] - axes[0] >= len(axes):
         return None
-    x = widened(graph, source)
-    peak = graph.add(Reduce("max", (-1,), keep_dims=True), x)
-    shifted = graph.add(ElementwiseBinary("sub"), x, peak)
-    scaled = graph.add(Activation("linear", layer.softmax.beta, 0), shifted)
-    terms = graph.add(ElementwiseUnary("exp"), scaled)
-    total = graph.add(Reduce("sum", (-1,), keep_dims=True), terms)
-    return graph.cast(graph.add(ElementwiseBinary("div"), terms, total), source.info.dtype)
+    length, columns = math.prod(x.shape[a] for a in axes), math.prod(x.shape[axes[-1] + 1 :])
+    rows, usual = x.info.size // (length * columns), max(_CACHED_ELEMENTS // columns, 16)
+    if length <= 4 * usual or (columns == 1 and rows >= target.busy_items):
+        return None
+    # A padded piece of one column would be read lane by lane.
+    unit = target.vector_width if columns == 1 else 1
+    fitting = (n for n in range(usual, usual // 8, -1) if length % n == n % unit == 0)
+    piece = next(fitting, usual * (columns > 1))
+    return _in_two_rounds(graph, layer, x, piece) if piece else None
+
+
+@split.register
+def _(layer: RowSoftmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    (x,) = inputs
+    if x.info.quantization or not _is_long_row(x.shape[-1], target):
+        return None
+    return softmax_in_parts(graph, layer.softmax, x)
 
 
 @split.register

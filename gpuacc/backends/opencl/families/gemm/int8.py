@@ -14,10 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.backends.opencl.lowering import Primitive
+from gpuacc.backends.opencl.codegen.block import Site, emit
+from gpuacc.backends.opencl.lowering import Primitive, lower
+from gpuacc.backends.opencl.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of, quirks_of
 from gpuacc.graph import Array, Tensor, TensorInfo, rules
+from gpuacc.layers.elementwise import Elementwise
+from gpuacc.passes.rewrite import Rewriter
 
 LONGEST_SUM = 2**14
 """So that no term, and no two together, overflow 32 bits."""
@@ -67,7 +71,7 @@ class SignShift:
 
 
 @dataclass(frozen=True)
-class SignedBytes(Primitive):
+class SignedBytes(Primitive, Elementwise):
     folds = True
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
@@ -93,3 +97,17 @@ class ConstantTerm(Primitive):
         rows = arrays[0].reshape(len(arrays[0]), -1)
         centred = rows.sum(1, np.int32) - rows.shape[1] * self.sign_shift.weights_zero
         return np.asarray(-self.sign_shift.input_zero * centred)
+
+
+@emit.register
+def _(layer: SignedBytes, site: Site) -> str:
+    return site.operands()[0] + " - 128" * (site.node.infos[0].dtype == np.uint8)
+
+
+@lower.register
+def _(layer: ConstantTerm, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Tensor:
+    """For weights that arrive at run time."""
+    (weights,), shift = inputs, layer.sign_shift
+    terms = graph.math("sub", graph.cast(weights, np.int32), shift.weights_zero)
+    totals = graph.reduce("sum", terms, range(1, weights.info.rank))
+    return graph.math("mul", totals, -shift.input_zero)

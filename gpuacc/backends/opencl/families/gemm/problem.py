@@ -12,7 +12,7 @@ _FEWEST_SHARED_WEIGHTS = 2**16
 _FEW_ROWS, _USUAL_ROWS = 8, 256
 
 Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
-"""What schedules may count on. With any but "plain", the weights are constant.
+"""What schedules may count on. With any but "plain", the weights are constant, or a CPU's bytes.
 
 floats: the sums are float32.
 halves: they are, and the input, the weights and the kernel's output are stored as float16.

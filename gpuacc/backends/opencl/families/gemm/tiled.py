@@ -180,11 +180,10 @@ def _filling_words(graph: Rewriter, x: Tensor, groups: int) -> Tensor:
 
 
 def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Operands:
-    if weights.data is None:
-        return "plain"
     if x.info.quantization:
-        return "bytes" if int8.are_bytes(x, weights) else "plain"
-    if x.info.dtype != np.float32:
+        may_pack = weights.data is not None or target.for_cpu
+        return "bytes" if may_pack and int8.are_bytes(x, weights) else "plain"
+    if weights.data is None or x.info.dtype != np.float32:
         return "plain"
     may_multiply = target.profile.float16 or quirks_of(target.profile).inline_ptx
     if target.for_cpu or not (target.halves and may_multiply):

@@ -23,6 +23,7 @@ benchmark: $(VENV)/.has-peers
 benchmark-wide:
 	$(MAKE) VENV=build/wide build/wide/.has-wide
 	build/wide/bin/python -m tools.wide $(ARGS)
+	$(if $(ARGS),,build/wide/bin/python -m tools.scaling)
 
 conformance: export GPUACC_CACHE_DIR ?= $(CURDIR)/build/cache
 conformance: $(VENV)/.has-dev

@@ -21,17 +21,11 @@ from gpuacc.devices.drivers import (
     unlisted_driver_adopted,
 )
 from gpuacc.devices.profile import DeviceProfile, DeviceType
+from gpuacc.devices.vendors import objections
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
 from gpuacc.errors import DeviceError
 
 _TRIVIAL_KERNEL = "__kernel void probe(__global int *out) { *out = 1; }"
-_NEEDS_AVX512 = """
-#ifndef __AVX512F__
-#error this PoCL takes the processor for an older one; install PoCL 3.1 or later, or the intel extra
-#endif
-"""
-"""PoCL 3.0 compiles for a Zen 4 as for a Zen 3, but links its AVX-512 library. The two pass wide
-vectors differently, and the compiler then loops until memory runs out."""
 _USUAL_COMPUTE_UNITS = 4
 """For a driver that reports none, as rusticl may."""
 
@@ -71,10 +65,8 @@ class Device:
         failures = verdicts_of(self.profile).failures
         if PLAIN in failures:
             return failures[PLAIN] and f"failed its self-test ({failures[PLAIN]})"
-        p = self.profile
-        is_old_pocl = "Portable Computing" in p.platform and p.driver_version.startswith("3.0")
         try:
-            self.build(_TRIVIAL_KERNEL + _NEEDS_AVX512 * (is_old_pocl and bool(p.cpu_features)))
+            self.build(_TRIVIAL_KERNEL + objections(self.profile))
         except opencl().Error as error:
             return f"cannot build a kernel ({first_cause(error)})"
         return None

@@ -12,6 +12,14 @@ from gpuacc.devices.profile import DeviceProfile, DeviceType
 
 T = TypeVar("T")
 
+_NEEDS_AVX512 = """
+#ifndef __AVX512F__
+#error this PoCL takes the processor for an older one; install PoCL 3.1 or later, or the intel extra
+#endif
+"""
+"""PoCL 3.0 compiles for a Zen 4 as for a Zen 3, but links its AVX-512 library. The two pass wide
+vectors differently, and the compiler then loops until memory runs out."""
+
 
 @dataclass(frozen=True)
 class Quirks:
@@ -126,6 +134,12 @@ def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
     adreno = re.search(r"Compiler E031\.(\d+)\.(\d+)", profile.driver_version)
     is_old = adreno and (int(adreno[1]), int(adreno[2])) < (38, 11)
     return frozenset(["sub_group_sums"] if is_old else [])
+
+
+def objections(profile: DeviceProfile) -> str:
+    """Source that fails to build where this driver is known to be unusable."""
+    is_old_pocl = "Portable Computing" in profile.platform and profile.driver_version[:3] == "3.0"
+    return _NEEDS_AVX512 if is_old_pocl and profile.cpu_features else ""
 
 
 def _identity(profile: DeviceProfile) -> str:

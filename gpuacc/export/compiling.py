@@ -7,7 +7,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,8 @@ from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.linking import link
 from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.selftest import SelfTest, checks
+from gpuacc.backends.selftest import Subject, checks
 from gpuacc.backends.selftest.cases import Case
-from gpuacc.devices import Device
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.export.coverage import Explorer, grown, other_shapes
 from gpuacc.frontends.source import Source
@@ -99,7 +98,7 @@ class Compiled:
     def checks(self) -> Iterator[Check]:
         """The self-test's cases for the plain kernels, and for the fast paths that are used."""
         paths = {p for plan in self.plans for k in plan.kernels for p in k.schedule.fast_paths}
-        test = SelfTest(cast(Device, None), self.backend.name, self.backend.target.profile)
+        test = Subject(None, self.backend.name, self.backend.target.profile)
         for name, case, backend in checks.planned(test, sorted(paths)):
             compiler = Compiler([backend], _planned_by, {})
             network = copy(case.network)  # The compiler gives it symbols.

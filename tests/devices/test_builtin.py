@@ -7,11 +7,11 @@ import gpuacc
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.frontends import open_model
-from gpuacc.runtime.inputs import given_or_random
 from gpuacc.runtime.placement import place
 from tests.support.cases import relative_l2
 from tests.support.machine import device_for, load
 from tests.support.plans import plans_of
+from tools.feeds import sample_feeds
 
 QUICK = ("resnet8_float.tflite", "kws_int8.tflite")
 
@@ -21,21 +21,14 @@ def sample_paths(models, everything):
     return [path for path in paths if everything or path.name in QUICK]
 
 
-def inputs_for(path, source):
-    inputs = given_or_random(None, source.inputs, source.usual_shapes, {})
-    if "transpose_conv" in path.name:  # Its first input is the shape of its output.
-        inputs[next(iter(inputs))] = np.int32([1, 4, 82, 16])
-    return inputs
-
-
 @pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_plans_keep_to_the_limits(models, name, everything):
     profile = gpuacc.device_profile(name)
     gpu, host = OpenClBackend("GpuAcc", profile), gpuacc.layer_support("CpuRef")
     for path in sample_paths(models, everything):
-        inputs = inputs_for(path, source := open_model(path))
-        network = source.build({key: x.shape for key, x in inputs.items()}, inputs)
+        inputs = sample_feeds(path)
+        network = open_model(path).build({key: x.shape for key, x in inputs.items()}, inputs)
         placed = place(network, [gpu, host])
         assert not any(row.refusals for row in placed.values())
         for plan in plans_of(network, gpu, host):
@@ -53,7 +46,7 @@ def test_plans_keep_to_the_limits(models, name, everything):
 def test_models_are_right_when_held_to_the_limits(models, name, everything):
     device = device_for("GpuAcc")
     for path in sample_paths(models, everything):
-        inputs = inputs_for(path, open_model(path))
+        inputs = sample_feeds(path)
         model = gpuacc.load(path, backends=["GpuAcc", "CpuRef"], device=device, profile=name)
         actual = model.run(inputs)
         for key, expected in load(path, "CpuRef").run(inputs).items():

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from gpuacc.frontends import open_model
-from gpuacc.runtime.inputs import given_or_random
 from tests.export.harness import Exported, assert_same
 from tests.runtime.test_control import DOUBLING, GROWING
 from tests.support.machine import exhaustive, load, samples
 from tests.support.onnx_models import parsed
+from tools.feeds import sample_feeds
 
 USUAL = {"mnist.onnx": "GpuAcc", "kws_int8.tflite": "CpuAcc", "keyword_svdf_int8.tflite": "CpuAcc"}
 SAMPLES = sorted(
@@ -23,14 +22,6 @@ BRANCHING = """(bool c, float[n] x) => (float[?] y) {
         else_branch = no () => (float[?] b) { b = Neg(x) }>
 }"""
 MARKED = "(float[200] x) => (int64[1, ?] y) { places = NonZero(x)  y = Neg(places) }"
-
-
-def sample_feeds(path):
-    source = open_model(path)
-    feeds = given_or_random(None, source.inputs, source.usual_shapes, {})
-    if "transpose_conv" in path.name:  # Its first input is its output's shape.
-        feeds[next(iter(feeds))] = np.int32(next(iter(source.outputs.values())).shape)
-    return feeds
 
 
 @pytest.mark.parametrize(

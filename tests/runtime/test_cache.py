@@ -105,6 +105,21 @@ def test_a_loaded_model_outlives_its_file_and_the_cache(path, folder):
         assert (model.run(np.ones((batch, 8)))["MatMul_0"] == 8).all()
 
 
+def test_external_data_is_not_parsed_at_a_cached_start_and_outlives_its_file(path, monkeypatch):
+    onnx.save(product(1, "batch"), path, save_as_external_data=True, location="data")
+    result(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "read_model", lambda *_: pytest.fail("the model was parsed"))
+        deleted, overwritten = load(path, "CpuAcc"), load(path, "CpuAcc")
+    with (path.parent / "data").open("r+b") as data:
+        for file in (path, path.parent / "data"):
+            file.unlink()
+        assert (deleted.run(np.ones((9, 8)))["MatMul_0"] == 8).all()
+        data.truncate(100)
+    with pytest.raises(gpuacc.ModelError):
+        overwritten.run(np.ones((3, 8)))
+
+
 def test_a_cached_loop_meets_new_shapes(path, compiled):
     path.write_bytes(
         parsed("""(int64 n, float[1] x) => (float[?] y) {

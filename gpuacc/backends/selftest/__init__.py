@@ -27,12 +27,19 @@ selftest.is_usable(gpuacc.devices()[int(sys.argv[1])])
 
 
 @dataclass(frozen=True)
-class SelfTest:
-    """The checks of one device, with the kernels that `backend` makes for `profile`."""
+class Subject:
+    """The kernels that `backend` makes for `profile`. Without a device, checks are only planned."""
 
-    device: Device
+    device: Device | None
     backend: str
     profile: DeviceProfile
+
+
+@dataclass(frozen=True)
+class SelfTest(Subject):
+    """The checks of one device."""
+
+    device: Device
 
     @staticmethod
     def of(device: Device) -> SelfTest:

@@ -10,7 +10,7 @@ from gpuacc.backends.opencl import OpenClBackend, chains
 from gpuacc.backends.opencl.compiler import KernelRefused
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, any_path, simplest
-from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.selftest import SelfTest, Subject
 from gpuacc.backends.selftest.cases import Case, path_cases, plain_case
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, is_trusted
@@ -20,7 +20,7 @@ from gpuacc.devices.verdicts import PLAIN, is_trusted
 class Offer:
     """A schedule that the planner proposes for a case."""
 
-    test: SelfTest
+    test: Subject
     case: Case
     schedule: Schedule
 
@@ -45,11 +45,11 @@ def run(test: SelfTest, check: str) -> str | None:
     return None if has_run else "no case of the self-test can use it on this device"
 
 
-def may_chain(test: SelfTest) -> bool:
+def may_chain(test: Subject) -> bool:
     return test.backend == "CpuAcc" and quirks_of(test.profile).copies_kernels
 
 
-def planned(test: SelfTest, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:
+def planned(test: Subject, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:
     """The plain check and those of these fast paths, for whoever runs them elsewhere."""
     case, offers = plain_case(test.profile.int64), offered(test)
     yield PLAIN, case, _backend(test, case, _plain)
@@ -58,7 +58,7 @@ def planned(test: SelfTest, paths: Iterable[str]) -> Iterator[tuple[str, Case, O
             yield path, offer.case, _backend(offer.test, offer.case, _Like(offer.schedule))
 
 
-def offered(test: SelfTest) -> dict[str, dict[str, Offer]]:
+def offered(test: Subject) -> dict[str, dict[str, Offer]]:
     """For each fast path, an offer of each kind of schedule that takes it.
 
     A schedule that takes more paths than it must is left out, since the others may be to blame.
@@ -75,7 +75,7 @@ def offered(test: SelfTest) -> dict[str, dict[str, Offer]]:
     return found
 
 
-def _offers(test: SelfTest) -> Iterator[Offer]:
+def _offers(test: Subject) -> Iterator[Offer]:
     proposed: list[Schedule] = []
 
     def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
@@ -88,7 +88,7 @@ def _offers(test: SelfTest) -> Iterator[Offer]:
         proposed.clear()
 
 
-def _backend(test: SelfTest, case: Case, chooser: Chooser) -> OpenClBackend:
+def _backend(test: Subject, case: Case, chooser: Chooser) -> OpenClBackend:
     backend = OpenClBackend(test.backend, test.profile, test.device, case.precision)
     backend.target = replace(backend.target, chooser=chooser, allows=any_path)
     return backend

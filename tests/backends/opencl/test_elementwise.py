@@ -105,7 +105,7 @@ def test_casts(backend):
 @pytest.mark.parametrize("ties", ["away", "even"])
 def test_quantize_on_and_around_ties(backend, ties):
     t = Cases()
-    for scale in (0.1, 1 / 3):
+    for scale in (0.1, 1 / 3, 1e-30, 1e35):
         halves = (np.arange(-300, 300, dtype=np.float32) + 0.5) * np.float32(scale)
         near = [np.nextafter(halves, np.float32(toward)) for toward in (-1e9, 1e9)]
         x = t.fed(np.concatenate([halves, *near, SPECIAL]))
@@ -147,7 +147,7 @@ def test_comparisons_and_selection(backend):
     t.check(backend)
 
 
-def test_exp_and_erf_are_within_a_few_ulp(backend):
+def test_exp_erf_and_tanh_are_within_a_few_ulp(backend):
     t = Cases()
     tiny = np.geomspace(1e-30, 1, 1000)
     x = t.fed(
@@ -157,6 +157,7 @@ def test_exp_and_erf_are_within_a_few_ulp(backend):
     )
     for function in ("exp", "erf"):
         t.case(ElementwiseUnary(function), x)
+    t.case(Activation("tanh"), x)
     for actual, expected in zip(
         load(t.net, backend).run(t.feeds).values(), t.expected().values(), strict=True
     ):

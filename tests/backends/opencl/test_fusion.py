@@ -1,5 +1,6 @@
 import numpy as np
 
+from gpuacc.backends.opencl.memory import share_buffers
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
 from gpuacc.layers import (
@@ -86,3 +87,11 @@ def test_names_never_reach_the_source():
     x = t.net.input('*/ ${hostile} "', t.constant((4,)).info)
     t.net.output("hostile", t.add(Activation("relu"), x, name="*/ hostile"))
     assert "hostile" not in planned(t.net).kernels[0].source
+
+
+def test_a_small_tensor_with_a_long_life_holds_no_large_buffer():
+    steps = [step for n in range(9) for step in ([f"wide {n}"], [f"kept {n}"])]
+    steps.append([f"kept {n}" for n in range(9)])
+    pool = share_buffers(steps, lambda name: 1000 if "wide" in name else 1)
+    assert sum(pool.sizes) <= 1009
+    assert len({pool.slots[name] for name in steps[-1]}) == 9

@@ -12,7 +12,7 @@ from gpuacc import Device, DeviceError, DeviceType, GpuAccWarning
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.policy import open_backends
-from gpuacc.backends.selftest import SelfTest, checks, is_usable
+from gpuacc.backends.selftest import SelfTest, Subject, checks, is_usable
 from gpuacc.backends.selftest.cases import plain_case
 from gpuacc.devices import discovery, selection, verdicts
 from gpuacc.devices.builtin import BUILT_IN
@@ -70,7 +70,7 @@ def test_every_path_that_a_gpu_is_offered_has_a_case(name):
         target = OpenClBackend("GpuAcc", profile, precision="fp16").target
         Plan.of(t.net, replace(target, chooser=chooser))
     assert wanted
-    assert wanted <= checks.offered(SelfTest(None, "GpuAcc", profile)).keys()
+    assert wanted <= checks.offered(Subject(None, "GpuAcc", profile)).keys()
 
 
 def test_each_answer_of_the_plain_case_is_judged():

@@ -206,12 +206,14 @@ def test_8_bit_gates_need_a_coupled_input_gate():
         load(m.content(), "CpuRef")
 
 
-def test_integer_lstm_kernels_are_exact():
+@pytest.mark.parametrize(("steps", "is_looped"), [(STEPS, False), (33, True)])
+def test_integer_lstm_kernels_are_exact(steps, is_looped):
     m = TfliteModel()
-    x = m.input((STEPS, BATCH, DEPTH), "int8", (0.02, 5))
+    x = m.input((steps, BATCH, DEPTH), "int8", (0.02, 5))
     integer_lstm(m, x, SEQUENCE_LSTM, coupled=True, extras=True, timeMajor=True, cellClip=0.9)
     integer_lstm(m, x, SEQUENCE_LSTM, units=4, timeMajor=True, projClip=0.5)
     m.check("GpuAcc", runs=2)
+    assert (len(load(m.content(), "GpuAcc").executables) > 1) == is_looped
 
 
 @pytest.mark.parametrize(

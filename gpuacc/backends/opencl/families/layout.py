@@ -111,7 +111,7 @@ def _padded(
         return site.read(0, ravel(coordinates, x.shape))
     result, fill = site.block.new_name(), site.parameter("fill", layer.fill(x), x.dtype)
     site.block.lines.append(f"{c.register(x.dtype, site.width)} {result} = {fill};")
-    with site.block.scope(f"if ({' && '.join(inside)})"):
+    with site.block.scope(f"if (({') & ('.join(inside)}))" if inside[1:] else f"if ({inside[0]})"):
         value = site.read(0, ravel(coordinates, x.shape))
         site.block.lines.append(f"{result} = {value};")
     return result

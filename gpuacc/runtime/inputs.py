@@ -107,6 +107,8 @@ def _has_shape(wanted: tuple[int | None, ...], is_unranked: bool, shape: Shape) 
 
 
 def _fitted(name: str, value: object, info: TensorInfo) -> Value:
+    if type(value) is np.ndarray and value.shape == info.shape and value.dtype == info.dtype:
+        return np.asarray(value, order="C")
     try:
         array = value if isinstance(value, DeviceArray) else np.asarray(value)
     except ValueError as error:

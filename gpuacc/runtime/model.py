@@ -231,6 +231,8 @@ class Model:
         return variant
 
     def _kept(self, on_device: Collection[str]) -> tuple[bool, ...]:
+        if on_device == ():
+            return (False,) * len(self.outputs)
         names = set(layer_names(on_device))
         if unknown := sorted(names - self.outputs.keys()):
             known = ", ".join(map(repr, self.outputs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -97,7 +97,7 @@ class Program:
     def prepare(self, shapes: Sequence[Shape]) -> Variant | None:
         """Compiles and loads what these shapes need, unless that depends on the data."""
         call = _Shapes([np.broadcast_to(np.False_, shape) for shape in shapes], self._outer)
-        with suppress(NeedsData), _host_memory():
+        with suppress(NeedsData), _HostMemory():
             variant, sizes = self._executor.variant(self.main, call)
             for step in variant.steps:
                 if not isinstance(step.command, Kernels | HostLayers):
@@ -120,7 +120,7 @@ class Program:
     def run(self, inputs: Sequence[Value], kept: tuple[bool, ...]) -> list[Value]:
         """The results that are `kept` may be `DeviceArray`s. Any may be an input or another."""
         log = Log()
-        with _host_memory():
+        with _HostMemory():
             try:
                 results = self._executor.call(
                     self.main, Call(inputs, self._outer, log.observed), kept, log
@@ -186,9 +186,12 @@ def _nested(variants: Collection[Variant]) -> Iterator[Variant]:
         yield from (*inner, *_nested(inner))
 
 
-@contextmanager
-def _host_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise DeviceError("the host is out of memory; try smaller inputs") from None
+class _HostMemory:
+    """A class, since every run enters it and a generator takes microseconds."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, MemoryError):
+            raise DeviceError("the host is out of memory; try smaller inputs") from None

@@ -5,6 +5,7 @@ is a kernel that walks a table of steps, each a call of another kernel's functio
 its grid. `kernels_cl/chains.cl` shares the items among the threads, which spin between steps.
 
 A step is ints: their count, the function's number, the grid's three sizes, and the arguments.
+A buffer is its place among the launch's, and an offset in bytes.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.devices import DeviceProfile
-from gpuacc.module.constants import Constant
+from gpuacc.module.constants import ALIGNMENT, Constant
 from gpuacc.module.format import Argument, Dispatch
 
 PATH = "chains"
@@ -31,15 +33,18 @@ NUMBERS = ("number", "size", "fault")
 _FEWEST_STEPS = 3
 _USUAL_SOURCE = 60_000
 """The characters of one chain's functions, about a second of a build that shows no progress."""
+_LARGEST_COPIED = 2**14
+"""Each argument costs every launch some time, so constants up to this size lie in the table."""
 _HEAD = 5
 _KERNEL = """
 __attribute__((reqd_work_group_size(1, 1, 1)))
 __kernel void @NAME@(
-    __global uint *counters, __global const int *step, const int steps,
+    __global uint *counters, __global int *table, const int start, const int steps,
     {parameters})
 {{
     if (!steps) return;
-    __global void *buffers[] = {{{buffers}}};
+    __global char *buffers[] = {{(__global char *)table, {buffers}}};
+    __global const int *step = table + start;
     const int sizes[] = {{{sizes}}}, worker = get_global_id(0), workers = get_global_size(0);
     uint first = 0;
     for (int taken = 0; taken < steps; ++taken, step += step[0]) {{
@@ -94,6 +99,14 @@ class _Table:
         self.steps: list[list[int]] = []
         self.buffers: dict[Argument, int] = {}
         self.sizes: dict[Argument, int] = {}
+        self._offsets: dict[Constant, int] = {}
+        self._small = bytearray()
+
+    @property
+    def constant(self) -> tuple[Constant, int]:
+        """The small constants and then the steps, and the word at which those start."""
+        words = np.concatenate([np.frombuffer(self._small, np.int32), *self.steps], dtype=np.int32)
+        return Constant.packed(words), len(self._small) // 4
 
     def add(self, function: int, dispatch: Dispatch) -> None:
         words = [function]
@@ -109,7 +122,12 @@ class _Table:
             return np.frombuffer(value.raw, np.int32).tolist()  # type: ignore[no-any-return]
         if kind in NUMBERS:
             return [~self.sizes.setdefault(argument, len(self.sizes))]
-        return [self.buffers.setdefault(argument, len(self.buffers))]
+        if kind == "constant" and value.nbytes <= _LARGEST_COPIED and value.values is not None:
+            if value not in self._offsets:
+                self._offsets[value] = len(self._small)
+                self._small += bytes(value.raw) + bytes(-value.nbytes % ALIGNMENT)
+            return [0, self._offsets[value]]
+        return [1 + self.buffers.setdefault(argument, len(self.buffers)), 0]
 
 
 def _launches(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> Iterator[Dispatch]:
@@ -118,9 +136,8 @@ def _launches(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> Iterato
     numbers = {name: number for number, name in enumerate(functions)}
     tables, buffers, sizes = [_Table()], 1, 1
     for dispatch in dispatches:
-        held = max(buffers, len(tables[-1].buffers)), max(sizes, len(tables[-1].sizes))
         most = len(tables[-1].buffers) + len(dispatch.arguments)
-        is_full = 8 * (most + 3) + 4 * (held[1] + 3) > profile.max_parameter_size
+        is_full = 8 * (most + 3) + 4 * (sizes + 3) > profile.max_parameter_size
         if is_full and tables[-1].steps:
             tables.append(_Table())
         tables[-1].add(numbers[dispatch.name], dispatch)
@@ -128,9 +145,11 @@ def _launches(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> Iterato
     name, source = _kernel([*functions.values()], buffers, sizes)
     paths = frozenset([PATH]).union(*(dispatch.fast_paths for dispatch in dispatches))
     for table in tables:
+        constant, start = table.constant
         arguments = (
             COUNTERS,
-            ("constant", Constant.packed(np.concatenate(table.steps, dtype=np.int32))),
+            ("constant", constant),
+            ("number", Constant(np.array(start, np.int32))),
             ("number", Constant(np.array(len(table.steps), np.int32))),
             *table.buffers,
             *[COUNTERS] * (buffers - len(table.buffers)),
@@ -143,7 +162,7 @@ def _launches(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> Iterato
 def _kernel(functions: Sequence[Dispatch], buffers: int, sizes: int) -> tuple[str, str]:
     """Its name and its source."""
     pointers, ints = [f"buffer{n}" for n in range(buffers)], [f"size{n}" for n in range(sizes)]
-    declared = [*(f"__global void *{n}" for n in pointers), *(f"const int {n}" for n in ints)]
+    declared = [*(f"__global char *{n}" for n in pointers), *(f"const int {n}" for n in ints)]
     cases = (f"case {n}: {_call(function)}; break;" for n, function in enumerate(functions))
     kernel = _KERNEL.format(
         parameters=", ".join(declared),
@@ -158,15 +177,13 @@ def _kernel(functions: Sequence[Dispatch], buffers: int, sizes: int) -> tuple[st
 
 
 def _call(dispatch: Dispatch) -> str:
-    values, at = [], _HEAD
+    values, words = [], (f"step[{at}]" for at in count(_HEAD))
     for kind, value in dispatch.arguments:
-        word = f"step[{at}]"
         if kind == "number":
-            is_long = value.nbytes == 8
-            bits = f"(int2)({word}, step[{at + 1}])" if is_long else word
+            bits = f"(int2)({next(words)}, {next(words)})" if value.nbytes == 8 else next(words)
             values.append(f"as_{c.stored(value.dtype)}({bits})")
-            at += is_long
+        elif kind in NUMBERS:
+            values.append(f"sizes[~{next(words)}]")
         else:
-            values.append(f"sizes[~{word}]" if kind in NUMBERS else f"buffers[{word}]")
-        at += 1
+            values.append(f"(__global void *)(buffers[{next(words)}] + {next(words)})")
     return f"{dispatch.name}{WORK}({', '.join(values)}, id)"

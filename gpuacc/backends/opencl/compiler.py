@@ -8,7 +8,6 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from typing import Any, TypeAlias
@@ -55,15 +54,20 @@ class KernelRefused(DeviceError):
         """Of the kernels that it refused, where that is known."""
 
 
-@contextmanager
-def driver_errors(device: Device, doing: str) -> Iterator[None]:
-    cl = opencl()
-    try:
-        yield
-    except cl.Error as error:
-        code = getattr(error.args[0], "code", lambda: None)()
-        cause = first_cause(error)
-        message = f"{device.name} failed {doing}: {cause}. {_ADVICE.get(code or 0, _LOST)}"
+class driver_errors:
+    def __init__(self, device: Device, doing: str) -> None:
+        self._device, self._doing, self._kind = device, doing, opencl().Error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: Any, traceback: object) -> None:
+        if not isinstance(error, self._kind):
+            return
+        code, cause = getattr(error.args[0], "code", lambda: None)(), first_cause(error)
+        message = (
+            f"{self._device.name} failed {self._doing}: {cause}. {_ADVICE.get(code or 0, _LOST)}"
+        )
         if code in _TOO_COMPLEX:
             raise KernelRefused(message, cause) from error
         raise DeviceError(message) from error

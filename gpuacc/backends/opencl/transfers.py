@@ -37,9 +37,16 @@ class Mailbox:
     """
 
     def __init__(self, nbytes: int, context: Context) -> None:
+        self._view: Array = np.empty(0, bool)
         self.bytes = aligned_array((nbytes,), np.dtype(np.uint8), ALIGNMENT)
         flags = opencl().mem_flags.READ_WRITE | opencl().mem_flags.USE_HOST_PTR
         self.buffer = opencl().Buffer(context.device.context, flags, hostbuf=self.bytes)
+
+    def like(self, array: Array) -> Array:
+        """Its first bytes, in the array's shape and type."""
+        if self._view.shape != array.shape:
+            self._view = np.ndarray(array.shape, array.dtype, self.bytes.data)
+        return self._view
 
 
 class Binding:
@@ -67,7 +74,7 @@ class Binding:
 
     def send(self, queue: Any, value: Value, lent: list[Array] | None) -> None:
         """`lent` gathers the host's arrays that kernels read in place. `None` forbids that."""
-        cl, context = opencl(), self._context
+        context = self._context
         if (
             isinstance(value, BufferArray)
             and value.context.device.context == context.device.context
@@ -77,14 +84,14 @@ class Binding:
                 self.must_wait = True
             self.bind(value.buffer if lent is not None and self._uses else self.home)
             if self._bound is self.home:
-                cl.enqueue_copy(queue, self.home, value.buffer, byte_count=value.nbytes)
+                opencl().enqueue_copy(queue, self.home, value.buffer, byte_count=value.nbytes)
             return
         array = np.asarray(value)
         if lent is not None and self._may_share(array.nbytes) and self._is_apart(array, lent):
             lent.append(array)
-            return self._wrap(array, cl.mem_flags.READ_ONLY)
+            return self._wrap(array, opencl().mem_flags.READ_ONLY)
         if not context.pending and (mailbox := self._bound_mailbox(array.nbytes)):
-            mailbox.bytes[: array.nbytes] = as_bytes(array)
+            mailbox.like(array)[...] = array
             return
         self.bind(self.home)
         if self._is_pinned(array.nbytes):
@@ -137,7 +144,7 @@ class Binding:
         if not isinstance(result, np.ndarray):
             return
         if self._mailbox and self._bound is self._mailbox.buffer:
-            as_bytes(result)[:] = self._mailbox.bytes[: result.nbytes]
+            result[...] = self._mailbox.like(result)
         elif self._is_pinned(result.nbytes):
             as_bytes(result)[:] = self._pages(result.nbytes)
 

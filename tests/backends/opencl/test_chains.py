@@ -40,16 +40,16 @@ def launches(monkeypatch):
 def layers_in_a_row(count, rows=200):
     """Each step reads what all the workers wrote in the one before."""
     t = Cases()
-    x = t.input((rows, 24))
+    x = t.input((rows, 72))
     for _ in range(count):
-        x = t.add(FullyConnected(), x, t.constant((24, 24)), t.constant((24,)))
+        x = t.add(FullyConnected(), x, t.constant((72, 72)), t.constant((72,)))
         x = t.add(Softmax(axis=0), x)
     t.case(Reduce("max", (1,)), x)
     return t
 
 
 def test_kernels_take_as_few_launches_as_their_arguments_allow(launches):
-    t = layers_in_a_row(80)
+    t = layers_in_a_row(130)
     model = t.check("CpuAcc")
     launches.clear()
     model.run(t.feeds)
@@ -57,7 +57,7 @@ def test_kernels_take_as_few_launches_as_their_arguments_allow(launches):
 
 
 def check_many_runs():
-    t = layers_in_a_row(4, rows=3000)
+    t = layers_in_a_row(4, rows=1000)
     model, (expected,) = load(t.net, "CpuAcc"), t.expected().values()
     for _ in range(100):
         assert_close(*model.run(t.feeds).values(), expected)

@@ -7,6 +7,8 @@
     vector = c.register(sum_dtype, s.width)
     centre = f" - {k.scalar('input_zero', zero)}" if x.info.quantization else ""
     down, across = s.block
+    # A GEMV reads each weight once, and the processor's own fetching stops at the end of each page.
+    is_streamed = not k.varies(p.m) and p.m == 1
     if any(map(any, window.padding)):
         k.table("zeros", np.full(max(p.k_per_tap, 2), zero, k.storage(x)), "zeros")
 %>
@@ -35,6 +37,8 @@ ${k.signature}
             for (int channel = 0; channel < K_PER_TAP; ++channel, w += ${s.panel}) {
                 % if s.fetches_ahead:
                 fetch_ahead(w + ${p.taps * s.panel} * K_PER_TAP, share);
+                % elif is_streamed:
+                ${" ".join(f"fetch_ahead(w, {4096 + at});" for at in range(0, s.panel * k.storage(weights).itemsize, 64))}
                 % endif
                 % for j in range(s.vectors):
                 const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};

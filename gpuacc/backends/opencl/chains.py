@@ -77,6 +77,10 @@ def chained(dispatches: Sequence[Dispatch], profile: DeviceProfile) -> tuple[Dis
     return tuple(launch for part in _parts(dispatches) for launch in _launches(part, profile))
 
 
+def steps_of(launch: Dispatch) -> int:
+    return int(launch.arguments[3][1].values)
+
+
 def _parts(dispatches: Sequence[Dispatch]) -> Iterator[Sequence[Dispatch]]:
     """Each gets a kernel. It does not end among repeated layers, which would be built again."""
     left, sizes = Counter(d.name for d in dispatches), {d.name: len(d.source) for d in dispatches}

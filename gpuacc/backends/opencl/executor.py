@@ -168,13 +168,14 @@ class Executor(Executable):
 
     def _build(self, progress: Progress | None, is_known: bool) -> None:
         """Drivers leave work for a kernel's first launch, and no run should pay for it."""
-        context, dispatches = self._context, self._launched
+        context, dispatches, ready = self._context, self._launched, 0
         with BuildPool(context.device, dispatches) as pool:
             on_slow = pool.start if self.is_chained else None
             instances = compiler_for(context.device).instances(dispatches, on_slow)
             for position, dispatch in enumerate(dispatches):
                 if progress:
-                    progress(position, len(dispatches))
+                    progress(ready, self.launches)
+                ready += chains.steps_of(dispatch) if self.is_chained else 1
                 self._instances.append(instance := next(instances))
                 if self.is_chained:
                     pool.compile(dispatch, instance, context.queue)
@@ -186,7 +187,7 @@ class Executor(Executable):
             self._resize(self._first_sizes)
             context.wait()
         if progress:
-            progress(len(dispatches), len(dispatches))
+            progress(ready, self.launches)
 
     def _set_arguments(self, dispatch: Dispatch, instance: Any) -> None:
         self._resize(self._first_sizes)

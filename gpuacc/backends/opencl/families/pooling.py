@@ -24,7 +24,7 @@ from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshap
 from gpuacc.layers.reduction import identity
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Replacement, Rewriter
-from gpuacc.quant.affine import UNBOUNDED, Clamp
+from gpuacc.quant.affine import UNBOUNDED, Clamp, quantized_range
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,14 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     else:
         result = graph.add(WindowReduce(operation, window), x)
 
-    counts = graph.cast(_counts(layer, graph, image), result.info.dtype)
-    if y.quantization:
-        if operation == "max":
-            zero = Tensor.of(np.int32(y.qparams.zero_point))
-            result = graph.add(ElementwiseBinary("sub"), result, zero)
-        return graph.add(QuantizedMean(y.dtype, y.qparams, layer.clamp), result, counts)
+    if y.quantization and operation == "max":
+        low, high = quantized_range(y, layer.clamp)
+        result = graph.math("min", graph.math("max", result, low), high)
+        return graph.add(Cast(y.dtype, y.qparams), result)
     if operation == "add":
+        counts = graph.cast(_counts(layer, graph, image), result.info.dtype)
+        if y.quantization:
+            return graph.add(QuantizedMean(y.dtype, y.qparams, layer.clamp), result, counts)
         result = graph.add(ElementwiseBinary("div"), result, counts)
     if layer.method == "l2":
         result = graph.add(Activation("sqrt"), result)
@@ -99,8 +100,6 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
 
 def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
     """The divisor of each window's mean."""
-    if layer.method == "max":
-        return Tensor.of(np.ones(1, np.float32))
     if not varies(*image):
         counts = layer.counts(image).astype(np.float32)
         return Tensor.of(counts.flat[:1] if np.ptp(counts) == 0 else counts)

@@ -144,7 +144,8 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a thread's cores")
-def test_threads_keep_to_a_core_only_if_the_process_has_them_all():
+def test_threads_keep_to_a_core_only_if_the_process_has_them_all(monkeypatch):
+    monkeypatch.delenv("POCL_AFFINITY")
     code = """import os, sys, gpuacc
 os.sched_setaffinity(0, [*os.sched_getaffinity(0)][int(sys.argv[1]):])
 own = os.sched_getaffinity(0)

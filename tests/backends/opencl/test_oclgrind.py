@@ -11,6 +11,7 @@ from gpuacc.backends.opencl.families import ordering
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
 from gpuacc.layers import (
+    Activation,
     Attention,
     BatchMatMul,
     Concat,
@@ -71,8 +72,6 @@ def every_template():
     t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
     t.weighted(Convolution2d, t.input((1, 2, 13, 3)), (5, 3, 3, 3), padding=SAME)
     t.weighted(Convolution2d, t.input((1, 2, 13, 3), "int8", I8), (5, 2, 3, 3), per_channel=True)
-    t.case(Transpose((1, 0)), t.input((3, 350)))
-    t.case(Transpose((1, 0)), t.input((33, 35)))
     wild_regions(t)
     recurrent_case(t, Gru(masked=True), steps=2, batch=3, units=5)
     t.case(CumSum(1), t.input((2, 3, 5)))
@@ -109,6 +108,12 @@ def fast_paths():
     block_case(t := Cases(), 3, 5, 2)
     yield t, "GpuAcc", bool, EVERY_FEATURE
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
+    t = Cases()
+    for shape in ((3, 350), (33, 35)):
+        t.case(Transpose((1, 0)), t.input(shape))
+    t.case(Concat(1), t.input((2, 3)), t.input((2, 37)))
+    t.case(Activation("sigmoid"), t.input((21,), "int8", I8))
+    yield t, "CpuAcc", bool, {"vector_width": 16}
     for dtype, qparams in (("float32", None), ("uint8", U8)):
         yield expansions(dtype, qparams, few=True), "CpuAcc", bool, {}
 

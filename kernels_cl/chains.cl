@@ -17,17 +17,24 @@ static int claim_item(__global uint *counters, int worker, int workers, int *tur
     return -1;
 }
 
+// sched_yield, for when the worker that we wait for needs this core. A kernel has no C library.
+static void yield_core(void) {
+#if defined(__linux__) && defined(__x86_64__)
+    __asm__ volatile("mov $24, %%eax; syscall" : : : "rax", "rcx", "r11", "memory");
+#elif defined(__linux__) && defined(__aarch64__)
+    __asm__ volatile("mov x8, #124\n svc #0" : : : "x0", "x8", "memory");
+#endif
+}
+
 // Publishes a worker's `finished` items, and waits for all before `end`. Running workers hold
 // those, so this ends however the driver schedules its work-groups.
 static void finish_step(__global uint *counters, int finished, uint end) {
     if (finished) __atomic_fetch_add(counters, finished, __ATOMIC_RELEASE);
     for (uint spins = 1; __atomic_load_n(counters, __ATOMIC_ACQUIRE) < end; ++spins) {
-#if defined(__x86_64__) && defined(__linux__)
+#ifdef __x86_64__
         __builtin_ia32_pause();
-        // sched_yield, for when the worker that we wait for needs this core.
-        long call = 24;
-        if (spins % 512 == 0) __asm__ volatile("syscall" : "+a"(call) : : "rcx", "r11", "memory");
 #endif
+        if (spins % 512 == 0) yield_core();
     }
 }
 

@@ -128,7 +128,8 @@ class OpenClBackend(Backend):
         is_known: bool = False,
     ) -> Executor:
         executor = partial(Executor, command, self._running(), sizes, progress, is_known)
-        if may_chain and chains.may_chain(command.dispatches) and self.target.allows(chains.PATH):
+        may_chain = may_chain and chains.are_offered(self.name, self._running().device.profile)
+        if may_chain and chains.pay(command.dispatches) and self.target.allows(chains.PATH):
             with suppress(KernelRefused):  # One by one, they show which of them is to blame.
                 return executor(is_chained=True)
         return executor()

@@ -45,8 +45,8 @@ class BuildPool:
         command = [sys.executable, "-P", "-c", _HELPER, str(Path(__file__).parents[3])]
         job = self._device.index, source, options
         unpinned = os.environ | {"POCL_AFFINITY": "0"}  # Or all might compile on one core.
-        # A frozen program's executable is no Python.
-        for _ in range(0 if getattr(sys, "frozen", False) or not sys.executable else count):
+        # Where Python is frozen or embedded, the executable is another program.
+        for _ in range(count * Path(sys.executable or "").name.lower().startswith("python")):
             with suppress(OSError):
                 pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
                 process = subprocess.Popen(

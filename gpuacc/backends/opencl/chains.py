@@ -18,7 +18,8 @@ from itertools import count
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
-from gpuacc.devices import DeviceProfile
+from gpuacc.devices import DeviceProfile, DeviceType
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.module.constants import ALIGNMENT, Constant
 from gpuacc.module.format import Argument, Dispatch
 
@@ -68,7 +69,13 @@ def counter_bytes(profile: DeviceProfile) -> int:
     return 128 * (2 + profile.compute_units)
 
 
-def may_chain(dispatches: Sequence[Dispatch]) -> bool:
+def are_offered(backend: str, profile: DeviceProfile) -> bool:
+    """Each kernel must be a function, and its work-items threads of the host."""
+    is_cpu = backend == "CpuAcc" and profile.type == DeviceType.CPU
+    return is_cpu and quirks_of(profile).copies_kernels
+
+
+def pay(dispatches: Sequence[Dispatch]) -> bool:
     return len(dispatches) >= _FEWEST_STEPS and all(d.name + WORK in d.source for d in dispatches)
 
 

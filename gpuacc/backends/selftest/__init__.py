@@ -69,7 +69,8 @@ class SelfTest(Subject):
         verdicts_of(self.device.profile).forget_checks()
         failures = {PLAIN: self.run(PLAIN)}
         for test in () if failures[PLAIN] else (self, replace(self, backend="GpuAcc")):
-            offered = {*checks.offered(test), *[chains.PATH] * checks.may_chain(test)}
+            may_chain = chains.are_offered(test.backend, self.device.profile)
+            offered = {*checks.offered(test), *[chains.PATH] * may_chain}
             paths = sorted(offered - failures.keys())
             failures |= {path: test.run(path) for path in paths}
         return failures

@@ -12,7 +12,6 @@ from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, any_path, simplest
 from gpuacc.backends.selftest import SelfTest, Subject
 from gpuacc.backends.selftest.cases import Case, path_cases, plain_case
-from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, is_trusted
 
 
@@ -27,7 +26,8 @@ class Offer:
 
 def run(test: SelfTest, check: str) -> str | None:
     """Why the check fails, or `None`. A trusted device need only build and launch the kernels."""
-    if check == PLAIN and may_chain(test) and not test.run(chains.PATH):
+    may_chain = chains.are_offered(test.backend, test.device.profile)
+    if check == PLAIN and may_chain and not test.run(chains.PATH):
         return None  # That ran the same kernels.
     if check in (PLAIN, chains.PATH):
         case = plain_case(test.profile.int64)
@@ -43,10 +43,6 @@ def run(test: SelfTest, check: str) -> str | None:
             return error.cause
         has_run |= any(chooser.found.values())
     return None if has_run else "no case of the self-test can use it on this device"
-
-
-def may_chain(test: Subject) -> bool:
-    return test.backend == "CpuAcc" and quirks_of(test.profile).copies_kernels
 
 
 def planned(test: Subject, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:

@@ -28,6 +28,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import U8, Cases
 from tests.support.machine import exhaustive, gpu_profile
+from tests.support.schedules import run_with
 
 LONG = 2**24
 ROW = TensorInfo((1, LONG))
@@ -128,3 +129,10 @@ def test_at_full_length(layer):
     t = Cases()
     t.case(layer, t.input((LONG,)))
     t.check("GpuAcc")
+
+
+def test_a_few_long_rows_are_spread_over_many_work_groups():
+    t = Cases()
+    t.case(Reduce("min", (0, 1)), t.input((129, 1023)))
+    first, _ = run_with(t, "GpuAcc")
+    assert math.prod(first.global_size) >= 8 * math.prod(first.schedule.work_group)

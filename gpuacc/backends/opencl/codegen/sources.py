@@ -49,7 +49,7 @@ def program_source(kernels: Iterable[str]) -> str:
 def _unaligned_access() -> str:
     """PoCL's own vloadN and vstoreN move 8-bit and 16-bit lanes one by one."""
     macros = (_at_width(_WHOLE_VECTORS, width) for width in ("2", "4", "8", "16"))
-    condition = "#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))"
+    condition = "#if POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))"
     return "\n".join([condition, *macros, "#endif"])
 
 

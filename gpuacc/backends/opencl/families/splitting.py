@@ -1,4 +1,4 @@
-"""Cuts long loops into pieces for many work-items, so that none trips a display's watchdog.
+"""Cuts long loops into pieces, so that they fill a device and none trips a display's watchdog.
 
 What no rule here shortens is refused by `Target.require_steps`, and goes to the next backend.
 """
@@ -37,6 +37,8 @@ from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _PIECE = 1024
+_FEWEST_SPREAD = 2**16
+"""The terms from which a second launch costs less than a work-group's walk over them."""
 _CACHED_ELEMENTS = 2**15
 _LONGEST_SCAN = 8 * _PIECE
 
@@ -75,8 +77,13 @@ def _in_two_rounds(graph: Rewriter, layer: ReduceAxes, x: Tensor, piece: int) ->
 
 @split.register
 def _(layer: ReduceAxes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    length = math.prod(inputs[0].shape[axis] for axis in layer.axes)
-    return _in_two_rounds(graph, layer, inputs[0], _PIECE) if _is_long_row(length, target) else None
+    (x,) = inputs
+    length = math.prod(x.shape[axis] for axis in layer.axes)
+    # One work-group takes a row, so a few long rows would leave most of a GPU idle.
+    is_idle = not varies(*x.shape) and length >= _FEWEST_SPREAD and x.info.size // length <= 64
+    if not (is_idle or _is_long_row(length, target)):
+        return None
+    return _in_two_rounds(graph, layer, x, _PIECE)
 
 
 @lower.register

@@ -88,6 +88,8 @@ class Architecture:
     """False where a load is slow unless the compiler can tell which buffer it reads."""
     half_multiply_add: Literal["mad", "fma"] = "mad"
     """The function that is one instruction. Intel's `mad` is two, and Adreno has no `fma`."""
+    has_fma: bool = True
+    """Without the instruction, a driver emulates `fma` slowly, or fails to build it."""
 
     def items_held(self, registers: int) -> int:
         """The resident work-items of a kernel that gives each so many registers."""
@@ -101,7 +103,8 @@ _ARCHITECTURES = {
     r"Mali-(T\d+|G(31|51|52|71|72|76))\b":
         Architecture(8, 24, 768, 768 * 32, 64, local_memory=0, dots="signed"),
     r"Mali|Immortalis": Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed"),
-    r"Adreno|QUALCOMM|\bFD\d{3}\b": Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768),
+    r"Adreno|QUALCOMM|\bFD\d{3}\b":
+        Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False),
     r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none"),
     # RDNA, whose compute units are reported in pairs, and then GCN.
     r"\bgfx1\d{3}\b|navi\d|rembrandt|raphael|vangogh|phoenix|strix":

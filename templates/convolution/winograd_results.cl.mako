@@ -24,13 +24,14 @@ ${k.signature}
         image = ix.variable("image", x.shape[0])
     %>
     ${winograd.place(x)}
-    const float gains[] = {${", ".join(c.literal(gain, "float32") for gain in gains)}};
     ${vector} size = 0, halfway[4][6], sums[16];
     <%winograd:each name="j" count="${6}">
         % for i in range(6):
         const ${vector} product${i} = ${k.load(products, (row * 36 + ix.variable("j", 6) + 6 * i) * filters + column, width)};
         % endfor
-        size += gains[j] * (${winograd.dot(gains, [f"fabs(product{i})" for i in range(6)])});
+        ## An array of constants would cost Mesa's kernels one more buffer.
+        const float gain = ${"".join(f"j == {n} ? {c.literal(g, 'float32')} : " for n, g in enumerate(gains) if g != 1)}1.0f;
+        size += gain * (${winograd.dot(gains, [f"fabs(product{i})" for i in range(6)])});
         % for i, factors in enumerate(matrix):
         halfway[${i}][j] = ${winograd.dot(factors, [f"product{at}" for at in range(6)])};
         % endfor

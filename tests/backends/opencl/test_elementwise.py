@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
+from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.devices import DeviceType
 from gpuacc.layers import (
     Activation,
     BatchNormalization,
@@ -22,6 +24,7 @@ from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.unary import FLOAT_FUNCTIONS, INTEGER_FUNCTIONS
 from tests.support.cases import I8, U8, Cases
 from tests.support.machine import load
+from tests.support.schedules import ADRENO, run_with
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e-3, -30, 30], np.float32)
 
@@ -112,6 +115,9 @@ def test_quantize_on_and_around_ties(backend, ties):
         t.case(Quantize("int16", Quantization(scale), ties=ties), x)
         t.case(Quantize("uint8", Quantization(scale, 100), ties=ties), x)
     t.check(backend)
+    if backend == "GpuAcc":  # Mesa's driver for Adreno cannot build `fma`.
+        kernels = run_with(t, backend, type=DeviceType.GPU, **ADRENO)
+        assert "fma(" not in program_source(kernel.source for kernel in kernels)
 
 
 def test_conversions_per_axis(backend):

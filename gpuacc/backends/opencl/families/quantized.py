@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuacc.backends.opencl.codegen import c
 from gpuacc.backends.opencl.codegen.block import Site, emit
-from gpuacc.backends.opencl.lowering import Primitive
+from gpuacc.backends.opencl.lowering import Primitive, lower
+from gpuacc.backends.opencl.target import Target
 from gpuacc.graph import Array, Layer, Node, Quantization, Tensor, TensorInfo
 from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import (
@@ -25,7 +26,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.quantized import Lookup
-from gpuacc.passes.rewrite import Rewriter
+from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant import tables
 from gpuacc.quant.affine import UNBOUNDED, Clamp, quantized_range
 from gpuacc.quant.fixed_point import INT32_MAX, INT32_MIN, Multiplier, Rounding
@@ -208,6 +209,18 @@ def _(layer: Prelu, site: Site) -> str:
     kept, sloped = layer.multipliers(site.node.infos)
     below = _rescaled(site, "sloped", f"{x} * {slopes}", sloped)
     return to_quantized(site, f"{x} < 0 ? {below} : {_rescaled(site, 'kept', x, kept)}")
+
+
+@lower.register
+def _(layer: Quantize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    """Without `fma`, the quick way to an exact quotient is closed."""
+    (x,), y = inputs, layer.infer([inputs[0].info])
+    scales = y.qparams.arrays(y.rank)[0]
+    if target.architecture.has_fma or x.info.quantization or np.all(scales == 1):
+        return None
+    steps = graph.math("div", graph.cast(x, np.float32), scales)
+    whole = Quantization(np.ones_like(scales), y.qparams.zero_points, y.qparams.axis)
+    return graph.relabelled(graph.add(replace(layer, output=whole), steps), y.qparams)
 
 
 @emit.register

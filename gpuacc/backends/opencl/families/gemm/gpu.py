@@ -99,7 +99,8 @@ class SubGroupTiles(GpuTiles):
     def registers(self) -> int:
         """Of 8 lanes each, which is what Intel's limit counts. A sub-group's value takes two."""
         weights = 4 * self.vectors * min(CHUNK // self.rows, 4)
-        return 2 * (self.rows * (4 * self.vectors + 2) + weights + 8)
+        # With dots, Intel's compiler spills the tallest tile that fits floats.
+        return 2 * (self.rows * (4 * self.vectors + 2 + bool(self.dot)) + weights + 8)
 
     def step(self, p: Gemm) -> int:
         """A tall tile takes short steps, since a step's weights all wait in registers."""

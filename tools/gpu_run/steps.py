@@ -25,6 +25,12 @@ TEST_FILES = (
     "statistics",
     "movement",
     "transfers",
+    "attention",
+    "blocks",
+    "bytes",
+    "precision",
+    "recurrent",
+    "rounding",
 )
 _RANKS = tuple(range(6))
 """Of each kernel's candidate schedules. The first few hold one of each fast path."""

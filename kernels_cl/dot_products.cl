@@ -38,6 +38,15 @@ static float4 warp_product(uint4 a, uint2 b, float4 sums) {
     return (float4)(x, y, z, w);
 }
 
+// The same for 16x32 unsigned quantized values and 32x8 signed weights, with fours in place of pairs.
+static int4 warp_dots(uint4 a, uint2 b, int4 sums) {
+    int x = sums.x, y = sums.y, z = sums.z, w = sums.w;
+    __asm__ volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    return (int4)(x, y, z, w);
+}
+
 // For CPUs. Each lane adds the products of four unsigned quantized values with four signed weights.
 // This is assembly because a driver's compiler may be older than the processor.
 static intN add_quadsN(intN sums, intN quants, intN weights) {

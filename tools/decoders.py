@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from gpuacc import Device
 from gpuacc.graph import Array
 from gpuacc.language import LanguageModel
-from tools.peers import cores, onnx_runtime_session
+from tools.peers import cores, onnx_runtime_session, tinygrad_on
 
 
 class Reader(Protocol):
@@ -93,3 +94,43 @@ class LlamaCpp:
         self._model.eval(tokens)
         logits = self._library.llama_get_logits_ith(self._model.ctx, -1)
         return np.ctypeslib.as_array(logits, (self._model.n_vocab(),))
+
+
+class Tinygrad:
+    """It goes on from its own choice of each token, which is all that it reads back."""
+
+    def __init__(self, path: Path, room: int, device: Device) -> None:
+        tinygrad_on(device)
+        from tinygrad.llm.model import Transformer
+
+        self._model, _ = Transformer.from_gguf(path, room + 1)
+        self._model.warmup()
+
+    def reset(self) -> None:
+        self._model._cached_tokens = []
+        self._tokens: Iterator[int] | None = None
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        self._tokens = self._tokens or self._model.generate(list(tokens))
+        return np.array(next(self._tokens))
+
+
+class PyTorch:
+    """The model of Transformers, in eager float32 on CUDA."""
+
+    def __init__(self, folder: Path) -> None:
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        self._torch = torch
+        self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).cuda()
+
+    def reset(self) -> None:
+        self._cache = None
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        with self._torch.inference_mode():
+            ids = self._torch.tensor([tokens], device="cuda")
+            result = self._model(ids, past_key_values=self._cache, logits_to_keep=1)
+        self._cache = result.past_key_values
+        return np.asarray(result.logits[0, -1].cpu())

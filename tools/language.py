@@ -45,7 +45,8 @@ def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typ
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--gguf", type=Path, help="the same model, for llama-cpp-python")
+    parser.add_argument("--gguf", type=Path, help="the same, for llama.cpp, or on a GPU tinygrad")
+    parser.add_argument("--transformers", type=Path, help="the same, for PyTorch on CUDA")
     parser.add_argument("--prompts", type=int, nargs="+", default=[128, 2048])
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--backend", help="default: the one for the device's type")
@@ -59,7 +60,11 @@ def main() -> None:
         "gpuacc": decoders.Gpuacc(model),
         "ONNX Runtime": decoders.OnnxRuntime(model.folder.model, room * shares),
     }
-    if options.gguf:
+    if options.transformers:
+        readers["PyTorch"] = decoders.PyTorch(options.transformers)
+    if options.gguf and backends == ["GpuAcc"]:
+        readers["tinygrad"] = decoders.Tinygrad(options.gguf, room, device)
+    elif options.gguf:
         readers["llama.cpp"] = decoders.LlamaCpp(options.gguf, room)
     prose = model.text.encode(_PROSE.read_text("utf-8"))
     rows: list[list[object]] = [["Work", *(f"{name}, ms" for name in readers), "Ratio"]]

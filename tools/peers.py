@@ -89,17 +89,24 @@ def interpreter_runner(interpreter: Any) -> Runner:
     return run
 
 
-def tinygrad_opencl(path: Path, device: Device) -> Runner:
+def tinygrad_on(device: Device) -> Any:
+    """The module, set up for this OpenCL device."""
     os.environ["DEV"] = "CL"
     # The loader that pyopencl has loaded sees the same drivers; the system may have none.
     maps = Path("/proc/self/maps")
     if maps.exists() and (loader := re.search(r"/\S*libOpenCL\S*", maps.read_text())):
         os.environ.setdefault("OPENCL_PATH", loader[0])
     import tinygrad
-    from tinygrad.nn.onnx import OnnxRunner
 
     if (theirs := tinygrad.Device["CL"].device_name.strip()) != device.name:
         raise Unavailable(f"it chose another device, {theirs}")
+    return tinygrad
+
+
+def tinygrad_opencl(path: Path, device: Device) -> Runner:
+    tinygrad = tinygrad_on(device)
+    from tinygrad.nn.onnx import OnnxRunner
+
     runner = OnnxRunner(path)
 
     def forward(*tensors: Any) -> list[Any]:

@@ -91,6 +91,11 @@ class Architecture:
     has_fma: bool = True
     """Without the instruction, a driver emulates `fma` slowly, or fails to build it."""
 
+    largest_group: int = 64
+    """Of a GEMM whose work-items load their own operands."""
+    unrolls: tuple[int, ...] = (1,)
+    """The steps that such a GEMM may take in one pass of its loop."""
+
     def items_held(self, registers: int) -> int:
         """The resident work-items of a kernel that gives each so many registers."""
         waves = max(self.register_file // (registers * self.simd_width), 1)
@@ -115,7 +120,8 @@ _ARCHITECTURES = {
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
                            local_load_cost=12, steps_pointers=False, half_multiply_add="fma"),
-    r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400),
+    r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400,
+                            largest_group=512, unrolls=(1, 2, 3, 4)),
 }
 # fmt: on
 

@@ -20,6 +20,7 @@ _EXTENSIONS = {
     "sub_group_sums": ("cl_intel_subgroups", "cl_khr_subgroups"),
     "dot_nvidia": ("cl_nv_compiler_options",),
     "matrix_units": ("cl_nv_compiler_options",),
+    "matrix_dots": ("cl_nv_compiler_options",),
     **{f"dot_{name}": (extension,) for name, extension in DOT_EXTENSIONS.items()},
 }
 """By fast path. Where there are several, it is the one that the profile has."""

@@ -104,38 +104,43 @@ ${k.signature}
         % endfor
         ${"uint" if steps_pointers else "int"} offset = split * ${step * word};
         ${"" if is_one_step else f"while (offset < {bound('end', count * word)}) "}{
-            % for i in range(s.rows):
-            % if steps_pointers:
-            const ${piece} x${i} = ${words.input("0", step, f"((__global const {c.stored(k.storage(x))} *)(pixel{i} + offset))")};
-            % else:
-            ${gpu.load_or_padding(words, f"x{i}", step, f"(inside{i} ? at{i} : 0) + offset" if is_padded else f"at{i} + offset", is_padded and f"inside{i}")}
-            % endif
+            % for _ in range(s.unroll):
+            {
+                % for i in range(s.rows):
+                % if steps_pointers:
+                const ${piece} x${i} = ${words.input("0", step, f"((__global const {c.stored(k.storage(x))} *)(pixel{i} + offset))")};
+                % else:
+                ${gpu.load_or_padding(words, f"x{i}", step, f"(inside{i} ? at{i} : 0) + offset" if is_padded else f"at{i} + offset", is_padded and f"inside{i}")}
+                % endif
+                % endfor
+                ${gpu.multiply(words, step, weights)}
+                w += ${splits * step * stride}, offset += ${splits * step * word};
+            }
             % endfor
-            ${gpu.multiply(words, step, weights)}
-            w += ${splits * step * stride}, offset += ${splits * step * word};
         }
         % if not k.divides(splits * step, count):
         w += (WORDS + split * ${step} - (int)offset / ${word}) * ${stride};
         % endif
     }
     ${gpu.subtract_totals(words)}
-    % if splits > 1:
+    const int first_vector = panel * ${across * s.vectors} + get_local_id(0);
+    % if splits == 1:
+    ${gpu.store(across)}
+    % else:
     __local ${vector} shares[${splits}][${len(places)}][${across * down}];
     const int seat = get_local_id(1) * ${across} + get_local_id(0);
     % for n, (i, j) in enumerate(places):
     shares[split][${n}][seat] = sum${i}_${j};
     % endfor
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (split == 0) {
-        for (int other = 1; other < ${bound("splits", splits)}; ++other) {
-            % for n, (i, j) in enumerate(places):
-            sum${i}_${j} += shares[other][${n}][seat];
-            % endfor
+    // Those that shared the tile's sums now share its vectors.
+    for (int place = split; place < ${bound("places", len(places))}; place += ${splits}) {
+        const int row = first_row + quotient(place, ${s.vectors}), vector = first_vector + modulo(place, ${s.vectors}) * ${across};
+        ${vector} sum = shares[0][place][seat];
+        for (int other = 1; other < ${bound("splits", splits)}; ++other) sum += shares[other][place][seat];
+        if (row < M) {
+            ${gpu.store_vector()}
         }
-    % endif
-    const int first_vector = panel * ${across * s.vectors} + get_local_id(0);
-    ${gpu.store(across)}
-    % if splits > 1:
     }
     % endif
 }

@@ -42,30 +42,34 @@ ${" ".join(f"sum{i}_{j} -= {words.weights_zero} * total{i};" for j in range(s.ve
 % endfor
 </%def>
 
-## Stores the tile. Its vector `j` is vector `first_vector + j * spacing` of the group's columns.
+## Stores the tile, whose rows and vectors are so far apart, from `first_row` and `first_vector`.
 ## It is written out in full, since Mesa's compilers keep an array of sums in scratch memory.
-<%def name="store(spacing)">
-<%
-    vectors, tail = divmod(p.n, 4)
-    line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
-    whole = k.may_be_nonzero(vectors) and k.store("sum", line + ix.variable("vector", vectors) * 4 + ix.lanes(4), 4)
-    rest = k.may_be_nonzero(tail) and k.store("lane", line + ix.variable("extra", tail) + vectors * 4, 1)
-%>
+<%def name="store(vector_spacing, row_spacing=1)">
+<% text = capture(store_vector) %>
 % for i in range(s.rows):
 % for j in range(s.vectors):
-if (first_row + ${i} < M) {
-    const int row = first_row + ${i}, vector = first_vector + ${j * spacing};
+if (first_row + ${i * row_spacing} < M) {
+    const int row = first_row + ${i * row_spacing}, vector = first_vector + ${j * vector_spacing};
     const ${c.register(sum_dtype, 4)} sum = sum${i}_${j};
-    % if whole:
-    if (vector < ${k.size(vectors)}) ${whole}
-    % endif
-    % if rest:
-    for (int extra = 0; extra < (vector == ${k.size(vectors)} ? ${k.size(tail)} : 0); ++extra) {
-        const ${c.register(sum_dtype)} lane = extra == 0 ? sum.s0 : extra == 1 ? sum.s1 : sum.s2;
-        ${rest}
-    }
-    % endif
+    ${text}
 }
 % endfor
 % endfor
+</%def>
+
+## Stores `sum` in `row`, as that `vector` of the group's columns.
+<%def name="store_vector()">
+<%
+    vectors, tail = divmod(p.n, 4)
+    line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
+%>
+% if k.may_be_nonzero(vectors):
+if (vector < ${k.size(vectors)}) ${k.store("sum", line + ix.variable("vector", vectors) * 4 + ix.lanes(4), 4)}
+% endif
+% if k.may_be_nonzero(tail):
+for (int extra = 0; extra < (vector == ${k.size(vectors)} ? ${k.size(tail)} : 0); ++extra) {
+    const ${c.register(sum_dtype)} lane = extra == 0 ? sum.s0 : extra == 1 ? sum.s1 : sum.s2;
+    ${k.store("lane", line + ix.variable("extra", tail) + vectors * 4, 1)}
+}
+% endif
 </%def>

@@ -54,11 +54,11 @@ def expansions(dtype, qparams, few=False):
 TYPES = {"float32": None, "uint8": U8, "int8": I8}
 
 
-def gemms(dtype="float32"):
+def gemms(dtype="float32", depth=None):
     """No size is a multiple of a tile or of a chunk."""
     t = HalvedCases() if dtype == "halved" else Cases()
     dtype = dtype if dtype in TYPES else "float32"
-    depth, each = 24 if dtype == "float32" else 68, {"per_channel": dtype == "int8"}
+    depth, each = depth or (24 if dtype == "float32" else 68), {"per_channel": dtype == "int8"}
     x = t.input((1, 3, 5, 2 * depth), dtype, TYPES[dtype])
     t.weighted(Convolution2d, x, (18, 2, 3, depth), groups=2, padding=SAME, stride=(1, 2), **each)
     t.weighted(FullyConnected, t.input((37, depth), dtype, TYPES[dtype]), (70, depth), **each)

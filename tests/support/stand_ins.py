@@ -25,28 +25,30 @@ static float half_of(uint pair, int i) {
     return as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
 }
 
-// PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type". A lane has six words.
-float mma_sum(__local const uint *warp, int lane, int i) {
-    const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2;
-    float sum = 0;
-    for (int k = 0; k < 16; ++k) {
-        const uint left = warp[6 * (row % 8 * 4 + k % 8 / 2) + row / 8 + 2 * (k / 8)];
-        const uint right = warp[6 * (column * 4 + k % 8 / 2) + 4 + k / 8];
-        sum += half_of(left, k % 2) * half_of(right, k % 2);
-    }
-    return sum;
+// PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type", and the same for
+// m16n8k32. Both have eight words along the sum, and a lane has six words.
+#define LEFT(k) warp[6 * (row % 8 * 4 + k % 4) + row / 8 + 2 * (k / 4)]
+#define RIGHT(k) warp[6 * (column * 4 + k % 4) + 4 + k / 4]
+#define HALVES(a, b) (half_of(a, 0) * half_of(b, 0) + half_of(a, 1) * half_of(b, 1))
+#define BYTES(a, b) four_products(UNSIGNED(a), SIGNED(b))
+#define MMA(T, PRODUCT) \\
+T mma_##T(__local const uint *warp, int lane, int i) { \\
+    const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2; \\
+    T sum = 0; \\
+    for (int k = 0; k < 8; ++k) sum += PRODUCT(LEFT(k), RIGHT(k)); \\
+    return sum; \\
+} \\
+__attribute__((overloadable)) T##4 mma(uint4 a, uint2 b, T##4 sums, __local uint *scratch) { \\
+    __local uint *warp = scratch + SEAT / 32 * 32 * 6; \\
+    const int lane = SEAT % 32; \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    vstore4(a, 0, warp + 6 * lane); \\
+    vstore2(b, 0, warp + 6 * lane + 4); \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    return sums + (T##4)(mma_##T(warp, lane, 0), mma_##T(warp, lane, 1), \\
+                         mma_##T(warp, lane, 2), mma_##T(warp, lane, 3)); \\
 }
-
-float4 mma(uint4 a, uint2 b, float4 sums, __local uint *scratch) {
-    __local uint *warp = scratch + SEAT / 32 * 32 * 6;
-    const int lane = SEAT % 32;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    vstore4(a, 0, warp + 6 * lane);
-    vstore2(b, 0, warp + 6 * lane + 4);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    #define SUM(i) mma_sum(warp, lane, i)
-    return sums + (float4)(SUM(0), SUM(1), SUM(2), SUM(3));
-}
+MMA(float, HALVES) MMA(int, BYTES)
 """
 
 _KHRONOS_DOT = """
@@ -87,8 +89,9 @@ def source_with_stand_ins(profile):
             text = re.sub(
                 r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text
             )
-            text = re.sub(r"(?s)static float4 warp_product.*?\n}", "", text)
-            prelude += "#define warp_product(a, b, sums) mma(a, b, sums, scratch)\n"
+            text = re.sub(r"(?s)static \w+ warp_(product|dots).*?\n}", "", text)
+            for name in ("warp_product", "warp_dots"):
+                prelude += f"#define {name}(a, b, sums) mma(a, b, sums, scratch)\n"
         return prelude + re.sub(r"(?m)^{$", "{ __local uint scratch[256 * 6];", text)
 
     return source

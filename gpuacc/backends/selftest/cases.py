@@ -116,7 +116,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     """Between them, these are offered every fast path. The cheapest to build come first."""
     sums, product, convolution, halves, depthwise = (_Builder() for _ in range(5))
     sums.output("a sum of rows", Reduce("sum", (1,)), sums.input((3, 1028)))
-    _quantized_product(product, depth=68)
+    _quantized_product(product, depth=80)
     _float_convolution(convolution, channels=24)
     _in_halves(halves, "a float16 product", FullyConnected(), (37, 136), (76, 136))
     layer = DepthwiseConvolution2d(padding=_SAME)

@@ -61,8 +61,9 @@ def test_tiles_in_sub_groups(dtype):
     run_kind(gemms(dtype), SubGroupTiles)
 
 
-def test_matrix_units():
-    run_kind(gemms("halved"), MatrixTiles)
+@pytest.mark.parametrize("dtype", ["halved", "uint8", "int8"])
+def test_matrix_units(dtype):
+    run_kind(gemms(dtype, depth=80), MatrixTiles)
 
 
 @pytest.mark.parametrize("dot", ["parts", "khronos", "arm", "qualcomm", "nvidia"])

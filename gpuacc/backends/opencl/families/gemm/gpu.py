@@ -34,6 +34,8 @@ class GpuTiles:
     """Whether products, and sums of up to eight, are made in float16."""
     in_image: bool = False
     """Whether the weights are read through the texture cache."""
+    unroll: int = 1
+    """The steps in one pass of the loop, whose loads are then under way together."""
     width = 4
     kind = template = "gpu"
 
@@ -133,11 +135,17 @@ class StagedTiles(GpuTiles):
 
 @dataclass(frozen=True)
 class MatrixTiles(StagedTiles):
-    """Staged pairs of halves, which each warp of 32 multiplies in NVIDIA's matrix units."""
+    """Staged halves or 8-bit values, which each warp of 32 multiplies in NVIDIA's matrix units."""
 
     kind = template = "gpu_matrix"
-    together = 2
-    fast_paths = paths(matrix_units=True, local_memory=True)
+
+    @property
+    def together(self) -> int:
+        return 4 if self.dot else 2
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return paths(matrix_dots=self.dot, matrix_units=not self.dot, local_memory=True)
 
     def step_cost(self, gpu: Architecture) -> float:
         return super().step_cost(gpu) - 14 * self.rows * self.vectors

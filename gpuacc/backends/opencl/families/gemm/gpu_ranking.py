@@ -22,11 +22,11 @@ from gpuacc.backends.opencl.families.gemm.int8 import offered_dots
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.target import Target, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
-from gpuacc.devices.vendors import architecture_of, quirks_of
+from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
 from gpuacc.graph.sizes import divides, map_sizes, typical, varies
 
 _TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
-_STAGING_GROUPS = ((8, 8), (8, 16), (16, 16))
+_STAGING_GROUPS = ((8, 8), (8, 16), (16, 8), (16, 16))
 _LARGEST_IMAGE = 8192
 """The side that OpenCL 1.2 promises."""
 _MOST_RANKED = 14
@@ -83,14 +83,19 @@ def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
     if isinstance(s, StagedTiles):
         steps = round_up(steps, CHUNK // 4)
     groups = math.prod(map(ceil_div, s.items(p), s.work_group))
-    items = max(groups * round_up(size, gpu.simd_width) / profile.compute_units, gpu.simd_width)
+    items = max(
+        groups * round_up(size, gpu.simd_width) / profile.compute_units,
+        gpu.simd_width if gpu.largest_group == 64 else size,
+    )
     held: float = gpu.items_held(s.registers)
     if s.local_bytes and gpu.local_memory:
         held = min(held, gpu.local_memory / s.local_bytes * size)
     # Where local memory is ordinary memory, sums that pass through it cost twice as much.
-    merging = (80 if gpu.local_memory == 0 else 40) * (splits - 1)
+    merging = (80 if gpu.local_memory == 0 else 40) * min(
+        splits - 1, 15 if gpu.largest_group == 64 else 1
+    )
     slots = steps * s.step_cost(gpu) + (40 + merging) * s.rows * s.vectors + 100
-    waiting = steps * (_LOAD_CYCLES + 32 * s.rows * s.vectors)
+    waiting = steps * (_LOAD_CYCLES / s.unroll + 32 * s.rows * s.vectors)
     return items * slots / gpu.lanes + max(items / held, 1) * waiting
 
 
@@ -115,22 +120,28 @@ def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTil
 
 
 def _multiplying_as(way: GpuTiles, s: GpuTiles) -> GpuTiles:
-    return replace(s, dot=way.dot, halves=way.halves, in_image=way.in_image)
+    return replace(s, dot=way.dot, halves=way.halves, in_image=way.in_image, unroll=1)
 
 
 def _shapes(p: Gemm, is_fixed: bool, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
-    yield from _in_registers(p, way)
+    yield from _in_registers(p, way, architecture_of(profile) if is_fixed else Architecture())
     if is_fixed and p.sum_bytes == 4 and not way.in_image:
         yield from _sharing(p, way, profile)
 
 
-def _in_registers(p: Gemm, way: GpuTiles) -> Iterator[GpuTiles]:
-    for size, across, splits in product((64, 16, 1), (1, 2, 4, 8, 16), (1, 2, 4, 8, 16)):
-        if across * splits <= size and splits <= ceil_div(way.words(p), 4):
-            group = (across, size // (across * splits), splits)
-            for rows, vectors in _TILES:
-                shares = (splits > 1) * size * rows * vectors * 4 * p.sum_bytes
-                yield GpuTiles(rows, vectors, group, shares, way.dot, way.halves, way.in_image)
+def _in_registers(p: Gemm, way: GpuTiles, gpu: Architecture) -> Iterator[GpuTiles]:
+    sizes = [size for size in (64, 128, 256, 512, 16, 1) if size <= gpu.largest_group]
+    steps = ceil_div(way.words(p), 4)
+    for size, across, splits in product(sizes, (1, 2, 4, 8, 16), (1, 2, 4, 8, 16, 32, 64)):
+        if across * splits > size or splits > min(steps, max(size // 4, 16)):
+            continue
+        group = (across, size // (across * splits), splits)
+        unrolls = [
+            n for n in gpu.unrolls if n == 1 or way.words(p) % (n * splits * way.step(p)) == 0
+        ]
+        for (rows, vectors), unroll in product(_TILES, unrolls):
+            shares = (splits > 1) * size * rows * vectors * 4 * p.sum_bytes
+            yield GpuTiles(rows, vectors, group, shares, way.dot, way.halves, way.in_image, unroll)
 
 
 def _sharing(p: Gemm, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
@@ -148,6 +159,8 @@ def _sharing(p: Gemm, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTile
     for (rows, vectors), group in product(_TILES[:4], _STAGING_GROUPS):
         needed = staged_bytes(rows, vectors, *group)
         yield StagedTiles(rows, vectors, (*group, 1), needed, *arithmetic)
-    if p.operands == "halves" and quirks_of(profile).inline_ptx and p.k_per_tap % 8 == 0:
+    if quirks_of(profile).inline_ptx and (p.operands == "halves" or way.dot == "nvidia"):
         for rows, group in product((2, 4, 8), _STAGING_GROUPS):
-            yield MatrixTiles(rows, 2, (*group, 1), staged_bytes(rows, 2, *group))
+            s = MatrixTiles(rows, 2, (*group, 1), staged_bytes(rows, 2, *group), way.dot)
+            if p.k_per_tap % (4 * s.together) == 0:
+                yield s

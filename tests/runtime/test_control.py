@@ -11,6 +11,7 @@ from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Tensor
 from gpuacc.layers import ElementwiseBinary
+from gpuacc.module import control
 from gpuacc.runtime.compiler import Compiler
 from tests.support.machine import load
 from tests.support.onnx_models import OnnxModel, assert_agrees, parsed
@@ -53,17 +54,20 @@ def test_a_carried_value_may_grow(any_backend, monkeypatch):
     assert model.run({"n": 300, "x": x})["y"].shape == (301, 3)
 
 
-def test_ctrl_c_stops_a_loop_and_the_model_goes_on(any_backend):
+def test_every_ctrl_c_stops_a_loop_and_the_model_goes_on(any_backend, monkeypatch):
+    """They come at many points, since one that came in a finalizer would be lost."""
+    monkeypatch.setattr(control, "MOST_ITERATIONS", 20_000)
     model = load(parsed(DOUBLING), any_backend)
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            model.run(np.zeros(2, np.float32))
+        for delay in np.linspace(0.001, 0.002, 200):
+            assert model.run(np.float32([10, 10]))["y"].tolist() == [90, 90]
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                model.run(np.zeros(2, np.float32))
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
-    assert model.run(np.float32([10, 10]))["y"].tolist() == [90, 90]
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def test_a_shape_that_depends_on_the_data_needs_it():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,14 +18,11 @@ from gpuacc.graph import Array, Shape
 class BufferArray(DeviceArray):
     """Never empty. Its buffer goes back to the allocator with it."""
 
-    _size = 0
-
     def __init__(self, shape: Shape, dtype: np.dtype[Any], context: Context) -> None:
         super().__init__(shape, dtype)
         self.context, self.nbytes = context, math.prod(shape) * dtype.itemsize
-        allocator = context.allocator()
-        self._allocator = weakref.ref(allocator)
-        self.buffer, self._size = allocator.take(self.nbytes)
+        self._loan = context.allocator().lend(self.nbytes, self)
+        self.buffer = self._loan.buffer
 
     def read(self) -> Array:
         values = np.empty(self.shape, self.dtype)
@@ -47,10 +43,6 @@ class BufferArray(DeviceArray):
                 opencl().enqueue_copy(context.queue, stack.buffer, source, **place)
             context.pending += stack.shape[0]
         return stack
-
-    def __del__(self) -> None:
-        if self._size and (allocator := self._allocator()):
-            allocator.give_back(self.buffer, self._size)
 
 
 def as_bytes(array: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +30,13 @@ class Upload:
     nbytes: int
 
 
+class Loan(weakref.ref[Any]):
+    """Its callback runs no Python. A `__del__` would, and would swallow a Ctrl-C that came then."""
+
+    __slots__ = ("buffer",)
+    buffer: Any
+
+
 class Allocator:
     """Working memory. Commands run one at a time, so they all use the same scratch buffers."""
 
@@ -38,7 +45,7 @@ class Allocator:
         """Replaced by a new list whenever a buffer is."""
         self._sizes: list[int] = []
         self._device = device
-        self._spare: defaultdict[int, list[Any]] = defaultdict(list)
+        self._spare: dict[int, deque[Loan]] = {}
 
     def reserve(self, sizes: Sequence[int]) -> None:
         for slot, size in enumerate(sizes):
@@ -49,14 +56,15 @@ class Allocator:
                 grown[slot] = self._new(size)
                 self.scratch, self._sizes[slot] = grown, size
 
-    def take(self, size: int) -> tuple[Any, int]:
-        """A buffer for a result that outlives its command, and its true size."""
-        spare = self._spare[size := self._rounded(size)]
-        return spare.pop() if spare else self._new(size), size
-
-    def give_back(self, buffer: Any, size: int) -> None:
-        if len(spare := self._spare[size]) < _MOST_SPARE_BUFFERS:
-            spare.append(buffer)
+    def lend(self, size: int, holder: object) -> Loan:
+        """A buffer for a result that outlives its command. It comes back when `holder` goes."""
+        if (spare := self._spare.get(size := self._rounded(size))) is None:
+            spare = self._spare[size] = deque(maxlen=_MOST_SPARE_BUFFERS)
+            weakref.finalize(self, spare.clear)
+        buffer = spare.pop().buffer if spare else self._new(size)
+        loan = Loan(holder, spare.append)
+        loan.buffer = buffer
+        return loan
 
     def _rounded(self, size: int) -> int:
         """Up by at most a quarter, so that a tensor that keeps growing is seldom moved."""

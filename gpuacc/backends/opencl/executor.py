@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuacc.backends.base import Executable, Progress, Value
 from gpuacc.backends.opencl import chains
+from gpuacc.backends.opencl.arrays import BufferArray
 from gpuacc.backends.opencl.build_pool import BuildPool
 from gpuacc.backends.opencl.compiler import compiler_for, driver_errors
 from gpuacc.backends.opencl.context import Context, Upload
@@ -278,7 +279,9 @@ class Executor(Executable):
                 for entry, value in zip(entries, inputs, strict=True):
                     entry.send(queue, value, lent)
                 context.pending += len(self._bindings) + len(self._launched)
-                outputs = [b.expect(bool(kept) and kept[n], in_place) for n, b in enumerate(exits)]
+                kept = kept or [False] * len(exits)
+                is_awaited = not all(kept)
+                outputs = [b.expect(kept[n], in_place, is_awaited) for n, b in enumerate(exits)]
                 launches = zip(self._instances, self._grids, self._launched, strict=True)
                 last = None
                 for count, (instance, grid, dispatch) in enumerate(launches, 1):
@@ -292,7 +295,9 @@ class Executor(Executable):
                     or context.pending > _MOST_PENDING
                     or any(b.must_wait for b in self._bindings)
                 ):
-                    ends_in_launch = self.is_chained and not (any(events) or any(kept))
+                    ends_in_launch = self.is_chained and not (
+                        any(events) or BufferArray in map(type, outputs)
+                    )
                     context.wait(last if ends_in_launch else events[-1] if events else None)
                 for binding, result in zip(exits, outputs, strict=True):
                     binding.collect(result)

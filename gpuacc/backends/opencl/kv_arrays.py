@@ -82,7 +82,7 @@ class CacheBinding:
                 kernel.set_arg(position, rows.buffer)
             self._bound = weakref.ref(rows)
 
-    def expect(self, is_kept: bool, in_place: bool) -> Value:
+    def expect(self, is_kept: bool, in_place: bool, is_awaited: bool) -> Value:
         assert self._rows is not None
         if not is_kept:
             return np.empty(self.shape, self._dtype)

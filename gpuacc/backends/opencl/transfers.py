@@ -24,6 +24,8 @@ _LEAST_SHARED_BYTES = 2**20
 """Below this, a copy costs a driver less than taking the host's pages."""
 _LEAST_COHERENT_BYTES = 2**18
 """The same, where a buffer need not be mapped."""
+_MOST_RETURNED_BYTES = 2**15
+"""A mailbox copies this much sooner than Python makes a `BufferArray` for it."""
 _PINNED_BYTES = range(2**16, 2**28)
 """Drivers send less with the command itself, and more would lock too much of the host's memory."""
 _PINNED_PIECE_BYTES = 2**20
@@ -104,9 +106,11 @@ class Binding:
         elif array.size:
             self._copy(queue, self.home, array)
 
-    def expect(self, is_kept: bool, in_place: bool) -> Value:
-        """What the result will be in."""
+    def expect(self, is_kept: bool, in_place: bool, is_awaited: bool) -> Value:
+        """What the result will be in. `is_awaited` says that the host waits for the run anyway."""
         nbytes = math.prod(self.shape) * self._dtype.itemsize
+        if is_awaited and nbytes <= _MOST_RETURNED_BYTES and self._bound_mailbox(nbytes):
+            return np.empty(self.shape, self._dtype)
         if is_kept and nbytes:
             result = BufferArray(self.shape, self._dtype, self._context)
             self.bind(result.buffer if self._uses else self.home)

@@ -11,7 +11,7 @@ from gpuacc.backends.selftest import SelfTest
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, failed_paths
-from gpuacc.layers import ElementwiseBinary, FullyConnected, Reduce, Softmax
+from gpuacc.layers import Activation, ElementwiseBinary, FullyConnected, Reduce, Softmax
 from gpuacc.module.format import Dispatch
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for, gpu_profile, load, python
@@ -157,3 +157,14 @@ print(os.getenv("POCL_AFFINITY"))"""
     assert (is_pinned, left) == (has_all, "None")
     if has_all == "True":
         assert python("-c", code, 1).stdout.split() == ["False", "False", "None"]
+
+
+def test_a_small_state_comes_back_with_a_result_that_the_host_waits_for(monkeypatch):
+    t = layers_in_a_row(2, rows=5)
+    (name,) = t.net.outputs
+    t.net.output("state", t.add(Activation("tanh"), t.net.outputs[name]))
+    model = load(t.net, "CpuAcc")
+    monkeypatch.setattr(opencl(), "enqueue_marker", lambda *_: pytest.fail("a second wait"))
+    results = model.run(t.feeds, on_device=["state"])
+    assert isinstance(results["state"], gpuacc.DeviceArray)
+    assert_close(np.asarray(results["state"]), np.tanh(results[name]))

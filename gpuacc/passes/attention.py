@@ -210,6 +210,25 @@ def _unrepeated(graph: Rewriter, x: Tensor) -> Tensor:
     return graph.reshaped(source, (batch, groups, *rest))
 
 
+def unbind_before_turning(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Exporters turn Q, K and V as one, which takes a kernel. Each turned alone is a mere view."""
+    if not isinstance(layer, Attention):
+        return None
+    operands = [*(_sliced_first(graph, x) for x in inputs[:3]), *inputs[3:]]
+    return None if operands == list(inputs) else graph.add(layer, *operands)
+
+
+def _sliced_first(graph: Rewriter, x: Tensor) -> Tensor:
+    part = x.producer.inputs[0] if x.producer and isinstance(x.producer.layer, Reshape) else x
+    if not ((cut := part.producer) and isinstance(cut.layer, layers.StridedSlice)):
+        return x
+    if not ((turn := cut.inputs[0].producer) and isinstance(turn.layer, Transpose)):
+        return x
+    sliced = cut.layer.transposed(tuple(map(int, np.argsort(turn.layer.order))))
+    assert sliced
+    return graph.reshaped(graph.add(turn.layer, graph.add(sliced, *turn.inputs)), x.shape)
+
+
 def rotary_embedding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """x * cosines + concat(-second half of x, first half of x) * sines."""
     if layer != _ADD or not inputs[0].info.is_float:

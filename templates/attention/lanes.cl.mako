@@ -3,6 +3,7 @@
     q, keys, values, *bias = k.inputs
     w, vectors, tile = s.width, range(s.vectors), s.vectors * s.width
     unrolled_channels = max(n for n in range(1, s.unrolled + 1) if p.width % n == 0)
+    piece = int(np.gcd(p.depth, w))
     def whole(channels):
         return ix.variable("square", channels // w) * w + ix.lanes(w)
     def rest(channels):
@@ -15,7 +16,7 @@
         return ix.ravel(kept, bias[0].shape)
 %>
 // A work-item takes ${tile} rows, one in each lane, through their keys, ${CHUNK} at a time. Keys and values
-// are broadcast from where they lie. Each row's sums are scaled down whenever its peak score grows.
+// are broadcast. Each row's sums are scaled down whenever its peak score grows.
 ${k.signature}
 {
     ${common.sizes()}
@@ -61,10 +62,18 @@ ${k.signature}
             const int key${n} = min(start + t + ${n}, end - 1);
             float${w} ${", ".join(f"score{n}_{j} = 0" for j in vectors)};
             % endfor
+            ## Side by side, the keys need one address. LLVM would work theirs out in vector registers.
+            float near[${s.unrolled}][${p.depth}] __attribute__((aligned(64)));
+            for (int n = 0; n < ${s.unrolled}; ++n) {
+                const int key = min(start + t + n, end - 1);
+                for (int piece = 0; piece < ${p.depth // piece}; ++piece) {
+                    ${k.read("channels", keys, common.in_keys("key", p.depth) + ix.variable("piece", p.depth // piece) * piece + ix.lanes(piece), piece)}
+                    ((float${c.suffix(piece)} *)near[n])[piece] = channels;
+                }
+            }
             for (int d = 0; d < ${p.depth}; ++d) {
                 % for n in range(s.unrolled):
-                ${k.read(f"k{n}", keys, common.in_keys(f"key{n}", p.depth) + ix.variable("d", p.depth), 1)}
-                ${" ".join(f"score{n}_{j} += k{n} * queries[d][{j}];" for j in vectors)}
+                ${" ".join(f"score{n}_{j} += near[{n}][d] * queries[d][{j}];" for j in vectors)}
                 % endfor
             }
             % for n in range(s.unrolled):

@@ -6,7 +6,17 @@ import pytest
 from gpuacc import Network, TensorInfo
 from gpuacc.backends.opencl.plan import Plan
 from gpuacc.backends.opencl.target import Target
-from gpuacc.layers import Attention, BatchMatMul, Concat, ElementwiseBinary, Select, Softmax
+from gpuacc.layers import (
+    Attention,
+    BatchMatMul,
+    Concat,
+    ElementwiseBinary,
+    Reshape,
+    Select,
+    Softmax,
+    StridedSlice,
+    Transpose,
+)
 from tests.support.cases import Cases, assert_close
 from tests.support.kernel_cases import attention_case
 from tests.support.machine import gpu_profile, load
@@ -67,6 +77,14 @@ def test_weights_that_something_else_reads_are_not_fused(has_other_reader):
         t.net.output("weights", weights)
     kernels = Plan.of(t.net, Target(gpu_profile(), for_cpu=False)).kernels
     assert any(k.name.startswith("softmax") for k in kernels) == has_other_reader
+
+
+def test_queries_keys_and_values_are_read_where_their_one_product_left_them(backend):
+    t = Cases()
+    turned = t.add(Transpose((2, 0, 3, 1, 4)), t.input((2, 13, 3, 2, 12)))
+    parts = (t.add(StridedSlice.along(0, 5, n, n + 1, 1), turned) for n in range(3))
+    t.case(Attention(scale=0.3), *(t.add(Reshape((2, 2, 13, 12)), part) for part in parts))
+    assert t.check(backend).launches == 1
 
 
 def cached(past, new):

@@ -81,7 +81,7 @@ def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
     def finish_time(band: int) -> float:
         """Each band makes again the rows that it shares, and some core always starts late."""
         rounds = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
-        return (rounds + 0.5) * (band * window.stride[0] + overlap + 0.5)
+        return (rounds + 0.2) * (band * window.stride[0] + overlap + 0.5)
 
     rows = tile_rows(x.shape[2], tiles.vectors, target.vector_width, tiles.together)
     run = cheapest_run(breadth, window, min(8, breadth))

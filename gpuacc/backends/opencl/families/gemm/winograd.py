@@ -43,7 +43,7 @@ PATCH, TILE = 6, 4
 _FEWEST_CHANNELS_ON_CPU, _FEWEST_CHANNELS_ON_GPU = 32, 64
 _FEWEST_TILES = 4
 """With fewer, transforming the filters costs a CPU more than is saved."""
-_MOST_TILES_IN_BLOCK = 64
+_FEW_TILES, _MOST_TILES_IN_BLOCK = 12, 64
 _LEAST_SHARE = 2**-9
 """Of the size of a tile's products, which a pixel's terms must reach. Each halving doubles the
 worst error, which is about 1e-4 of those terms, and saves ResNet-50 under 1% of its time."""
@@ -235,5 +235,5 @@ def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chun
     block = round_up(ceil_div(tiles, blocks), rows)
     lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)
     # Filters that serve few patches are cheap only while they stay in the first cache.
-    sizes = (16, 32, 8, 128) if 2 * block <= _MOST_TILES_IN_BLOCK else (128, 64, 32)
+    sizes = (16, 32, 8, 128) if block <= _FEW_TILES else (128, 64, 32, 16)
     return [Chunks(rows, width, block, min(chunk, channels), lines) for chunk in sizes]

@@ -91,6 +91,8 @@ class Architecture:
     has_fma: bool = True
     """Without the instruction, a driver emulates `fma` slowly, or fails to build it."""
 
+    units_for_group: int = 1
+    """The compute units that a work-group is spread over."""
     largest_group: int = 64
     """Of a GEMM whose work-items load their own operands."""
     unrolls: tuple[int, ...] = (1,)
@@ -119,7 +121,8 @@ _ARCHITECTURES = {
     # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
-                           local_load_cost=12, steps_pointers=False, half_multiply_add="fma"),
+                           local_load_cost=12, steps_pointers=False, half_multiply_add="fma",
+                           units_for_group=16),
     r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400,
                             largest_group=512, unrolls=(1, 2, 3, 4)),
 }

@@ -1,6 +1,7 @@
 """The default schedules follow each GPU's architecture."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -15,7 +16,8 @@ from gpuacc.devices import DeviceType
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import BatchMatMul, Convolution2d
 from tests.support.cases import U8, Cases
-from tests.support.kernel_cases import SAME
+from tests.support.kernel_cases import SAME, gemms
+from tests.support.machine import require_work_groups
 from tests.support.schedules import run_with
 
 LARGE = Gemm(3136, 256, 128, 9, 1, 4, "floats")
@@ -93,3 +95,27 @@ def test_tiles_that_cross_lines_and_images(name, splits):
         return schedule if problem["kind"] == "gemm" else candidates[0]
 
     run_with(t, "GpuAcc", chooser, name=name, type=DeviceType.GPU)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_unrolled_steps_and_a_tile_that_its_splits_store_between_them(dtype):
+    t, chosen = gemms(dtype, depth=96), []
+
+    def chooser(problem, candidates):
+        wanted = (4, 2, (4, 8, 2), 3)
+        chosen.extend(
+            s
+            for s in getattr(candidates, "others", tuple)()
+            if (s.rows, s.vectors, s.work_group, s.unroll) == wanted and s.dot in ("", "parts")
+        )
+        return chosen[-1] if problem["kind"] == "gemm" else candidates[0]
+
+    require_work_groups(64)
+    kernels = run_with(t, "GpuAcc", chooser, name="GeForce", vendor="NVIDIA", type=DeviceType.GPU)
+    assert [k.schedule.unroll for k in kernels if k.schedule.kind == "gpu"] == [3, 3]
+
+
+def test_a_large_gpu_splits_a_small_product_among_all_its_compute_units():
+    profile, p = replace(BUILT_IN["rtx-3050-laptop"], compute_units=128), replace(LARGE, m=49)
+    s = default(profile, p)
+    assert math.prod(s.items(p)) >= 128 * 128

@@ -80,7 +80,7 @@ def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bo
     if np.dtype(dtype) == np.float16:
         if width > 1 and not aligned:
             return f"load_halves{width}({pointer} + ({index}))"
-        return f"vload_half{suffix(width)}(0, {pointer} + ({index}))"
+        return f"vload{'a' * (width > 1)}_half{suffix(width)}(0, {pointer} + ({index}))"
     if width == 1:
         raw = f"{pointer}[{index}]"
     elif aligned:
@@ -97,7 +97,7 @@ def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, al
     if np.dtype(dtype) == np.float16:
         if width > 1 and not aligned:
             return f"store_halves{width}({value}, {pointer} + ({index}));"
-        return f"vstore_half{suffix(width)}({value}, 0, {pointer} + ({index}));"
+        return f"vstore{'a' * (width > 1)}_half{suffix(width)}({value}, 0, {pointer} + ({index}));"
     if _name(np.dtype(dtype)) == "bfloat16":
         value = f"to_bfloat{suffix(width)}({value})"
     elif register_dtype(dtype) != dtype:

@@ -5,6 +5,7 @@ A *word* is what one multiply takes from each operand: a number, or several pack
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
@@ -45,6 +46,10 @@ class GpuTiles:
         return 4 if self.dot else 1
 
     @property
+    def group_size(self) -> int:
+        return math.prod(self.work_group)
+
+    @property
     def panel(self) -> int:
         """The columns that lie together in the packed weights."""
         return self.work_group[0] * self.vectors * self.width
@@ -78,7 +83,13 @@ class GpuTiles:
     @property
     def registers(self) -> int:
         """Each row has its sums, a vector of the input and a 64-bit pointer."""
-        return self.rows * (4 * self.vectors + 6) + _OTHER_REGISTERS
+        ahead = 2 * (self.unroll - 1) * (self.rows + 4 * self.vectors)  # Half of their operands.
+        return self.rows * (4 * self.vectors + 6) + ahead + _OTHER_REGISTERS
+
+    @property
+    def steps_in_flight(self) -> int:
+        """Of four words each. Their loads take one wait."""
+        return self.unroll
 
     def step_cost(self, gpu: Architecture) -> float:
         """Of four words, in multiply-adds. A load costs less if neighbours share it."""
@@ -119,6 +130,7 @@ class StagedTiles(GpuTiles):
     """The work-group loads a chunk of both operands into local memory, and multiplies there."""
 
     kind = template = "gpu_staged"
+    steps_in_flight = CHUNK // 4
 
     @property
     def registers(self) -> int:

@@ -63,7 +63,8 @@ def _ranked(
     # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
     gpu = architecture_of(profile)
     most = min(gpu.item_registers, 4 * gpu.register_file // gpu.resident_items)
-    roomy = [s for s in ranked if s.registers <= most]
+    shared = gpu.register_file * gpu.units_for_group
+    roomy = [s for s in ranked if s.registers <= min(most, shared // s.group_size)]
     simple = [s for s in roomy if type(s) is GpuTiles]
     other_ways = [_multiplying_as(way, simple[0]) for way in ways[1:]]
     # The model is rough, so the tuner gets a second way, each kind and each tile before the rest.
@@ -78,24 +79,20 @@ def _ranked(
 
 def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
     """A compute unit issues its work-items' instructions, and waits once for each set it holds."""
-    gpu, size, splits = architecture_of(profile), math.prod(s.work_group), s.work_group[2]
+    gpu, size, splits = architecture_of(profile), s.group_size, s.work_group[2]
     steps = ceil_div(p.taps * ceil_div(s.words(p), 4), splits)
     if isinstance(s, StagedTiles):
         steps = round_up(steps, CHUNK // 4)
     groups = math.prod(map(ceil_div, s.items(p), s.work_group))
-    items = max(
-        groups * round_up(size, gpu.simd_width) / profile.compute_units,
-        gpu.simd_width if gpu.largest_group == 64 else size,
-    )
+    least = max(size // gpu.units_for_group, gpu.simd_width)
+    items = max(groups * round_up(size, gpu.simd_width) / profile.compute_units, least)
     held: float = gpu.items_held(s.registers)
     if s.local_bytes and gpu.local_memory:
         held = min(held, gpu.local_memory / s.local_bytes * size)
     # Where local memory is ordinary memory, sums that pass through it cost twice as much.
-    merging = (80 if gpu.local_memory == 0 else 40) * min(
-        splits - 1, 15 if gpu.largest_group == 64 else 1
-    )
-    slots = steps * s.step_cost(gpu) + (40 + merging) * s.rows * s.vectors + 100
-    waiting = steps * (_LOAD_CYCLES / s.unroll + 32 * s.rows * s.vectors)
+    merging = (80 if gpu.local_memory == 0 else 40) * max(s.rows * s.vectors, splits) * (splits > 1)
+    slots = steps * s.step_cost(gpu) + 40 * s.rows * s.vectors + merging + 100
+    waiting = steps * (_LOAD_CYCLES / s.steps_in_flight + 32 * s.rows * s.vectors)
     return items * slots / gpu.lanes + max(items / held, 1) * waiting
 
 

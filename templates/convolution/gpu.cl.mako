@@ -6,8 +6,8 @@
     x = k.inputs[0]
     words, count = Words(k, s), s.words(p)
     across, down, splits = s.work_group
-    # The three channels of a photo are one step, which needs no loop.
-    step = 3 if not k.varies(count) and count == 3 else words.step
+    step = s.loop_step(p)
+    assert s.unroll == 1 or count % (s.unroll * splits * step) == 0
     is_one_step = not k.varies(count) and (count, splits) == (step, 1)
     is_padded = any(map(any, window.padding))
     if is_padded and steps_pointers:

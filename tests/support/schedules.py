@@ -42,7 +42,12 @@ def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
     backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
     backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
     source = source_with_stand_ins(device.profile) if "extensions" in claims else None
+    # A driver that lacks Khronos's later extensions may also refuse the options for them.
+    versions = compiler.language_version
+    if source and not (device.profile.sub_groups or device.profile.integer_dot_product):
+        versions = lambda *_: 0  # noqa: E731
     with (
+        mock.patch.object(compiler, "language_version", versions),
         mock.patch.object(compiler, "program_source", source or compiler.program_source),
         mock.patch.object(weighted, "FEWEST_HALVED_WEIGHTS", 0),
     ):

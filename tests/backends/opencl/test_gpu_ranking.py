@@ -17,7 +17,7 @@ from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import BatchMatMul, Convolution2d
 from tests.support.cases import U8, Cases
 from tests.support.kernel_cases import SAME, gemms
-from tests.support.machine import require_work_groups
+from tests.support.machine import exhaustive, require_work_groups
 from tests.support.schedules import run_with
 
 LARGE = Gemm(3136, 256, 128, 9, 1, 4, "floats")
@@ -119,3 +119,16 @@ def test_a_large_gpu_splits_a_small_product_among_all_its_compute_units():
     profile, p = replace(BUILT_IN["rtx-3050-laptop"], compute_units=128), replace(LARGE, m=49)
     s = default(profile, p)
     assert math.prod(s.items(p)) >= 128 * 128
+
+
+@pytest.mark.parametrize(
+    "name", ["rtx-3050-laptop", *map(exhaustive, sorted({*BUILT_IN} - {"rtx-3050-laptop"}))]
+)
+def test_the_defaults_of_a_large_gpu_are_right_for_short_sums(name):
+    t, profile = Cases(), BUILT_IN[name]
+    for channels in (3, 12, 48):
+        for dtype, qparams in (("float32", None), ("uint8", U8)):
+            x = t.input((1, 9, 9, channels), dtype, qparams)
+            t.weighted(Convolution2d, x, (10, 3, 3, channels), padding=SAME)
+    claims = {"name": "GPU", "type": DeviceType.GPU, "compute_units": 128}
+    run_with(t, "GpuAcc", vendor=f"{profile.vendor} {profile.name}", **claims)

@@ -1,5 +1,7 @@
 """Where a device's division is rough, whole quotients are still whole."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,7 @@ def check_exactly(t, backend):
 
 
 def test_the_stand_in_does_miss_whole_quotients(monkeypatch):
+    importlib.import_module("gpuacc.backends.opencl.families")  # They register with `lower`.
     monkeypatch.setattr("gpuacc.backends.opencl.lowering.lower", lambda *_: None)
     t = Cases()
     t.case(ElementwiseBinary("floor_div"), t.fed(np.float32([41])), t.fed(np.float32([41])))

@@ -70,7 +70,7 @@ def test_a_driver_is_lent_no_array_that_it_would_copy(monkeypatch, name, size, o
     net, copies, copy = gpuacc.Network(), [], pyopencl.enqueue_copy
     x = net.input("x", gpuacc.TensorInfo([size]))
     net.output("y", net.add(ElementwiseBinary("add"), x, x))
-    device = limited_device(name=name, shares_host_memory=True)
+    device = limited_device(name=name, platform="Test", shares_host_memory=True)
     model, values = gpuacc.load(net, backends=["GpuAcc"], device=device), placed(0, offset)[:size]
     monkeypatch.setattr(pyopencl, "enqueue_copy", lambda *a, **k: copies.append(a) or copy(*a, **k))
     np.testing.assert_array_equal(model.run(values)["y"], 2 * values)

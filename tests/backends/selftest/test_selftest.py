@@ -66,7 +66,8 @@ def test_every_path_that_a_gpu_is_offered_has_a_case(name):
         wanted.update(*(schedule.fast_paths for schedule in candidates))
         return candidates[0]
 
-    for t in (gemms(), gemms("uint8"), gemms("halved"), reductions(), expansions("float32", None)):
+    products = gemms(), gemms("uint8"), gemms("uint8", depth=80), gemms("halved")
+    for t in (*products, reductions(), expansions("float32", None)):
         target = OpenClBackend("GpuAcc", profile, precision="fp16").target
         Plan.of(t.net, replace(target, chooser=chooser))
     assert wanted

@@ -29,6 +29,20 @@ _WHOLE_VECTORS = """#undef vloadN
     const __typeof__((0, value)) stored = (value); \\
     __builtin_memcpy((base) + (offset) * LANES, &stored, sizeof stored); })"""
 
+_WHOLE_HALVES = """#undef vloada_halfN
+#undef vstorea_halfN
+#define vloada_halfN(offset, base) ({ \\
+    const ushortN loaded = ((__global const ushortN *)(base))[offset]; \\
+    vload_halfN(0, (__private const half *)&loaded); })
+#define vstorea_halfN(value, offset, base) ({ \\
+    ushortN stored; vstore_halfN(value, 0, (__private half *)&stored); \\
+    ((__global ushortN *)(base))[offset] = stored; })"""
+_DRIVER_MACROS = {
+    "POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))": _WHOLE_VECTORS,
+    "defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)": _WHOLE_HALVES,
+}
+"""PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so."""
+
 
 def program_source(kernels: Iterable[str]) -> str:
     """The kernels, after the library functions that they call."""
@@ -43,14 +57,19 @@ def program_source(kernels: Iterable[str]) -> str:
                 functions[name, width] = definition
 
     include(text)
-    return "\n\n".join([_PRAGMAS, _unaligned_access(), *functions.values(), text])
+    return "\n\n".join([_PRAGMAS, _whole_vectors(), *functions.values(), text])
 
 
-def _unaligned_access() -> str:
-    """PoCL's own vloadN and vstoreN move 8-bit and 16-bit lanes one by one."""
-    macros = (_at_width(_WHOLE_VECTORS, width) for width in ("2", "4", "8", "16"))
-    condition = "#if POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))"
-    return "\n".join([condition, *macros, "#endif"])
+@cache
+def _whole_vectors() -> str:
+    lines = []
+    for condition, macros in _DRIVER_MACROS.items():
+        lines += [
+            f"#if {condition}",
+            *(_at_width(macros, n) for n in ("2", "4", "8", "16")),
+            "#endif",
+        ]
+    return "\n".join(lines)
 
 
 def _at_width(definition: str, width: str) -> str:

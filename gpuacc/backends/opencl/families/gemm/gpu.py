@@ -12,7 +12,7 @@ from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.target import ceil_div, paths
 from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Shape
-from gpuacc.graph.sizes import divides
+from gpuacc.graph.sizes import divides, same
 
 CHUNK = 16
 """The words of each sum that a work-group stages at a time, and the lanes of a sub-group."""
@@ -72,6 +72,10 @@ class GpuTiles:
         widths = (8, 4, 2, 1) if self.halves else (4, 2, 1)
         return next(n for n in widths if divides(n, self.words(p)))
 
+    def loop_step(self, p: Gemm) -> int:
+        """The words in a step of its loop. The three channels of a photo are one."""
+        return 3 if same(self.words(p), 3) else self.step(p)
+
     def items(self, p: Gemm) -> Shape:
         across, _, splits = self.work_group
         return (
@@ -84,7 +88,8 @@ class GpuTiles:
     def registers(self) -> int:
         """Each row has its sums, a vector of the input and a 64-bit pointer."""
         ahead = 2 * (self.unroll - 1) * (self.rows + 4 * self.vectors)  # Half of their operands.
-        return self.rows * (4 * self.vectors + 6) + ahead + _OTHER_REGISTERS
+        unpacked = 4 * self.rows * self.vectors * (self.dot == "parts")
+        return self.rows * (4 * self.vectors + 6) + ahead + unpacked + _OTHER_REGISTERS
 
     @property
     def steps_in_flight(self) -> int:
@@ -136,7 +141,9 @@ class StagedTiles(GpuTiles):
     def registers(self) -> int:
         """Its share of the next chunk waits in registers too."""
         across, down, _ = self.work_group
-        return super().registers + CHUNK * self.rows // across + 4 * CHUNK * self.vectors // down
+        share = CHUNK * self.rows // across + 4 * CHUNK * self.vectors // down
+        # Compilers keep the share's addresses, and Intel's more weights for its dot instruction.
+        return super().registers + share + 10 + 32 * (self.dot == "khronos")
 
     def step_cost(self, gpu: Architecture) -> float:
         across, down, _ = self.work_group

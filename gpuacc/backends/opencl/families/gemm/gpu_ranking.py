@@ -133,9 +133,8 @@ def _in_registers(p: Gemm, way: GpuTiles, gpu: Architecture) -> Iterator[GpuTile
         if across * splits > size or splits > min(steps, max(size // 4, 16)):
             continue
         group = (across, size // (across * splits), splits)
-        unrolls = [
-            n for n in gpu.unrolls if n == 1 or way.words(p) % (n * splits * way.step(p)) == 0
-        ]
+        stride = splits * way.loop_step(p)
+        unrolls = [n for n in gpu.unrolls if n == 1 or way.words(p) % (n * stride) == 0]
         for (rows, vectors), unroll in product(_TILES, unrolls):
             shares = (splits > 1) * size * rows * vectors * 4 * p.sum_bytes
             yield GpuTiles(rows, vectors, group, shares, way.dot, way.halves, way.in_image, unroll)

@@ -43,6 +43,8 @@ PATCH, TILE = 6, 4
 _FEWEST_CHANNELS_ON_CPU, _FEWEST_CHANNELS_ON_GPU = 32, 64
 _FEWEST_TILES = 4
 """With fewer, transforming the filters costs a CPU more than is saved."""
+_FEWEST_CYCLES_ON_GPU = 20_000
+"""Of the direct convolution. What is saved on a shorter one goes into four more launches."""
 _FEW_TILES, _MOST_TILES_IN_BLOCK = 12, 64
 _LEAST_SHARE = 2**-9
 """Of the size of a tile's products, which a pixel's terms must reach. Each halving doubles the
@@ -86,6 +88,9 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     pixels = x.shape[0] * math.prod(window.output_size(x.shape[1:3]))
     # A GPU writes the transformed filters to memory, so they should not outweigh the patches.
     is_enough = typical(tiles) >= (_FEWEST_TILES if target.for_cpu else filters)
+    lanes = target.profile.compute_units * target.architecture.lanes
+    cycles = 9 * typical(pixels) * filters * channels / lanes
+    is_enough &= target.for_cpu or cycles >= _FEWEST_CYCLES_ON_GPU
     is_dense = varies(tiles) or 2 * pixels > tiles * TILE**2
     largest = PATCH**2 * 4 * tiles * max(filters, channels)
     if not target.for_cpu:  # A varying count of tiles may be far below its typical one.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -97,14 +98,17 @@ class LlamaCpp:
 
 
 class Tinygrad:
-    """It goes on from its own choice of each token, which is all that it reads back."""
+    """It goes on from its own choice of each token, which is all that it reads back.
+
+    The release 0.14 lacks a part of its `llm` package, and 0.13 has it all.
+    """
 
     def __init__(self, path: Path, room: int, device: Device) -> None:
+        os.environ.setdefault("HALF", str(int(device.profile.float16)))
         tinygrad_on(device)
         from tinygrad.llm.model import Transformer
 
         self._model, _ = Transformer.from_gguf(path, room + 1)
-        self._model.warmup()
 
     def reset(self) -> None:
         self._model._cached_tokens = []

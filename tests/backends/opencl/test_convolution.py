@@ -126,7 +126,21 @@ def test_a_batch_equals_single_runs(backend):
     )
 
 
+@pytest.fixture
+def _any_length(monkeypatch):
+    monkeypatch.setattr(winograd, "_FEWEST_CYCLES_ON_GPU", 0)
+
+
+@pytest.mark.parametrize(("compute_units", "is_used"), [(8, True), (128, False)])
+def test_winograd_is_left_to_layers_that_outlast_its_launches(compute_units, is_used):
+    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, 56, 56, 64)))
+    weights = Tensor.of(np.zeros((64, 3, 3, 64), np.float32))
+    target = Target(gpu_profile(compute_units=compute_units), for_cpu=False)
+    assert winograd.pays(x, weights, Window((3, 3)), 1, target) == is_used
+
+
 @pytest.mark.large
+@pytest.mark.usefixtures("_any_length")
 def test_winograd_agrees_also_on_nan_and_infinity(backend):
     t = Cases()
     x = t.input((6, 16, 10, 67))
@@ -136,6 +150,7 @@ def test_winograd_agrees_also_on_nan_and_infinity(backend):
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("_any_length")
 def test_winograd_keeps_each_error_small_against_its_own_window(backend):
     """The filters are dense, read few values, have a wide range, or cancel between channels."""
     random, shape = np.random.default_rng(0), (6, 16, 10, 67)
@@ -174,6 +189,7 @@ def test_winograd_holds_its_weights_once():
     assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150
 
 
+@pytest.mark.usefixtures("_any_length")
 def test_winograd_needs_room_for_its_filters_when_the_tiles_vary():
     x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, Symbols([12]).symbol(0), 12, 64)))
     weights, needed = Tensor.of(np.zeros((64, 3, 3, 64), np.float32)), 36 * 64 * 64 * 4

@@ -134,7 +134,9 @@ ${k.signature}
     % endfor
     barrier(CLK_LOCAL_MEM_FENCE);
     // Those that shared the tile's sums now share its vectors.
-    for (int place = split; place < ${bound("places", len(places))}; place += ${splits}) {
+    % for first in range(0, len(places), splits):
+    if (split < ${len(places)}) {
+        const int place = ${first} + split;
         const int row = first_row + quotient(place, ${s.vectors}), vector = first_vector + modulo(place, ${s.vectors}) * ${across};
         ${vector} sum = shares[0][place][seat];
         for (int other = 1; other < ${bound("splits", splits)}; ++other) sum += shares[other][place][seat];
@@ -142,5 +144,6 @@ ${k.signature}
             ${gpu.store_vector()}
         }
     }
+    % endfor
     % endif
 }

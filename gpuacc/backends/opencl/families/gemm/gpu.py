@@ -88,8 +88,7 @@ class GpuTiles:
     def registers(self) -> int:
         """Each row has its sums, a vector of the input and a 64-bit pointer."""
         ahead = 2 * (self.unroll - 1) * (self.rows + 4 * self.vectors)  # Half of their operands.
-        unpacked = 4 * self.rows * self.vectors * (self.dot == "parts")
-        return self.rows * (4 * self.vectors + 6) + ahead + unpacked + _OTHER_REGISTERS
+        return self.rows * (4 * self.vectors + 6) + ahead + _OTHER_REGISTERS
 
     @property
     def steps_in_flight(self) -> int:

@@ -1,5 +1,6 @@
 """Graphs that depend on their data, loops, and state that carries over."""
 
+import gc
 import signal
 from typing import ClassVar
 
@@ -59,6 +60,7 @@ def test_every_ctrl_c_stops_a_loop_and_the_model_goes_on(any_backend, monkeypatc
     monkeypatch.setattr(control, "MOST_ITERATIONS", 20_000)
     model = load(parsed(DOUBLING), any_backend)
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # A collection runs other libraries' hooks and finalizers, which lose them too.
     try:
         for delay in np.linspace(0.001, 0.002, 200):
             assert model.run(np.float32([10, 10]))["y"].tolist() == [90, 90]
@@ -68,6 +70,7 @@ def test_every_ctrl_c_stops_a_loop_and_the_model_goes_on(any_backend, monkeypatc
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+        gc.enable()
 
 
 def test_a_shape_that_depends_on_the_data_needs_it():

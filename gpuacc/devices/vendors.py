@@ -98,6 +98,11 @@ class Architecture:
     unrolls: tuple[int, ...] = (1,)
     """The steps that such a GEMM may take in one pass of its loop."""
 
+    @property
+    def loads_ahead(self) -> bool:
+        """Whether it is known to gain from many loads under way, at the cost of registers."""
+        return max(self.unrolls) > 1
+
     def items_held(self, registers: int) -> int:
         """The resident work-items of a kernel that gives each so many registers."""
         waves = max(self.register_file // (registers * self.simd_width), 1)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from gpuacc.devices import Device, DeviceType
+from gpuacc.devices.vendors import architecture_of
 from gpuacc.errors import InputError
 from gpuacc.graph import Array
 from gpuacc.language.decoder import LOGITS, TIME, Decoder
@@ -23,8 +25,6 @@ from gpuacc.runtime import Model, load
 if TYPE_CHECKING:
     from gpuacc.language.text import Messages, Text
 
-_MOST_TOKENS_AT_ONCE = 256
-"""A longer prompt goes in pieces, which bounds the working memory and the wait for Ctrl-C."""
 _MAX_TOKENS = 512
 
 
@@ -32,6 +32,17 @@ def load_language_model(folder: str | os.PathLike[str], **load_options: Any) -> 
     """From the folder that onnxruntime-genai's builder or Optimum wrote, with `load`'s options."""
     read = Folder.read(Path(folder))
     return LanguageModel(read, load(Decoder(read.model), **load_options))
+
+
+def _most_tokens_at_once(device: Device | None) -> int:
+    """A longer prompt goes in pieces, which bounds the working memory and the wait for Ctrl-C.
+
+    A large GPU needs larger ones to be busy.
+    """
+    if device is None or device.type != DeviceType.GPU:
+        return 256
+    lanes = device.profile.compute_units * architecture_of(device.profile).lanes
+    return min(max(lanes // 8, 256), 1024)
 
 
 @dataclass(frozen=True)
@@ -145,7 +156,7 @@ class LanguageModel:
         return last, tokens[count:]
 
     def _read(self, text: _Text, tokens: list[int]) -> tuple[_Text, Array]:
-        pieces = -(-len(tokens) // _MOST_TOKENS_AT_ONCE)
+        pieces = -(-len(tokens) // _most_tokens_at_once(self.model.backends[0].device))
         size = -(-len(tokens) // pieces)
         for start in range(0, len(tokens), size):
             piece = tokens[start : start + size]

@@ -54,6 +54,10 @@ ${k.signature}
     % if across > 1:
     __local float peaks[${tile}][${across}] __attribute__((aligned(16)));
     % endif
+    % if s.stages:
+    // The work-items' keys lie in neighbouring lines, which the spare vector puts in other banks.
+    __local ${vector} staged[4][${across}][${p.depth // w + 1}];
+    % endif
     if (low < high) {
         ${fetch(keys, "low", CHUNK)}
         for (int i = line; i < line + ${s.rows}; ++i) {
@@ -80,6 +84,16 @@ ${k.signature}
         const int count = min(high - start, ${CHUNK});
         float4 ${", ".join(f"highest{i} = peak{i}" for i in rows)};
         ${"float4 " + ", ".join(f"score{i}" for i in rows) + ";"}
+        % if s.stages:
+        #pragma unroll ${4 * s.unroll}
+        for (int pass = 0; pass < ${ceil_div(CHUNK * p.depth // w, across * down)}; ++pass) {
+            const int at = min((int)(pass * ${down} + get_local_id(1)) * ${across} + lane, ${CHUNK * p.depth // w - 1});
+            const int t = quotient(at, ${p.depth // w}), d = modulo(at, ${p.depth // w}), key = min(start + t, high - 1);
+            ${k.read("channels", keys, common.in_keys("key", p.depth) + channels("d", p.depth), w)}
+            if ((pass * ${down} + get_local_id(1)) * ${across} + lane == at) staged[t & 3][t >> 2][d] = channels;
+        }
+        ${barrier}
+        % endif
         % if across > 1:
         const int t = lane * 4;
         {
@@ -91,10 +105,14 @@ ${k.signature}
             % for i in rows:
             ${vector if in_vectors else "float"} ${", ".join(f"dot{i}_{n} = 0" for n in range(4))};
             % endfor
-            ${"#pragma unroll 1" * (not for_cpu)}
+            ${f"#pragma unroll {s.unroll}" * (not for_cpu)}
             for (int d = 0; d < ${hidden("steps", p.depth // w)}; ++d) {
                 % for n in range(4):
+                % if s.stages:
+                const ${vector} k${n} = staged[${n}][lane][d];
+                % else:
                 ${k.read(f"k{n}", keys, common.in_keys(f"key{n}", p.depth) + channels("d", p.depth), w)}
+                % endif
                 % endfor
                 % for i in rows:
                 const ${vector} q${i} = queries[line + ${i}][d];
@@ -142,11 +160,12 @@ ${k.signature}
         }
         % endfor
         ${barrier}
-        ${"#pragma unroll 2" * (not for_cpu)}
-        for (int key = start; key < start + count; ++key) {
+        ${f"#pragma unroll {4 * s.unroll if s.unroll > 1 else 2}" * (not for_cpu)}
+        for (int t = 0; t < count; ++t) {
+            const int key = start + t;
             ${fetch(keys, f"key + {CHUNK}", 1)}
             % for i in rows:
-            const float weight${i} = scores[line + ${i}][key - start];
+            const float weight${i} = scores[line + ${i}][t];
             total${i} += weight${i};
             % endfor
             % for j in parts:

@@ -45,6 +45,7 @@ ${k.sizes(N=p.n, PANEL=s.panel, STEPS=p.steps, STEP_WORDS=p.step * p.bits // 32,
     rows, vectors, w = range(len(inputs)), range(s.vectors), s.width
     fields, words = 8 // p.bits, p.step * p.bits // 32
     name = {"vnni": "add_quads", "pmaddubsw": "add_small_quads"}.get(s.dot, function)
+    in_pairs = fields > 1 and not for_cpu
     flips = s.dot and is_signed and p.bits == 8
     def table(tensor, pointer, j):
         return c.convert(c.load(k.storage(tensor), pointer, f"entry + {j * w}", w, True), np.float32, w)
@@ -58,6 +59,7 @@ ${k.sizes(N=p.n, PANEL=s.panel, STEPS=p.steps, STEP_WORDS=p.step * p.bits // 32,
 % for i in rows:
 float${w} ${", ".join(f"sum{i}_{j} = 0" for j in vectors)};
 % endfor
+${"#pragma unroll 1" * s.whole_steps}
 for (int step = ${first}; step < STEPS; step += ${stride}) {
     __global const uint *words = weights + (panel * STEPS + step) * STEP_WORDS * PANEL + column;
     const int entry = (panel * BLOCKS + quotient(step, ${p.block // p.step})) * PANEL + column;
@@ -70,17 +72,24 @@ for (int step = ${first}; step < STEPS; step += ${stride}) {
     % for i in rows:
     int${w} ${", ".join(f"dot{i}_{j} = 0" for j in vectors)};
     % endfor
-    ${"#pragma unroll" if for_cpu else "#pragma unroll 1"}
+    ${"#pragma unroll" if for_cpu or s.whole_steps else "#pragma unroll 1"}
     for (int word = 0; word < ${words}; ++word) {
         % for j in vectors:
         const uint${w} packed${j} = ${packed("word", j)}${" ^ 0x80808080U" if flips else ""};
         % endfor
         % for field in range(fields):
+        % for i in rows if in_pairs and field % 2 == 0 else ():
+        const int2 pair${field}_${i} = *(__global const int2 *)(${inputs[i]} + step * ${p.rounded_words} + word * ${fields} + ${field});
+        % endfor
         % for j in vectors:
         const uint${w} quants${field}_${j} = packed${j} >> ${field * p.bits} & ${hex((2**p.bits - 1) * 0x01010101)}U;
         % endfor
         % for i in rows:
+        % if in_pairs:
+        const int x${field}_${i} = pair${field & ~1}_${i}.s${field & 1};
+        % else:
         const int x${field}_${i} = ${inputs[i]}[step * ${p.rounded_words} + word * ${fields} + ${field}];
+        % endif
         % for j in vectors:
         ${added(f"dot{i}_{j}", f"quants{field}_{j}", f"x{field}_{i}")}
         % endfor
@@ -94,8 +103,13 @@ for (int step = ${first}; step < STEPS; step += ${stride}) {
     % endfor
     % if s.dot:
     % for i in rows:
-    const float unit${i} = as_float(${inputs[i]}[step * ${p.rounded_words} + ${p.step // 4}]);
-    const float total${i} = as_float(${inputs[i]}[step * ${p.rounded_words} + ${p.step // 4 + 1}]);
+    <% at = f"{inputs[i]} + step * {p.rounded_words} + {p.step // 4}" %>
+    % if for_cpu:
+    const float unit${i} = as_float((${at})[0]), total${i} = as_float((${at})[1]);
+    % else:
+    const float2 both${i} = as_float2(*(__global const int2 *)(${at}));
+    const float unit${i} = both${i}.s0, total${i} = both${i}.s1;
+    % endif
     % for j in vectors:
     sum${i}_${j} += (convert_float${w}(dot${i}_${j}) * unit${i} - zero${j} * total${i}) * scale${j};
     % endfor
@@ -104,7 +118,7 @@ for (int step = ${first}; step < STEPS; step += ${stride}) {
     ## A GPU takes four terms at a time. As an argument, the bound keeps its compiler from unrolling
     ## a tile's loop until registers spill.
     ${"#pragma unroll 1" * for_cpu}
-    for (int term = 0; term < ${p.step if for_cpu or s.rows == 1 else k.scalar("terms", np.int32(p.step))}; term += ${4 * fields if for_cpu else 4}) {
+    for (int term = 0; term < ${p.step if for_cpu or s.rows == 1 or s.whole_steps else k.scalar("terms", np.int32(p.step))}; term += ${4 * fields if for_cpu else 4}) {
         % for j in vectors:
         const uint${w} packed${j} = ${packed(f"quotient(term, {4 * fields})", j)}${"" if for_cpu else f" >> modulo(term, {4 * fields}) * {p.bits}"};
         % endfor

@@ -14,8 +14,7 @@
         k.table("zeros", np.full(max(p.k_per_tap, 2), zero, k.storage(x)), "zeros")
     # In `offset`. Mali scales no address, so what is added to a pointer is in bytes.
     word = s.together * (k.storage(x).itemsize if steps_pointers else 1)
-    piece, vector, stride = words.vector(step), c.register(sum_dtype, 4), 1 if s.in_image else s.panel
-    places = [(i, j) for i in range(s.rows) for j in range(s.vectors)]
+    piece, stride = words.vector(step), 1 if s.in_image else s.panel
     def bound(name, size):
         return k.size(size) if k.varies(size) else k.scalar(name, np.int32(size))
     def weights(n, j):
@@ -127,23 +126,6 @@ ${k.signature}
     % if splits == 1:
     ${gpu.store(across)}
     % else:
-    __local ${vector} shares[${splits}][${len(places)}][${across * down}];
-    const int seat = get_local_id(1) * ${across} + get_local_id(0);
-    % for n, (i, j) in enumerate(places):
-    shares[split][${n}][seat] = sum${i}_${j};
-    % endfor
-    barrier(CLK_LOCAL_MEM_FENCE);
-    // Those that shared the tile's sums now share its vectors.
-    % for first in range(0, len(places), splits):
-    if (split < ${len(places)}) {
-        const int place = ${first} + split;
-        const int row = first_row + quotient(place, ${s.vectors}), vector = first_vector + modulo(place, ${s.vectors}) * ${across};
-        ${vector} sum = shares[0][place][seat];
-        for (int other = 1; other < ${bound("splits", splits)}; ++other) sum += shares[other][place][seat];
-        if (row < M) {
-            ${gpu.store_vector()}
-        }
-    }
-    % endfor
+    ${gpu.merge_and_store(across, bound("splits", splits))}
     % endif
 }

@@ -57,6 +57,32 @@ if (first_row + ${i * row_spacing} < M) {
 % endfor
 </%def>
 
+## Adds up the tiles of the work-items that differ in `split` alone, `count` of them, and stores that.
+<%def name="merge_and_store(vector_spacing, count)">
+<%
+    across, down, splits = s.work_group
+    vector, places = c.register(sum_dtype, 4), [(i, j) for i in range(s.rows) for j in range(s.vectors)]
+%>
+__local ${vector} shares[${splits}][${len(places)}][${across * down}];
+const int seat = get_local_id(1) * ${across} + get_local_id(0);
+% for n, (i, j) in enumerate(places):
+shares[split][${n}][seat] = sum${i}_${j};
+% endfor
+barrier(CLK_LOCAL_MEM_FENCE);
+// Those that shared the tile's sums now share its vectors.
+% for first in range(0, len(places), splits):
+if (split < ${len(places) - first}) {
+    const int place = ${first} + split;
+    const int row = first_row + quotient(place, ${s.vectors}), vector = first_vector + modulo(place, ${s.vectors}) * ${vector_spacing};
+    ${vector} sum = shares[0][place][seat];
+    for (int other = 1; other < ${count}; ++other) sum += shares[other][place][seat];
+    if (row < M) {
+        ${store_vector()}
+    }
+}
+% endfor
+</%def>
+
 ## Stores `sum` in `row`, as that `vector` of the group's columns.
 <%def name="store_vector()">
 <%

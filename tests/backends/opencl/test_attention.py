@@ -20,7 +20,7 @@ from gpuacc.layers import (
 from tests.support.cases import Cases, assert_close
 from tests.support.kernel_cases import attention_case
 from tests.support.machine import gpu_profile, load
-from tests.support.schedules import run_every_candidate, run_with
+from tests.support.schedules import preferring, run_every_candidate, run_with
 
 
 def awkward_attention():
@@ -33,7 +33,21 @@ def awkward_attention():
 @pytest.mark.large
 def test_windows_groups_and_splits(backend):
     kernels = run_with(awkward_attention(), backend)
-    assert sorted(k.schedule.splits for k in kernels if k.name.startswith("attention")) == [1, 8]
+    splits = [k.schedule.splits for k in kernels if k.name.startswith("attention")]
+    assert sorted(count > 1 for count in splits) == [False, True]
+
+
+@pytest.mark.large
+def test_keys_that_pass_through_local_memory():
+    chooser = preferring(lambda s: getattr(s, "stages", False))
+    kernels = run_with(awkward_attention(), "GpuAcc", chooser)
+    assert all(k.schedule.stages for k in kernels if k.name.startswith("attention"))
+
+
+@pytest.mark.parametrize(("name", "stages"), [("NVIDIA H100", True), ("Mali-G610", False)])
+def test_keys_are_staged_by_default_only_where_that_is_known_to_gain(name, stages):
+    plan = Plan.of(awkward_attention().net, Target(gpu_profile(name=name), for_cpu=False))
+    assert {k.schedule.stages for k in plan.kernels if k.name.startswith("attention")} == {stages}
 
 
 @pytest.mark.large

@@ -1,5 +1,7 @@
 """Products with weights that stay packed in blocks."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -45,6 +47,16 @@ def test_a_processor_with_avx2_alone():
 def test_a_gpus_dot_instruction(dot):
     chooser = preferring(lambda s: getattr(s, "dot", "") == dot)
     assert dots_of(run_with(products((11,)), "GpuAcc", chooser, **EVERY_FEATURE)) == {dot}
+
+
+@pytest.mark.parametrize("claims", [EVERY_FEATURE, exhaustive({})])
+def test_work_items_that_share_sums_and_load_whole_steps(claims):
+    def chooser(problem, candidates):
+        shared = [s for s in candidates if s.work_group[2:] == (2,)]
+        return replace(shared[0], whole_steps=True) if shared else candidates[0]
+
+    kernels = run_with(products((11,)), "GpuAcc", chooser, **claims)
+    assert all(k.schedule.local_bytes for k in kernels if k.name.startswith("gemm"))
 
 
 @pytest.mark.exhaustive

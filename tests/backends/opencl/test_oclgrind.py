@@ -47,6 +47,15 @@ from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferri
 SAME = ((1, 1), (1, 1))
 
 
+def attentions(t):
+    attention_case(t, Attention(first_position=1, window=3), (1, 1, 2, 7, 9, 6, 5), bias=(7, 9))
+    for new in (1, 2):
+        x = t.input((1, 1, new, 4))
+        caches = [t.case(Concat(2), t.input((1, 1, 129 if new == 1 else 3, 4)), x) for _ in "kv"]
+        t.case(Attention(), t.input((1, 2, new, 4)), *caches)
+    return t
+
+
 def every_template():
     """Small and awkward: the simulator is slow, and tails are where kernels overrun."""
     t = Cases()
@@ -76,11 +85,7 @@ def every_template():
     recurrent_case(t, Gru(masked=True), steps=2, batch=3, units=5)
     t.case(CumSum(1), t.input((2, 3, 5)))
     t.case(LayerNormalization(), t.input((3, 70)))
-    attention_case(t, Attention(first_position=1, window=3), (1, 1, 2, 7, 9, 6, 5), bias=(7, 9))
-    for new in (1, 2):
-        x = t.input((1, 1, new, 4))
-        caches = [t.case(Concat(2), t.input((1, 1, 129 if new == 1 else 3, 4)), x) for _ in "kv"]
-        t.case(Attention(), t.input((1, 2, new, 4)), *caches)
+    attentions(t)
     for rows in (1, 3):
         block_case(t, rows, 5, 2, zeros=True)
     return t
@@ -106,7 +111,9 @@ def fast_paths():
     )
     yield small("float32"), "GpuAcc", bool, ADRENO
     block_case(t := Cases(), 3, 5, 2)
-    yield t, "GpuAcc", bool, EVERY_FEATURE
+    for axes in (2, 3):
+        yield t, "GpuAcc", lambda s, axes=axes: len(s.work_group) == axes, EVERY_FEATURE
+    yield attentions(Cases()), "GpuAcc", lambda s: getattr(s, "stages", False), {}
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
     t = Cases()
     for shape in ((3, 350), (33, 35)):

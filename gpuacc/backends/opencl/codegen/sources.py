@@ -39,7 +39,7 @@ _WHOLE_HALVES = """#undef vloada_halfN
     ((__global ushortN *)(base))[offset] = stored; })"""
 _DRIVER_MACROS = {
     "POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))": _WHOLE_VECTORS,
-    "defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)": _WHOLE_HALVES,
+    "defined(__NV_CL_C_VERSION)": _WHOLE_HALVES,
 }
 """PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpuacc.backends.opencl.codegen import c
@@ -74,6 +74,10 @@ class RowTiles:
     splits: int
     """Work-groups that share the keys. `MergeSplits` joins their results."""
     local_bytes: int
+    unroll: int = 1
+    """The vectors of each key whose loads are under way together, and a quarter of the values'."""
+    stages: bool = False
+    """Whether a work-group loads each chunk of keys once, into local memory."""
     kind = "attention_rows"
     template = "rows"
 
@@ -135,7 +139,22 @@ def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneT
         )
         for schedule in tiles(height, across, down)
     ]
-    return [*shared, *alone]
+    if target.architecture.item_registers <= 64:
+        return [*shared, *alone]
+    staged = [_staged(s, p) for s in shared]
+    staged.sort(key=lambda s: (-s.rows, -s.work_group[1]))
+    return [*(staged + shared if target.architecture.loads_ahead else shared + staged), *alone]
+
+
+def _staged(s: RowTiles, p: Sizes) -> RowTiles:
+    """A work-item with one row has few neighbours to hide its waits, and registers to spare."""
+    return replace(
+        s,
+        splits=2 * s.splits if s.splits > 1 else 1,
+        local_bytes=s.local_bytes + 4 * _CHUNK * (p.depth + s.width),
+        unroll=8 if s.rows == 1 else 4,
+        stages=True,
+    )
 
 
 def averaged(zeroes: Zeroes, sums: str, total: str, width: int) -> str:

@@ -69,7 +69,8 @@ class BlockTiles:
     rows: int
     vectors: int
     width: int
-    work_group: tuple[int, int]
+    work_group: tuple[int, ...]
+    """A GEMM's work-items across the columns, down the rows and, if they share sums, along those."""
     dot: str = ""
     """Whose instruction multiplies rounded inputs. Without one, the weights become floats."""
     block: int = 1
@@ -79,6 +80,8 @@ class BlockTiles:
     stages: bool = False
     """Whether a GEMV's work-group first computes the input for itself."""
     local_bytes: int = 0
+    whole_steps: bool = False
+    """Whether a GPU's GEMM has all the loads of a step under way together."""
     kind = "blocks"
     rows_per_group = 1
     sub_groups = False
@@ -104,7 +107,8 @@ class BlockTiles:
         panels = ceil_div(p.n, self.panel)
         if self.splits:
             return ceil_div(panels, self.block) * self.work_group[0], 1
-        return panels * self.panel // self.tile, ceil_div(p.m, self.rows * self.block)
+        across, down = panels * self.panel // self.tile, ceil_div(p.m, self.rows * self.block)
+        return across, down, *self.work_group[2:]
 
 
 def _cpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
@@ -127,26 +131,40 @@ def _cpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
     return candidates
 
 
+def _nearest(wanted: float, counts: Sequence[int]) -> list[int]:
+    return sorted(counts, key=lambda count: abs(math.log(count / wanted)))
+
+
+def _gpu_gemvs(p: BlockProduct, target: Target) -> list[BlockTiles]:
+    # Where the GPU has room, idle work-items cost less than a second step for a few.
+    wanted, across = min(4 * target.busy_items / p.n, 1.4 * p.steps), _GPU_PANEL // 4
+    shared = [
+        BlockTiles(1, 1, 4, (across * splits, 1), "", 1, splits, stages, size)
+        for stages in (True, False)[p.k > _LONGEST_IN_LOCAL_MEMORY :]
+        for splits in _nearest(wanted, (8, 16, 32, 64))
+        for size in [(16 + 8 * stages) * across * splits + 4 * p.k * stages]
+    ]
+    return [*shared, *(BlockTiles(1, 1, 4, (size, 1)) for size in (32, 1))]
+
+
 def _gpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
-    gpu, across = target.architecture, _GPU_PANEL // 4
     if same(p.m, 1):
-        wanted = min(4 * target.busy_items / p.n, p.steps)
-        counts = sorted((8, 16, 32, 64), key=lambda splits: abs(math.log(splits / wanted)))
-        shared = [
-            BlockTiles(1, 1, 4, (across * splits, 1), "", 1, splits, stages, size)
-            for stages in (True, False)[p.k > _LONGEST_IN_LOCAL_MEMORY :]
-            for splits in counts
-            for size in [(16 + 8 * stages) * across * splits + 4 * p.k * stages]
-        ]
-        return [*shared, *(BlockTiles(1, 1, 4, (size, 1)) for size in (32, 1))]
+        return _gpu_gemvs(p, target)
+    gpu, m, candidates = target.architecture, typical(p.m), []
     dots = int8.offered_dots(target.profile) * (p.may_round_input and gpu.dots != "none")
     has_room = gpu.item_registers > 64
-    return [
-        BlockTiles(min(rows, typical(p.m)), 1, 4, group, dot)
-        for dot in (*dots, "")
-        for rows in ((4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,))
-        for group in ((16, 4), (32, 4), (8, 4), (1, 1))
-    ]
+    for dot in (*dots, ""):
+        for rows in (4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,):
+            s = BlockTiles(min(rows, m), 1, 4, (1, 1), dot, whole_steps=gpu.loads_ahead)
+            wanted = min(4 * target.busy_items / (p.n * ceil_div(m, s.rows)), p.steps)
+            candidates += [
+                replace(s, work_group=(8, 4, n), local_bytes=8 * 4 * n * s.rows * 16)
+                if n > 1
+                else replace(s, work_group=(16, 4))
+                for n in _nearest(wanted, (1, 2, 4, 8))
+            ]
+            candidates += [replace(s, work_group=group) for group in ((8, 16), (8, 4), (1, 1))]
+    return candidates
 
 
 @dataclass(frozen=True)

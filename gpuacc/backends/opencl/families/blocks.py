@@ -70,7 +70,7 @@ class BlockTiles:
     vectors: int
     width: int
     work_group: tuple[int, ...]
-    """A GEMM's work-items across the columns, down the rows and, if they share sums, along those."""
+    """A GEMM's work-items across the columns, down the rows and, if it is shared, along the sum."""
     dot: str = ""
     """Whose instruction multiplies rounded inputs. Without one, the weights become floats."""
     block: int = 1
@@ -156,7 +156,7 @@ def _gpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
     for dot in (*dots, ""):
         for rows in (4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,):
             s = BlockTiles(min(rows, m), 1, 4, (1, 1), dot, whole_steps=gpu.loads_ahead)
-            wanted = min(4 * target.busy_items / (p.n * ceil_div(m, s.rows)), p.steps)
+            wanted = min(8 * target.busy_items / (p.n * ceil_div(m, s.rows)), p.steps)
             candidates += [
                 replace(s, work_group=(8, 4, n), local_bytes=8 * 4 * n * s.rows * 16)
                 if n > 1

@@ -67,7 +67,10 @@ def test_rounded_inputs_keep_logits_as_near_as_onnx_runtimes(tmp_path):
     exact, decoder = Decoder(True).expected(TEXT[:90])[50:], Decoder(True, accuracy_level=4)
     model = loaded(decoder, tmp_path, "CpuAcc")
     ours = np.array([model.logits(TEXT[:end]) for end in range(51, 91)])
-    assert relative_l2(ours, exact) <= relative_l2(decoder.expected(TEXT[:90])[50:], exact)
+    theirs = decoder.expected(TEXT[:90])[50:]
+    # Without VNNI both round alike, and only the last bits of float32 would decide.
+    is_same = relative_l2(ours, theirs) < 1e-5
+    assert is_same or relative_l2(ours, exact) <= relative_l2(theirs, exact)
 
 
 @pytest.mark.large

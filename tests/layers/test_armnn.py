@@ -10,7 +10,7 @@ from gpuacc import TensorInfo, layers
 from gpuacc.layers.armnn import LAYERS
 from tests.support import properties
 from tests.support.cases import Cases, assert_close
-from tests.support.machine import device_for, load
+from tests.support.machine import device_for, exhaustive, load
 
 QUERIES = """
     Abs Activation Addition ArgMinMax BatchNormalization BatchToSpaceNd Comparison Concat Constant
@@ -60,6 +60,7 @@ def test_the_map_has_every_name():
     assert sorted(LAYERS) == sorted(QUERIES.split() + LATER.split())
 
 
+@pytest.mark.parametrize("backend", [exhaustive("GpuAcc"), "CpuAcc"])
 def test_every_name_runs_and_agrees_with_cpuref(backend):
     """PreCompiled and StandIn are tested below. Choosing boxes is left to the host."""
     draws = {name: example(name) for name in LAYERS if name not in ("PreCompiled", "StandIn")}

@@ -19,11 +19,11 @@ def test_every_case_on_cpuref(name):
         run(case, "CpuRef")
 
 
-@pytest.mark.parametrize("part", [slice(2), exhaustive(slice(2, None))], ids=["first", "rest"])
+@pytest.mark.parametrize("part", [slice(1), exhaustive(slice(1, None))], ids=["first", "rest"])
 @pytest.mark.parametrize("name", FILES)
 def test_a_sample_on_opencl(name, part):
     """The backends take turns, since compiling is what takes the time."""
-    for turn, case in enumerate(sample(name)[part]):
+    for turn, case in list(enumerate(sample(name), FILES.index(name)))[part]:
         backend = OPENCL_BACKENDS[turn % 2]
         run(case, backend, device_for(backend))
 

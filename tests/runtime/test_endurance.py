@@ -106,7 +106,7 @@ def test_new_shapes_leave_memory_bounded():
     assert stays_within(16 * MEGABYTE, work)
 
 
-@pytest.mark.parametrize("layers", [1500, pytest.param(5000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("layers", [1000, pytest.param(5000, marks=pytest.mark.exhaustive)])
 def test_the_work_of_a_load_grows_linearly_with_its_layers(layers):
     def calls(t):
         profile = cProfile.Profile()

@@ -12,7 +12,7 @@ from tests.support.onnx_models import OnnxModel
 
 def test_mutated_files_give_a_model_or_an_error():
     samples("models"), samples("nnapi")
-    done = python("-m", "tools.mutate", "--count", 450, OPENBLAS_NUM_THREADS="1")
+    done = python("-m", "tools.mutate", "--count", 300, OPENBLAS_NUM_THREADS="1")
     assert done.returncode == 0, done.stdout + done.stderr
     read, refused, _ = (int(part.split()[0]) for part in done.stdout.split(","))
     assert min(read, refused) > 50

@@ -49,13 +49,13 @@ def compared_runs(seed, backend, length, count):
     return compared
 
 
-@pytest.mark.parametrize("first", [*range(0, 100, 20), *map(exhaustive, range(100, 1000, 20))])
+@pytest.mark.parametrize("first", [*range(0, 60, 20), *map(exhaustive, range(60, 1000, 20))])
 def test_translation_keeps_its_guards(first):
     counts = [compared_runs(seed, "CpuRef", 5, 24) for seed in range(first, first + 20)]
     assert sum(counts) > 0.5 * 20 * 24
 
 
-@pytest.mark.parametrize("seed", [0, 5, *map(exhaustive, range(100, 166))])
+@pytest.mark.parametrize("seed", [0, *map(exhaustive, (5, *range(100, 166)))])
 def test_kernels_keep_their_guards(backend, seed):
     compared = compared_runs(seed, backend, 4, 12)
     assert compared or seed >= 100

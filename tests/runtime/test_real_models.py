@@ -1,5 +1,7 @@
 """Whole networks, each wholly on each backend, against LiteRT and ONNX Runtime."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
@@ -11,7 +13,7 @@ from gpuacc.cli.scaling import PictureOptions
 from gpuacc.frontends import open_model
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import relative_l2
-from tests.support.machine import exhaustive, gpu_profile, load
+from tests.support.machine import OPENCL_BACKENDS, exhaustive, gpu_profile, load
 from tests.support.onnx_models import onnx_runtime_outputs
 from tests.support.tflite_models import litert_outputs
 from tools import zoo
@@ -75,9 +77,16 @@ def assert_agrees_with_its_own_runtime(path, backend, photo=None):
                 np.testing.assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize("name", USUAL)
-def test_sample(models, name, any_backend):
-    assert_agrees_with_its_own_runtime(models / name, any_backend, models / "grace_hopper.bmp")
+def on_each_backend(names):
+    """On a CPU driver, the GPU's kernels for the two largest are slow to compile and to run."""
+    for name, backend in product(names, ("CpuRef", *OPENCL_BACKENDS)):
+        is_slow = backend == "GpuAcc" and name in (MOBILENET, "resnet_50")
+        yield (exhaustive if is_slow else pytest.param)(name, backend)
+
+
+@pytest.mark.parametrize(("name", "backend"), [*on_each_backend(USUAL)])
+def test_sample(models, name, backend):
+    assert_agrees_with_its_own_runtime(models / name, backend, models / "grace_hopper.bmp")
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -85,9 +94,9 @@ def test_other_sample(models, name, reference):
     assert_agrees_with_its_own_runtime(models / name, reference, models / "grace_hopper.bmp")
 
 
-@pytest.mark.parametrize("name", zoo.NETWORKS)
-def test_benchmark_network(name, any_backend):
-    assert_agrees_with_its_own_runtime(zoo.onnx_file(name, trained=False), any_backend)
+@pytest.mark.parametrize(("name", "backend"), [*on_each_backend(zoo.NETWORKS)])
+def test_benchmark_network(name, backend):
+    assert_agrees_with_its_own_runtime(zoo.onnx_file(name, trained=False), backend)
 
 
 @pytest.mark.parametrize("for_cpu", [False, True])

@@ -23,7 +23,7 @@ from gpuacc.layers.arithmetic import OPERATIONS
 from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.unary import FLOAT_FUNCTIONS, INTEGER_FUNCTIONS
 from tests.support.cases import I8, U8, Cases
-from tests.support.machine import load
+from tests.support.machine import exhaustive, load
 from tests.support.schedules import ADRENO, run_with
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e-3, -30, 30], np.float32)
@@ -38,7 +38,7 @@ def test_activations_pass_nan_and_infinity(backend):
     t.check(backend)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int32", "uint64"])
+@pytest.mark.parametrize("dtype", ["float32", exhaustive("float16"), "int8", "int32", "uint64"])
 def test_arithmetic(backend, dtype):
     t = Cases()
     a, b = t.input((3, 19), dtype), t.input((3, 19), dtype)

@@ -29,7 +29,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import I8, U8, Cases
 from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
-from tests.support.machine import device_for, gpu_profile, require_work_groups
+from tests.support.machine import device_for, exhaustive, gpu_profile, require_work_groups
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
 
@@ -61,7 +61,7 @@ def test_tiles_in_sub_groups(dtype):
     run_kind(gemms(dtype), SubGroupTiles)
 
 
-@pytest.mark.parametrize("dtype", ["halved", "uint8", "int8"])
+@pytest.mark.parametrize("dtype", ["halved", "uint8", exhaustive("int8")])
 def test_matrix_units(dtype):
     run_kind(gemms(dtype, depth=80), MatrixTiles)
 

@@ -8,7 +8,7 @@ import pytest
 import gpuacc
 from gpuacc.runtime.inputs import random_input
 from tests.support.cases import assert_close, random_array, relative_l2
-from tests.support.machine import load
+from tests.support.machine import exhaustive, load
 from tests.support.tflite_models import TfliteModel, litert_outputs
 
 BATCH, STEPS, DEPTH, CELLS = 2, 3, 5, 7
@@ -168,7 +168,7 @@ def test_svdf_sums_wrap_in_32_bits(any_backend):
     m.check(any_backend)
 
 
-@pytest.mark.parametrize("bits", range(7))
+@pytest.mark.parametrize("bits", [0, 3, 6, *map(exhaustive, (1, 2, 4, 5))])
 def test_integer_lstms_are_exact(bits):
     m = TfliteModel(seed=bits)
     x, sequence = (m.input((*shape, DEPTH), "int8", (0.02, 5)) for shape in ([BATCH], [BATCH, 40]))

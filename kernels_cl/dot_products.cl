@@ -59,17 +59,18 @@ static intN add_quadsN(intN sums, intN quants, intN weights) {
 #endif
 }
 
-// The same for two 16-bit values in each lane.
+// The same for two 16-bit values in each lane. The sums may wrap.
 static intN add_pairsN(intN sums, intN a, intN b) {
 #if LANES == 16 && defined(__AVX512BW__)
     typedef short halves __attribute__((vector_size(64)));
-    return sums + __builtin_astype(__builtin_ia32_pmaddwd512(__builtin_astype(a, halves), __builtin_astype(b, halves)), intN);
+    const uintN products = __builtin_astype(__builtin_ia32_pmaddwd512(__builtin_astype(a, halves), __builtin_astype(b, halves)), uintN);
 #elif LANES == 8 && defined(__AVX2__)
     typedef short halves __attribute__((vector_size(32)));
-    return sums + __builtin_astype(__builtin_ia32_pmaddwd256(__builtin_astype(a, halves), __builtin_astype(b, halves)), intN);
+    const uintN products = __builtin_astype(__builtin_ia32_pmaddwd256(__builtin_astype(a, halves), __builtin_astype(b, halves)), uintN);
 #else
-    return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+    const uintN products = as_uintN((a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16));
 #endif
+    return as_intN(as_uintN(sums) + products);
 }
 
 // Widens the two signed bytes of each lane to 16 bits.

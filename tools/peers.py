@@ -39,11 +39,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def onnx_runtime_session(model: Path | bytes) -> Any:
+def onnx_runtime_session(model: Path | bytes, optimizes: bool = True) -> Any:
+    """Where it `optimizes` a QDQ model, its sums of two products saturate on x86 without VNNI."""
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = cores(), 3
+    if not optimizes:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
 
 

@@ -29,7 +29,7 @@ _BACKENDS = ["CpuAcc", "CpuRef"]
 _TINY_MILLISECONDS = 1
 _TOLERANCES = {"float": 5e-3, "8-bit": 0.25}
 """From the format's own runtime. Float16 files come near the first. With random 8-bit weights, one
-rounding that differs spreads far: ONNX Runtime is 0.15 from itself with its optimizer off."""
+rounding that differs spreads far: with its optimizer on, ONNX Runtime is 0.15 from itself."""
 _PEER_COMMANDS = {
     ".onnx": "import onnxruntime as r; r.InferenceSession(sys.argv[1]).run(None, dict(feeds))",
     ".tflite": "from ai_edge_litert.interpreter import Interpreter\n"
@@ -110,9 +110,10 @@ def measure(path: Path, gflops: float, options: argparse.Namespace) -> Result:
     ours = {"run": lambda given: [*model.run(given).values()], **_other_interfaces(path, network)}
     engines = _engines(path, arrays)
     kind = "8-bit" if any(word in path.stem for word in ("int8", "int16", "hybrid")) else "float"
-    # XNNPACK rounds otherwise than the reference kernels, which can change a detector's choices.
-    is_exact = path.suffix != ".onnx" and kind == "8-bit"
-    judge = peers.litert(path, reference=True) if is_exact else next(iter(engines.values()))
+    if path.suffix == ".onnx":
+        judge = peers.session_runner(peers.onnx_runtime_session(path, optimizes=kind == "float"))
+    else:  # XNNPACK rounds otherwise than the reference, which can change a detector's choices.
+        judge = peers.litert(path, reference=kind == "8-bit")
     expected = judge(arrays)
     apart = 0 if all(map(np.array_equal, results, expected)) else distance(results, expected)
     times = interleaved(ours | engines, arrays, options.rounds)

@@ -1,13 +1,26 @@
-## The product of one row of a constant matrix with named values.
-<%def name="dot(factors, names)">\
-${" + ".join(n if f == 1 else f"{c.literal(f, 'float32')} * {n}" for f, n in zip(factors, names) if f)}\
+## The product of one row of a constant matrix with named values, which are of type `scalar`.
+<%def name="dot(factors, names, scalar='float')">\
+<% literals = (c.literal(f, "float32") if scalar == "float" else f"({scalar}){f}" for f in factors) %>\
+${" + ".join(n if f == 1 else f"{text} * {n}" for f, text, n in zip(factors, literals, names) if f)}\
 </%def>
 
-## Declares where the tile of `row` lies.
-<%def name="place(x)">
-${k.sizes(HEIGHT=x.shape[1], WIDTH=x.shape[2], DOWN=tiles[1], ACROSS=tiles[2])}
+## Declares where the tile of `row` lies, and its patch in `x`.
+<%def name="place(x=None)">
+${k.sizes(DOWN=tiles[1], ACROSS=tiles[2])}
 const int image = quotient(row, DOWN * ACROSS), first_y = modulo(quotient(row, ACROSS), DOWN) * 4, first_x = modulo(row, ACROSS) * 4;
+% if x is not None:
+${k.sizes(HEIGHT=x.shape[1], WIDTH=x.shape[2])}
 const int top = first_y - ${k.size(window.padding[0][0])}, left = first_x - ${k.size(window.padding[1][0])};
+% endif
+</%def>
+
+## Stores `value` for each `pixel` of the tile that lies within images of `shape`.
+<%def name="store(value, shape, column, width)">
+<% text = k.store(value, ix.ravel([*map(ix.variable, ("image", "out_y", "out_x"), shape), column], shape), width) %>
+<%self:each name="pixel" count="${16}">
+    const int out_y = first_y + (pixel >> 2), out_x = first_x + (pixel & 3);
+    if (out_y < OUT_HEIGHT && out_x < OUT_WIDTH) ${text}
+</%self:each>
 </%def>
 
 ## From `name` with the suffix `width`, declares `name` with the suffix 1: the OR of its lanes.

@@ -84,10 +84,6 @@ ${k.signature}
             ${"sums[pixel] = direct;" * (not s.group)}
         }
     }
-    <% store = k.store("sums[pixel]", ix.ravel([image, *map(ix.variable, ("out_y", "out_x"), shape[1:3]), column], shape), width) %>
-    <%winograd:each name="pixel" count="${16}">
-        const int out_y = first_y + (pixel >> 2), out_x = first_x + (pixel & 3);
-        if (out_y < OUT_HEIGHT && out_x < OUT_WIDTH) ${store}
-    </%winograd:each>
+    ${winograd.store("sums[pixel]", shape, column, width)}
     </%grid:each_vector>
 }

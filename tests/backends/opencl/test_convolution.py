@@ -4,7 +4,7 @@ import pytest
 import gpuacc
 from gpuacc.backends.opencl.families.gemm import winograd
 from gpuacc.backends.opencl.target import Target
-from gpuacc.graph import Tensor
+from gpuacc.graph import Quantization, Tensor
 from gpuacc.graph.symbols import Symbols
 from gpuacc.layers import (
     Activation,
@@ -16,7 +16,7 @@ from gpuacc.layers import (
 from gpuacc.layers.spatial import Window
 from tests.support.cases import I8, U8, Cases, assert_close
 from tests.support.machine import gpu_profile, load
-from tests.support.schedules import has_cpu_kernels
+from tests.support.schedules import has_cpu_kernels, run_with
 
 SAME = ((1, 1), (1, 1))
 TYPES = pytest.mark.parametrize(
@@ -187,6 +187,36 @@ def test_winograd_holds_its_weights_once():
     model = t.check("CpuAcc")
     assert model.launches == (4 if has_cpu_kernels() else 1)
     assert model.device_bytes < 1.5 * 4 * 160 * 9 * 150
+
+
+def exact_winograds(t):
+    """How many of the cases take that way on a processor with AVX2 alone."""
+    kernels = run_with(t, "CpuAcc", vector_width=8, cpu_features=())
+    return sum(kernel.name.startswith("winograd_sums") for kernel in kernels)
+
+
+@pytest.mark.large
+def test_winograd_on_bytes_gives_the_references_bytes():
+    t = Cases()
+    t.weighted(Convolution2d, t.input((2, 7, 11, 34), "uint8", U8), (35, 3, 3, 34), padding=SAME)
+    x = t.input((1, 9, 8, 70), "int8", I8)
+    t.weighted(Convolution2d, x, (32, 3, 3, 70), per_channel=True, padding=((0, 1), (2, 0)))
+    assert exact_winograds(t) == 2 * has_cpu_kernels()
+
+
+@pytest.mark.large
+def test_winograd_on_bytes_stops_where_a_sum_could_pass_26_bits():
+    t = Cases()
+    for channels in (114, 116):
+        image = np.full((2, 8, 8, channels), 127, np.int8)
+        image[1, ::2, ::2] = image[1, 1::2, 1::2] = -128
+        x = t.input(image.shape, "int8", Quantization(1, -128))
+        t.feeds[list(t.feeds)[-1]] = image
+        weights = np.full((32, 3, 3, channels), 127, np.int8)
+        weights[::2] *= -1
+        layer = Convolution2d(padding=SAME, output=Quantization(3e5, 0))
+        t.case(layer, x, t.net.constant(weights, Quantization(1, 0)))
+    assert exact_winograds(t) == has_cpu_kernels()
 
 
 @pytest.mark.usefixtures("_any_length")

@@ -148,6 +148,9 @@ def check_every_template():
         t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)
         t.check(backend)
         assert_agrees(NMS(limit=9, overlap=0.25), backend, *crowd(2, 1, COUNT))
+    t = Cases()
+    t.weighted(Convolution2d, t.input((1, 3, 7, 6), "uint8", U8), (3, 3, 3, 6), padding=SAME)
+    run_with(t, "CpuAcc", vector_width=8, cpu_features=())
     print(*rendered)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from gpuacc.backends.opencl.families.gemm import winograd
+from gpuacc.backends.opencl.families.gemm import exact_winograd, winograd
 from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.weighted import exact_sums, finish
 from gpuacc.backends.opencl.lowering import lower
@@ -22,8 +22,9 @@ def _(
 ) -> Replacement:
     x, weights = inputs[:2]
     window = layer.window(weights.shape)
-    if winograd.pays(x, weights, window, layer.groups, target):
-        return finish(layer, graph, inputs, winograd.sums(graph, x, weights, window, target))
+    for way in (winograd, exact_winograd):
+        if way.pays(x, weights, window, layer.groups, target):
+            return finish(layer, graph, inputs, way.sums(graph, x, weights, window, target))
     sums = partial(tiled, graph, window=window, groups=layer.groups, target=target)
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2, 3), sums))
 

@@ -19,10 +19,11 @@ import numpy as np
 from gpuacc.backends.opencl.codegen.block import Site, emit
 from gpuacc.backends.opencl.codegen.index import unravel
 from gpuacc.backends.opencl.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.families.gemm.cpu import tile_rows
+from gpuacc.backends.opencl.families.gemm.cpu import cpu_paths, tile_rows
 from gpuacc.backends.opencl.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.families.grid import choose_grid
+from gpuacc.backends.opencl.families.weighted import sum_dtype
 from gpuacc.backends.opencl.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
@@ -30,11 +31,9 @@ from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers import (
     ElementwiseBinary,
     ElementwiseUnary,
-    Pad,
     Reduce,
     Reshape,
     StridedSlice,
-    Transpose,
 )
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
@@ -52,24 +51,30 @@ worst error, which is about 1e-4 of those terms, and saves ResNet-50 under 1% of
 _FLOOR = 2**-22
 """The same, of the patch's peak times the filter's norm: products that cancel have no size."""
 
-# Toom-Cook interpolation at these points and at infinity. They round less than 0, +-1, +-2 do.
-_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+
+@dataclass(frozen=True, eq=False)
+class Transforms:
+    """Of one axis of the patches, the filters and the results."""
+
+    patches: Array
+    filters: Array
+    results: Array
+
+    @staticmethod
+    def at(*points: float) -> Transforms:
+        """Toom-Cook interpolation at these points and at infinity. Only the filters' divides."""
+
+        def evaluation(terms: int) -> Array:
+            return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+        products = [np.append(np.poly(np.delete(points, i))[::-1], 0) for i in range(len(points))]
+        patches = np.vstack([*products, np.poly(points)[::-1]])
+        divisors = np.diag(patches @ evaluation(PATCH).T)
+        return Transforms(patches, evaluation(3) / divisors[:, None], evaluation(TILE).T)
 
 
-def _evaluation(terms: int) -> Array:
-    """The values of a polynomial with this many terms, from its coefficients."""
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-
-def _transforms() -> tuple[Array, Array, Array]:
-    """For patches, filters and results. The filters' takes the divisions."""
-    products = [np.append(np.poly(np.delete(_POINTS, i))[::-1], 0) for i in range(len(_POINTS))]
-    patches = np.vstack([*products, np.poly(_POINTS)[::-1]])
-    divisors = np.diag(patches @ _evaluation(PATCH).T)
-    return patches, _evaluation(3) / divisors[:, None], _evaluation(TILE).T
-
-
-PATCH_TRANSFORM, FILTER_TRANSFORM, RESULT_TRANSFORM = _transforms()
+_TRANSFORMS = Transforms.at(0, 0.625, -0.625, 1.5, -1.5)
+"""These points round less than 0, +-1 and +-2 do."""
 
 
 def tiles_of(x: Shape, window: Window) -> Shape:
@@ -78,10 +83,16 @@ def tiles_of(x: Shape, window: Window) -> Shape:
 
 
 def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
-    is_plain = groups == 1 and window == Window((3, 3), padding=window.padding)
     # A CPU computes on a file's halves as on floats.
     is_float = x.info.dtype == np.float32 or (x.info.dtype == np.float16 and target.for_cpu)
-    if not (is_plain and is_float) or weights.data is None or target.half_storage:
+    if not is_float or target.half_storage or not suits(x, weights, window, groups, target):
+        return False
+    return bool(np.isfinite(np.asarray(weights.data)).all())
+
+
+def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
+    """Whether the convolution has the shape for it, whatever its type."""
+    if groups > 1 or window != Window((3, 3), padding=window.padding) or weights.data is None:
         return False
     filters, _, _, channels = weights.shape
     tiles = math.prod(tiles_of(x.shape, window))
@@ -99,21 +110,25 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     is_wide = min(filters, channels) >= (
         _FEWEST_CHANNELS_ON_CPU if target.for_cpu else _FEWEST_CHANNELS_ON_GPU
     )
-    return is_wide and is_enough and is_dense and fits and bool(np.isfinite(weights.data).all())
+    return is_wide and is_enough and is_dense and fits
+
+
+def packed_filters(graph: Rewriter, weights: Tensor, panel: int) -> Tensor:
+    """As [panel, channel, tap, filter in panel]."""
+    filters, _, _, channels = weights.shape
+    padded = graph.padded(
+        graph.reshaped(weights, (filters, 9, channels)), ((0, -filters % panel), (0, 0), (0, 0))
+    )
+    return graph.transposed(graph.reshaped(padded, (-1, panel, 9, channels)), (0, 3, 2, 1))
 
 
 def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target) -> Tensor:
     (filters, _, _, channels), weights = weights.shape, graph.cast(weights, np.float32)
-    patches = graph.add(PatchTransform(window), x)
+    patches = graph.add(PatchTransform(window, _TRANSFORMS), x)
     panel = Chunks.vectors * target.vector_width if target.for_cpu else filters
-    packed = graph.add(Reshape((filters, 9, channels)), weights)
-    if filters % panel:
-        packed = graph.add(Pad(((0, -filters % panel), (0, 0), (0, 0))), packed)
-    packed = graph.add(
-        Transpose((0, 3, 2, 1)), graph.add(Reshape((-1, panel, 9, channels)), packed)
-    )
+    packed = packed_filters(graph, weights, panel)
     if target.for_cpu:
-        products = graph.add(CpuGemm(filters), patches, packed)
+        products = graph.add(CpuGemm(filters, _TRANSFORMS), patches, packed)
     else:
         transformed = graph.add(FilterTransform(), packed)
         products = tiled(graph, patches, transformed, POINTWISE, PATCH**2, target)
@@ -126,7 +141,7 @@ def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Ta
     return graph.add(ResultTransform(window), products, x, packed, peaks, floors)
 
 
-def _kernel_spec(
+def tile_kernel(
     template: str, x: Shape, window: Window, channels: int, target: Target, **names: Any
 ) -> KernelSpec:
     tiles = tiles_of(x, window)
@@ -144,15 +159,16 @@ class PatchTransform(AnchorOp):
     """From NHWC images to [1, 1, tile, 36 x channel]."""
 
     window: Window
+    transforms: Transforms
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        x = inputs[0].shape
-        return TensorInfo((1, 1, math.prod(tiles_of(x, self.window)), PATCH**2 * x[3]))
+        x, dtype = inputs[0].shape, np.int16 if inputs[0].quantization else np.float32
+        return TensorInfo((1, 1, math.prod(tiles_of(x, self.window)), PATCH**2 * x[3]), dtype)
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x = inputs[0].shape
-        return _kernel_spec(
-            "winograd_patches", x, self.window, x[3], target, matrix=PATCH_TRANSFORM
+        return tile_kernel(
+            "winograd_patches", x, self.window, x[3], target, matrix=self.transforms.patches
         )
 
 
@@ -172,8 +188,8 @@ class ResultTransform(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x, filters = inputs[1].shape, self.infer(inputs).shape[3]
         run = 16 if target.for_cpu else 4  # The channels between two tests of a direct sum.
-        names = {"matrix": RESULT_TRANSFORM, "least_share": _LEAST_SHARE, "run": run}
-        return _kernel_spec("winograd_results", x, self.window, filters, target, **names)
+        names = {"matrix": _TRANSFORMS.results, "least_share": _LEAST_SHARE, "run": run}
+        return tile_kernel("winograd_results", x, self.window, filters, target, **names)
 
 
 @dataclass(frozen=True)
@@ -189,7 +205,7 @@ class FilterTransform(Primitive):
 def _(layer: FilterTransform, site: Site) -> str:
     _, channels, taps, filters = site.node.inputs[0].shape
     place, column, channel = unravel(site.index, (PATCH**2, filters, channels))
-    factors = site.table("factors", np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM).astype(np.float32))
+    factors = site.table("factors", np.kron(*[_TRANSFORMS.filters] * 2).astype(np.float32))
     return " + ".join(
         f"{site.block.value(factors, place * taps + tap, site.width)}"
         f" * {site.read(0, (channel * taps + tap) * filters + column)}"
@@ -216,29 +232,45 @@ class Chunks:
 
 
 @dataclass(frozen=True)
+class PairChunks(Chunks):
+    """Its channels are pairs of 16-bit integers."""
+
+    fast_paths = cpu_paths(2)
+
+
+@dataclass(frozen=True)
 class CpuGemm(AnchorOp):
-    """Inputs: transformed patches, and plain filters as [panel, channel, tap, filter in panel]."""
+    """Inputs: transformed patches, and `packed_filters` of floats or of pairs of signed bytes."""
 
     filters: int
+    transforms: Transforms
+    weights_zero: int = 0
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        return TensorInfo((inputs[0].shape[2], PATCH**2 * self.filters))
+        return TensorInfo((inputs[0].shape[2], PATCH**2 * self.filters), sum_dtype(inputs[0]))
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         tiles, (panels, channels, _, _) = inputs[0].shape[2], inputs[1].shape
-        p = Gemm(tiles, self.filters, channels, 1, PATCH**2, 4)
-        s = target.choose(p.problem("winograd"), _chunks(typical(tiles), channels, panels, target))
-        names = {"p": p, "sum_dtype": np.dtype(np.float32), "matrix": FILTER_TRANSFORM}
+        in_pairs = inputs[0].dtype == np.int16
+        p = Gemm(tiles, self.filters, channels, 1, PATCH**2, 4, "bytes" if in_pairs else "plain")
+        chunks = _chunks(typical(tiles), channels, panels, in_pairs, target)
+        s = target.choose(p.problem("winograd"), chunks)
+        names = {
+            "p": p,
+            "sum_dtype": sum_dtype(inputs[0]),
+            "matrix": self.transforms.filters,
+            "weights_zero": self.weights_zero,
+        }
         items = (PATCH // s.lines, ceil_div(tiles, s.block), panels)
         return KernelSpec("convolution/winograd_gemm", "winograd_gemm", s, items, names)
 
 
-def _chunks(tiles: int, channels: int, panels: int, target: Target) -> list[Chunks]:
-    width = target.vector_width
-    rows = tile_rows(tiles, Chunks.vectors, width)
+def _chunks(tiles: int, channels: int, panels: int, in_pairs: bool, target: Target) -> list[Chunks]:
+    width, kind = target.vector_width, PairChunks if in_pairs else Chunks
+    rows = tile_rows(tiles, Chunks.vectors, width, 1 + in_pairs)
     blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
     block = round_up(ceil_div(tiles, blocks), rows)
     lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)
     # Filters that serve few patches are cheap only while they stay in the first cache.
     sizes = (16, 32, 8, 128) if block <= _FEW_TILES else (128, 64, 32, 16)
-    return [Chunks(rows, width, block, min(chunk, channels), lines) for chunk in sizes]
+    return [kind(rows, width, block, min(chunk, channels), lines) for chunk in sizes]

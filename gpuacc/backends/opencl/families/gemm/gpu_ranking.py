@@ -1,6 +1,6 @@
 """The schedules that a GEMM may have on a GPU, ranked by a rough model of their time.
 
-No GPU has checked the model. It knows a GPU only by its profile and its `Architecture`.
+Only NVIDIA's GPUs have checked it. It knows a GPU only by its profile and its `Architecture`.
 """
 
 from __future__ import annotations

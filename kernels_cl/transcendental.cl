@@ -1,12 +1,31 @@
+// exp(x - whole * ln 2), where `whole` is the integer nearest to x / ln 2.
+static floatN reduced_exponentialN(floatN x, floatN whole) {
+    const floatN r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
+    const floatN series = (((0.00139504916f * r + 0.00836888585f) * r + 0.0416662058f) * r + 0.166665189f) * r + 0.5f;
+    return (series * r + 1.0f) * r + 1.0f;
+}
+
+// 1 + exp(x), which needs no care for small powers. Those within a factor of 1.5 of FLT_MAX overflow.
+static floatN one_plus_exponentialN(floatN x) {
+#if defined(__x86_64__) || defined(__aarch64__)
+    x = x < -30.0f ? (floatN)(-30.0f) : x;
+    x = x > 89.0f ? (floatN)(89.0f) : x;
+    // Adding 1.5 * 2^23 + 127 leaves the power's exponent field in the low bits.
+    const floatN shifted = x * 1.44269504f + 12583039.0f;
+    return reduced_exponentialN(x, shifted - 12583039.0f) * as_floatN(as_uintN(shifted) << 23) + 1.0f;
+#else
+    return 1.0f + exp(x);
+#endif
+}
+
 // exp, within 2 ulp. A GPU has an instruction for it, but a CPU driver's is slow to run and to build.
 static floatN exponentialN(floatN x) {
 #if defined(__x86_64__) || defined(__aarch64__)
-    x = x < -104.0f ? (floatN)(-104.0f) : x > 89.0f ? (floatN)(89.0f) : x;
+    x = x < -104.0f ? (floatN)(-104.0f) : x;
+    x = x > 89.0f ? (floatN)(89.0f) : x;
     // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
     const floatN shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
-    const floatN r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
-    const floatN series = (((0.00139504916f * r + 0.00836888585f) * r + 0.0416662058f) * r + 0.166665189f) * r + 0.5f;
-    const floatN near_one = (series * r + 1.0f) * r + 1.0f;
+    const floatN near_one = reduced_exponentialN(x, whole);
 #if LANES == 16 && defined(__AVX512F__)
     // What a mask sends to 0 is 0 before it is scaled, since an underflow is slow.
     return __builtin_ia32_scalefps512_mask(x == -104.0f ? (floatN)(0) : near_one, whole, x, -1, 4);

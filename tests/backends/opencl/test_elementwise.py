@@ -153,7 +153,7 @@ def test_comparisons_and_selection(backend):
     t.check(backend)
 
 
-def test_exp_erf_and_tanh_are_within_a_few_ulp(backend):
+def test_exp_erf_tanh_and_sigmoid_are_within_a_few_ulp(backend):
     t = Cases()
     tiny = np.geomspace(1e-30, 1, 1000)
     x = t.fed(
@@ -163,7 +163,8 @@ def test_exp_erf_and_tanh_are_within_a_few_ulp(backend):
     )
     for function in ("exp", "erf"):
         t.case(ElementwiseUnary(function), x)
-    t.case(Activation("tanh"), x)
+    for function in ("tanh", "sigmoid"):
+        t.case(Activation(function), x)
     for actual, expected in zip(
         load(t.net, backend).run(t.feeds).values(), t.expected().values(), strict=True
     ):

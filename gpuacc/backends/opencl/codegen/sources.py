@@ -37,11 +37,27 @@ _WHOLE_HALVES = """#undef vloada_halfN
 #define vstorea_halfN(value, offset, base) ({ \\
     ushortN stored; vstore_halfN(value, 0, (__private half *)&stored); \\
     ((__global ushortN *)(base))[offset] = stored; })"""
+_FEW_HALVES = """#undef vload_half
+#undef vstore_half
+#undef vload_half2
+#undef vstore_half2
+#undef vloada_half2
+#undef vstorea_half2
+#define vload_half(offset, base) __builtin_load_halff((base) + (offset))
+#define vstore_half(value, offset, base) __builtin_store_halff(value, (base) + (offset))
+#define vload_half2(offset, base) \\
+    (float2)(vload_half(2 * (offset), base), vload_half(2 * (offset) + 1, base))
+#define vstore_half2(value, offset, base) ({ const float2 pair = (value); \\
+    vstore_half(pair.x, 2 * (offset), base); vstore_half(pair.y, 2 * (offset) + 1, base); })
+#define vloada_half2 vload_half2
+#define vstorea_half2 vstore_half2"""
 _DRIVER_MACROS = {
     "POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))": _WHOLE_VECTORS,
+    "POCL_DEVICE_ADDRESS_BITS && defined(__F16C__)": _FEW_HALVES,
     "defined(__NV_CL_C_VERSION)": _WHOLE_HALVES,
 }
-"""PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so."""
+"""PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so. PoCL
+also converts fewer than four halves without the processor's instruction."""
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -66,7 +82,7 @@ def _whole_vectors() -> str:
     for condition, macros in _DRIVER_MACROS.items():
         lines += [
             f"#if {condition}",
-            *(_at_width(macros, n) for n in ("2", "4", "8", "16")),
+            *dict.fromkeys(_at_width(macros, n) for n in ("2", "4", "8", "16")),
             "#endif",
         ]
     return "\n".join(lines)

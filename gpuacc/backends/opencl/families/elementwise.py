@@ -26,13 +26,13 @@ _ACTIVATIONS = {
     "abs": "fabs({x})",
     "elu": "{x} < 0.0f ? {a} * expm1({x}) : {x}",
     "gelu": "0.5f * {x} * (1.0f + {ERF}({x} * 0.7071067811865476f))",
-    "gelu_tanh": "{x} / (1.0f + {EXP}({x} * (-1.5957691216057f - 0.0713548162726f * {x} * {x})))",
+    "gelu_tanh": "{x} / ({ONE_PLUS_EXP}({x} * (-1.5957691216057f - 0.0713548162726f * {x} * {x})))",
     "hard_sigmoid": "isnan({x}) ? {x} : clamp({a} * {x} + {b}, 0.0f, 1.0f)",
     "hard_swish": "{x} * clamp({x} * 0.16666666666666666f + 0.5f, 0.0f, 1.0f)",
     "leaky_relu": "{x} < 0.0f ? {a} * {x} : {x}",
     "linear": "{a} * {x} + {b}",
     "scaled_tanh": "{a} * {TANH}({b} * {x})",
-    "sigmoid": "1.0f / (1.0f + {EXP}(-{x}))",
+    "sigmoid": "1.0f / ({ONE_PLUS_EXP}(-{x}))",
     "softplus": "fmax({x}, 0.0f) + log1p(exp(-fabs({x})))",
     "softsign": "{x} / (1.0f + fabs({x}))",
     "sqrt": "sqrt({x})",
@@ -100,20 +100,23 @@ _INTEGER_FUNCTIONS = {
     "not": "~{x}",
     "sign": "{x} < 0 ? ({T})(-1) : min({x}, ({T})(1))",
 }
+_OWN_FUNCTIONS = {
+    "EXP": ("exponential", "exp"),
+    "ONE_PLUS_EXP": ("one_plus_exponential", "1.0 + exp"),
+    "ERF": ("error_function", "erf"),
+    "RINT": ("nearest_whole", "rint"),
+    "TANH": ("hyperbolic_tangent", "tanh"),
+}
+"""The kernel library's for float32, and the driver's for float64."""
 
 
 def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str:
     """Fills in an entry of the tables above."""
     vector = c.register(dtype, width)
-    own = {
-        "EXP": "exponential",
-        "ERF": "error_function",
-        "RINT": "nearest_whole",
-        "TANH": "hyperbolic_tangent",
-    }
-    functions = {name: function + c.suffix(width) for name, function in own.items()}
+    functions = {name: own + c.suffix(width) for name, (own, _) in _OWN_FUNCTIONS.items()}
     if dtype == np.float64:
-        text, functions = re.sub(r"(?<=\d)f\b", "", text), {name: name.lower() for name in own}
+        text = re.sub(r"(?<=\d)f\b", "", text)
+        functions = {name: drivers for name, (_, drivers) in _OWN_FUNCTIONS.items()}
     unsigned, bits = "u" + vector.removeprefix("u"), 8 * c.register_dtype(dtype).itemsize
     return text.format(T=vector, U=unsigned, N=c.suffix(width), BITS=bits, **functions, **operands)
 

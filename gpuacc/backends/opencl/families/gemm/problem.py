@@ -45,6 +45,10 @@ class Gemm:
         """Whether reading them takes longer than using them, in this variant or in another."""
         return self._is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
 
+    def reuses_weights(self, target: Target) -> bool:
+        """Whether using them takes longer than reading them, in every variant that holds them."""
+        return typical(self.m) > _FEW_ROWS and not self.waits_for_weights(target)
+
     @property
     def _is_large(self) -> bool:
         return typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS

@@ -145,6 +145,8 @@ def tiled(
         plain = plain_weights(graph, weights, target)
         if window == POINTWISE and p.waits_for_weights(target) and not schedule.in_image:
             plain = narrowed(graph, plain)
+        elif target.for_cpu and weights.info.dtype == np.float16 and p.reuses_weights(target):
+            plain = graph.cast(plain, np.float32)  # Widening them takes the multipliers' ports.
         packed = packed_weights(graph, plain, p, schedule)
         return graph.add(TiledGemm(window, p, schedule, None), x, packed)
     if not target.for_cpu and p.k_per_tap % schedule.together:

@@ -92,7 +92,7 @@ def summary(launches: Sequence[Launch]) -> list[str]:
         mean(((n, n.counts.occupancy) for n in launches), ".0%"),
         mean(((n, ratio and 1 / ratio) for n, ratio in slots), ".0%"),
         *(mean(((n, r) for n, r in slots if n.gemm and n.gemm.taps == t), ".2f") for t in (1, 9)),
-        f"{sum(dots)} of {len(dots)}" if dots else "-",
+        f"{dots.count(True)} of {len(dots)}" if dots and None not in dots else "-",
     ]
 
 

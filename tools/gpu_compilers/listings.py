@@ -26,7 +26,7 @@ class Counts:
     """The share of the most work-items that a compute unit holds, for which it has registers."""
     loop: Sequence[Instruction] = ()
     """Of the innermost loops, the one that multiplies most."""
-    has_dot: bool = False
+    has_dot: bool | None = False
     """Whether it has an instruction that multiplies four 8-bit values."""
 
     @property
@@ -155,4 +155,4 @@ def nvidia(listing: str) -> Counts:
     spilled = _number(r"(\d+) bytes spill stores", listing)
     registers = _number(r"Used (\d+) registers", listing)
     scratch = _number(r"(\d+) bytes stack frame", listing)
-    return Counts(spilled // 4, scratch, min(65536 / registers / 1536, 1))
+    return Counts(spilled // 4, scratch, min(65536 / registers / 1536, 1), has_dot=None)

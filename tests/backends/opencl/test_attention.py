@@ -19,7 +19,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import Cases, assert_close
 from tests.support.kernel_cases import attention_case
-from tests.support.machine import gpu_profile, load
+from tests.support.machine import gpu_profile, load, require_work_groups
 from tests.support.schedules import preferring, run_every_candidate, run_with
 
 
@@ -39,6 +39,7 @@ def test_windows_groups_and_splits(backend):
 
 @pytest.mark.large
 def test_keys_that_pass_through_local_memory():
+    require_work_groups(128)
     chooser = preferring(lambda s: getattr(s, "stages", False))
     kernels = run_with(awkward_attention(), "GpuAcc", chooser)
     assert all(k.schedule.stages for k in kernels if k.name.startswith("attention"))

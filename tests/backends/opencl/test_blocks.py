@@ -9,7 +9,7 @@ import pytest
 from gpuacc.layers import BlockFullyConnected, FullyConnected, Gather, LayerNormalization
 from tests.support.cases import Cases, relative_l2
 from tests.support.kernel_cases import block_case
-from tests.support.machine import device_for, exhaustive, load
+from tests.support.machine import device_for, exhaustive, load, require_work_groups
 from tests.support.schedules import (
     EVERY_FEATURE,
     has_cpu_kernels,
@@ -55,6 +55,7 @@ def test_work_items_that_share_sums_and_load_whole_steps(claims):
         shared = [s for s in candidates if s.work_group[2:] == (2,)]
         return replace(shared[0], whole_steps=True) if shared else candidates[0]
 
+    require_work_groups(64)
     kernels = run_with(products((11,)), "GpuAcc", chooser, **claims)
     assert all(k.schedule.local_bytes for k in kernels if k.name.startswith("gemm"))
 

@@ -153,7 +153,7 @@ def test_comparisons_and_selection(backend):
     t.check(backend)
 
 
-def test_exp_erf_tanh_and_sigmoid_are_within_a_few_ulp(backend):
+def test_exp_erf_and_tanh_are_within_a_few_ulp(backend):
     t = Cases()
     tiny = np.geomspace(1e-30, 1, 1000)
     x = t.fed(
@@ -163,12 +163,18 @@ def test_exp_erf_tanh_and_sigmoid_are_within_a_few_ulp(backend):
     )
     for function in ("exp", "erf"):
         t.case(ElementwiseUnary(function), x)
-    for function in ("tanh", "sigmoid"):
-        t.case(Activation(function), x)
+    t.case(Activation("tanh"), x)
     for actual, expected in zip(
         load(t.net, backend).run(t.feeds).values(), t.expected().values(), strict=True
     ):
         np.testing.assert_array_max_ulp(actual, expected, 3)
+
+
+def test_a_sigmoid_adds_only_two_roundings_to_the_error_of_exp(backend):
+    t, x = Cases(), np.linspace(-87, 200, 100_000, dtype=np.float32)
+    t.case(Activation("sigmoid"), t.fed(x))
+    (actual,) = load(t.net, backend).run(t.feeds).values()
+    np.testing.assert_allclose(actual, 1 / (1 + np.exp(-x.astype("f8"))), (3 + 1) * 2.0**-23)
 
 
 def test_a_vast_angle_leaves_its_neighbours_alone(backend):

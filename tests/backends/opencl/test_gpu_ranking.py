@@ -111,7 +111,8 @@ def test_unrolled_steps_and_a_tile_that_its_splits_store_between_them(dtype):
         return chosen[-1] if problem["kind"] == "gemm" else candidates[0]
 
     require_work_groups(64)
-    kernels = run_with(t, "GpuAcc", chooser, name="GeForce", vendor="NVIDIA", type=DeviceType.GPU)
+    claims = {"name": "GeForce", "vendor": "NVIDIA", "platform": "", "type": DeviceType.GPU}
+    kernels = run_with(t, "GpuAcc", chooser, **claims)
     assert [k.schedule.unroll for k in kernels if k.schedule.kind == "gpu"] == [3, 3]
 
 

@@ -74,9 +74,10 @@ static floatN error_functionN(floatN x) {
 #endif
 }
 
-// tanh, within 3 ulp, from a fit below 0.625. A CPU driver's own is several times as slow.
+// tanh, within 3 ulp, from a fit below 0.625. A CPU driver's own is several times as slow, or, on
+// Intel's runtime, which the last macro marks, less exact.
 static floatN hyperbolic_tangentN(floatN x) {
-#if defined(__x86_64__) || defined(__aarch64__)
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
     const floatN s = x * x, size = as_floatN(as_intN(x) & INT_MAX);
     const floatN series = (((-5.691936e-3f * s + 0.020626249f) * s - 0.053735305f) * s + 0.1333138f) * s - 0.3333328f;
     const floatN outer = 1.0f - 2.0f / (exponentialN(size > 10.0f ? (floatN)(20.0f) : 2.0f * size) + 1.0f);

@@ -33,8 +33,9 @@ def awkward_attention():
 @pytest.mark.large
 def test_windows_groups_and_splits(backend):
     kernels = run_with(awkward_attention(), backend)
-    splits = [k.schedule.splits for k in kernels if k.name.startswith("attention")]
-    assert sorted(count > 1 for count in splits) == [False, True]
+    schedules = [k.schedule for k in kernels if k.name.startswith("attention")]
+    is_staged = any(getattr(s, "stages", False) for s in schedules)
+    assert sorted(s.splits for s in schedules) == [1, 16 if is_staged else 8]
 
 
 @pytest.mark.large

@@ -65,6 +65,7 @@ class LanguageModel:
             [], [np.empty((*x.shape[:TIME], 0, x.shape[3]), x.dtype) for x in pasts]
         )
         self._last = self._empty
+        self._most_at_once = _most_tokens_at_once(model.backends[0].device)
 
     @cached_property
     def text(self) -> Text:
@@ -156,7 +157,7 @@ class LanguageModel:
         return last, tokens[count:]
 
     def _read(self, text: _Text, tokens: list[int]) -> tuple[_Text, Array]:
-        pieces = -(-len(tokens) // _most_tokens_at_once(self.model.backends[0].device))
+        pieces = -(-len(tokens) // self._most_at_once)
         size = -(-len(tokens) // pieces)
         for start in range(0, len(tokens), size):
             piece = tokens[start : start + size]

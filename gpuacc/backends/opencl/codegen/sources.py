@@ -51,13 +51,6 @@ _FEW_HALVES = """#undef vload_half
     vstore_half(pair.x, 2 * (offset), base); vstore_half(pair.y, 2 * (offset) + 1, base); })
 #define vloada_half2 vload_half2
 #define vstorea_half2 vstore_half2"""
-_DRIVER_MACROS = {
-    "POCL_DEVICE_ADDRESS_BITS && (defined(__x86_64__) || defined(__aarch64__))": _WHOLE_VECTORS,
-    "POCL_DEVICE_ADDRESS_BITS && defined(__F16C__)": _FEW_HALVES,
-    "defined(__NV_CL_C_VERSION)": _WHOLE_HALVES,
-}
-"""PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so. PoCL
-also converts fewer than four halves without the processor's instruction."""
 
 
 def program_source(kernels: Iterable[str]) -> str:
@@ -73,19 +66,26 @@ def program_source(kernels: Iterable[str]) -> str:
                 functions[name, width] = definition
 
     include(text)
-    return "\n\n".join([_PRAGMAS, _whole_vectors(), *functions.values(), text])
+    return "\n\n".join([_PRAGMAS, _driver_macros(), *functions.values(), text])
 
 
 @cache
-def _whole_vectors() -> str:
-    lines = []
-    for condition, macros in _DRIVER_MACROS.items():
-        lines += [
-            f"#if {condition}",
-            *dict.fromkeys(_at_width(macros, n) for n in ("2", "4", "8", "16")),
-            "#endif",
-        ]
-    return "\n".join(lines)
+def _driver_macros() -> str:
+    """PoCL's own functions move 8-bit and 16-bit lanes one by one, and NVIDIA's move halves so.
+
+    PoCL also converts fewer than four halves without the processor's instruction.
+    """
+
+    def at_each_width(macros: str) -> str:
+        return "\n".join(_at_width(macros, width) for width in ("2", "4", "8", "16"))
+
+    pocl = "POCL_DEVICE_ADDRESS_BITS"
+    macros = {
+        f"{pocl} && (defined(__x86_64__) || defined(__aarch64__))": at_each_width(_WHOLE_VECTORS),
+        f"{pocl} && defined(__F16C__)": _FEW_HALVES,
+        "defined(__NV_CL_C_VERSION)": at_each_width(_WHOLE_HALVES),
+    }
+    return "\n".join(f"#if {condition}\n{text}\n#endif" for condition, text in macros.items())
 
 
 def _at_width(definition: str, width: str) -> str:

@@ -74,12 +74,20 @@ class RowTiles:
     splits: int
     """Work-groups that share the keys. `MergeSplits` joins their results."""
     local_bytes: int
-    unroll: int = 1
-    """The vectors of each key whose loads are under way together, and a quarter of the values'."""
     stages: bool = False
     """Whether a work-group loads each chunk of keys once, into local memory."""
     kind = "attention_rows"
     template = "rows"
+
+    @property
+    def unroll(self) -> int:
+        """The vectors of each key whose loads are under way together, and a quarter of the values'.
+
+        A work-item with one row has few neighbours to hide its waits, and registers to spare.
+        """
+        if not self.stages:
+            return 1
+        return 8 if self.rows == 1 else 4
 
     @property
     def fast_paths(self) -> frozenset[str]:
@@ -147,12 +155,10 @@ def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneT
 
 
 def _staged(s: RowTiles, p: Sizes) -> RowTiles:
-    """A work-item with one row has few neighbours to hide its waits, and registers to spare."""
     return replace(
         s,
         splits=2 * s.splits if s.splits > 1 else 1,
         local_bytes=s.local_bytes + 4 * _CHUNK * (p.depth + s.width),
-        unroll=8 if s.rows == 1 else 4,
         stages=True,
     )
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import gpuacc
-from gpuacc.backends.opencl.tuner import LEVELS
+from gpuacc.backends.opencl.tuning.tuner import LEVELS
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.cli.terminal import print_table, say
 from gpuacc.graph import Array

@@ -24,7 +24,7 @@ import onnx
 
 import gpuacc
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.devices import device_profile
 from gpuacc.frontends import open_model
 from gpuacc.frontends.nnapi import NnapiSource

@@ -14,7 +14,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-_TESTS = ("tests/backends/opencl", "tests/backends/selftest", "tests/runtime/test_shapes.py")
+_TESTS = ("tests/backends/opencl", "tests/runtime/test_shapes.py")
 _COMPILER_CHATTER = re.compile(r"\d+ (warning|error)s? generated\.|\s*")
 """Some tests plant kernels that do not build. Any other such kernel fails its test."""
 

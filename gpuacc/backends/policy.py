@@ -10,7 +10,7 @@ from dataclasses import replace
 from gpuacc.backends.base import Backend
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.selftest import is_usable
+from gpuacc.backends.opencl.selftest import is_usable
 from gpuacc.devices import (
     Device,
     DeviceChoice,

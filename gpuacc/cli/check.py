@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.backends.policy import best_device
-from gpuacc.backends.selftest import SelfTest
 from gpuacc.cli import options
 from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import print_json, print_table, progress_bar, say, to_json

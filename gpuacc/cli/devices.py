@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpuacc.backends.opencl.selftest import is_usable, try_apart
 from gpuacc.backends.policy import backend_for, best_device
-from gpuacc.backends.selftest import is_usable, try_apart
 from gpuacc.cli import options
 from gpuacc.cli.outputs import require_safe_output
 from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say

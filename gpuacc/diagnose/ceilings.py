@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler import driver_errors
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.runtime.programs import driver_errors
 from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpuacc.backends.base import Backend, Progress
-from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.backends.policy import backend_names, open_backends
 from gpuacc.devices import DeviceChoice
 from gpuacc.diagnose.dissection import Traced

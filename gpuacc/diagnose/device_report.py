@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import Progress
-from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.devices.verdicts import PLAIN
 from gpuacc.diagnose import ceilings
 from gpuacc.diagnose.schedules import Ranked, kernel_times

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.executor import Executor
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.runtime.executor import Executor
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, Node, Tensor
 from gpuacc.graph.evaluate import Sample, static_value

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.arguments import (
+from gpuacc.backends.opencl.compiler.codegen.arguments import (
     Argument,
     FaultBuffer,
     FaultNumber,
     Image,
     SizeArgument,
 )
-from gpuacc.backends.opencl.compiler import build_options
-from gpuacc.backends.opencl.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices import Device
 from gpuacc.diagnose.results import LayerComparison
 from gpuacc.diagnose.units import Unit

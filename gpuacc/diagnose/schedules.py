@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.target import Problem, Schedule
+from gpuacc.backends.opencl.compiler.target import Problem, Schedule
 from gpuacc.devices import Device
 from gpuacc.diagnose.dissection import Traced
 from gpuacc.diagnose.timing import Timeline

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import current
 from gpuacc.layers.control import Control

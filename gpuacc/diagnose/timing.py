@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import Backend
-from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.diagnose.dissection import (
     DevicePart,
     LoopPart,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.cpuref import CpuRef
-from gpuacc.backends.opencl.executor import Memory
+from gpuacc.backends.opencl.runtime.executor import Memory
 from gpuacc.diagnose.differences import Difference, Tolerance, difference
 from gpuacc.diagnose.dissection import (
     DevicePart,

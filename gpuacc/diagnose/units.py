@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.writer import Kernel
+from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
 from gpuacc.diagnose.differences import Tolerance
 from gpuacc.diagnose.dissection import DevicePart
 from gpuacc.graph import Array, Node, Tensor

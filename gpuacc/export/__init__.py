@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.codegen.templates import render_text
+from gpuacc.backends.opencl.compiler.codegen.templates import render_text
 from gpuacc.errors import InputError
 from gpuacc.export.compiling import Compiled
 from gpuacc.export.folder import write_folder

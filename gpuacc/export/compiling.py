@@ -14,10 +14,10 @@ import numpy as np
 from gpuacc.backends.base import Backend, Executable, Progress, Value
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.linking import link
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.selftest import Subject, checks
-from gpuacc.backends.selftest.cases import Case
+from gpuacc.backends.opencl.compiler.linking import link
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.selftest import Subject, checks
+from gpuacc.backends.opencl.selftest.cases import Case
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.export.coverage import Explorer, grown, other_shapes
 from gpuacc.frontends.source import Source

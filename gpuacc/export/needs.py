@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler import language_version
-from gpuacc.backends.opencl.families.gemm.int8 import DOT_EXTENSIONS
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.families.gemm.int8 import DOT_EXTENSIONS
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.runtime.programs import language_version
 from gpuacc.devices import DeviceProfile, DeviceType
 
 _CL_TYPES = {DeviceType.CPU: 2, DeviceType.GPU: 4}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.backends.opencl.compiler import build_options
-from gpuacc.backends.opencl.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
+from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.export.compiling import Check, Compiled
 from gpuacc.export.needs import needs_of

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuacc import runtime
 from gpuacc.backends.base import Backend
-from gpuacc.backends.opencl.tuner import Effort
+from gpuacc.backends.opencl.tuning.tuner import Effort
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import Device, DeviceChoice, DeviceType, device_type_from_backends
 from gpuacc.errors import InputError, UnsupportedError

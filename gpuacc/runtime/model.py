@@ -30,7 +30,7 @@ from gpuacc.runtime.program import Program, Tracer
 from gpuacc.runtime.tracing import trace
 
 if TYPE_CHECKING:
-    from gpuacc.backends.opencl.tuner import Tuning
+    from gpuacc.backends.opencl.tuning.tuner import Tuning
 
 
 def load(
@@ -172,7 +172,7 @@ class Model:
         `level` is "rapid", "normal" or "exhaustive". No new round starts after `seconds`.
         With dynamic shapes, it tunes those of the last run, and their bucket of sizes.
         """
-        from gpuacc.backends.opencl.tuner import Effort
+        from gpuacc.backends.opencl.tuning.tuner import Effort
         from gpuacc.runtime.tuning import tune
 
         effort, program = Effort.of(level, seconds, progress), self._open_program()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpuacc.backends.base import Backend, Executable
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.tuner import Effort, Tuning
+from gpuacc.backends.opencl.tuning.tuner import Effort, Tuning
 from gpuacc.graph import Network
 from gpuacc.graph.sizes import current, map_sizes
 from gpuacc.runtime.compiler import Compiler

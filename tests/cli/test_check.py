@@ -7,7 +7,7 @@ import platform
 import pytest
 
 from gpuacc import DeviceProfile
-from gpuacc.backends.selftest import checks
+from gpuacc.backends.opencl.selftest import checks
 from gpuacc.devices.verdicts import PLAIN, failed_paths, verdicts_of
 from gpuacc.diagnose import ceilings, device_report
 from tests.support.commands import command

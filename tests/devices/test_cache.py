@@ -11,7 +11,7 @@ import pyopencl
 import pytest
 
 from gpuacc import Device
-from gpuacc.backends.opencl.codegen import templates
+from gpuacc.backends.opencl.compiler.codegen import templates
 from gpuacc.devices import cache, pocl_cache
 from tests.support.faults import RELU
 from tests.support.machine import ROOT, device_for, fill_the_disk, limited_device, python

@@ -8,7 +8,7 @@ import pytest
 
 import gpuacc
 from gpuacc import InputError, Quantization, TensorInfo, UnsupportedError
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.policy import open_backends
 from gpuacc.builder.values import value_of
 from gpuacc.diagnose.differences import Tolerance, difference

@@ -8,7 +8,7 @@ import pytest
 
 import gpuacc
 from gpuacc import InputError, ModelError, UnsupportedError
-from gpuacc.backends.opencl.kv_arrays import CacheArray
+from gpuacc.backends.opencl.runtime.kv_arrays import CacheArray
 from gpuacc.language import model as language
 from gpuacc.language.sampling import Sampler
 from tests.support.cases import assert_close, relative_l2

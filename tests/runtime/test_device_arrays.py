@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl.arrays import BufferArray
+from gpuacc.backends.opencl.runtime.arrays import BufferArray
 from tests.support.machine import load
 from tests.support.onnx_models import parsed
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.cli.pictures import read_picture
 from gpuacc.cli.scaling import PictureOptions
 from gpuacc.frontends import open_model

@@ -5,8 +5,8 @@ import linecache
 import numpy as np
 import pytest
 
-from gpuacc.backends.opencl.compiler import compiler_for
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.runtime.programs import compiler_for
 from tests.support.cases import assert_close
 from tests.support.machine import device_for, load
 from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import gpuacc
-from gpuacc.backends.opencl import compiler
+from gpuacc.backends.opencl.runtime import programs
 
 # Each `a / b` becomes `a * inverse(b) / divisor(b)`, of which one does the work, by the type of b.
 _FLOATS = "FACTORS({0}, ({0})(1) / b, ({0})(1))"
@@ -38,8 +38,8 @@ def divide_roughly(monkeypatch):
     for device in gpuacc.devices():
         monkeypatch.setattr(device, "profile", replace(device.profile, exact_division=False))
         # The programs that were built before divide properly.
-        for name, empty in vars(compiler.Compiler(device)).items():
-            monkeypatch.setattr(compiler.compiler_for(device), name, empty)
+        for name, empty in vars(programs.Compiler(device)).items():
+            monkeypatch.setattr(programs.compiler_for(device), name, empty)
     monkeypatch.setattr(gpuacc.Device, "build", rough_build)
 
 

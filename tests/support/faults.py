@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from gpuacc.backends.opencl.codegen.writer import KernelWriter
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
 
 
 def plant(monkeypatch, layer, spoil):

@@ -2,7 +2,7 @@
 
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.runtime.compiler import Compiler
 
 

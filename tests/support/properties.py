@@ -14,7 +14,7 @@ import numpy as np
 import typer
 
 import gpuacc
-from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.graph import Layer, Tensor
 from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
 from gpuacc.layers.spatial import TO_NCHW

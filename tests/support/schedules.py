@@ -4,8 +4,9 @@ from dataclasses import replace
 from unittest import mock
 
 import gpuacc
-from gpuacc.backends.opencl import OpenClBackend, compiler
-from gpuacc.backends.opencl.families import weighted
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.compiler.families import weighted
+from gpuacc.backends.opencl.runtime import programs
 from gpuacc.layers import Reverse, Transpose
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for
@@ -43,12 +44,12 @@ def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
     backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
     source = source_with_stand_ins(device.profile) if "extensions" in claims else None
     # A driver that lacks Khronos's later extensions may also refuse the options for them.
-    versions = compiler.language_version
+    versions = programs.language_version
     if source and not (device.profile.sub_groups or device.profile.integer_dot_product):
         versions = lambda *_: 0  # noqa: E731
     with (
-        mock.patch.object(compiler, "language_version", versions),
-        mock.patch.object(compiler, "program_source", source or compiler.program_source),
+        mock.patch.object(programs, "language_version", versions),
+        mock.patch.object(programs, "program_source", source or programs.program_source),
         mock.patch.object(weighted, "FEWEST_HALVED_WEIGHTS", 0),
     ):
         plan, executor = backend.bind(t.net)

@@ -6,7 +6,7 @@ and layouts. Of the instructions themselves, `make gpu-compilers` compiles NVIDI
 
 import re
 
-from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.devices.vendors import quirks_of
 
 # Functions that take local memory are not static: PoCL would then share it between its threads.

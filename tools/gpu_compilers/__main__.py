@@ -14,13 +14,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuacc.backends.opencl.codegen.sources import program_source
-from gpuacc.backends.opencl.codegen.writer import Kernel
-from gpuacc.backends.opencl.compiler import build_options
-from gpuacc.backends.opencl.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.families.gemm.tiled import TiledGemm
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
+from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.diagnose.dissection import Traced
 from gpuacc.files import write_whole
 from gpuacc.frontends import open_model

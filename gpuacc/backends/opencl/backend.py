@@ -12,14 +12,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand
-from gpuacc.backends.opencl import chains
-from gpuacc.backends.opencl.compiler import KernelRefused, driver_errors
-from gpuacc.backends.opencl.context import Context
-from gpuacc.backends.opencl.executor import Executor, WorkGroupTooLarge
+from gpuacc.backends.opencl.compiler.target import Target, any_path
 from gpuacc.backends.opencl.fallbacks import Fallbacks, PlanRefused
-from gpuacc.backends.opencl.target import Target, any_path
-from gpuacc.backends.opencl.tuned import TunedSchedules
-from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.opencl.runtime.context import Context
+from gpuacc.backends.opencl.runtime.executor import Executor, WorkGroupTooLarge
+from gpuacc.backends.opencl.runtime.launchers import chains
+from gpuacc.backends.opencl.runtime.programs import KernelRefused, driver_errors
+from gpuacc.backends.opencl.selftest import SelfTest
+from gpuacc.backends.opencl.tuning.results import TunedSchedules
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
@@ -29,8 +29,8 @@ from gpuacc.layers.opaque import Opaque
 from gpuacc.module.format import Kernels
 
 if TYPE_CHECKING:
-    from gpuacc.backends.opencl.plan import Plan
-    from gpuacc.backends.opencl.tuner import Effort, Tuning
+    from gpuacc.backends.opencl.compiler.plan import Plan
+    from gpuacc.backends.opencl.tuning.tuner import Effort, Tuning
 
 
 class OpenClBackend(Backend):
@@ -59,7 +59,7 @@ class OpenClBackend(Backend):
         self._context = Context(device) if device else None
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
-        from gpuacc.backends.opencl.support import device_refusals
+        from gpuacc.backends.opencl.compiler.support import device_refusals
 
         if isinstance(layer, Opaque):
             return super().refusals(layer, inputs)
@@ -72,7 +72,7 @@ class OpenClBackend(Backend):
         return [f"the model would need {needed:,} bytes, over the device's memory of {memory:,}"]
 
     def needs_loop(self, layer: Layer, inputs: Sequence[TensorInfo]) -> bool:
-        from gpuacc.backends.opencl.support import needs_loop
+        from gpuacc.backends.opencl.compiler.support import needs_loop
 
         return needs_loop(layer, inputs, self.target)
 
@@ -101,7 +101,7 @@ class OpenClBackend(Backend):
         return self.bind(network, progress, may_chain=True)[1]
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
-        from gpuacc.backends.opencl.tuner import Tuner
+        from gpuacc.backends.opencl.tuning.tuner import Tuner
 
         bind = partial(self._bind_for, network, None, False)
         verdicts = verdicts_of((self.device or self.target).profile)
@@ -137,8 +137,8 @@ class OpenClBackend(Backend):
     def _bind_for(
         self, network: Network, progress: Progress | None, may_chain: bool, target: Target
     ) -> tuple[Plan, Executor]:
-        from gpuacc.backends.opencl.linking import link
-        from gpuacc.backends.opencl.plan import Plan
+        from gpuacc.backends.opencl.compiler.linking import link
+        from gpuacc.backends.opencl.compiler.plan import Plan
 
         context, sizes = self._running(), network.symbols.values if network.symbols else ()
         while True:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuacc.backends.base import LayersRefused
-from gpuacc.backends.opencl.compiler import KernelRefused
-from gpuacc.backends.opencl.target import Chooser, Problem, Schedule, Target, simplest
-from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.opencl.compiler.target import Chooser, Problem, Schedule, Target, simplest
+from gpuacc.backends.opencl.runtime.programs import KernelRefused
+from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.errors import GpuAccWarning
 from gpuacc.graph import Layer, Network, TensorInfo
 
 if TYPE_CHECKING:
-    from gpuacc.backends.opencl.codegen.writer import Kernel
+    from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
 
 T = TypeVar("T")
 

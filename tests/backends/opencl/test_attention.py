@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpuacc import Network, TensorInfo
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import (
     Attention,
     BatchMatMul,

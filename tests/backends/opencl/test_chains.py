@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl import build_pool, chains, compiler
-from gpuacc.backends.selftest import SelfTest
+from gpuacc.backends.opencl.runtime import programs
+from gpuacc.backends.opencl.runtime.launchers import build_pool, chains
+from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, failed_paths
@@ -136,9 +137,9 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
 
     monkeypatch.setattr(build_pool.BuildPool, "start", start_and_wait)
     monkeypatch.setattr(build_pool, "_HELPER", "exit(1)" if is_broken else build_pool._HELPER)
-    monkeypatch.setattr(compiler, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(programs, "_SLOW_SECONDS", 0)
     monkeypatch.setattr(chains, "_USUAL_SOURCE", 1)
-    compiler.compiler_for.cache_clear()
+    programs.compiler_for.cache_clear()
     layers_in_a_row(1, rows=7).check("CpuAcc")
     assert len(taken) == 0 if is_broken else len(taken) > 1
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl.families.gemm import winograd
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.families.gemm import winograd
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Quantization, Tensor
 from gpuacc.graph.symbols import Symbols
 from gpuacc.layers import (

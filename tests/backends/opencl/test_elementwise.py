@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
-from gpuacc.backends.opencl.codegen.sources import program_source
+from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.devices import DeviceType
 from gpuacc.layers import (
     Activation,

@@ -5,9 +5,9 @@ from itertools import product
 
 import pytest
 
-from gpuacc.backends.opencl.families.gemm import gpu_ranking
-from gpuacc.backends.opencl.families.gemm.cpu import CpuTiles
-from gpuacc.backends.opencl.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.gemm import gpu_ranking
+from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles
+from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.layers import BatchMatMul, Convolution2d, DepthwiseConvolution2d, Pooling2d
 from tests.support.cases import Cases
 from tests.support.kernel_cases import SAME, TYPES, expansions, gemms, reductions

@@ -6,7 +6,7 @@ import pytest
 import gpuacc
 from gpuacc import Device, DeviceError, GpuAccWarning
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.layers import Convolution2d, Pooling2d
 from tests.support.cases import Cases, assert_close
 from tests.support.faults import plant, plant_where, unbuildable

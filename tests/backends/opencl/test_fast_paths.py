@@ -7,15 +7,15 @@ import pytest
 
 import gpuacc
 from gpuacc import Quantization
-from gpuacc.backends.opencl.families import weighted
-from gpuacc.backends.opencl.families.gemm.gpu import (
+from gpuacc.backends.opencl.compiler.families import weighted
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
     GpuTiles,
     MatrixTiles,
     StagedTiles,
     SubGroupTiles,
 )
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target, simplest
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target, simplest
 from gpuacc.devices import DeviceType
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import (

@@ -1,8 +1,8 @@
 import numpy as np
 
-from gpuacc.backends.opencl.memory import share_buffers
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.memory import share_buffers
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import (
     Activation,
     BatchNormalization,

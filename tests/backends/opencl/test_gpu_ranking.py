@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from gpuacc.backends.opencl.families.gemm.gpu import GpuTiles, StagedTiles, SubGroupTiles
-from gpuacc.backends.opencl.families.gemm.gpu_ranking import gpu_schedules
-from gpuacc.backends.opencl.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
-from gpuacc.backends.opencl.tuned import TunedSchedules, name_of
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, StagedTiles, SubGroupTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gpu_schedules
+from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.tuning.results import TunedSchedules, name_of
 from gpuacc.devices import DeviceType
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.layers import BatchMatMul, Convolution2d

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuacc.backends.opencl.codegen.index import lanes, strided, strides_of, variable
+from gpuacc.backends.opencl.compiler.codegen.index import lanes, strided, strides_of, variable
 
 
 def evaluated(index, **variables):

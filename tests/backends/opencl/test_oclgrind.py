@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
-from gpuacc.backends.opencl.codegen import templates, writer
-from gpuacc.backends.opencl.families import ordering
-from gpuacc.backends.opencl.families.gemm import winograd
-from gpuacc.backends.opencl.families.gemm.gpu import MatrixTiles, StagedTiles, SubGroupTiles
+from gpuacc.backends.opencl.compiler.codegen import templates, writer
+from gpuacc.backends.opencl.compiler.families import ordering
+from gpuacc.backends.opencl.compiler.families.gemm import winograd
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
+    MatrixTiles,
+    StagedTiles,
+    SubGroupTiles,
+)
 from gpuacc.layers import (
     Activation,
     Attention,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpuacc import InputError
-from gpuacc.backends.opencl.families import weighted
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.families import weighted
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import (
     Activation,
     Convolution2d,

@@ -28,8 +28,11 @@ def check_exactly(t, backend):
 
 
 def test_the_stand_in_does_miss_whole_quotients(monkeypatch):
-    importlib.import_module("gpuacc.backends.opencl.families")  # They register with `lower`.
-    monkeypatch.setattr("gpuacc.backends.opencl.lowering.lower", lambda *_: None)
+    # The families register themselves with `lower`.
+    importlib.import_module(
+        "gpuacc.backends.opencl.compiler.families"
+    )  # They register with `lower`.
+    monkeypatch.setattr("gpuacc.backends.opencl.compiler.lowering.lower", lambda *_: None)
     t = Cases()
     t.case(ElementwiseBinary("floor_div"), t.fed(np.float32([41])), t.fed(np.float32([41])))
     assert [*load(t.net, "GpuAcc").run(t.feeds).values()] == [0]

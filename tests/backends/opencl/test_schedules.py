@@ -5,8 +5,8 @@ import math
 import pyopencl
 import pytest
 
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import Convolution2d, DepthwiseConvolution2d, Softmax
 from tests.support.cases import Cases
 from tests.support.machine import gpu_profile

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl.families.sequences import loops_in_kernel
-from gpuacc.backends.opencl.plan import Plan
+from gpuacc.backends.opencl.compiler.families.sequences import loops_in_kernel
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.layers import Gru, Lstm, Rnn
 from tests.support.cases import Cases
 from tests.support.kernel_cases import recurrent_case, sequences

@@ -7,9 +7,9 @@ import pytest
 
 import gpuacc
 from gpuacc import Network, TensorInfo
-from gpuacc.backends.opencl import target
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler import target
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import (
     ArgMinMax,
     BatchMatMul,

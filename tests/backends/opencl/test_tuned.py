@@ -4,10 +4,10 @@ import json
 import shutil
 
 import gpuacc
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
-from gpuacc.backends.opencl.tuned import TunedSchedules, name_of
-from gpuacc.backends.opencl.tuned_v1 import migrate
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.tuning.results import TunedSchedules, name_of
+from gpuacc.backends.opencl.tuning.results_v1 import migrate
 from gpuacc.frontends import open_model
 from tests.support.machine import samples
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl.codegen.writer import KernelWriter
-from gpuacc.backends.opencl.executor import Executor
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
+from gpuacc.backends.opencl.runtime.executor import Executor
 from gpuacc.layers import Activation
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import load, python, require_work_groups

@@ -14,8 +14,8 @@ from onnxruntime.transformers import fusion_options, optimizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from gpuacc import device_profile
-from gpuacc.backends.opencl.plan import Plan
-from gpuacc.backends.opencl.target import Target
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.frontends import open_model
 from tests.support.machine import load
 from tests.support.onnx_models import onnx_runtime_outputs, parsed

@@ -1,0 +1,128 @@
+"""A kernel's parameters, which accumulate while its body is written."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen.sharing import marked
+from gpuacc.graph import Array, Tensor
+from gpuacc.graph.polynomials import variable
+from gpuacc.graph.symbols import Size
+
+
+@dataclass(frozen=True)
+class Image:
+    """A constant matrix as a 2D image, with four columns in each texel."""
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class FaultBuffer:
+    """The one int in which a plan's kernels report invalid data."""
+
+
+@dataclass(frozen=True)
+class FaultNumber:
+    """The position of this message among the plan's, as an int."""
+
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class SizeArgument:
+    """A symbolic size, as an int."""
+
+    size: int
+
+
+Argument: TypeAlias = Tensor | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
+Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
+"""The type in which a tensor lies in device memory."""
+
+_MOST_SIZE_ARGUMENTS = 24
+"""Devices limit arguments. Further sizes become literals, under a guard."""
+
+
+class Arguments:
+    """Names come from fixed labels, so nothing from a model file reaches the source."""
+
+    def __init__(self, output: Tensor, storage: Storage, is_lent: Callable[[Tensor], bool]) -> None:
+        self.storage = storage
+        self.is_lent = is_lent
+        """Whether a tensor may be the caller's own array, whose vectors need not be aligned."""
+        self.aligned = {output}
+        """The tensors that may be read or written as aligned vectors."""
+        self.values: list[Argument] = [output]
+        self.declarations = [f"__global {c.stored(storage(output))} *restrict output"]
+        self._names: dict[Hashable, str] = {}
+        self._labels: Counter[str] = Counter()
+        self._tables: dict[Hashable, Tensor] = {}
+
+    def buffer(self, tensor: Tensor, label: str = "operand") -> str:
+        """For a template's own loads."""
+        self.aligned.add(tensor)
+        return self.name(tensor, label)
+
+    def name(self, tensor: Tensor, label: str = "operand") -> str:
+        declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
+        return self._declare(tensor, label, declaration, tensor)
+
+    def writable(self, tensor: Tensor, label: str) -> str:
+        """For a tensor that the kernel updates beside its output. Ask before any read of it."""
+        return self._declare(tensor, label, f"__global {c.stored(self.storage(tensor))} *", tensor)
+
+    def image(self, tensor: Tensor, label: str) -> str:
+        return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))
+
+    def scalar(self, key: Hashable, value: Array, label: str) -> str:
+        """Passing numbers as arguments lets layers that differ only in them share a kernel."""
+        number = value.astype(c.register_dtype(value.dtype)).ravel()[0]
+        return self._declare(key, label, f"const {c.stored(number.dtype)}", number)
+
+    def fault(self, message: str) -> str:
+        """A statement that makes the run raise `InputError(message)`. The earliest check wins."""
+        buffer, number = FaultBuffer(), FaultNumber(message)
+        pointer = self._declare(buffer, "first_fault", "volatile __global int *restrict", buffer)
+        return f"atomic_min({pointer}, {self._declare(number, 'fault', 'const int', number)});"
+
+    def table(self, key: Hashable, values: Array, label: str) -> Tensor:
+        """A constant that the writer makes. It is declared only if it has several elements."""
+        table = self._tables.setdefault(key, Tensor.of(values))
+        if values.size > 1:
+            self.buffer(table, label)
+        else:
+            self.scalar(table, values, label)
+        return table
+
+    def size(self, value: int) -> str:
+        """C for a size or a stride. One that varies is a polynomial of the kernel's arguments."""
+        if not isinstance(value, Size):
+            return marked(value) if value > 0 else str(value)
+        products = []
+        for monomial, factor in value.terms:
+            atoms = [self._atom(value.symbols.size(variable(number))) for number in monomial]
+            products.append(" * ".join([*atoms, *[str(factor)] * (factor != 1 or not atoms)]))
+        text = " + ".join(products).replace("+ -", "- ")
+        return text if text.isidentifier() else f"({text})"
+
+    def _atom(self, size: int) -> str:
+        key = ("size", id(size))
+        if key not in self._names and self._labels["dimension"] >= _MOST_SIZE_ARGUMENTS:
+            return f"({size})"
+        return self._declare(key, "dimension", "const int", SizeArgument(size))
+
+    def _declare(self, key: Hashable, label: str, declaration: str, value: Argument) -> str:
+        if key not in self._names:
+            self._labels[label] += 1
+            count = self._labels[label]
+            self._names[key] = name = label if count == 1 else f"{label}_{count}"
+            self.declarations.append(f"{declaration} {name}")
+            self.values.append(value)
+        return self._names[key]

@@ -1,0 +1,275 @@
+"""Attention in one kernel, with an online softmax. No score reaches global memory.
+
+A *row* is one query of one head. The heads of a group share their keys, so a tile takes its rows
+from all of them: row r is query r / sharing of head r % sharing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen.index import lanes
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive, lower
+from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
+from gpuacc.graph import Shape, Tensor, TensorInfo
+from gpuacc.graph.sizes import same, typical, varies
+from gpuacc.layers import Attention
+from gpuacc.layers.attention import HIDING, Zeroes
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+MOST_APPENDING_HEADS = 8
+"""The rows that one work-group can always take, and so can give a new key before any reads it."""
+_CHUNK = 64
+_SPLITS = 8
+_FEWEST_ROWS_IN_LANES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppendingAttention(Attention):
+    """One query's, whose last key and value are yet to be written to their `Grown` caches.
+
+    Those two are its last inputs.
+    """
+
+    arity = (5, 6)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return super().check(inputs[:-2])
+
+
+@dataclass(frozen=True)
+class Sizes:
+    batch: int
+    groups: int
+    sharing: int
+    """The heads in each group."""
+    queries: int
+    keys: int
+    depth: int
+    width: int
+
+    @property
+    def rows(self) -> int:
+        return self.queries * self.sharing
+
+    @property
+    def heads(self) -> int:
+        return self.groups * self.sharing
+
+
+@dataclass(frozen=True)
+class RowTiles:
+    """Vectors lie along a head's channels. A work-item holds the sums of `rows` rows."""
+
+    rows: int
+    width: int
+    work_group: tuple[int, int, int]
+    """Work-items that share a row's keys and channels, and then those down the rows."""
+    splits: int
+    """Work-groups that share the keys. `MergeSplits` joins their results."""
+    local_bytes: int
+    stages: bool = False
+    """Whether a work-group loads each chunk of keys once, into local memory."""
+    kind = "attention_rows"
+    template = "rows"
+
+    @property
+    def unroll(self) -> int:
+        """The vectors of each key whose loads are under way together, and a quarter of the values'.
+
+        A work-item with one row has few neighbours to hide its waits, and registers to spare.
+        """
+        if not self.stages:
+            return 1
+        return 8 if self.rows == 1 else 4
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return paths(local_memory=self.local_bytes)
+
+    def items(self, p: Sizes) -> Shape:
+        return p.groups * self.work_group[0], ceil_div(p.rows, self.rows), p.batch * self.splits
+
+
+@dataclass(frozen=True)
+class LaneTiles:
+    """For a CPU. Vectors lie across the rows, so that the softmax needs no shuffle."""
+
+    vectors: int
+    width: int
+    unrolled: int
+    """The keys, and then the channels, whose sums are in registers at once."""
+    kind = "attention_lanes"
+    template = "lanes"
+    work_group = (1, 1, 1)
+    splits = 1
+    local_bytes = 0
+    fast_paths = frozenset[str]()
+
+    def items(self, p: Sizes) -> Shape:
+        return p.groups, ceil_div(p.rows, self.vectors * self.width), p.batch
+
+
+def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneTiles]:
+    rows, native = typical(p.rows), target.vector_width
+    if target.for_cpu and rows >= _FEWEST_ROWS_IN_LANES:
+        shapes = [(2, 8), (3, 8), (1, 8)] if native == 16 else [(2, 4), (3, 4), (1, 8)]
+        shapes.sort(key=lambda shape: (shape[0] - 1) * native >= rows)
+        return [LaneTiles(vectors, native, unrolled) for vectors, unrolled in shapes]
+    width, across = math.gcd(p.depth, p.width, native), _CHUNK // 4
+
+    def tiles(height: int, across: int, down: int) -> list[RowTiles]:
+        items = typical(p.batch) * typical(p.groups) * ceil_div(rows, height * down) * across * down
+        is_long = varies(p.keys) or p.keys >= 2 * _CHUNK
+        gains = is_long and rows < _FEWEST_ROWS_IN_LANES and items < target.busy_items
+        size = 4 * height * down * (p.depth + _CHUNK + across) * (across > 1)
+        counts = (_SPLITS, 1) if gains else (1,)
+        return [RowTiles(height, width, (across, down, 1), n, size) for n in counts]
+
+    alone = tiles(rows if appends or target.for_cpu else 1, 1, 1)
+    if target.for_cpu:
+        return [*alone]
+    # A row has 4 scores, a query's vector and 3 numbers of state, beside its share of the sums.
+    row_registers = 11 + ceil_div(p.width, across * width) * width
+    tallest = max((target.architecture.item_registers - 34) // row_registers, 1)
+    heights = [n for n in (4, 2, 1) if n <= min(tallest, max(rows // 4, 1))]
+    shared = [
+        schedule
+        for height in heights
+        for down in (
+            [rows] if appends else dict.fromkeys(min(n, ceil_div(rows, height)) for n in (4, 8))
+        )
+        for schedule in tiles(height, across, down)
+    ]
+    if target.architecture.item_registers <= 64:
+        return [*shared, *alone]
+    staged = [_staged(s, p) for s in shared]
+    staged.sort(key=lambda s: (-s.rows, -s.work_group[1]))
+    return [*(staged + shared if target.architecture.loads_ahead else shared + staged), *alone]
+
+
+def _staged(s: RowTiles, p: Sizes) -> RowTiles:
+    return replace(
+        s,
+        splits=2 * s.splits if s.splits > 1 else 1,
+        local_bytes=s.local_bytes + 4 * _CHUNK * (p.depth + s.width),
+        stages=True,
+    )
+
+
+def averaged(zeroes: Zeroes, sums: str, total: str, width: int) -> str:
+    """C for the result, from the weighted sums and the total of the weights."""
+    is_zero = {"blind": f"{total} == 0", "all": f"!({total} > 0)"}.get(zeroes)
+    result = f"{sums} * (1 / {total})"
+    return f"{is_zero} ? (float{c.suffix(width)})(0) : {result}" if is_zero else result
+
+
+@dataclass(frozen=True)
+class FlashAttention(AnchorOp):
+    """Inputs: those of its layer. With splits, it gives what `MergeSplits` takes."""
+
+    layer: Attention
+    sizes: Sizes
+    schedule: RowTiles | LaneTiles
+    has_bias: bool
+
+    @property
+    def owns_output(self) -> bool:  # type: ignore[override]
+        return self.schedule.splits > 1
+
+    def inlines(self, position: int, is_view: bool) -> bool:
+        """Keys, values and the bias are read again for every tile."""
+        return is_view or not 1 <= position <= 2 + self.has_bias
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        p, splits = self.sizes, self.schedule.splits
+        length = p.width if splits == 1 else splits * (p.width + 2)
+        return TensorInfo((p.batch, p.queries, p.heads, length))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        s = self.schedule
+        names = {
+            "p": self.sizes,
+            "layer": self.layer,
+            "has_bias": self.has_bias,
+            "appends": isinstance(self.layer, AppendingAttention),
+            "for_cpu": target.for_cpu,
+            "has_few_registers": not target.for_cpu and target.architecture.item_registers <= 64,
+            "averaged": partial(averaged, self.layer.zeroes),
+            "CHUNK": _CHUNK,
+            "HIDING": HIDING,
+        }
+        return KernelSpec(f"attention/{s.template}", s.kind, s, s.items(self.sizes), names)
+
+
+@dataclass(frozen=True)
+class MergeSplits(Primitive):
+    """From each split's unscaled sums, then each one's largest score, and then each one's total."""
+
+    splits: int
+    zeroes: Zeroes
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        *rows, length = inputs[0].shape
+        return TensorInfo((*rows, length // self.splits - 2))
+
+
+@emit.register
+def _(layer: MergeSplits, site: Site) -> str:
+    (partials,), count, block = site.node.inputs, layer.splits, site.block
+    width = site.node.output.shape[-1]
+    row, channel = divmod(site.index, width)
+    site.uniform(row)
+    start = row * partials.shape[-1]
+    peaks, totals = (
+        block.value(partials, start + count * (width + n) + lanes(count), count) for n in (0, 1)
+    )
+    peak = block.let("float32", 1, f"lane_maximum{count}({peaks})")
+    shares = block.let("float32", count, f"exponential{count}({peaks} - {peak})")
+    total = block.let("float32", 1, f"lane_sum{count}({shares} * {totals})")
+    sums = " + ".join(
+        f"{site.read(0, start + n * width + channel)} * {c.lane(shares, n, count)}"
+        for n in range(count)
+    )
+    return averaged(layer.zeroes, f"({sums})", total, site.width)
+
+
+@lower.register
+def _(layer: Attention, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    appends = isinstance(layer, AppendingAttention)
+    (q, k, v, *others), has_bias = inputs, len(inputs) - 2 * appends > 3
+    (batch, heads, queries, depth), (_, groups, keys, width) = q.shape, v.shape
+    p = Sizes(batch, groups, int(heads // groups), queries, keys, int(depth), int(width))
+    # The keys of a growing cache choose nothing, so that they need no bucket.
+    problem = {"kind": "attention", **vars(p), "keys": 0 if varies(keys) else keys}
+    s = target.choose(problem | {"appends": appends}, _schedules(p, appends, target))
+    per_key = 2 if s.work_group[0] > 1 else ceil_div(p.depth, s.width) + 1
+    target.require_steps(per_key * keys // s.splits)
+    if has_bias:
+        others[0] = graph.reshaped(others[0], (1,) * (4 - others[0].info.rank) + others[0].shape)
+        if isinstance(s, LaneTiles):
+            others[0] = _by_key(graph, others[0], p, s.vectors * s.width)
+    result = graph.add(FlashAttention(layer, p, s, has_bias), q, k, v, *others)
+    if s.splits > 1:
+        result = graph.add(MergeSplits(s.splits, layer.zeroes), result)
+    return graph.cast(result, q.info.dtype)
+
+
+def _by_key(graph: Rewriter, bias: Tensor, p: Sizes, tile: int) -> Tensor:
+    """As [batch, group, key, row], each of which may be 1. Layers share the one mask."""
+    batch, heads, queries, keys = bias.shape
+    if same(heads, 1) and same(queries, 1):
+        return graph.reshaped(bias, (batch, 1, keys, 1))
+    groups, sharing = (1, 1) if same(heads, 1) else (p.groups, p.sharing)
+    turned = graph.transposed(
+        graph.reshaped(bias, (batch, groups, sharing, queries, keys)), (0, 1, 4, 3, 2)
+    )
+    rows = graph.broadcast(turned, (batch, groups, keys, p.queries, p.sharing))
+    rows = graph.reshaped(rows, (batch, groups, keys, p.rows))
+    return graph.padded(rows, [(0, 0)] * 3 + [(0, round_up(p.rows, tile) - p.rows)])

@@ -1,0 +1,97 @@
+"""Depthwise convolution, on runs of neighbouring pixels that share their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.weighted import (
+    are_halves,
+    exact_sums,
+    finish,
+    plain_weights,
+    sum_dtype,
+    zero_point,
+)
+from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
+from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph.sizes import divides, typical
+from gpuacc.layers import DepthwiseConvolution2d
+from gpuacc.layers.spatial import Window
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_MOST_HALF_TERMS = 9
+
+
+@dataclass(frozen=True)
+class DepthwiseSums(AnchorOp):
+    window: Window
+    in_halves: bool = False
+    """Whether the input, the weights and the kernel's output are stored as float16."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        x, weights = inputs
+        size = self.window.output_size(x.shape[1:3])
+        return TensorInfo((x.shape[0], *size, weights.shape[3]), sum_dtype(x))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        y = self.infer(inputs)
+        batch, height, width, channels = y.shape
+        run = _run_length(y, self.window, target)
+        rows = batch * height * ceil_div(width, run)
+        path = "half_arithmetic" * self.in_halves
+        schedule = choose_grid(rows, channels, target, run * self.window.size[0], path=path)
+        label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
+        names = {
+            "window": self.window,
+            "y": y,
+            "run": run,
+            "multiply_add": target.architecture.half_multiply_add,
+            "rows": rows,
+            "zero": zero_point(inputs[0]),
+        }
+        return KernelSpec(
+            "convolution/depthwise", label, schedule, schedule.items(rows, channels), names
+        )
+
+
+def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
+    """Longer runs load less for each output, but waste more at the edge and fill a GPU less."""
+    longest = 8 if target.for_cpu else max(min(typical(y.size) // (4 * target.busy_items), 4), 1)
+    return cheapest_run(typical(y.shape[2]), window, min(longest, max(64 // window.size[1], 1)))
+
+
+def cheapest_run(width: int, window: Window, longest: int) -> int:
+    """The run of pixels that covers a row of `width` with the fewest loads."""
+    overlap = max(window.span[1] - window.stride[1], 0)
+    return min(
+        range(1, longest + 1),
+        key=lambda run: ceil_div(width, run) * (run * window.stride[1] + overlap + window.size[1]),
+    )
+
+
+def _may_sum_halves(x: TensorInfo, weights: TensorInfo, target: Target) -> bool:
+    """Halves are loaded as whole vectors, and a longer sum of them would round too much."""
+    _, height, width, filters = weights.shape
+    is_plain = x.shape[3] == filters and divides(4, filters) and height * width <= _MOST_HALF_TERMS
+    return is_plain and target.profile.float16 and not target.for_cpu
+
+
+@lower.register
+def _(
+    layer: DepthwiseConvolution2d, graph: Rewriter, inputs: Sequence[Tensor], target: Target
+) -> Replacement:
+    x, weights = inputs[:2]
+    target.require_steps(weights.shape[1] * weights.shape[2])
+    may_halve = _may_sum_halves(x.info, weights.info, target)
+
+    def sums(x: Tensor, weights: Tensor) -> Tensor:
+        plain = plain_weights(graph, weights, target, may_halve)
+        in_halves = may_halve and are_halves(graph, x, plain, target)
+        return graph.add(DepthwiseSums(layer.window(weights.shape), in_halves), x, plain)
+
+    return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

@@ -1,0 +1,97 @@
+"""A GEMM and the depthwise convolution after it as one CPU kernel.
+
+What lies between them is the largest tensor of a mobile network. Here only a few of its rows exist
+at a time, in a core's own cache.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.families.depthwise import DepthwiseSums, cheapest_run
+from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles, cpu_paths, tile_rows
+from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, TiledGemm
+from gpuacc.backends.opencl.compiler.families.weighted import zero_point
+from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.graph import Node, rules
+from gpuacc.graph.sizes import varies
+
+_LARGEST_RING_BYTES = 128 * 1024
+_MOST_TAPS = 49
+"""Sums of so many products of 8-bit values are exact in float32."""
+
+
+@dataclass(frozen=True)
+class Bands:
+    """A work-item computes `band` rows of the output for one panel of channels."""
+
+    rows: int
+    """Pixels in the GEMM's tile."""
+    vectors: int
+    width: int
+    together: int
+    run: int
+    """Pixels in the depthwise convolution's."""
+    band: int
+    kind = "bands"
+    work_group = (1, 1, 1)
+    local_bytes = 0
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        """Those of the GEMM's schedule, which was chosen before."""
+        return cpu_paths(self.together)
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.width
+
+
+def may_pair(feeder: Node, core: Node) -> bool:
+    first, second = feeder.layer, core.layer
+    if not (isinstance(first, TiledGemm) and isinstance(second, DepthwiseSums)):
+        return False
+    s, window, (x, weights) = first.schedule, second.window, core.infos
+    if not isinstance(s, CpuTiles) or varies(*feeder.inputs[0].shape, *x.shape):
+        return False
+    is_exact = x.is_float or (x.type_name in rules.QUANTIZED_8 and weights.dtype.itemsize <= 2)
+    breadth = x.shape[2] + sum(window.padding[1])
+    return (
+        (s.gathers or first.window == POINTWISE)
+        and (first.gemm.groups, first.gemm.sum_bytes, window.dilation) == (1, 4, (1, 1))
+        and x.shape[3] == weights.shape[3] == first.gemm.n
+        and x.shape[3] % s.panel == 0
+        and x.dtype.itemsize <= 4
+        and is_exact
+        and math.prod(window.size) <= _MOST_TAPS
+        and window.size[0] * breadth * s.panel * 4 <= _LARGEST_RING_BYTES
+    )
+
+
+def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
+    first, second = feeder.layer, core.layer
+    assert isinstance(first, TiledGemm) and isinstance(second, DepthwiseSums)
+    tiles, window, x, y = first.schedule, second.window, core.infos[0], core.output.info
+    (batch, height, breadth, _), panels = y.shape, y.shape[3] // tiles.panel
+    overlap = max(window.size[0] - window.stride[0], 0)
+
+    def finish_time(band: int) -> float:
+        """Each band makes again the rows that it shares, and some core always starts late."""
+        rounds = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
+        return (rounds + 0.2) * (band * window.stride[0] + overlap + 0.5)
+
+    rows = tile_rows(x.shape[2], tiles.vectors, target.vector_width, tiles.together)
+    run = cheapest_run(breadth, window, min(8, breadth))
+    bands = sorted({ceil_div(height, count) for count in range(1, height + 1)}, key=finish_time)
+    candidates = [
+        Bands(rows, tiles.vectors, tiles.width, tiles.together, run, n) for n in bands[:4]
+    ]
+    depthwise = {"output": y.shape, "window": window.size, "stride": window.stride}
+    s = target.choose(first.gemm.problem("gemm_depthwise") | depthwise, candidates)
+    names = first.names(feeder.infos[0]) | {"second": window, "y": y, "middle_zero": zero_point(x)}
+    label = "{}_depthwise{}x{}_{}".format(first.label, *window.size, c.stored(x.dtype))
+    items = (panels, ceil_div(height, s.band), batch)
+    return KernelSpec("convolution/cpu_bands", label, s, items, names)

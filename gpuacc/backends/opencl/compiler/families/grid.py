@@ -1,0 +1,71 @@
+"""The schedule of kernels that visit a grid of outputs, one vector at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.graph import Shape
+from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, typical, varies
+
+_CPU_BLOCK_VECTORS = 256
+"""Less work than this for a work-item, and a CPU driver's overhead shows."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    width: int
+    group: int
+    """Work-items in a group, each with one vector. 0 for a CPU, whose work-items take blocks."""
+    block: tuple[int, int] = (1, 1)
+    """Rows, and vectors of each row."""
+    path: str = ""
+    """The fast path that its kernel's arithmetic takes, if any."""
+    kind = "grid"
+    local_bytes = 0
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return frozenset([self.path] if self.path else [])
+
+    @property
+    def work_group(self) -> Shape:
+        return (self.group,) if self.group else (1, 1)
+
+    def items(self, rows: int, columns: int) -> Shape:
+        vectors = columns // self.width + may_be_nonzero(columns % self.width)
+        if self.group:
+            return (rows * vectors,)
+        return ceil_div(vectors, self.block[1]), ceil_div(rows, self.block[0])
+
+
+def vector_width(columns: int, target: Target) -> int:
+    """The widest vector that the columns fill, or half of that if it leaves no tail."""
+    if varies(columns):
+        return (
+            min(target.vector_width, 8)
+            if known_factor(columns) < 4
+            else vector_width(known_factor(columns), target)
+        )
+    width = c.widest(min(columns, target.vector_width))
+    return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
+
+
+def choose_grid(
+    rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16, path: str = ""
+) -> Grid:
+    """`effort` is about the number of loads for one vector. On a GPU, `path` is preferred."""
+    target.require_steps(effort)
+    width = min(vector_width(columns, target), widest)
+    if not target.for_cpu:
+        candidates = [
+            Grid(width, group, path=p) for p in (path, "") for group in (64, 128, 256, 32, 8, 1)
+        ]
+    else:
+        vectors = ceil_div(columns, width)
+        block = max(_CPU_BLOCK_VECTORS // typical(effort), 1)
+        sizes = (4 * block, block, 16 * block)
+        candidates = [Grid(width, 0, (maximum(size // vectors, 1), size)) for size in sizes]
+    problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
+    return target.choose(problem, candidates)

@@ -1,0 +1,131 @@
+"""Gathers, as index maps that read their indices; and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen.index import Index, ravel, unravel
+from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.families.elementwise import combine, wrapped
+from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
+from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.layers import Gather, GatherElements, GatherNd, ScatterNd
+from gpuacc.passes.rewrite import Replacement, Rewriter
+
+_MOST_BANDS = 64
+
+
+def picked(site: Site, position: Index, length: int) -> Index:
+    """Element `position` of the indices, brought within [0, length)."""
+    site.uniform(position)
+    index, size = (
+        site.block.value(site.node.inputs[1], position, 1),
+        site.block.arguments.size(length),
+    )
+    return site.coordinate(
+        f"{index} < 0 ? ({index} < -{size} ? 0 : {index} + {size})"
+        f" : ({index} < {size} ? {index} : {size} - 1)",
+        length,
+    )
+
+
+@emit.register
+def _(layer: Gather, site: Site) -> str:
+    data, indices = site.node.infos
+    axis, shared = layer.axis % data.rank, layer.batch_dims
+    batches, count = math.prod(data.shape[:shared]), math.prod(indices.shape[shared:])
+    outer, inner = math.prod(data.shape[shared:axis]), math.prod(data.shape[axis + 1 :])
+    batch, before, position, after = unravel(site.index, (batches, outer, count, inner))
+    chosen = picked(site, batch * count + position, data.shape[axis])
+    return site.read(
+        0, ravel([batch, before, chosen, after], (batches, outer, data.shape[axis], inner))
+    )
+
+
+@emit.register
+def _(layer: GatherElements, site: Site) -> str:
+    data, indices = site.node.infos
+    coordinates = unravel(site.index, indices.shape)
+    coordinates[layer.axis] = picked(site, site.index, data.shape[layer.axis])
+    return site.read(0, ravel(coordinates, data.shape))
+
+
+@emit.register
+def _(layer: GatherNd, site: Site) -> str:
+    (data, indices), shared = site.node.infos, layer.batch_dims
+    depth = indices.shape[-1]
+    lengths, inner = data.shape[shared : shared + depth], math.prod(data.shape[shared + depth :])
+    position, after = divmod(site.index, inner)
+    chosen = [picked(site, position * depth + axis, n) for axis, n in enumerate(lengths)]
+    batch = position // math.prod(indices.shape[shared:-1]) if shared else Index()
+    return site.read(
+        0, ravel([batch, *chosen, after], (math.prod(data.shape[:shared]), *lengths, inner))
+    )
+
+
+@dataclass(frozen=True)
+class BandedScatter(AnchorOp):
+    """Each work-item owns a band of the output, so updates land in order without atomics."""
+
+    owns_output = True
+
+    operation: str
+    piece: tuple[int, int] | None = None
+    """The first update to apply and their count, if not all."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return inputs[0]
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        data, indices, _ = inputs
+        depth = indices.shape[-1]
+        slots, columns = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
+        # Every band reads all the indices, so there are many only if the indices are few.
+        affordable = max(8 * slots // max(indices.size, 1), min(target.busy_items, _MOST_BANDS))
+        band = ceil_div(slots, min(affordable, slots))
+        if not target.for_cpu and band > target.most_steps // 4:
+            band = target.most_steps // 4
+        bands = ceil_div(slots, band)
+        count = self.piece[1] if self.piece else indices.size // depth
+        schedule = choose_grid(bands, columns, target, effort=band + count * depth)
+
+        def updated(width: int) -> str:
+            if self.operation == "replace":
+                return "update"
+            return wrapped(
+                combine(self.operation, data.dtype, width, "old", "update"), data.dtype, width
+            )
+
+        names = {
+            "band": band,
+            "piece": self.piece,
+            "bands": bands,
+            "slots": slots,
+            "columns": columns,
+            "updated": updated,
+        }
+        label = f"scatter_{c.stored(data.dtype)}"
+        return KernelSpec(
+            "ordering/scatter", label, schedule, schedule.items(bands, columns), names
+        )
+
+
+@lower.register
+def _(layer: ScatterNd, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
+    data, indices, updates = inputs
+    if not updates.info.size:
+        return data
+    if target.for_cpu or indices.info.size <= target.most_steps // 2:
+        return graph.add(BandedScatter(layer.operation), *inputs)
+    # Each work-item goes through every update, so on a GPU they are applied a piece at a time.
+    count, most = int(math.prod(indices.shape[:-1])), target.most_steps // 2 // indices.shape[-1]
+    for first in range(0, count, most):
+        piece = first, min(most, count - first)
+        data = graph.add(BandedScatter(layer.operation, piece), data, indices, updates)
+    return data

@@ -1,0 +1,145 @@
+"""What surrounds the sums of a weighted layer: preparing its weights, and finishing its result.
+
+Both are ordinary layers. They fold away when the weights are constant, and run in kernels when
+the weights arrive as inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.families.quantized import HighByte, Requantize
+from gpuacc.backends.opencl.compiler.precision import FLOAT16_MAX
+from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
+from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
+from gpuacc.layers.weighted import Weighted
+from gpuacc.passes.rewrite import Rewriter
+from gpuacc.quant.affine import UNBOUNDED, centred
+from gpuacc.quant.fixed_point import INT32_MAX
+from gpuacc.quant.ratios import product_ratio
+
+FEWEST_HALVED_WEIGHTS = 10_000
+"""Halving fewer saves nothing, and their short sums do not average the roundings away."""
+_FIRST_TRIED = 256
+
+
+def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
+    return c.register_dtype(x.dtype)
+
+
+def zero_point(x: TensorInfo) -> np.ndarray[Any, Any]:
+    """The stored value that stands for 0."""
+    return np.array(x.qparams.zero_point if x.quantization else 0, x.dtype)
+
+
+def plain_weights(
+    graph: Rewriter, weights: Tensor, target: Target, however_few: bool = False
+) -> Tensor:
+    """Weights with no zero point left to subtract, in the narrowest type that serves."""
+    info, values = weights.info, weights.data
+    if not info.quantization:
+        halve = target.half_storage and info.dtype == np.float32 and values is not None
+        halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
+        halve = halve and target.keep_float32.isdisjoint(graph.origins)
+        fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
+        return graph.cast(weights, np.float16) if fits else weights
+    wide = np.int16 if info.dtype.itemsize == 1 else np.int32
+    zeros = info.qparams.arrays(info.rank)[1].astype(wide)
+    if not zeros.any():
+        return graph.cast(weights, info.dtype)
+    return graph.add(ElementwiseBinary("sub"), graph.cast(weights, wide), Tensor.of(zeros))
+
+
+def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
+    """In 16 bits if that changes no value, as with weights that were published so."""
+    values = constant.data
+    if values is None or values.dtype != np.float32:
+        return constant
+    import ml_dtypes  # Slow to import, and few models need it.
+
+    first = values.flat[:_FIRST_TRIED]
+    for dtype in (ml_dtypes.bfloat16, np.float16):
+        with np.errstate(over="ignore"):
+            if (first.astype(dtype) == first).all():
+                narrow = graph.cast(constant, dtype)
+                if np.array_equal(np.asarray(narrow.data), values):
+                    return narrow
+    return constant
+
+
+def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:
+    """Whether the input, the `plain_weights` and the result are all stored as float16."""
+    if not (halves := target.halves) or weights.info.dtype != np.float16:
+        return False
+    return halves.holds(graph.network, x) and halves.computed.issuperset(graph.origins)
+
+
+def exact_sums(
+    graph: Rewriter,
+    x: Tensor,
+    weights: Tensor,
+    axes: Shape,
+    sums: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
+    """`sums(x, weights)`, which runs over `axes` of the weights.
+
+    Kernels sum integers in 32 bits. Where 16-bit values could overflow that, their two bytes are
+    summed apart and joined in 64 bits, which costs a GPU less than 64-bit products would.
+    """
+    wide = [t for t in (x, weights) if t.info.type_name == "QSymmS16"]
+    if not wide or _largest_sum(x, weights, axes) <= INT32_MAX:
+        return sums(x, weights)
+    high, low = (
+        exact_sums(graph, half, weights, axes, sums)
+        if wide[0] is x
+        else exact_sums(graph, x, half, axes, sums)
+        for half in _halves(graph, wide[0])
+    )
+    raised = graph.add(
+        ElementwiseBinary("mul"), graph.cast(high, np.int64), Tensor.of(np.int64(256))
+    )
+    return graph.add(ElementwiseBinary("add"), raised, graph.cast(low, np.int64))
+
+
+def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
+    def reach(info: TensorInfo) -> int:
+        limits, zeros = np.iinfo(info.dtype), info.qparams.zero_points
+        return int(max(limits.max - min(zeros), max(zeros) - limits.min))
+
+    if weights.data is None:
+        return reach(x.info) * reach(weights.info) * math.prod(weights.shape[a] for a in axes)
+    return reach(x.info) * int(np.abs(centred(weights.data, weights.info)).sum(axes).max())
+
+
+def _halves(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
+    qparams = x.info.qparams
+    high, low = (
+        Quantization(qparams.scales, z, qparams.axis) for z in np.divmod(qparams.zero_points, 256)
+    )
+    return graph.add(HighByte(np.dtype(np.int8), high), x), graph.add(Cast(np.uint8, low), x)
+
+
+def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Tensor) -> Tensor:
+    """From channels-last sums to the layer's output."""
+    x, weights, *biases = inputs
+    infos = [tensor.info for tensor in inputs]
+    y = layer.infer(infos)
+    result = graph.add(Reshape(y.shape), sums)
+    for bias in biases:
+        dtype = np.int64 if x.info.type_name == "QSymmS16" else sums.info.dtype
+        result = graph.add(
+            ElementwiseBinary("add"), *(graph.cast(t, dtype) for t in (result, bias))
+        )
+    if y.quantization:
+        ratio = product_ratio(x.info, weights.info, y).tolist()
+        rounding = layer.rounding(infos)
+        return graph.add(Requantize(y.dtype, y.qparams, ratio, layer.clamp, rounding), result)
+    if layer.clamp != UNBOUNDED:
+        result = graph.add(Activation("clamp", *layer.clamp), result)
+    return graph.cast(result, y.dtype)

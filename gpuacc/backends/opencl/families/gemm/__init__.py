@@ -1,5 +1,0 @@
-"""Convolutions and fully connected layers, as tiled GEMMs over packed weights."""
-
-from gpuacc.backends.opencl.families.gemm import lowering
-
-__all__ = ["lowering"]

@@ -1,0 +1,146 @@
+"""The queue and the memory that all of a backend's kernels share."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.runtime.launchers.chains import counter_bytes
+from gpuacc.devices import Device, DeviceType
+from gpuacc.devices.discovery import opencl
+from gpuacc.module.constants import Constant
+
+CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "uint32": "UNSIGNED_INT32"}
+_MOST_SPARE_BUFFERS = 32
+"""Of each size."""
+
+
+@dataclass(eq=False)
+class Upload:
+    """A constant on the device. It lives as long as a command that uses it is loaded."""
+
+    memory: Any
+    nbytes: int
+
+
+class Loan(weakref.ref[Any]):
+    """Its callback runs no Python. A `__del__` would, and would swallow a Ctrl-C that came then."""
+
+    __slots__ = ("buffer",)
+    buffer: Any
+
+
+class Allocator:
+    """Working memory. Commands run one at a time, so they all use the same scratch buffers."""
+
+    def __init__(self, device: Device) -> None:
+        self.scratch: list[Any] = []
+        """Replaced by a new list whenever a buffer is."""
+        self._sizes: list[int] = []
+        self._device = device
+        self._spare: dict[int, deque[Loan]] = {}
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        for slot, size in enumerate(sizes):
+            if slot == len(self._sizes):
+                self.scratch, self._sizes = [*self.scratch, self._new(size)], [*self._sizes, size]
+            elif size > self._sizes[slot]:
+                size, grown = self._rounded(size), list(self.scratch)
+                grown[slot] = self._new(size)
+                self.scratch, self._sizes[slot] = grown, size
+
+    def lend(self, size: int, holder: object) -> Loan:
+        """A buffer for a result that outlives its command. It comes back when `holder` goes."""
+        if (spare := self._spare.get(size := self._rounded(size))) is None:
+            spare = self._spare[size] = deque(maxlen=_MOST_SPARE_BUFFERS)
+            weakref.finalize(self, spare.clear)
+        buffer = spare.pop().buffer if spare else self._new(size)
+        loan = Loan(holder, spare.append)
+        loan.buffer = buffer
+        return loan
+
+    def _rounded(self, size: int) -> int:
+        """Up by at most a quarter, so that a tensor that keeps growing is seldom moved."""
+        unit = 1 << max(size.bit_length() - 3, 6)
+        return max(min(-(-size // unit) * unit, self._device.profile.max_allocation), size)
+
+    def _new(self, size: int) -> Any:
+        return opencl().Buffer(self._device.context, opencl().mem_flags.READ_WRITE, max(size, 1))
+
+
+class Context:
+    """Its queue runs in order, so memory may be reused while earlier work is still under way."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.lock = threading.RLock()
+        """Held while a command is enqueued."""
+        self.held: list[Any] = []
+        """What must outlive the work that is under way."""
+        self.pending = 0
+        """The launches and copies since the last wait."""
+        self._uploads: weakref.WeakValueDictionary[object, Upload] = weakref.WeakValueDictionary()
+        self._allocator: Callable[[], Allocator | None] = lambda: None
+
+    @cached_property
+    def queue(self) -> Any:
+        return opencl().CommandQueue(self.device.context)
+
+    @cached_property
+    def counters(self) -> Any:
+        """By which the workers of a chain share its items. Each launch leaves them at zero."""
+        flags, zeros = opencl().mem_flags, bytes(counter_bytes(self.device.profile))
+        return opencl().Buffer(self.device.context, flags.COPY_HOST_PTR, hostbuf=zeros)
+
+    def allocator(self) -> Allocator:
+        """It lives as long as a loaded command holds it, so closing a model frees its memory."""
+        with self.lock:
+            if (allocator := self._allocator()) is None:
+                self._allocator = weakref.ref(allocator := Allocator(self.device))
+            return allocator
+
+    def wait(self, event: Any = None) -> None:
+        """For `event`, which must be the last, or else for all that is enqueued."""
+        with self.lock:
+            if event is None and not self.pending:
+                return
+            try:
+                # Unlike finish(), an event reports a command that failed on the device.
+                (event or opencl().enqueue_marker(self.queue)).wait()
+            finally:
+                self.pending = 0
+            self.held.clear()
+
+    def upload(self, constant: Constant, as_image: bool) -> Upload:
+        key = constant if as_image else constant.digest
+        with self.lock:
+            if (upload := self._uploads.get(key)) is None:
+                memory = self._image(constant) if as_image else self._buffer(constant)
+                upload = self._uploads[key] = Upload(memory, constant.nbytes)
+            return upload
+
+    def _buffer(self, constant: Constant) -> Any:
+        flags = opencl().mem_flags
+        if not constant.nbytes:
+            return opencl().Buffer(self.device.context, flags.READ_ONLY, 8)
+        # A CPU reads the packed array, or the cache's mapped file, where it lies.
+        is_host = self.device.type == DeviceType.CPU and self.device.profile.shares_host_memory
+        source = flags.USE_HOST_PTR if is_host else flags.COPY_HOST_PTR
+        return opencl().Buffer(self.device.context, flags.READ_ONLY | source, hostbuf=constant.raw)
+
+    def _image(self, constant: Constant) -> Any:
+        cl, (height, width) = opencl(), constant.shape
+        channel = getattr(cl.channel_type, CHANNEL_TYPES[constant.dtype.name])
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        texels = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        raw = np.frombuffer(constant.raw, np.uint8)
+        return cl.create_image(
+            self.device.context, flags, texels, (width // 4, height), hostbuf=raw
+        )

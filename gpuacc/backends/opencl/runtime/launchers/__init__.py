@@ -1,0 +1,1 @@
+"""The ways to launch a list of dispatches."""

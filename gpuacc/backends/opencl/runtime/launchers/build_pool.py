@@ -1,0 +1,116 @@
+"""Has other processes compile a program's chains, so that a first load uses all cores.
+
+PoCL does most of its compiling at each kernel's first launch, under one lock for the process. A
+helper builds the same program and launches a chain with no steps, which fills PoCL's cache on disk.
+Nothing depends on it: what a helper leaves undone, the first launch here does.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+
+from gpuacc.backends.opencl.runtime.launchers import chains
+from gpuacc.devices import Device, devices
+from gpuacc.devices.discovery import opencl
+from gpuacc.module.format import Dispatch
+
+_MOST_HELPERS = 7
+"""Each takes about 200 MB."""
+_HELPER = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
+
+
+class BuildPool:
+    """Helpers work from the last chain back, and the caller from the first on."""
+
+    def __init__(self, device: Device, dispatches: Sequence[Dispatch]) -> None:
+        self._device = device
+        self._waiting = {dispatch.name: _are_buffers(dispatch) for dispatch in dispatches}
+        self._taken: dict[str, threading.Event] = {}
+        self._lock = threading.Lock()
+        self._helpers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
+
+    def start(self, source: str, options: tuple[str, ...]) -> None:
+        """For a program that this process has just built."""
+        count = min(self._device.profile.compute_units - 1, len(self._waiting) - 1, _MOST_HELPERS)
+        command = [sys.executable, "-P", "-c", _HELPER, str(Path(__file__).parents[5])]
+        job = self._device.index, source, options
+        unpinned = os.environ | {"POCL_AFFINITY": "0"}  # Or all might compile on one core.
+        # Where Python is frozen or embedded, the executable is another program.
+        for _ in range(count * Path(sys.executable or "").name.lower().startswith("python")):
+            with suppress(OSError):
+                pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+                process = subprocess.Popen(
+                    command, stdin=pipe, stdout=pipe, stderr=nowhere, env=unpinned
+                )
+                thread = threading.Thread(target=self._feed, args=(process, job), daemon=True)
+                self._helpers.append((process, thread))
+                thread.start()
+
+    def compile(self, dispatch: Dispatch, instance: Any, queue: Any) -> None:
+        """Gives a chain its first launch, which overwrites its arguments."""
+        with self._lock:
+            self._waiting.pop(dispatch.name, None)
+        if dispatch.name in self._taken:
+            self._taken[dispatch.name].wait()
+        _launch_empty(instance, _are_buffers(dispatch), queue)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process, thread in self._helpers:
+            process.kill()
+            thread.join()
+
+    def _feed(self, process: subprocess.Popen[bytes], job: object) -> None:
+        assert process.stdin and process.stdout
+        with suppress(OSError), process:
+            _send(process.stdin, job)
+            is_ready = process.stdout.read(1)
+            while is_ready:
+                with self._lock:
+                    if not self._waiting:
+                        return
+                    name, are_buffers = self._waiting.popitem()
+                    done = self._taken[name] = threading.Event()
+                try:
+                    _send(process.stdin, (name, are_buffers))
+                    is_ready = process.stdout.read(1)
+                finally:
+                    done.set()
+
+
+def serve() -> None:
+    """A helper's life: it reads a program, and then chains, and writes a byte after each."""
+    index, source, options = pickle.load(sys.stdin.buffer)
+    device = devices()[index]
+    program, queue = device.build(source, options), opencl().CommandQueue(device.context)
+    while True:
+        print(end=".", flush=True)
+        name, are_buffers = pickle.load(sys.stdin.buffer)
+        _launch_empty(opencl().Kernel(program, name), are_buffers, queue)
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _are_buffers(dispatch: Dispatch) -> list[bool]:
+    return [kind not in chains.NUMBERS for kind, _ in dispatch.arguments]
+
+
+def _launch_empty(instance: Any, are_buffers: Sequence[bool], queue: Any) -> None:
+    for position, is_buffer in enumerate(are_buffers):
+        instance.set_arg(position, None if is_buffer else np.int32(0))
+    opencl().enqueue_nd_range_kernel(queue, instance, (1,), (1,)).wait()

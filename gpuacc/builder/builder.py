@@ -15,7 +15,7 @@ from gpuacc.builder.shape_values import followed
 from gpuacc.builder.values import size_layer
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor
-from gpuacc.graph.sizes import may_be_nonzero, same_shape, varies
+from gpuacc.graph.sizes import broadcast_operand, may_be_nonzero, same_shape, varies
 from gpuacc.layers.activation import FUNCTIONS
 from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.size_tensors import Iota
@@ -140,6 +140,10 @@ class Builder:
     def along(self, vector: Tensor, axis: int, x: Tensor) -> Tensor:
         """`vector` in the shape that broadcasts it along an axis of `x`."""
         return self.reshaped(vector, (vector.info.size,) + (1,) * (x.info.rank - 1 - axis))
+
+    def aligned(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Gives `x` the rank of the shape that it broadcasts to, and a plain 1 where it repeats."""
+        return self.reshaped(x, broadcast_operand(x.shape, shape))
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return x if same_shape(x.shape, shape) else self.add(layers.BroadcastTo(tuple(shape)), x)

@@ -53,6 +53,15 @@ def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
+def broadcast_operand(operand: Sequence[int], whole: Sequence[int]) -> tuple[int, ...]:
+    """Returns an operand's shape at the rank of `whole`, with the number 1 on each repeated axis.
+
+    A symbolic size may be 1 too, so one that differs from the whole's size gets a guard.
+    """
+    padded = (1,) * (len(whole) - len(operand)) + tuple(operand)
+    return tuple(n if same(n, full) or n != 1 else 1 for n, full in zip(padded, whole, strict=True))
+
+
 def at_most(a: int, b: int) -> bool:
     room = b - a
     return room.symbols.is_nonnegative(room.terms) if isinstance(room, Size) else room >= 0

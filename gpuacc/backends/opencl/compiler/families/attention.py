@@ -252,7 +252,7 @@ def _(layer: Attention, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     per_key = 2 if s.work_group[0] > 1 else ceil_div(p.depth, s.width) + 1
     target.require_steps(per_key * keys // s.splits)
     if has_bias:
-        others[0] = graph.reshaped(others[0], (1,) * (4 - others[0].info.rank) + others[0].shape)
+        others[0] = graph.aligned(others[0], (batch, heads, queries, keys))
         if isinstance(s, LaneTiles):
             others[0] = _by_key(graph, others[0], p, s.vectors * s.width)
     result = graph.add(FlashAttention(layer, p, s, has_bias), q, k, v, *others)

@@ -131,7 +131,7 @@ def _guess(
 ) -> list[TensorInfo] | None:
     """Its results in a first call, in the sizes around it; `None` if they follow from others."""
     around = network.sample
-    sample = around and Sample(lambda name: around.value(network, arguments[int(name)]))
+    sample = around and Sample(lambda name: around.value(network.inputs, arguments[int(name)]))
     shapes = [tuple(map(current, tensor.shape)) for tensor in arguments]
     outer = [*graph.outer, *[0] * (graph.carried is not None)]
     before = replace(network.tally)
@@ -184,7 +184,7 @@ def _added(
     if arrays is None and (not is_settled or (network.sample and not network.symbols)):
         sample = sample_of(network)
         sample.reads += inputs
-        made = layer.compute([sample.value(network, tensor) for tensor in inputs], infos)
+        made = layer.compute([sample.value(network.inputs, tensor) for tensor in inputs], infos)
         arrays = list(made)
     first = len(_outer(network))
     if arrays is None:

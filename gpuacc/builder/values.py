@@ -67,7 +67,7 @@ def _read(network: Network, tensor: Tensor) -> tuple[Array, range]:
     name = f"read {len(sample.reads)} of {tensor.producer.name if tensor.producer else 'an input'}"
     seen = [np.asarray(value) for value in sample.observed.get(name, ())]
     is_seen = seen and (seen[0].shape, seen[0].dtype) == (shape, tensor.info.dtype)
-    values = seen[0] if is_seen else sample.value(network, tensor)
+    values = seen[0] if is_seen else sample.value(network.inputs, tensor)
     if network.symbols is None:
         return values, range(0)
     numbers = network.symbols.bind(as_integers(values))

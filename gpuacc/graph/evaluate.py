@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph.layer import Layer
-from gpuacc.graph.network import Network, Node, Tensor
+from gpuacc.graph.nodes import Node, Tensor
 from gpuacc.graph.sizes import current, map_sizes
 from gpuacc.graph.types import Array, TensorInfo
 
@@ -97,9 +97,11 @@ class Sample:
         """Their values, and the symbols that a run binds to those."""
         self._inputs = inputs
 
-    def value(self, network: Network, tensor: Tensor) -> Array:
+    def value(self, inputs: Mapping[str, Tensor], tensor: Tensor) -> Array:
+        """Evaluates a tensor of the network that has these inputs."""
+
         def fed(wanted: Tensor) -> Array:
-            (name,) = (name for name, given in network.inputs.items() if given is wanted)
+            (name,) = (name for name, given in inputs.items() if given is wanted)
             return np.asarray(self._inputs(name))
 
         return static_value(tensor, self.known, fed)

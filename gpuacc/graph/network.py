@@ -4,82 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import ModelError
 from gpuacc.graph import limits
+from gpuacc.graph.evaluate import Sample
 from gpuacc.graph.layer import Layer
-from gpuacc.graph.sizes import contains, varies
+from gpuacc.graph.nodes import Node, Tensor
 from gpuacc.graph.symbols import Symbols
-from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from gpuacc.graph.evaluate import Sample
-
-
-@dataclass(eq=False)
-class Tensor:
-    """A value in a network: an input, a constant (with `data`) or a result (with `producer`)."""
-
-    info: TensorInfo
-    data: Array | None = field(default=None, repr=False)
-    producer: Node | None = field(default=None, repr=False)
-
-    @staticmethod
-    def of(values: ArrayLike, quantization: Quantization | None = None) -> Tensor:
-        """A constant that shares the memory of `values`."""
-        data = np.asarray(values)
-        info = TensorInfo(data.shape, data.dtype, quantization)
-        return Tensor(info, data.astype(info.dtype, copy=False))
-
-    @property
-    def shape(self) -> Shape:
-        return self.info.shape
-
-    @property
-    def is_static(self) -> bool:
-        """Whether the value is the same in every run."""
-        if self.data is not None or self.info.size == 0:
-            return True
-        return self.producer is not None and self.producer.is_static
-
-
-@dataclass(eq=False)
-class Node:
-    """A layer applied to tensors."""
-
-    layer: Layer
-    inputs: tuple[Tensor, ...] = field(repr=False)
-    name: str
-    origins: tuple[str, ...]
-    """The names of the model's own layers whose work this node does."""
-    outputs: tuple[Tensor, ...] = field(init=False, repr=False)
-    is_static: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.outputs = tuple(Tensor(info, producer=self) for info in self.layer.outputs(self.infos))
-        is_foldable = self.layer.folds and all(tensor.is_static for tensor in self.inputs)
-        self.is_static = is_foldable and not self.varies
-
-    @property
-    def varies(self) -> bool:
-        """Whether a symbolic size is among its shapes or its options."""
-        shapes = (size for tensor in (*self.inputs, *self.outputs) for size in tensor.shape)
-        return varies(*shapes) or contains(self.layer)
-
-    @property
-    def infos(self) -> tuple[TensorInfo, ...]:
-        return tuple(tensor.info for tensor in self.inputs)
-
-    @property
-    def output(self) -> Tensor:
-        """The result of a layer that has just one."""
-        (output,) = self.outputs
-        return output
+from gpuacc.graph.types import Quantization, TensorInfo
 
 
 class Network:

@@ -89,7 +89,7 @@ class Subgraph:
         network = self._concrete.get(shapes) or self.trace(shapes, None, sample)
         network.sample = None
         self._concrete = {} if sample.reads else {shapes: network}
-        return [sample.value(network, tensor) for tensor in network.outputs.values()]
+        return [sample.value(network.inputs, tensor) for tensor in network.outputs.values()]
 
     def _iteration(self, network: Network) -> Tensor:
         if network.symbols is None:

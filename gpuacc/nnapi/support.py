@@ -7,7 +7,8 @@ from functools import cache
 
 from gpuacc.backends.base import Backend
 from gpuacc.errors import ModelError, NeedsData, UnsupportedError
-from gpuacc.frontends.nnapi import Model, Operand
+from gpuacc.frontends.nnapi import Operand
+from gpuacc.frontends.nnapi.operands import ModelGraph
 from gpuacc.frontends.nnapi.operators import CONVERTERS
 from gpuacc.frontends.nnapi.source import constants, convert
 from gpuacc.graph import Layer, Network, Node, TensorInfo
@@ -23,7 +24,9 @@ _HOST_OPERATIONS = (
 
 
 def refusals(
-    model: Model, backends: Sequence[Backend], judged: dict[Model, list[list[str]]] | None = None
+    model: ModelGraph,
+    backends: Sequence[Backend],
+    judged: dict[ModelGraph, list[list[str]]] | None = None,
 ) -> list[list[str]]:
     """For each operation, why no backend runs it. Raises if the model is invalid.
 

@@ -7,20 +7,17 @@ inputs. The body gives new values for the first inputs, and the first of those a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from gpuacc.builder.control import add_if, add_loop
 from gpuacc.errors import ModelError
-from gpuacc.frontends.nnapi.operands import Operand, OperandType
+from gpuacc.frontends.nnapi.operands import ModelGraph, Operand, OperandType
 from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.graph import Network, Tensor
 from gpuacc.layers.subgraph import Resizer, Tracer
 
-if TYPE_CHECKING:
-    from gpuacc.frontends.nnapi.model import Model
-
 OPERATIONS = ("IF", "WHILE")
-Call: TypeAlias = Callable[["Model", Network, Sequence[Tensor]], list[Tensor]]
+Call: TypeAlias = Callable[[ModelGraph, Network, Sequence[Tensor]], list[Tensor]]
 """Adds a model's layers, and gives its outputs."""
 
 _FLAG = Operand(OperandType.TENSOR_BOOL8, (1,))
@@ -61,7 +58,7 @@ def _require_alike(what: str, found: Sequence[Operand], wanted: Sequence[Operand
 def convert(kind: str, op: NnapiOperation, call: Call) -> Sequence[Tensor]:
     first, second = (operand.model for operand in op.declared if operand.model)
 
-    def branch(model: Model) -> tuple[Tracer, list[Tensor]]:
+    def branch(model: ModelGraph) -> tuple[Tracer, list[Tensor]]:
         return lambda network, tensors, _: call(model, network, tensors), op.present(3)
 
     def body(network: Network, tensors: Sequence[Tensor], _: Resizer) -> list[Tensor]:

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import ModelError
-from gpuacc.frontends.nnapi.operands import Lifetime, Operand, OperandType
-from gpuacc.frontends.nnapi.signatures import Operation, optional_inputs
+from gpuacc.frontends.nnapi.operands import Lifetime, ModelGraph, Operand, OperandType, Operation
+from gpuacc.frontends.nnapi.signatures import optional_inputs
 from gpuacc.frontends.source import reading
 from gpuacc.graph import limits
 
 DEEPEST_NESTING = 16
 
 
-class Model:
+class Model(ModelGraph):
     """Operands and operations are numbered in the order in which they are added.
 
     >>> model = Model()
@@ -27,19 +27,6 @@ class Model:
     >>> model.add_operation("SOFTMAX", [x, model.add_constant("FLOAT32", 1.0)], [y])
     >>> model.identify_inputs_and_outputs([x], [y])
     """
-
-    def __init__(self) -> None:
-        self.operands: list[Operand] = []
-        self.operations: list[Operation] = []
-        self.inputs: tuple[int, ...] = ()
-        self.outputs: tuple[int, ...] = ()
-        self.relaxed = False
-        self.depth = 0
-        """How deep its branches and loops nest."""
-        self.order: list[int] = []
-        """The operations in an order in which they can run. Empty until `finish`."""
-        self.required: dict[int, int] = {}
-        """For each operand that cannot be omitted, an operation that needs it."""
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
@@ -172,13 +159,6 @@ class Model:
             required |= {i: position for at, i in enumerate(operation.inputs) if at not in optional}
         self.order, self.required = self._sorted(self._writers()), required
         return self
-
-    def may_be_omitted(self, index: int) -> bool:
-        """Whether an operand is an input that an execution need not give."""
-        return self.operands[index].lifetime == "input" and index not in self.required
-
-    def label(self, position: int) -> str:
-        return f"operation {position} ({self.operations[position].type})"
 
     def _add_described(self, described: Mapping[str, Any]) -> None:
         with reading(f"operand {len(self.operands)}"):

@@ -1,20 +1,17 @@
-"""NNAPI's operands and their types."""
+"""The data of an NNAPI model: operands, operations, and the graph that they form."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Quantization, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from gpuacc.frontends.nnapi.model import Model
 
 Lifetime: TypeAlias = Literal["temporary", "constant", "no_value", "input", "output"]
 
@@ -76,7 +73,7 @@ class Operand:
     channel_dim: int = 0
     lifetime: Lifetime = "temporary"
     data: Array | None = field(default=None, repr=False)
-    model: Model | None = field(default=None, repr=False)
+    model: ModelGraph | None = field(default=None, repr=False)
     """The value of a MODEL operand."""
 
     def __post_init__(self) -> None:
@@ -129,3 +126,34 @@ class Operand:
 
     def __str__(self) -> str:
         return self.type.name + (str(list(self.dimensions)) if self.type.is_tensor else "")
+
+
+@dataclass(frozen=True)
+class Operation:
+    type: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class ModelGraph:
+    """What a `Model` holds. An operand may hold a graph too, as a branch or a loop's body."""
+
+    def __init__(self) -> None:
+        self.operands: list[Operand] = []
+        self.operations: list[Operation] = []
+        self.inputs: tuple[int, ...] = ()
+        self.outputs: tuple[int, ...] = ()
+        self.relaxed = False
+        self.depth = 0
+        """How deep its branches and loops nest."""
+        self.order: list[int] = []
+        """The operations in an order in which they can run. Empty until `finish`."""
+        self.required: dict[int, int] = {}
+        """For each operand that cannot be omitted, an operation that needs it."""
+
+    def may_be_omitted(self, index: int) -> bool:
+        """Whether an operand is an input that an execution need not give."""
+        return self.operands[index].lifetime == "input" and index not in self.required
+
+    def label(self, position: int) -> str:
+        return f"operation {position} ({self.operations[position].type})"

@@ -8,20 +8,11 @@ An operation is valid if it fits one of its forms, with `x` standing for one of 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi import control
-from gpuacc.frontends.nnapi.operands import Operand
+from gpuacc.frontends.nnapi.operands import Operand, Operation
 from gpuacc.frontends.nnapi.operands import OperandType as T
-
-
-@dataclass(frozen=True)
-class Operation:
-    type: str
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-
 
 _FLOATS = (T.TENSOR_FLOAT32, T.TENSOR_FLOAT16)
 _QUANTIZED = (T.TENSOR_QUANT8_ASYMM, T.TENSOR_QUANT8_ASYMM_SIGNED)

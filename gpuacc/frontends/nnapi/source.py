@@ -8,6 +8,7 @@ from functools import partial
 from gpuacc.errors import ModelError
 from gpuacc.frontends.nnapi import control
 from gpuacc.frontends.nnapi.model import Model
+from gpuacc.frontends.nnapi.operands import ModelGraph
 from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.frontends.nnapi.operators import CONVERTERS
 from gpuacc.frontends.source import Source, reading, refuse_operators
@@ -40,7 +41,7 @@ class NnapiSource(Source):
         return operand.info if operand.has_rank else operand.info.with_shape([None] * rank)
 
 
-def constants(model: Model) -> dict[int, Tensor]:
+def constants(model: ModelGraph) -> dict[int, Tensor]:
     return {
         index: Tensor.of(operand.data, operand.info.quantization)
         for index, operand in enumerate(model.operands)
@@ -49,7 +50,7 @@ def constants(model: Model) -> dict[int, Tensor]:
 
 
 def convert(
-    model: Model,
+    model: ModelGraph,
     position: int,
     network: Network,
     tensors: MutableMapping[int, Tensor],
@@ -91,9 +92,9 @@ def convert(
 
 
 def _call(
-    op: NnapiOperation, model: Model, network: Network, given: Sequence[Tensor]
+    op: NnapiOperation, model: ModelGraph, network: Network, given: Sequence[Tensor]
 ) -> list[Tensor]:
-    """Its layers are named after the operation, and the input of that which holds the model."""
+    """Adds the layers of a branch or a body, named after the operation and the input it is in."""
     place = next(at for at, operand in enumerate(op.declared) if operand.model is model)
     tensors = constants(model) | dict(zip(model.inputs, given, strict=True))
     network.tally.add(1)

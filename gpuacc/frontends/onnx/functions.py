@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.onnx.file import Function, Node, read_function
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import varies
 
 
 def has_body(kind: str, opset: int) -> bool:
@@ -19,22 +20,32 @@ def has_body(kind: str, opset: int) -> bool:
 
 
 def body_of(node: Node, operands: Sequence[Tensor | None], opset: int) -> Function:
-    """For some operators the body depends on the attributes and on the types of the inputs."""
-    # Names differ from node to node and do not matter, except for being there.
+    """Returns the operator's body, which may depend on the attributes and on the inputs' types."""
+    # Names do not matter except for being there, so equal calls share one cached body.
     inputs = ["input" if operand else "" for operand in operands]
     outputs = ["output" if name else "" for name in node.outputs]
     call = onnx.helper.make_node(node.kind, inputs, outputs, **node.attributes)
-    types = tuple(_type(operand).SerializeToString() for operand in operands)
-    return _body(node.kind, opset, call.SerializeToString(), types)
+
+    def body(dimension: Callable[[int], int | None]) -> Function:
+        types = tuple(_type(operand, dimension).SerializeToString() for operand in operands)
+        return _body(node.kind, opset, call.SerializeToString(), types)
+
+    try:
+        return body(lambda size: None if varies(size) else size)
+    except UnsupportedError:  # Some bodies exist only for known sizes, which guards then fix.
+        return body(int)
 
 
 def _schema(kind: str, opset: int) -> Any:
-    """The stubs of `onnx` lack the methods that give bodies. Older nodes have been upgraded."""
+    """Returns the operator's schema, untyped since the stubs of `onnx` lack its body methods.
+
+    Nodes of opsets before 7 have been upgraded by now.
+    """
     return onnx.defs.get_schema(kind, max(opset, 7))
 
 
 def _version(kind: str, opset: int) -> int | None:
-    """Of the newest body that is no newer than `opset`, or else the oldest."""
+    """Returns the version of the newest body that `opset` allows, or else of the oldest body."""
     try:
         schema = _schema(kind, opset)
     except (onnx.defs.SchemaError, TypeError):
@@ -46,11 +57,11 @@ def _version(kind: str, opset: int) -> int | None:
     return max((v for v in versions if v <= opset), default=min(versions, default=None))
 
 
-def _type(operand: Tensor | None) -> onnx.TypeProto:
+def _type(operand: Tensor | None, dimension: Callable[[int], int | None]) -> onnx.TypeProto:
     if operand is None:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(operand.info.dtype)
-    return onnx.helper.make_tensor_type_proto(code, operand.shape)
+    return onnx.helper.make_tensor_type_proto(code, [*map(dimension, operand.shape)])
 
 
 @lru_cache(maxsize=64)

@@ -17,6 +17,8 @@ from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo
 from gpuacc.graph.evaluate import Sample
 
+_UNEXPECTED = (ArithmeticError, LookupError, TypeError, ValueError)
+
 
 class Source(ABC):
     inputs: dict[str, TensorInfo]
@@ -28,7 +30,7 @@ class Source(ABC):
     external_files: Sequence[Path] = ()
     """The resolved paths of the files, other than the model's, that its weights come from."""
     external_locations: Sequence[str] = ()
-    """What the model calls them."""
+    """The names by which the model refers to those files."""
     metadata: Mapping[str, Any] = MappingProxyType({})
     """An ONNX model's producer, name and so on. Other formats have none."""
     overridable: Mapping[str, TensorInfo] = MappingProxyType({})
@@ -38,7 +40,7 @@ class Source(ABC):
     always_varies = False
     """Whether every run brings new shapes, in which only sizes of one name are always equal."""
     adapted: Source | None = None
-    """The model that this one gives other inputs and outputs. Its class alone decides how."""
+    """The model that this source wraps. The source's class alone decides how it does so."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
@@ -59,7 +61,7 @@ class Source(ABC):
     def build(
         self, shapes: Mapping[str, Shape], values: Mapping[str, Array] | None = None
     ) -> Network:
-        """The model for these shapes alone. If its graph depends on its data, for these values."""
+        """Returns the network for these shapes alone, and for `values` if the data shapes it."""
         given = None if values is None else {**self.variables, **values}
         network = Network(sample=None if given is None else Sample(given.__getitem__))
         self.trace_into(network, shapes)
@@ -89,7 +91,7 @@ class Operation(Builder):
         return [tensor for tensor in self.operands[start:] if tensor is not None]
 
     def value(self, position: int) -> Array:
-        """An input that decides an option. Each new value of it makes a new variant."""
+        """Returns the value of an input that decides an option. A new value makes a new variant."""
         self.reads_data |= not self[position].is_static
         return value_of(self.network, self[position])
 
@@ -97,17 +99,46 @@ class Operation(Builder):
         return tuple(map(int, self.value(position).ravel()))
 
     def extents(self, position: int) -> Shape:
-        """An input that holds sizes or positions, which may be symbolic."""
+        """Returns the sizes or positions that an input holds, which may be symbolic."""
         self.reads_data |= not self[position].is_static
         return sizes_of(self.network, self[position])
 
 
+class TranslationFailed(ModelError):
+    """A converter met something that it does not expect: an invalid operator, or its own bug."""
+
+
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Names the part of a file that an error is about.
+    """Wraps the parsing of a part of a file, and names that part in errors.
 
     A file is untrusted, so an offset, a count or a value that makes no sense is its fault.
     """
+    try:
+        with _named(what):
+            yield
+    except _UNEXPECTED as error:
+        raise ModelError(f"{what} is damaged or cut short ({error})") from error
+
+
+@contextmanager
+def translating(what: str) -> Iterator[None]:
+    """Wraps the conversion of an operator that was parsed, and names the operator in errors.
+
+    An unexpected error here may be gpuacc's own, so the message does not blame the file.
+    """
+    try:
+        with _named(what):
+            yield
+    except _UNEXPECTED as error:
+        raise TranslationFailed(
+            f"{what} cannot be translated ({type(error).__name__}: {error}); "
+            "if its inputs and options are valid, this is a bug in gpuacc"
+        ) from error
+
+
+@contextmanager
+def _named(what: str) -> Iterator[None]:
     try:
         yield
     except (ModelError, UnsupportedError) as error:
@@ -116,7 +147,7 @@ def reading(what: str) -> Iterator[None]:
         raise ModelError(f"{what} nests too deep") from None
     except MemoryError:
         raise ModelError(f"{what} needs more memory than there is") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error) as error:
+    except struct.error as error:  # TFLite's options are parsed while their operator is converted.
         raise ModelError(f"{what} is damaged or cut short ({error})") from error
 
 

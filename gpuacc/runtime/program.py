@@ -195,3 +195,5 @@ class _HostMemory:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if isinstance(error, MemoryError):
             raise DeviceError("the host is out of memory; try smaller inputs") from None
+        if isinstance(error, StopIteration):  # It would end the caller's `map` in silence.
+            raise RuntimeError("gpuacc raised StopIteration, which is a bug") from error

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 
-from gpuacc.frontends.source import Source
+from gpuacc.errors import GpuAccWarning
+from gpuacc.frontends.source import Source, TranslationFailed
 from gpuacc.graph import Network, TensorInfo
 from gpuacc.graph.evaluate import Sample
 from gpuacc.graph.symbols import LEAST_SYMBOL, Symbols
@@ -16,17 +18,35 @@ def trace(
     source: Source, accepted: Mapping[str, TensorInfo], call: Call, has_data: bool, is_general: bool
 ) -> Network:
     """The call's arguments are the inputs and the state. `accepted` tells which sizes are open."""
+    if not (is_general or source.always_varies):
+        return _traced(source, {}, call, has_data, any(i.is_dynamic for i in accepted.values()))
+    try:
+        return _traced(source, accepted, call, has_data, True)
+    except TranslationFailed as error:
+        # An invalid model fails with constant sizes too, and a valid one must still run.
+        network = _traced(source, {}, call, has_data, True)
+        message = f"each new shape is compiled on its own, since with symbolic sizes {error}"
+        warnings.warn(message, GpuAccWarning, stacklevel=2)
+        return network
+
+
+def _traced(
+    source: Source,
+    accepted: Mapping[str, TensorInfo],
+    call: Call,
+    has_data: bool,
+    shares_weights: bool,
+) -> Network:
     arguments = dict(zip((*source.inputs, *source.variables), call.arguments, strict=True))
     symbols = Symbols()
     network = Network(symbols, Sample(arguments.__getitem__, call.observed) if has_data else None)
     # Exporters often give one size several names, or none. Sizes that are equal now share a symbol,
     # which costs one more variant if they ever differ.
     known: dict[object, int] = {}
-    is_general |= source.always_varies
 
     def size(name: str, axis: int, number: int) -> int:
         value = symbols.values[number]
-        if not (is_general and _is_open(accepted.get(name), axis)) or value < LEAST_SYMBOL:
+        if not _is_open(accepted.get(name), axis) or value < LEAST_SYMBOL:
             return symbols.equate(number, value)
         key = value, source.always_varies and source.dimension_names[name][axis]
         if key in known:
@@ -36,7 +56,7 @@ def trace(
     shapes = {}
     for name, value in arguments.items():
         shapes[name] = tuple(size(name, *pair) for pair in enumerate(symbols.bind(value.shape)))
-    network.shares_weights = is_general or any(info.is_dynamic for info in accepted.values())
+    network.shares_weights = shares_weights
     source.trace_into(network, shapes)
     network.sample = None
     return network

@@ -11,7 +11,7 @@ from gpuacc.frontends.nnapi.model import Model
 from gpuacc.frontends.nnapi.operands import ModelGraph
 from gpuacc.frontends.nnapi.operation import NnapiOperation
 from gpuacc.frontends.nnapi.operators import CONVERTERS
-from gpuacc.frontends.source import Source, reading, refuse_operators
+from gpuacc.frontends.source import Source, refuse_operators, translating
 from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.layers import Reshape
 
@@ -66,7 +66,7 @@ def convert(
         [model.operands[index] for index in operation.inputs],
         [operand.info for operand in outputs],
     )
-    with reading(f"{model.label(position)} of operands {list(operation.inputs)}"):
+    with translating(f"{model.label(position)} of operands {list(operation.inputs)}"):
         if operation.type in control.OPERATIONS:
             converted: Tensor | Sequence[Tensor] = control.convert(
                 operation.type, op, partial(_call, op)

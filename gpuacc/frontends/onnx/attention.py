@@ -13,7 +13,6 @@ from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.frontends.validation import derive, require_indices, require_range
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import may_be_nonzero
 
 _TIME = layers.Concat(2)
 
@@ -246,7 +245,7 @@ def _joined(op: OnnxOperation, y: Tensor) -> Tensor:
 
 
 def _after_past(op: OnnxOperation, new: Tensor, past: Tensor | None) -> Tensor:
-    return op.add(_TIME, past, new) if past and may_be_nonzero(past.shape[2]) else new
+    return op.add(_TIME, past, new) if past and past.shape[2] else new
 
 
 CONVERTERS: dict[str, Converter] = {

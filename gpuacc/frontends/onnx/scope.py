@@ -18,7 +18,7 @@ from gpuacc.frontends.onnx.file import Function, Graph, Node, Reference
 from gpuacc.frontends.onnx.functions import body_of, has_body
 from gpuacc.frontends.onnx.operation import OnnxOperation, Reopen, TensorSequence, Value
 from gpuacc.frontends.onnx.operators import CONVERTERS
-from gpuacc.frontends.source import reading
+from gpuacc.frontends.source import translating
 from gpuacc.graph import Network, Tensor
 
 DEEPEST_NESTING = 64
@@ -100,7 +100,7 @@ class Scope:
         for given, value in zip(graph.inputs, inputs, strict=True):
             inner._write(given, value)
         for node in graph.nodes:
-            with reading(f"node {node.name!r} ({node.kind})"):
+            with translating(f"node {node.name!r} ({node.kind})"):
                 steps = tally.steps
                 inner._convert(inner._resolved(node))
                 tally.add(tally.steps == steps and node.kind not in NO_LAYERS)

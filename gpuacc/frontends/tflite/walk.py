@@ -15,7 +15,7 @@ from gpuacc.builder.blocks import real_matrix
 from gpuacc.builder.control import add_if, add_loop
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.inlining import CallGraph
-from gpuacc.frontends.source import reading
+from gpuacc.frontends.source import reading, translating
 from gpuacc.frontends.tflite import random
 from gpuacc.frontends.tflite.file import StoredOperator, Subgraph, TfliteFile
 from gpuacc.frontends.tflite.operation import TfliteOperation
@@ -58,7 +58,7 @@ class Walk:
         try:
             for position, operator in enumerate(graph.operators):
                 try:
-                    with reading(f"operator {position} ({operator.kind})"):
+                    with translating(f"operator {position} ({operator.kind})"):
                         steps = tally.steps
                         self._convert(graph, operator, tensors)
                         tally.add(tally.steps == steps and operator.kind not in NO_LAYERS)

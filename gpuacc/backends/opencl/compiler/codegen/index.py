@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from gpuacc.graph import Shape
@@ -33,7 +34,7 @@ class Division:
     dividend: Index
     divisor: int
 
-    @property
+    @cached_property
     def bound(self) -> int:
         return self.divisor if self.function == "modulo" else self.dividend.high // self.divisor + 1
 
@@ -59,7 +60,7 @@ class Index:
         )
         return Index(tuple(kept), offset)
 
-    @property
+    @cached_property
     def high(self) -> int:
         return self.offset + sum(f * (atom.bound - 1) for atom, f in self.terms if f > 0)
 

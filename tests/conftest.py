@@ -15,6 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
 from gpuacc.runtime import model_file  # noqa: E402
+from tests.support import sweeps  # noqa: E402
 from tests.support.division import divide_roughly  # noqa: E402
 from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: E402
 
@@ -22,6 +23,12 @@ from tests.support.machine import OPENCL_BACKENDS, exhaustive, samples  # noqa: 
 def pytest_addoption(parser):
     explanation = "Kernels divide floats as x * (1 / y), as those of Intel's GPUs and Adreno do."
     parser.addoption("--rough-division", action="store_true", help=explanation)
+    explanation = "Each converter's test also runs with every dimension symbolic, at other shapes."
+    parser.addoption("--sizes", choices=("open", "computed"), help=explanation)
+
+
+def pytest_configure(config):
+    sweeps.asked_sizes = config.getoption("--sizes")
 
 
 @pytest.fixture(autouse=True)

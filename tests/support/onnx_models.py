@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
+from tests.support.sweeps import sweep_if_asked
 
 # On Oclgrind, anything on standard error fails the run.
 onnxruntime.set_default_logger_severity(3)
@@ -26,6 +27,7 @@ def assert_agrees(content, backend, *runs):
         expected = onnx_runtime_outputs(content, feeds)
         for (name, result), wanted in zip(model.run(feeds).items(), expected, strict=True):
             assert_close(result, wanted, name)
+    sweep_if_asked(content, [runs[0][name] for name in model.inputs], backend)
     return model
 
 

@@ -1,6 +1,6 @@
 """Holds the checker to its word on random layers. To run it for longer than the tests do:
 
-python -m tests.support.properties --rounds 50 --seed 1 [--backend CpuAcc] [--only Pad]
+python -m tests.support.properties --rounds 50 [--backend CpuAcc] [--only Pad] [--sizes open]
 """
 
 import re
@@ -8,9 +8,9 @@ import sys
 import traceback
 import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle
 
-import numpy as np
 import typer
 
 import gpuacc
@@ -18,15 +18,15 @@ from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.graph import Layer, Tensor
 from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
 from gpuacc.layers.spatial import TO_NCHW
-from tests.support.cases import Cases, assert_close
+from tests.support.cases import Cases
 from tests.support.machine import device_for, load
 from tests.support.plans import plans_of
+from tests.support.sweeps import ResizableNetwork, sweep
 from tests.support.uneven import check_uneven
+from tools.conformance.symbolic import EVERY_RESIZING, assert_agrees
 from tools.generators import GENERATORS, TYPES, Draw
 
 _TRIES = 150
-# Twice what one rounding to the type can move a result, and room for sums in float32.
-_TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
 @dataclass
@@ -109,9 +109,14 @@ def check_kernels(draws, backend):
     model = load(cases.net, backend)
     actual = model.run(cases.feeds)
     for name, expected in cases.expected().items():
-        with np.errstate(all="ignore"):
-            assert_close(actual[name], expected, name, _TOLERANCES.get(expected.dtype.name))
+        assert_agrees(actual[name], expected, name)
     check_uneven(cases, lambda feeds: model.run(feeds).values())
+
+
+def check_symbolic(draws, backend, sizes, resizings=EVERY_RESIZING):
+    """Runs them as one network whose inputs' dimensions are all symbolic, at several shapes."""
+    cases = together(draws)
+    return sweep(ResizableNetwork(cases.net), cases.feeds, backend, sizes, resizings)
 
 
 def check_plan(drawn, checker):
@@ -126,26 +131,40 @@ def check_plan(drawn, checker):
         assert profile.int64 or not re.search(r"\bu?long\d*\b", code), drawn
 
 
-def _faults(draws, backend):
+def _faults(draws, check):
     """Halves a batch that fails, until each fault stands alone."""
     try:
-        check_kernels(draws, backend)
+        check(draws)
     except Exception:
         if len(draws) == 1:
             yield f"{draws[0]}\n{traceback.format_exc(-2)[:1500]}"
             return
         for half in (draws[: len(draws) // 2], draws[len(draws) // 2 :]):
-            yield from _faults(half, backend)
+            yield from _faults(half, check)
 
 
-def main(rounds: int = 10, seed: int = 1, backend: str = "GpuAcc", only: str = "", types: str = ""):
-    checker, count, faults = gpuacc.layer_support(backend, device_for(backend)), 0, 0
+def main(
+    rounds: int = 10,
+    seed: int = 1,
+    backend: str = "GpuAcc",
+    only: str = "",
+    types: str = "",
+    sizes: str = "constant",
+):
+    device = None if backend == "CpuRef" else device_for(backend)
+    checker, count, faults = gpuacc.layer_support(backend, device), 0, 0
     kinds = [kind for kind in GENERATORS if re.search(only, kind.__name__)]
     type_names = cycle(types.split(","))
     for number in range(rounds):
         draws = accepted(checker, kinds, f"{seed}.{number}", next(type_names))
-        for fault in _faults(draws, backend):
-            print(fault)
+        assert draws, "the backend accepts none of the layers that were drawn"
+        if sizes == "constant":
+            found = _faults(draws, partial(check_kernels, backend=backend))
+        else:  # Alone, since layers in one network would fix each other's symbols.
+            check = partial(check_symbolic, backend=backend, sizes=sizes)
+            found = (fault for drawn in draws for fault in _faults([drawn], check))
+        for fault in found:
+            print(fault, flush=True)
             faults += 1
         count += len(draws)
         print(f"{backend}: {count} layers ran, {faults} faults", flush=True)

@@ -7,6 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
+from tests.support.sweeps import sweep_if_asked
 
 
 def litert_outputs(content, arrays, runs=1, kernels=OpResolverType.BUILTIN_REF):
@@ -148,3 +149,4 @@ class TfliteModel:
             actual.items(), litert_outputs(content, self.feeds, runs), strict=True
         ):
             assert_close(result, expected, name, tolerance)
+        sweep_if_asked(content, self.feeds, backend, tolerance)

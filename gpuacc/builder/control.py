@@ -6,6 +6,7 @@ the sample. Either way each run binds the true sizes, and guards check them.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from gpuacc.builder.builder import Builder
 from gpuacc.builder.shape_values import decided
 from gpuacc.builder.values import sample_of, sizes_of
 from gpuacc.errors import GpuAccError, ModelError, NeedsData
-from gpuacc.graph import Network, Tensor, TensorInfo, limits
+from gpuacc.graph import Network, Shape, Tensor, TensorInfo, limits
 from gpuacc.graph.evaluate import Sample, static_value
 from gpuacc.graph.sizes import current, expression, map_sizes, maximum, rebound, same_shape
 from gpuacc.layers.control import Control, If, Loop
@@ -34,7 +35,10 @@ def add_if(
     then: tuple[Tracer, Sequence[Tensor]],
     otherwise: tuple[Tracer, Sequence[Tensor]],
 ) -> Sequence[Tensor]:
-    """Each branch comes with what it captures. A condition that needs no data inlines one."""
+    """Adds a branch, or inlines one side if the condition needs no data.
+
+    Each side is a tracer and the tensors that it captures.
+    """
     known = static_value(condition) if condition.is_static else decided(condition)
     if known is not None:
         tracer, captured = then if known.item() else otherwise
@@ -46,7 +50,7 @@ def add_if(
         with suppress(GpuAccError):
             guesses.append(_guess(network, branch, branch.passed))
     usual = next((guess for guess in guesses if guess is not None), None)
-    is_settled = len(guesses) == 2 and _agree(*guesses)
+    is_settled = len(guesses) == 2 and _agree(guesses[0], guesses[1])
     layer = If(then=branches[0], otherwise=branches[1])
     inputs = [condition, *branches[0].passed, *branches[1].passed]
     return _added(network, name, layer, inputs, usual, is_settled)
@@ -77,7 +81,10 @@ def add_loop(
     if results is not None and body.first is not None:
         again, items = next(iter(body.first.outputs.values())), results[1 + len(carried) :]
         is_counted = trips is not _NO_LIMIT and _is_true(going) and _is_true(again)
-        is_settled = _agree(results[1 : 1 + len(carried)], usual) and (is_counted or not items)
+        # With no sample to ask, sizes that are equal but are written differently get a guard.
+        is_equal = same_shape if network.sample else operator.eq
+        is_steady = _agree(results[1 : 1 + len(carried)], usual, is_equal)
+        is_settled = is_steady and (is_counted or not items)
         count = maximum(sizes_of(network, trips)[0], 0) if is_counted and items else 0
         usual += [item.with_shape((count, *item.shape)) for item in items]
     layer = Loop(name=name, body=body, items=tuple(items))
@@ -129,7 +136,10 @@ def _may_not_run(trips: Tensor, going: Tensor) -> bool:
 def _guess(
     network: Network, graph: Subgraph, arguments: Sequence[Tensor]
 ) -> list[TensorInfo] | None:
-    """Its results in a first call, in the sizes around it; `None` if they follow from others."""
+    """Returns the subgraph's results in its first call, in the outer graph's sizes.
+
+    Returns `None` if a result's size depends on a symbol of the subgraph's own.
+    """
     around = network.sample
     sample = around and Sample(lambda name: around.value(network.inputs, arguments[int(name)]))
     shapes = [tuple(map(current, tensor.shape)) for tensor in arguments]
@@ -158,12 +168,14 @@ def _require_carried(carried: Sequence[TensorInfo], results: Sequence[TensorInfo
             raise ModelError(f"the body turns a carried {before.dtype} into {after.dtype}")
 
 
-def _agree(a: Sequence[TensorInfo] | None, b: Sequence[TensorInfo] | None) -> bool:
+def _agree(
+    a: Sequence[TensorInfo] | None,
+    b: Sequence[TensorInfo] | None,
+    is_equal: Callable[[Shape, Shape], bool] = same_shape,
+) -> bool:
     if a is None or b is None or len(a) != len(b):
         return False
-    return all(
-        x.dtype == y.dtype and same_shape(x.shape, y.shape) for x, y in zip(a, b, strict=True)
-    )
+    return all(x.dtype == y.dtype and is_equal(x.shape, y.shape) for x, y in zip(a, b, strict=True))
 
 
 def _added(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuacc.graph import Array, Layer, Node, Tensor
 from gpuacc.graph.evaluate import evaluate, static_value
-from gpuacc.graph.sizes import contains
+from gpuacc.graph.sizes import contains, map_sizes
 from gpuacc.layers import ElementwiseBinary, FullyConnected, Pad, Reshape, Transpose
 from gpuacc.layers.convolution import Convolution
 from gpuacc.layers.weighted import Weighted
@@ -20,6 +20,9 @@ from gpuacc.quant.affine import UNBOUNDED
 def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
     is_constant = layer.folds and all(tensor.is_static for tensor in inputs)
+    if is_constant and not all(tensor.info.size for tensor in inputs):
+        layer = map_sizes(layer, int)
+        inputs = [_with_fixed_sizes(tensor) for tensor in inputs]
     if is_constant and not contains((layer, *(tensor.shape for tensor in inputs))):
         if (key := (layer, tuple(inputs))) not in graph.folded:
             node = Node(*key, layer.kind, ())
@@ -29,7 +32,12 @@ def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> R
     outputs = layer.outputs([tensor.info for tensor in inputs])
     if any(info.size for info in outputs):
         return None
-    return [Tensor(info, np.empty(info.shape, info.dtype)) for info in outputs]
+    return [_with_fixed_sizes(Tensor(info)) for info in outputs]
+
+
+def _with_fixed_sizes(tensor: Tensor) -> Tensor:
+    """Returns a static tensor as a constant, whose symbolic sizes guards hold to their values."""
+    return Tensor(map_sizes(tensor.info, int), static_value(tensor))
 
 
 def fold_padding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:

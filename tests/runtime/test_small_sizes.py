@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from gpuacc.layers import Rnn
+from tests.support.cases import Cases
 from tests.support.machine import exhaustive
 from tests.support.onnx_models import assert_agrees, parsed
+from tests.support.sweeps import ResizableNetwork, sweep
 
 MASKED_ATTENTION = """
 (float[b,4,t,8] q, float[b,4,p,8] past, float[b,n] mask) => (float[b,4,t,8] y)
@@ -37,3 +40,35 @@ def test_a_mask_repeats_along_an_axis_that_is_computed_to_be_one(backend, middle
         }
 
     assert_agrees(parsed(MASKED_ATTENTION % middle), backend, *map(feeds, (10, 11, 13)))
+
+
+def test_an_axis_is_empty_at_the_second_shape(backend):
+    content = parsed("""(float[a,b,c] x) => (float total, float[a,b] dots, float[a,b,b] product) {
+        total = ReduceSum<keepdims=0>(x)
+        dots = Einsum<equation="bij,bij->bi">(x, x)
+        transposed = Transpose<perm=[0,2,1]>(x)
+        product = MatMul(x, transposed)
+    }""")
+    shapes = (0, 0, 0), (2, 16, 0), (0, 11, 3), (3, 11, 0)
+    assert_agrees(content, backend, *({"x": np.ones(shape, np.float32)} for shape in shapes))
+
+
+def test_a_kernel_reads_a_constant_that_is_reshaped_to_symbolic_sizes(backend):
+    content = parsed("""(float[n,m] x) => (float[n,n] y, float[m,n] matrix)
+    <float[12] table = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, int64[2] order = {1, 0}> {
+        shape = Shape(x)
+        transposed = Gather(shape, order)
+        matrix = Reshape(table, transposed)
+        y = MatMul(x, matrix)
+    }""")
+    random = np.random.default_rng(0)
+    runs = ({"x": random.random(shape, np.float32)} for shape in ((3, 4), (2, 6), (4, 3)))
+    assert_agrees(content, backend, *runs)
+
+
+def test_a_recurrent_layer_whose_first_state_fixes_the_batch(backend):
+    """No kernel loops over float64, so its steps become a loop that carries the state."""
+    t = Cases()
+    shapes = (2, 5), (5, 3), (5, 5), (5,)
+    t.case(Rnn(), t.input((4, 2, 3), "float64"), *(t.constant(s, "float64") for s in shapes))
+    assert sweep(ResizableNetwork(t.net), t.feeds, backend, "open", ["near"])

@@ -29,8 +29,9 @@ def link(plan: Plan, backend: str) -> Kernels:
 
     @cache
     def home(tensor: Tensor) -> Argument:
-        if tensor.is_static:
-            return "constant", Constant.packed(static_value(tensor))
+        # A constant that is reshaped to symbolic sizes is not static itself, but its owner is.
+        if (source := tensor if tensor.is_static else lowered.owner(tensor)).is_static:
+            return "constant", Constant.packed(static_value(source))
         return "scratch", plan.pool.slots[lowered.owner(tensor)]
 
     def port(tensor: Tensor) -> Port:
@@ -51,7 +52,7 @@ def link(plan: Plan, backend: str) -> Kernels:
                 return "fault", message
             case arguments.SizeArgument(size):
                 return "size", expression(size)
-            case Tensor() if not argument.is_static and lowered.owner(argument) in ports:
+            case Tensor() if home(argument)[0] != "constant" and lowered.owner(argument) in ports:
                 return "port", ports[lowered.owner(argument)]
             case Tensor():
                 return home(argument)

@@ -35,6 +35,8 @@ class Source(ABC):
     """An ONNX model's producer, name and so on. Other formats have none."""
     overridable: Mapping[str, TensorInfo] = MappingProxyType({})
     """An ONNX model's initializers that it also lists as inputs."""
+    short_rope_length: int | None = None
+    """The text length past which a decoder takes other rotary tables, for all its tokens."""
     is_cacheable = True
     """Whether every reading of the same file gives the same model."""
     always_varies = False

@@ -29,6 +29,7 @@ _INTERFACE = (
     "dimension_names",
     "metadata",
     "overridable",
+    "short_rope_length",
     "external_locations",
 )
 

@@ -13,6 +13,7 @@ from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.inlining import CallGraph
 from gpuacc.frontends.onnx import file, nchwc, random
 from gpuacc.frontends.onnx.functions import has_body
+from gpuacc.frontends.onnx.long_rope import short_rope_length
 from gpuacc.frontends.onnx.operators import CONVERTERS
 from gpuacc.frontends.onnx.scope import DEEPEST_NESTING, NO_LAYERS, Scope
 from gpuacc.frontends.source import Source, reading, refuse_operators
@@ -53,6 +54,7 @@ class OnnxSource(Source):
         listed = (value.name for value in model.graph.input if value.name in constants)
         self.overridable = {name: constants[name].info for name in listed}
         self.metadata = file.metadata(model)
+        self.short_rope_length = short_rope_length(self._graph)
         if any(kind in random.CONVERTERS for kind, _ in used):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
 

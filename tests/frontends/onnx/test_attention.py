@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from gpuacc import InputError
+from tests.support.cases import assert_close
 from tests.support.decoders import CONTRIB
 from tests.support.machine import load
-from tests.support.onnx_models import OnnxModel, declared
+from tests.support.onnx_models import OnnxModel, declared, onnx_runtime_outputs
 
 
 def with_outputs(m, count):
@@ -53,6 +54,47 @@ def grouped(new, past, lasts, total, is_packed=False, extra=(), **options):
     ids=["prompt", "second prompt", "step", "uneven texts", "room to spare", "positions and bias"],
 )
 def test_group_query_attention(m, reference):
+    m.check(reference)
+
+
+@pytest.mark.parametrize(
+    ("new", "capacity", "lasts", "resident"),
+    [(7, 3, [6], [3]), (2, 5, [3], [4]), (4, 5, [10], [5]), (1, 5, [5, 1, 9], [3, 2, 4])],
+    ids=["long prompt", "not yet full", "second prompt", "uneven texts"],
+)
+def test_a_sliding_window_cache_evicts_as_onnx_runtimes(new, capacity, lasts, resident, reference):
+    m = grouped(new, capacity, lasts, max(lasts) + 1, local_window_size=3, sliding_window_cache=1)
+    y, *caches = load(m.content(), reference).run(m.feeds).values()
+    expected, *expected_caches = onnx_runtime_outputs(m.content(), m.feeds)
+    assert_close(y, expected)
+    for cache, wanted in zip(caches, expected_caches, strict=True):
+        assert cache.shape == wanted.shape
+        for text, rows in enumerate(resident):  # The other rows are unspecified.
+            assert_close(cache[text, :, :rows], wanted[text, :, :rows])
+
+
+def test_heads_are_normalized_before_they_are_rotated(reference):
+    gains = np.random.default_rng(0).uniform(0.5, 2, (2, 16)).astype("f4")
+    m = grouped(3, 4, [6], 7, extra=[None] * 5 + [*gains], qk_norm_epsilon=0.5, k_norm_epsilon=2.0)
+    # ONNX Runtime's CPU provider lacks these inputs, so it gets heads that are normalized already.
+    plain = grouped(3, 4, [6], 7)
+    for name, gain, epsilon in zip(("x0", "x1"), gains, (0.5, 2), strict=True):
+        heads = m.feeds[name].reshape(1, 3, -1, 16)
+        heads = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon) * gain
+        plain.feeds[name] = heads.reshape(1, 3, -1)
+    results = load(m.content(), reference).run(m.feeds).values()
+    for pair in zip(results, onnx_runtime_outputs(plain.content(), plain.feeds), strict=True):
+        assert_close(*pair)
+
+
+def test_causal_convolution_with_a_state(reference):
+    m = OnnxModel()
+    x, weights = m.input(2, 6, 3), m.weights(6, 1, 3)
+    m.case("CausalConvWithState", x, weights, **CONTRIB)
+    with_outputs(m, 1)
+    options = {"activation": "silu", "dilation": 2, **CONTRIB}
+    m.case("CausalConvWithState", x, weights, m.weights(6), m.input(2, 6, 4), **options)
+    with_outputs(m, 1)
     m.check(reference)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import gpuacc
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.cli.terminal import in_units, print_table, say
+from gpuacc.language.folder import Folder
 from tools import decoders
 from tools.benchmark import SETTLING_SECONDS
 
@@ -55,10 +56,11 @@ def main() -> None:
     device, room = best_device(options.device), max(options.prompts) + _TOKENS
     backends = [options.backend or backend_for(device.type)]
     model = gpuacc.load_language_model(options.folder, backends=backends, device=device)
+    file = Folder.read(options.folder).model
     shares = (options.folder / "genai_config.json").exists()
     readers: dict[str, decoders.Reader] = {
         "gpuacc": decoders.Gpuacc(model),
-        "ONNX Runtime": decoders.OnnxRuntime(model.folder.model, room * shares),
+        "ONNX Runtime": decoders.OnnxRuntime(file, room * shares),
     }
     if options.transformers:
         readers["PyTorch"] = decoders.PyTorch(options.transformers)
@@ -82,7 +84,7 @@ def main() -> None:
     say(f"A token is {model.model.launches} launches.")
     command = [sys.executable, "-c", _PEAK, str(options.folder), backends[0], str(device.index)]
     peak = min(int(subprocess.check_output(command)) for _ in range(2))
-    files = sum(path.stat().st_size for path in options.folder.glob(f"{model.folder.model.name}*"))
+    files = sum(path.stat().st_size for path in options.folder.glob(f"{file.name}*"))
     share = f"{peak / files:.2f} of the model's files"
     say(f"A second process peaks {in_units(peak)} over its imports: {share}.")
 

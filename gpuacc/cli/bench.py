@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -114,16 +115,20 @@ def _times(job: Job, model: Model, runs: int) -> dict[str, Any]:
 def _language_times(job: Job, model: Model, runs: int) -> dict[str, Any]:
     """Of a prompt as long as the context, and of the tokens after it."""
     from gpuacc.language import LanguageModel
-    from gpuacc.language.decoder import TIME
+    from gpuacc.language.decoder import Decoder
     from gpuacc.language.folder import Folder
+    from gpuacc.language.settings import Defaults
 
-    language = LanguageModel(Folder.read(job.path), model)
-    prompt, prompts = [1] * max([*job.shapes.values()][1][TIME], 1), []
+    assert isinstance(job.source, Decoder)
+    # The time of a token does not depend on the model's sampling, or on where it would stop.
+    folder = replace(Folder.read(job.path), defaults=Defaults())
+    language = LanguageModel.of(folder, job.source, model)
+    prompt, prompts = [1] * max([*job.shapes.values()][1][job.source.protocol.time_axis], 1), []
     for _ in range(_WARM_UP_RUNS):
         language.reset()
         prompts.append(_seconds(lambda: language.logits(prompt)))
     # A model with a short context starts again from the prompt.
-    room = min(_WARM_UP_RUNS + runs, (language.folder.context or 2**31) - len(prompt))
+    room = min(_WARM_UP_RUNS + runs, (language.context or 2**31) - len(prompt))
     seconds: list[float] = []
     while len(seconds) < runs:
         tokens = language.generate_tokens(

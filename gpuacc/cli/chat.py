@@ -18,20 +18,28 @@ from gpuacc.cli.terminal import complain, plain
 from gpuacc.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuacc.language import LanguageModel
-    from gpuacc.language.text import Messages
+    from gpuacc.language.conversation import Conversation
+    from gpuacc.language.settings import Settings
 
 _FROM_CONFIG = "Default: the model's own."
 
 
 def chat(
-    folder: Annotated[Path, typer.Argument(help="An exported ONNX decoder, with its tokenizer.")],
+    folder: Annotated[
+        Path, typer.Argument(help="An exported decoder's folder, or one .onnx file of it.")
+    ],
     prompt: Annotated[str | None, typer.Option(help="Answers this, and ends.")] = None,
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most in one answer.")] = 512,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most in one answer. Default: the model's own, or 512."),
+    ] = None,
     temperature: Annotated[float | None, typer.Option(help=f"0 is greedy. {_FROM_CONFIG}")] = None,
     top_k: Annotated[int | None, typer.Option(help=_FROM_CONFIG)] = None,
     top_p: Annotated[float | None, typer.Option(help=_FROM_CONFIG)] = None,
+    min_p: Annotated[float | None, typer.Option(help=_FROM_CONFIG)] = None,
+    repetition_penalty: Annotated[float | None, typer.Option(help=_FROM_CONFIG)] = None,
+    stop: Annotated[list[str] | None, typer.Option(help="Ends an answer. May be repeated.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     backends: options.Backends = None,
     device: options.DeviceName = None,
@@ -43,6 +51,7 @@ def chat(
     Example: gpuacc chat smollm2 --prompt "Why is the sky blue?"
     """
     from gpuacc.language import load_language_model
+    from gpuacc.language.conversation import Conversation
 
     model = load_language_model(
         folder,
@@ -55,24 +64,27 @@ def chat(
         "temperature": temperature,
         "top_k": top_k,
         "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "stop": stop or None,
         "seed": seed,
     }
-    model.generate_tokens([0], **sampling)  # Checks them before a question is typed.
-    has_template = bool(model.text.template)
-    if system is not None and not has_template:
+    settings = model.defaults.under(sampling | {"max_tokens": max_tokens})
+    conversation = Conversation(model, system, _say_dropped)
+    if not conversation.has_template and system is not None:
         raise InputError(f"{folder} has no chat template, so it takes no system message")
-    messages = [] if system is None else [{"role": "system", "content": system}]
     for question in _questions() if prompt is None else [prompt]:
-        asked = [*messages, {"role": "user", "content": question}]
         try:
-            answer = _answer(model, asked if has_template else question, max_tokens, sampling)
+            conversation.remember(question, _answer(conversation, question, settings, sampling))
         except InputError as error:
             if prompt is not None or not sys.stdin.isatty():
                 raise
-            complain("error", f"{error}; the chat starts anew")
-            messages = messages[: system is not None]
-        else:
-            messages = [*asked, {"role": "assistant", "content": answer}]
+            complain("error", str(error))
+
+
+def _say_dropped(count: int) -> None:
+    turns = "turn was" if count == 1 else f"{count} turns were"
+    complain("note", f"the context is full, so the oldest {turns} dropped")
 
 
 def _questions() -> Iterator[str]:
@@ -87,25 +99,37 @@ def _questions() -> Iterator[str]:
 
 
 def _answer(
-    model: LanguageModel, prompt: str | Messages, max_tokens: int, sampling: dict[str, Any]
+    conversation: Conversation, question: str, settings: Settings, sampling: dict[str, Any]
 ) -> str:
-    """Prints it as it comes, and then the speed. After Ctrl-C it is what has come."""
-    ids, pieces, moments = model.text.encode(prompt), list[str](), [time.perf_counter()]
+    """Prints the answer as it comes, and then its speed. After Ctrl-C, returns what has come."""
+    from gpuacc.language.model import ContextFull
+    from gpuacc.language.streams import before_stop
+
+    ids = conversation.prompt(question)
+    most, pieces, moments = settings.most_tokens(len(ids)), list[str](), [time.perf_counter()]
+    limit = "--max-tokens"
 
     def timed() -> Iterator[int]:
-        for token in model.generate_tokens(ids, max_tokens=max_tokens, **sampling):
-            moments.append(time.perf_counter())
-            yield token
+        nonlocal most, limit
+        try:
+            for token in conversation.answer(question, most, sampling):
+                moments.append(time.perf_counter())
+                yield token
+        except ContextFull:
+            if len(moments) == 1:
+                raise
+            most, limit = len(moments) - 1, "the model's context"
 
+    text = conversation.model.text.decode(timed(), () if conversation.has_template else ids)
     try:
         with suppress(KeyboardInterrupt):
-            for piece in model.text.decode(timed(), ids if isinstance(prompt, str) else ()):
+            for piece in before_stop(text, settings.stop_strings):
                 pieces.append(piece)
                 print("".join(c if c in "\n\t" else plain(c) for c in piece), end="", flush=True)
     finally:
         print(flush=True)
     count = len(moments) - 1
-    line = f"{count} tokens" + ", the most that --max-tokens allows" * (count == max_tokens)
+    line = f"{count} tokens" + f", the most that {limit} allows" * (count == most)
     if count:
         line += f"; the first after {moments[1] - moments[0]:.2f} s"
     if count > 1:
@@ -117,6 +141,6 @@ def _answer(
 
 
 def _show_compiling(done: int, total: int) -> None:
-    """After the text so far, and gone once it is done."""
+    """Shows the compiler's progress after the text so far, and erases it at the end."""
     note = f" [compiling kernel {done + 1} of {total}]" * (done < total)
     print(f"\x1b[K{note}" + "\b" * len(note), end="", file=sys.stderr, flush=True)

@@ -107,7 +107,6 @@ class Job:
 def _decoder(
     path: Path, given: dict[str, Shape], step: tuple[int, int] | None
 ) -> tuple[Source, dict[str, Shape]]:
-    from gpuacc.language.decoder import Decoder
     from gpuacc.language.folder import Folder
 
     if step is None:
@@ -115,7 +114,7 @@ def _decoder(
     folder, (tokens, context) = Folder.read(path), step
     room = max((folder.context or tokens + context) - tokens, 0)
     usual = {"tokens": (min(tokens, folder.context or tokens),), "context": (min(context, room),)}
-    return Decoder(folder.model), usual | given
+    return folder.decoder(), usual | given
 
 
 def input_lines(inputs: dict[str, dict[str, str]]) -> list[str]:

@@ -1,88 +1,214 @@
-"""The folder that onnxruntime-genai's builder or Optimum writes for a decoder."""
+"""Finds an exported decoder and reads its configs, in a folder of a builder or from the Hub."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuacc.errors import ModelError
+from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.frontends.file_kinds import refuse_other_kinds
+from gpuacc.language.decoder import Decoder, Description
+from gpuacc.language.files import read_json, table, whole
+from gpuacc.language.generation_config import from_genai, from_transformers
+from gpuacc.language.settings import Defaults
 
-_MODEL_NAMES = ("model.onnx", "decoder_model_merged.onnx")
-_CONTEXT_KEYS = ("context_length", "max_position_embeddings", "n_positions")
+_CONFIGS = ("genai_config.json", "config.json")
+_MODEL_NAMES = ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx")
+_CONTEXT_KEYS = ("context_length", "max_position_embeddings", "n_positions", "max_seq_len")
+_JOINED_TABLES = r'(?i)"multi_?rotary_?cache_?concat_?offset": "([1-9]\d{0,9})"'
+_MOST_LAYERS = 1024
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    """The folder of the tokenizer's files."""
     model: Path
+    description: Description
     context: int | None
     """The most tokens that the model takes, if its config says."""
-    stop_tokens: frozenset[int]
-    sampling: Mapping[str, Any]
-    """The `temperature`, `top_k` and `top_p` that its authors chose."""
+    defaults: Defaults
 
     @staticmethod
     def read(path: Path) -> Folder:
-        if not path.is_dir():
-            raise ModelError(f"{path} is not a folder; give the one that holds the exported model")
-        genai = read_json(path / "genai_config.json")
-        config = _table(genai, "model") or read_json(path / "config.json")
+        """Takes a folder, or one model file in it."""
+        places = _places(path)
+        home = _first_with(places, *_CONFIGS)
+        if home is None:
+            raise _no_config(path)
+        genai = read_json(home / "genai_config.json")
+        config = table(genai, "model") or read_json(home / "config.json")
         if not config:
-            raise ModelError(f"{path} has neither genai_config.json nor config.json")
-        search = _table(genai, "search") or read_json(path / "generation_config.json")
-        stops = search.get("eos_token_id", config.get("eos_token_id"))
-        stops = stops if isinstance(stops, list) else [stops]
-        contexts = (config.get(key) for key in _CONTEXT_KEYS)
-        chosen = {
-            k: search[k] for k in ("temperature", "top_k", "top_p") if search.get(k) is not None
-        }
+            raise _no_config(path)
+        config = {**config, **table(config, "text_config"), **_given(config)}
+        decoder = table(config, "decoder")
+        _refuse_other_runners(decoder, home / "genai_config.json")
+        context = _context(config)
+        if isinstance(elsewhere := config.get("tokenizer_dir"), str):
+            places = [home / elsewhere, *places]
+        model = _model_file(path, home, decoder.get("filename")) if path.is_dir() else path
+        _refuse_other_kinds(model)
         return Folder(
-            path,
-            _model_file(path, _table(config, "decoder").get("filename")),
-            next((size for size in contexts if isinstance(size, int)), None),
-            frozenset(token for token in stops if isinstance(token, int)),
-            {"temperature": 1.0} | chosen
-            if search.get("do_sample")
-            else chosen | {"temperature": 0},
+            _first_with(places, "tokenizer.json") or home,
+            model,
+            _described_by_genai(decoder) if decoder else _described_by_transformers(config),
+            context,
+            _defaults(
+                _first_with(places, "generation_config.json") or home, genai, config, context
+            ),
         )
 
+    def decoder(self) -> Decoder:
+        return Decoder(self.model, self.description)
 
-def read_text(path: Path) -> str | None:
-    """`None` if there is no such file."""
+
+def _places(path: Path) -> list[Path]:
+    """Returns the folders in which configs may lie, nearest first.
+
+    Links are not followed, since the Hub's cache links each file to a blob elsewhere.
+    """
+    if not path.is_dir():
+        _refuse_other_kinds(path)
+    folder = path if path.is_dir() else path.parent
+    above = folder.parent if folder.name not in ("", "..") else folder / ".."
+    return [folder, above] if folder.resolve().name == "onnx" else [folder, folder / "onnx"]
+
+
+def _refuse_other_kinds(path: Path) -> None:
+    """Says what a file is, if it is a GGUF file, a Git LFS pointer or the like."""
     try:
-        return path.read_text("utf-8-sig")
-    except FileNotFoundError:
-        return None
-    except (OSError, UnicodeError) as error:
-        raise ModelError(f"cannot read {path}: {error}") from None
+        with path.open("rb") as file:
+            refuse_other_kinds(file, str(path))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        document = json.loads("{}" if (text := read_text(path)) is None else text)
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise ModelError(f"{path} does not hold a JSON object")
-    return document
+def _first_with(places: Iterable[Path], *names: str) -> Path | None:
+    return next((place for place in places for name in names if (place / name).exists()), None)
 
 
-def _table(document: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return value if isinstance(value := document.get(key), dict) else {}
+def _given(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if value is not None}
 
 
-def _model_file(folder: Path, named: object) -> Path:
-    files = sorted(file for pattern in ("*.onnx", "onnx/*.onnx") for file in folder.glob(pattern))
-    wanted = [named] if named else _MODEL_NAMES
-    if usual := [file for file in files if file.name in wanted] or files * (not named):
-        if len(usual) == 1 or usual[0].name in wanted:
-            return usual[0]
-        names = ", ".join(str(file.relative_to(folder)) for file in usual)
-        raise ModelError(f"{folder} has several models, and none is model.onnx: {names}")
+def _size(config: Mapping[str, Any], *keys: str) -> int | None:
+    """Returns the first of these keys' values that is a whole number above 0."""
+    sizes = (whole(config.get(key)) for key in keys)
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+
+def _no_config(path: Path) -> ModelError:
+    if not path.is_dir():
+        return ModelError(f"neither genai_config.json nor config.json lies beside {path}")
+    if not any(path.glob("*.onnx")):
+        _name_other_contents(path)
+    return ModelError(f"{path} has neither genai_config.json nor config.json")
+
+
+def _model_file(folder: Path, home: Path, named: object) -> Path:
+    if isinstance(named, str) and _lies_in(home, Path(named)):
+        return home / named
+    files = [file for pattern in ("*.onnx", "onnx/*.onnx") for file in sorted(folder.glob(pattern))]
+    wanted = [str(named)] if named else _MODEL_NAMES
+    if usual := [file for name in wanted for file in files if file.name == name]:
+        return usual[0]
+    if len(files) == 1 and not named:
+        return files[0]
+    if files:
+        has = "several models, and none is" if len(files) > 1 else "no"
+        choices = _listed(files, folder)
+        raise ModelError(f"{folder} has {has} {wanted[0]}; give the path of one: {choices}")
+    _name_other_contents(folder)
     raise ModelError(
         f"{folder} has no {wanted[0]}; export the model with Optimum or onnxruntime-genai's builder"
     )
+
+
+def _lies_in(folder: Path, relative: Path) -> bool:
+    return not (relative.anchor or ".." in relative.parts) and (folder / relative).is_file()
+
+
+def _name_other_contents(folder: Path) -> None:
+    """Raises an error that says what a folder holds in place of a model, if that is known."""
+    patterns = ("*/" * depth + "genai_config.json" for depth in (1, 2, 3))
+    if inner := [found.parent for pattern in patterns for found in sorted(folder.glob(pattern))]:
+        raise ModelError(f"{folder} has its models in folders; give one: {_listed(inner, folder)}")
+    for pattern in ("*.gguf", "*.safetensors", "pytorch_model*.bin"):
+        for path in sorted(folder.glob(pattern))[:1]:
+            _refuse_other_kinds(path)
+
+
+def _listed(paths: Sequence[Path], folder: Path) -> str:
+    return ", ".join(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _refuse_other_runners(decoder: Mapping[str, Any], origin: Path) -> None:
+    """Refuses the decoders of fixed shapes that onnxruntime-genai runs on NPUs."""
+    if decoder.get("pipeline"):
+        raise UnsupportedError(f"{origin} splits the decoder into a pipeline, which is unsupported")
+    window = table(decoder, "sliding_window")
+    for key in ("slide_inputs", "slide_key_value_cache"):
+        if window and window.get(key, True):
+            raise UnsupportedError(
+                f"{origin} has a sliding_window with {key}, which is unsupported"
+            )
+
+
+def _context(config: Mapping[str, Any]) -> int | None:
+    """Returns the context's length, or as much of it as the file's own graph can reach.
+
+    Some providers are told where the long rotary tables start, and their graph has no way to them.
+    """
+    decoder = table(config, "decoder")
+    providers = table(decoder, "session_options").get("provider_options")
+    offset = re.search(_JOINED_TABLES, json.dumps(providers))
+    if offset and "position_ids" not in table(decoder, "inputs"):
+        return int(offset[1])
+    return _size(config, *_CONTEXT_KEYS)
+
+
+def _described_by_genai(decoder: Mapping[str, Any]) -> Description:
+    inputs, outputs = table(decoder, "inputs"), table(decoder, "outputs")
+    names = {role: name for role, name in {**inputs, **outputs}.items() if isinstance(name, str)}
+    caches = {}
+    for role, past in names.items():
+        if role.startswith("past") and (present := names.get(role.replace("past", "present", 1))):
+            for layer in map(str, range(_MOST_LAYERS)):
+                caches[past.replace("%d", layer)] = present.replace("%d", layer)
+    return Description(
+        names,
+        caches,
+        _size(decoder, "num_key_value_heads", "num_attention_heads"),
+        _size(decoder, "head_size"),
+    )
+
+
+def _described_by_transformers(config: Mapping[str, Any]) -> Description:
+    width, heads = (
+        _size(config, "hidden_size", "n_embd"),
+        _size(config, "num_attention_heads", "n_head"),
+    )
+    rope = {**config, **table(config, "rope_scaling"), **table(config, "rope_parameters")}
+    is_long_rope = any(rope.get(key) in ("longrope", "su") for key in ("type", "rope_type"))
+    return Description(
+        heads=_size(config, "num_key_value_heads") or heads,
+        head_size=_size(config, "head_dim") or (width and heads and width // heads),
+        short_rope_length=_size(rope, "original_max_position_embeddings") if is_long_rope else None,
+    )
+
+
+def _defaults(
+    folder: Path, genai: Mapping[str, Any], config: Mapping[str, Any], context: int | None
+) -> Defaults:
+    """Reads the first of the three places that has settings, as the folder's own tool does."""
+    end = {"eos_token_id": config.get("eos_token_id")}
+    if search := table(genai, "search"):
+        return from_genai(end | _given(search), "genai_config.json", context)
+    if generation := read_json(folder / "generation_config.json"):
+        merged = generation if generation.get("eos_token_id") is not None else generation | end
+        return from_transformers(merged, "generation_config.json", context)
+    return from_transformers(_given(config), "config.json", context)

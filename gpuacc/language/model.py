@@ -4,110 +4,115 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gpuacc.devices import Device, DeviceType
-from gpuacc.devices.vendors import architecture_of
 from gpuacc.errors import InputError
 from gpuacc.graph import Array
-from gpuacc.language.decoder import LOGITS, TIME, Decoder
+from gpuacc.language.decoder import Decoder
 from gpuacc.language.folder import Folder
-from gpuacc.language.sampling import Sampler, require_count
+from gpuacc.language.penalties import Penalties
+from gpuacc.language.reader import Protocol, Reader
+from gpuacc.language.sampling import Sampler
+from gpuacc.language.settings import Defaults, Settings
+from gpuacc.language.streams import before_stop
 from gpuacc.runtime import Model, load
 
 if TYPE_CHECKING:
-    from gpuacc.language.text import Messages, Text
+    from gpuacc.language.template import Messages
+    from gpuacc.language.text import Text
 
-_MAX_TOKENS = 512
+
+class ContextFull(InputError):
+    """A text is longer than the model's context."""
 
 
 def load_language_model(folder: str | os.PathLike[str], **load_options: Any) -> LanguageModel:
-    """From the folder that onnxruntime-genai's builder or Optimum wrote, with `load`'s options."""
+    """Loads an exported decoder's folder, or one .onnx file of it, with the options of `load`."""
     read = Folder.read(Path(folder))
-    return LanguageModel(read, load(Decoder(read.model), **load_options))
-
-
-def _most_tokens_at_once(device: Device | None) -> int:
-    """A longer prompt goes in pieces, which bounds the working memory and the wait for Ctrl-C.
-
-    A large GPU needs larger ones to be busy.
-    """
-    if device is None or device.type != DeviceType.GPU:
-        return 256
-    lanes = device.profile.compute_units * architecture_of(device.profile).lanes
-    return min(max(lanes // 8, 256), 1024)
-
-
-@dataclass(frozen=True)
-class _Text:
-    """Tokens that the model has read, and its cache after them. Neither ever changes."""
-
-    tokens: list[int]
-    caches: Sequence[Any]
+    decoder = read.decoder()
+    return LanguageModel.of(read, decoder, load(decoder, **load_options))
 
 
 class LanguageModel:
-    """A prompt that starts as the last text did is computed only from where they part."""
+    """Generates text. The start that a prompt shares with the last text is not computed again."""
 
-    def __init__(self, folder: Folder, model: Model) -> None:
-        self.folder, self.model = folder, model
+    def __init__(
+        self,
+        model: Model,
+        protocol: Protocol,
+        context: int | None,
+        defaults: Defaults,
+        read_text: Callable[[], Text],
+    ) -> None:
+        self.model = model
         """The decoder. It takes `input_ids` and the caches, and gives the last `logits`."""
-        tokens, *pasts = model.inputs.values()
-        self._dtype, self._kept = tokens.dtype, frozenset(model.outputs) - {LOGITS}
-        self._empty = _Text(
-            [], [np.empty((*x.shape[:TIME], 0, x.shape[3]), x.dtype) for x in pasts]
-        )
-        self._last = self._empty
-        self._most_at_once = _most_tokens_at_once(model.backends[0].device)
+        self.context = context
+        """The most tokens that a text may have, if the model says."""
+        self.defaults = defaults
+        self._reader, self._read_text = Reader(model, protocol), read_text
+
+    @staticmethod
+    def of(folder: Folder, decoder: Decoder, model: Model) -> LanguageModel:
+        """Joins an ONNX folder with its decoder, and with the `Model` that was loaded from that."""
+
+        def read_text() -> Text:
+            from gpuacc.language.text import Text  # It needs the `language` extra.
+
+            return Text(folder.path)
+
+        return LanguageModel(model, decoder.protocol, folder.context, folder.defaults, read_text)
 
     @cached_property
     def text(self) -> Text:
-        """The tokenizer and the chat template, which token ids do without."""
-        from gpuacc.language.text import Text
+        """The tokenizer and the chat template. They are read on first use."""
+        return self._read_text()
 
-        return Text(self.folder.path)
+    def tokenize(self, prompt: str | Messages, **template_options: Any) -> list[int]:
+        """Returns the token ids that `generate` would feed. `tools` is a template option here."""
+        return self.text.encode(prompt, **template_options)
 
-    def generate(self, prompt: str | Messages, **options: Any) -> Iterator[str]:
-        """Continues a string, or answers chat messages. The options are `generate_tokens`'s."""
-        ids = self.text.encode(prompt)
-        tokens = self.generate_tokens(ids, **options)
-        return self.text.decode(tokens, ids if isinstance(prompt, str) else ())
-
-    def generate_tokens(
+    def generate(
         self,
-        ids: Iterable[int],
+        prompt: str | Messages,
         *,
-        max_tokens: int = _MAX_TOKENS,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_tokens: Collection[int] | None = None,
-    ) -> Iterator[int]:
-        """Ends before a stop token. What is `None` comes from the model's config."""
-        require_count("max_tokens", max_tokens)
-        given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        sample = Sampler(
-            **{**self.folder.sampling, **{k: v for k, v in given.items() if v is not None}}
-        )
-        stops = self.folder.stop_tokens if stop_tokens is None else stop_tokens
-        return self._generated(self._checked(ids), max_tokens, sample, stops)
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        template_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Iterator[str]:
+        """Continues a string, or answers chat messages. `options` are the fields of `Settings`.
+
+        The text ends before the first stop string.
+        """
+        if not isinstance(template_options, Mapping | None):
+            raise InputError("template_options is a dict of the chat template's variables")
+        variables = {**(template_options or {}), **({} if tools is None else {"tools": tools})}
+        ids, settings = self._checked(self.tokenize(prompt, **variables)), self._settings(options)
+        is_continued = isinstance(prompt, str) or variables.get("continue_final_message")
+        pieces = self.text.decode(self._generated(ids, settings), ids if is_continued else ())
+        return before_stop(pieces, settings.stop_strings)
+
+    def generate_tokens(self, ids: Iterable[int], **options: Any) -> Iterator[int]:
+        """Yields token ids. They end before a stop token, or with the last of a stop string's."""
+        settings, prompt = self._settings(options), self._checked(ids)
+        tokens = self._generated(prompt, settings)
+        if settings.stop_strings:
+            return self.text.through_stop(tokens, prompt, settings.stop_strings)
+        return tokens
 
     def logits(self, ids: Iterable[int]) -> Array:
-        """Of the token after these."""
-        tokens = self._checked(ids)
-        return self._read(*self._resumed(tokens))[1]
+        """Returns the logits of the token after these, with no penalty applied."""
+        return self._reader.read(*self._reader.resumed(self._checked(ids)))[1]
 
     def reset(self) -> None:
         """Forgets the last text, and frees its cache."""
-        self._last = self._empty
+        self._reader.reset()
 
     def close(self) -> None:
         self.reset()
@@ -118,6 +123,15 @@ class LanguageModel:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _settings(self, options: Mapping[str, Any]) -> Settings:
+        settings = self.defaults.under(options)
+        if not settings.stop_strings:
+            return settings
+        # Special tokens are not decoded, so no text would ever show such a stop string.
+        special = self.text.tokenizer.special_ids
+        named = [special[name] for name in settings.stop_strings if name in special]
+        return replace(settings, stop_tokens=[*settings.stop_tokens, *named])
 
     def _checked(self, ids: Iterable[int]) -> list[int]:
         try:
@@ -132,36 +146,22 @@ class LanguageModel:
         return tokens
 
     def _require_room(self, count: int) -> None:
-        if (context := self.folder.context) and count > context:
-            raise InputError(f"the context is full: {count:,} tokens, of the model's {context:,}")
+        if (context := self.context) and count > context:
+            raise ContextFull(f"the context is full: {count:,} tokens, of the model's {context:,}")
 
-    def _generated(
-        self, prompt: list[int], count: int, sample: Sampler, stops: Collection[int]
-    ) -> Iterator[int]:
-        text, unread = self._resumed(prompt)
+    def _generated(self, prompt: list[int], settings: Settings) -> Iterator[int]:
+        count, started = settings.most_tokens(len(prompt)), time.monotonic()
+        penalized, sample = Penalties(settings, len(prompt), count), Sampler(settings)
+        text, unread = self._reader.resumed(prompt)
         for _ in range(count):
             self._require_room(len(text.tokens) + len(unread))
-            text, logits = self._read(text, unread)
-            if (token := sample(logits)) in stops:
+            text, logits = self._reader.read(text, unread)
+            scores = penalized(logits, text.tokens)
+            if scores.max() == -np.inf < logits.max():
+                raise InputError("the settings forbid every token that could come next")
+            if (token := sample(scores)) in settings.stop_tokens:
                 return
             yield token
+            if settings.max_time is not None and time.monotonic() - started > settings.max_time:
+                return
             unread = [token]
-
-    def _resumed(self, tokens: list[int]) -> tuple[_Text, list[int]]:
-        """As much of the last text as these start with, and the rest, which is never empty."""
-        last = self._last
-        count = sum(takewhile(bool, map(operator.eq, last.tokens, tokens[:-1])))
-        if count < len(last.tokens):
-            caches = [cache.prefix(TIME, count) for cache in last.caches if count]
-            last = _Text(tokens[:count], caches) if count else self._empty
-        return last, tokens[count:]
-
-    def _read(self, text: _Text, tokens: list[int]) -> tuple[_Text, Array]:
-        pieces = -(-len(tokens) // self._most_at_once)
-        size = -(-len(tokens) // pieces)
-        for start in range(0, len(tokens), size):
-            piece = tokens[start : start + size]
-            inputs = [np.array([piece], self._dtype), *text.caches]
-            logits, *caches = self.model.run(inputs, self._kept).values()
-            self._last = text = _Text(text.tokens + piece, caches)
-        return text, logits.reshape(-1)

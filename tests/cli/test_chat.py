@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 
 from gpuacc.language import LanguageModel
+from gpuacc.language.reader import Reader
+from tests.support.bigrams import write
 from tests.support.commands import command
 from tests.support.decoders import CONTEXT, DEPTH, END, GROUPS, LAYERS, Decoder
 from tests.support.machine import device_for
@@ -42,6 +44,23 @@ def test_ctrl_c_ends_an_answer_and_not_the_chat(gpuacc, folder, monkeypatch):
     assert (done.status, done.out) == (0, "x\\x1b\n\n" * 2)
     turns = b"user: one", b"assistant: x\x1b\n", b"user: two"
     assert prompts[1] == [token for turn in turns for token in (*turn, END)] + [*b"answer:"]
+
+
+def test_a_full_context_drops_the_oldest_turns(gpuacc, folder, monkeypatch):
+    read, prompts = Reader.read, []
+
+    def spy(self, text, unread):
+        prompts.append(bytes(token for token in text.tokens + unread if token != END))
+        return read(self, text, unread)
+
+    monkeypatch.setattr(Reader, "read", spy)
+    monkeypatch.setattr("gpuacc.language.model.Sampler", lambda _: lambda scores: ord("x"))
+    monkeypatch.setattr("sys.stdin", io.StringIO("one\ntwo\nsix\n" + "y" * 50))
+    write(folder, {"genai_config.json": {"model": {"context_length": 76}}})
+    done = gpuacc("chat", folder, "--system", "s", "--max-tokens", 9, "--backends", "CpuRef")
+    assert (done.status, done.out) == (0, ("x" * 9 + "\n") * 3 + "x" * 3 + "\n")
+    assert b"system: suser: twoassistant: xxxxxxxxxuser: sixanswer:xxxxxxxx" in prompts
+    assert done.err.count("the oldest") == 2 and "the most that the model's context" in done.err
 
 
 def test_mistakes_are_named(gpuacc, folder):

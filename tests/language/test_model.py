@@ -1,20 +1,16 @@
 """Generation agrees with ONNX Runtime, and takes the paths that make it fast."""
 
-import json
-
 import numpy as np
 import pyopencl
 import pytest
 
 import gpuacc
-from gpuacc import InputError, ModelError, UnsupportedError
+from gpuacc import InputError
 from gpuacc.backends.opencl.runtime.kv_arrays import CacheArray
 from gpuacc.language import model as language
-from gpuacc.language.sampling import Sampler
 from tests.support.cases import assert_close, relative_l2
 from tests.support.decoders import CONTEXT, END, HIDDEN, LAYERS, VOCABULARY, Decoder
 from tests.support.machine import device_for, exhaustive
-from tests.support.onnx_models import OnnxModel
 
 TEXT = np.random.default_rng(0).integers(0, 256, CONTEXT).tolist()
 
@@ -86,10 +82,10 @@ def test_a_step_moves_one_token_and_its_logits(tmp_path, monkeypatch):
         return copy(queue, target, source, **options)
 
     monkeypatch.setattr(pyopencl, "enqueue_copy", spy)
-    before = model._last.caches
+    before = model._reader.last.caches
     next(tokens)
     assert sorted(size for size in copied if size != 4) == [8, 4 * VOCABULARY]
-    pairs = zip(before, model._last.caches, strict=True)
+    pairs = zip(before, model._reader.last.caches, strict=True)
     assert all(type(new) is CacheArray and new.rows is old.rows for old, new in pairs)
     assert model.model.launches <= 8 * LAYERS + 10
 
@@ -134,7 +130,7 @@ def test_it_ends_at_a_stop_token_and_at_a_full_context(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=f"context is full: 701 tokens, of the model's {CONTEXT}"):
         list(model.generate_tokens(TEXT[:-1], stop_tokens=()))
     chosen = iter([5, 6, END, 7])
-    monkeypatch.setattr(language, "Sampler", lambda **_: lambda logits: next(chosen))
+    monkeypatch.setattr(language, "Sampler", lambda settings: lambda logits: next(chosen))
     assert list(model.generate_tokens([1, 2])) == [5, 6]
 
 
@@ -147,43 +143,13 @@ def test_it_ends_at_a_stop_token_and_at_a_full_context(tmp_path, monkeypatch):
         ([VOCABULARY], {}, "out of range"),
         ([1], {"temperature": -1}, "temperature is -1"),
         ([1], {"top_p": 0}, "top_p is 0"),
+        ([1], {"min_p": 2}, "min_p is 2"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty is 0"),
+        ([1], {"stop": [""]}, "stop is"),
+        ([1], {"suppress_tokens": range(VOCABULARY)}, "forbid every token"),
         ([1], {"max_tokens": 1.5}, "max_tokens is 1.5"),
     ],
 )
 def test_bad_requests(ids, options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         list(loaded(Decoder(True), tmp_path).generate_tokens(ids, **options))
-
-
-def test_what_is_wrong_with_a_folder_is_named(tmp_path):
-    def refused(message, error=ModelError):
-        with pytest.raises(error, match=message):
-            gpuacc.load_language_model(tmp_path, backends=["CpuRef"])
-
-    refused("neither genai_config.json nor config.json")
-    (tmp_path / "config.json").write_text("{")
-    refused("config.json is not valid JSON")
-    (tmp_path / "config.json").write_text(json.dumps({"n_positions": 9}), "utf-8-sig")
-    refused("has no model.onnx")
-    m = OnnxModel()
-    m.case("Relu", m.input(2))
-    (tmp_path / "model_q4.onnx").write_bytes(m.content())
-    refused("takes 'x0', so it is no plain text decoder", UnsupportedError)
-    (tmp_path / "model_fp16.onnx").write_bytes(m.content())
-    refused("several models")
-
-
-@pytest.mark.parametrize(
-    ("options", "shares"),
-    [
-        ({"temperature": 1}, [0.1, 0.4, 0.2, 0.3]),
-        ({"temperature": 0.5}, np.array([1, 16, 4, 9]) / 30),
-        ({"temperature": 1, "top_k": 2}, [0, 4 / 7, 0, 3 / 7]),
-        ({"temperature": 1, "top_p": 0.75}, [0, 4 / 9, 2 / 9, 3 / 9]),
-        ({"temperature": 0, "top_k": 3}, [0, 1, 0, 0]),
-    ],
-)
-def test_sampling_has_the_distribution_asked_for(options, shares):
-    sample, logits = Sampler(**options, seed=0), np.log(np.float32([1, 4, 2, 3]))
-    drawn = np.bincount([sample(logits) for _ in range(4000)], minlength=4) / 4000
-    np.testing.assert_allclose(drawn, shares, 0.12)

@@ -23,7 +23,7 @@ class Decoder(OnnxModel):
         if not is_fused:
             self._declare("position_ids", "int64", ["batch", "tokens"])
         angles = np.outer(np.arange(CONTEXT), 100.0 ** -np.linspace(0, 1, DEPTH // 2))
-        self._tables = [self.constant(f(angles), "f4") for f in (np.cos, np.sin)]
+        self.tables = [self.constant(f(angles), "f4") for f in (np.cos, np.sin)]
         self.graph.output.append(declared("logits", "float32", ["batch", "tokens", VOCABULARY]))
         table = self.random.standard_normal((VOCABULARY, HIDDEN)).astype("f4")
         x = self.node("Gather", self.constant(table), "input_ids")
@@ -45,7 +45,7 @@ class Decoder(OnnxModel):
         (folder / name).write_text(json.dumps(config))
         settings = {"chat_template": TEMPLATE, "eos_token": {"content": "<end>"}}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-        (folder / "tokenizer.json").write_text(json.dumps(_byte_tokenizer()))
+        (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
         return folder
 
     def first_feeds(self, ids):
@@ -107,7 +107,7 @@ class Decoder(OnnxModel):
         lasts = self.node("Sub", counts, self._integers(1))
         lengths = (self.node("Cast", size, to=6) for size in (lasts, total))
         options = {"num_heads": HEADS, "kv_num_heads": GROUPS, "do_rotary": 1, **CONTRIB}
-        y = self.node("GroupQueryAttention", q, k, v, *pasts, *lengths, *self._tables, **options)
+        y = self.node("GroupQueryAttention", q, k, v, *pasts, *lengths, *self.tables, **options)
         self.graph.node[-1].output.extend(presents)
         return y
 
@@ -117,7 +117,7 @@ class Decoder(OnnxModel):
             node("Transpose", node("Reshape", x, integers(0, 0, -1, DEPTH)), perm=(0, 2, 1, 3))
             for x in (q, k, v)
         )
-        halves = (node("Gather", table, "position_ids") for table in self._tables)
+        halves = (node("Gather", table, "position_ids") for table in self.tables)
         cos, sin = (node("Unsqueeze", node("Concat", h, h, axis=-1), integers(1)) for h in halves)
 
         def rotated(x):
@@ -147,7 +147,7 @@ class Decoder(OnnxModel):
         return node("Reshape", heads, integers(0, 0, -1))
 
 
-def _byte_tokenizer():
+def byte_tokenizer():
     """Token n is byte n, so that a character may take several."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     others = [byte for byte in range(256) if byte not in printable]

@@ -26,8 +26,8 @@ from gpuacc.files import write_whole
 from gpuacc.frontends import open_model
 from gpuacc.graph import Network
 from gpuacc.graph.sizes import current
-from gpuacc.language.decoder import TOKENS, Decoder
 from gpuacc.language.folder import Folder
+from gpuacc.language.reader import TOKENS
 from gpuacc.runtime.inputs import given_or_random
 from tools import yolo, zoo
 from tools.gpu_compilers import roots
@@ -117,7 +117,7 @@ def network_of(path: Path, batch: int) -> Network:
 
 def steps_of(folder: Path) -> dict[str, Network]:
     """A language model's token and its prompt, after a context, with the sizes as symbols."""
-    decoder, networks = Decoder(Folder.read(folder).model), {}
+    decoder, networks = Folder.read(folder).decoder(), {}
     for work, count in (("token", 1), ("prompt", _TOKENS)):
         shapes = {
             name: [n or (count if name == TOKENS else 2 * _TOKENS) for n in info.shape]

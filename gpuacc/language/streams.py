@@ -1,0 +1,54 @@
+"""Edits text that arrives in pieces. What a later piece may still change is held back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+_TIGHTENED = {
+    **{f" {end}": end for end in (".", "?", "!", ",")},
+    " ' ": "'",
+    **{f" {end}": end for end in ("n't", "'m", "'s", "'ve", "'re")},
+}
+"""The replacements of transformers' `clean_up_tokenization_spaces`, in its order."""
+
+
+def before_stop(pieces: Iterable[str], stops: Sequence[str]) -> Iterator[str]:
+    """Yields the text before the first stop string, and asks for no piece after that."""
+    held = ""
+    for piece in pieces:
+        held += piece
+        if places := [held.index(stop) for stop in stops if stop in held]:
+            held = held[: min(places)]
+            break
+        settled, held = _split_at_start_of(held, stops)
+        if settled:
+            yield settled
+    if held:
+        yield held
+
+
+def tightened(pieces: Iterable[str]) -> Iterator[str]:
+    """Removes the spaces that a tokenizer of words leaves before punctuation and contractions."""
+    for old, new in _TIGHTENED.items():
+        pieces = _replaced(pieces, old, new)
+    return iter(pieces)
+
+
+def _replaced(pieces: Iterable[str], old: str, new: str) -> Iterator[str]:
+    held = ""
+    for piece in pieces:
+        *before, rest = (held + piece).split(old)
+        settled, held = _split_at_start_of(rest, [old])
+        if text := new.join([*before, settled]):
+            yield text
+    if held:
+        yield held
+
+
+def _split_at_start_of(text: str, strings: Sequence[str]) -> tuple[str, str]:
+    """Splits off the longest end of `text` with which one of the strings starts."""
+    first = max(len(text) - max(map(len, strings), default=0), 0)
+    for place in range(first, len(text)):
+        if any(string.startswith(text[place:]) for string in strings):
+            return text[:place], text[place:]
+    return text, ""

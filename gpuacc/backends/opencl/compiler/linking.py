@@ -52,7 +52,9 @@ def link(plan: Plan, backend: str) -> Kernels:
                 return "fault", message
             case arguments.SizeArgument(size):
                 return "size", expression(size)
-            case Tensor() if home(argument)[0] != "constant" and lowered.owner(argument) in ports:
+            case Tensor() if argument.is_static or lowered.owner(argument).is_static:
+                return home(argument)
+            case Tensor() if lowered.owner(argument) in ports:
                 return "port", ports[lowered.owner(argument)]
             case Tensor():
                 return home(argument)

@@ -19,6 +19,7 @@ from gpuacc.errors import InputError, ModelError
 from gpuacc.files import write_whole
 from gpuacc.frontends import ModelLike, open_model, read_model
 from gpuacc.frontends.external_data import MOST_OPEN_FILES, resolve
+from gpuacc.frontends.file_kinds import refuse_other_kinds
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
 
@@ -54,6 +55,7 @@ class ModelFile(Source):
         self._external: dict[str, FileIO] = {}
         self._files = [self._held(path)]
         """The model's own, and then the cache's copy."""
+        refuse_other_kinds(self._files[0], self._name)
         self._digest = _digest(self._files[0])
         self.folder = root / entry_name(repr((_code_digest(), self._digest, signature)))
         self.is_cacheable = self._read_interface()

@@ -9,7 +9,7 @@ import pytest
 from onnxruntime import InferenceSession, SessionOptions
 from safetensors.numpy import save
 
-from gpuacc import ModelError
+from gpuacc import ModelError, load
 from gpuacc.frontends import open_model
 from tests.support.onnx_models import parsed
 
@@ -42,11 +42,12 @@ KINDS = {
 
 
 @pytest.mark.parametrize("pattern", KINDS)
-def test_a_kind_is_known_by_content(tmp_path, pattern):
+def test_a_kind_is_known_by_content(tmp_path, monkeypatch, pattern):
+    monkeypatch.undo()  # With the module cache on, a path takes another route.
     (path := tmp_path / "model.onnx").write_bytes(KINDS[pattern])
     for model in (path, KINDS[pattern]):
         with pytest.raises(ModelError, match=f"not a TFLite or ONNX model: it is .*{pattern}"):
-            open_model(model)
+            load(model, backends=["CpuRef"])
 
 
 def test_the_format_of_onnx_runtime(tmp_path):

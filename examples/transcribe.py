@@ -1,15 +1,16 @@
 """Transcribes English speech with Whisper, from Optimum's export.
 
+pip install soundfile
 optimum-cli export onnx -m openai/whisper-tiny --task automatic-speech-recognition-with-past whisper
 python examples/transcribe.py whisper speech.wav
 """
 
 import json
 import sys
-import wave
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 import gpuacc
 from gpuacc.language.text import Text
@@ -18,16 +19,15 @@ RATE, WINDOW, HOP, CLIP = 16_000, 400, 160, 30 * 16_000
 
 
 def read_sound(path):
-    """Mono at 16 kHz, from a WAV file of 16-bit samples."""
+    """Returns a recording in mono at 16 kHz. It may be WAV, FLAC, Ogg or MP3."""
     try:
-        with wave.open(str(path)) as file:
-            channels, width, rate, count, *_ = file.getparams()
-            frames = file.readframes(count)
-    except (OSError, EOFError, wave.Error) as error:
-        sys.exit(f"cannot read {path} as a WAV file: {error}")
-    if width != 2 or not frames:
-        sys.exit(f"{path} has no samples of 16 bits")
-    sound = np.frombuffer(frames, "<i2").reshape(-1, channels).mean(1) / 2**15
+        with Path(path).open("rb") as file:
+            frames, rate = soundfile.read(file, always_2d=True)
+    except (OSError, soundfile.SoundFileError) as error:
+        sys.exit(f"cannot read the recording {path}: {error}")
+    if not frames.size:
+        sys.exit(f"{path} has no samples")
+    sound = frames.mean(1)
     length = max(round(len(sound) * RATE / rate), 1)
     return np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound)
 
@@ -65,7 +65,7 @@ class Whisper:
         self.encode, self.begin, self.step = (load(folder / f"{n}_model.onnx") for n in names)
 
     def tokens(self, features):
-        """The likeliest, one after another."""
+        """Yields the likeliest token at each step."""
         config = self.config
         prompt = [config["decoder_start_token_id"], config["no_timestamps_token_id"]]
         if config.get("is_multilingual"):

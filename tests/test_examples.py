@@ -1,10 +1,13 @@
-"""The examples for pictures, run as a user runs them."""
+"""The examples, run as a user runs them."""
+
+import runpy
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
-from tests.support.machine import python, without_drivers
+from tests.support.machine import ROOT, python, without_drivers
 
 
 @pytest.fixture
@@ -41,3 +44,18 @@ def test_detect(example, models, tmp_path):
     assert {line.split()[0] for line in lines} == {"person", "tie"}
     before, after = (np.asarray(Image.open(p)) for p in (models / files[2], tmp_path / "boxes.png"))
     assert 0.01 < (before != after).any(2).mean() < 0.1
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"])
+def test_transcribe_reads_any_wav_file(tmp_path, subtype):
+    def tone(rate):
+        return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate)
+
+    read_sound = runpy.run_path(str(ROOT / "examples/transcribe.py"))["read_sound"]
+    soundfile.write(path := tmp_path / "a.wav", np.c_[tone(48_000), tone(48_000)], 48_000, subtype)
+    np.testing.assert_allclose(read_sound(path), tone(16_000), atol=0.01)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert len(read_sound(path)) == 16_000
+    path.write_bytes(b"RIFF")
+    with pytest.raises(SystemExit, match="cannot read the recording"):
+        read_sound(path)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from gpuacc.cli.preprocessor import Preprocessor
 from gpuacc.cli.scaling import NAMED, PictureOptions, PixelScaling, choices, stated_scaling
@@ -54,15 +55,13 @@ def read_picture(
 
 
 def open_picture(path: Path) -> Image.Image:
-    """Upright and in 8 bits: RGBA if any of it is transparent, and otherwise RGB."""
+    """Returns the picture upright and in 8 bits: RGBA if any of it is transparent, or else RGB."""
     try:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored)
-        if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-            levels = np.asarray(picture)
-            alpha = 255 * (levels != picture.info.get("transparency", -1))
-            grey = np.rint(levels.clip(0, 65535) / 257)
-            picture = Image.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
+            white = _white_level(stored)
+        if picture.mode.startswith("I"):  # Pillow would clip deep grey, not scale it.
+            picture = _in_8_bits(picture, white)
         colours = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a picture, an .npy file or an .npz file") from None
@@ -72,6 +71,27 @@ def open_picture(path: Path) -> Image.Image:
         raise InputError(f"{path} has floating-point pixels of no known range; save it as .npy")
     is_opaque = colours.mode == "RGBA" and np.asarray(colours)[..., 3].min() == 255
     return colours.convert("RGB") if is_opaque else colours
+
+
+def _in_8_bits(picture: Image.Image, white: int) -> Image.Image:
+    levels = np.asarray(picture)
+    if levels.min() < 0 or levels.max() > white:
+        raise ValueError(
+            f"its pixels go from {levels.min()} to {levels.max()}, and it does not say which "
+            "value is white; save it in 8 or 16 unsigned bits, or as .npy"
+        )
+    alpha = 255 * (levels != picture.info.get("transparency", -1))
+    return Image.fromarray(np.dstack([np.rint(levels * (255 / white)), alpha]).astype(np.uint8))
+
+
+def _white_level(stored: Image.Image) -> int:
+    """Returns the value of white in a grey picture of over 8 bits.
+
+    Signed and 32-bit pixels have no range of their own, so only 8-bit values are read from them.
+    """
+    if isinstance(stored, TiffImageFile) and stored.mode.startswith("I;16"):
+        return int(2 ** stored.tag_v2[BITSPERSAMPLE][0] - 1)
+    return 255 if stored.mode == "I" and stored.format not in ("PNG", "PPM") else 65535
 
 
 def over_white(picture: Image.Image) -> Image.Image:

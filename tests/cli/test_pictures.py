@@ -36,6 +36,17 @@ def test_grey_in_8_and_16_bits(read):
         assert np.array_equal(read(Image.fromarray(stored), (1, 1, 2, 3))[0, 0], grey)
 
 
+def test_a_tiff_of_16_or_32_bits(read):
+    grey = np.int32([[0, 1, 100], [128, 254, 255]])
+    for stored in (grey, (grey * 257).astype(np.uint16)):
+        assert np.array_equal(
+            read(Image.fromarray(stored), name="p.tiff")[0], np.dstack([grey] * 3)
+        )
+    for unknown in (grey * 1000, grey - 1):
+        with pytest.raises(InputError, match="does not say which value is white"):
+            read(Image.fromarray(unknown), name="p.tiff")
+
+
 def test_a_picture_is_turned_upright(read):
     exif = Image.Exif()
     exif[0x0112] = 6

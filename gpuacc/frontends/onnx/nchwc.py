@@ -6,8 +6,6 @@ channels padded to whole blocks, and the filters are put back in order.
 
 from __future__ import annotations
 
-import platform
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.errors import GpuAccWarning
+from gpuacc.errors import UnsupportedError
 from gpuacc.frontends.onnx import fused
 from gpuacc.frontends.onnx.file import Graph, Node
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
@@ -28,30 +26,20 @@ _POOLINGS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 def with_block_size(graph: Graph, has_filters: bool) -> Graph:
     """Gives the nodes that need it the block size, which the file does not state.
 
-    It is that of the processor which wrote the file. If no shape gives it away, that is taken to
-    be this one, as ONNX Runtime always takes it.
+    It is that of the processor which wrote the file, so it must follow from the shapes.
     """
     size = next(_evidence(graph), 0) if has_filters else 1
     if not size:
-        size = _own_block_size()
-        message = (
-            "ONNX Runtime laid this model out for one kind of processor, without naming it. It is "
-            f"read as for this one, in blocks of {size} channels. If it was saved on another "
-            "machine, save it again at ORT_ENABLE_EXTENDED."
+        raise UnsupportedError(
+            "ONNX Runtime saved its filters in blocks of 8 or 16 channels, and the file does not "
+            "say which. Use the original model, or optimize that again with "
+            "graph_optimization_level set to ORT_ENABLE_EXTENDED, not ORT_ENABLE_ALL"
         )
-        warnings.warn(message, GpuAccWarning, stacklevel=2)
     return _rewritten(graph, size)
 
 
-def _own_block_size() -> int:
-    simd = np.show_config(mode="dicts")["SIMD Extensions"]
-    found = {*simd.get("baseline", ()), *simd.get("found", ())}
-    is_arm = platform.machine().lower() in ("aarch64", "arm64")
-    return 16 if is_arm or found & {"AVX512F", "X86_V4"} else 8
-
-
 def _with_layouts(graph: Graph) -> Iterator[tuple[Node, bool]]:
-    """Each node, and whether it reads blocked images. Ordinary operators hand them on as such."""
+    """Yields each node, and whether it reads a blocked image. Ordinary operators pass those on."""
     blocked: set[str] = set()
     for node in graph.nodes:
         reads_blocks = not blocked.isdisjoint(node.inputs)
@@ -61,7 +49,7 @@ def _with_layouts(graph: Graph) -> Iterator[tuple[Node, bool]]:
 
 
 def _evidence(graph: Graph) -> Iterator[int]:
-    """The block size, 8 or 16, each time that a node fits only one."""
+    """Yields the block size, 8 or 16, for each node whose shapes fit only one of them."""
     filters = {}
     for node, is_blocked in _with_layouts(graph):
         second = graph.constants.get(node.inputs[1]) if len(node.inputs) > 1 else None

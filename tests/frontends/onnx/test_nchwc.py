@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuacc.errors import GpuAccWarning
+from gpuacc.errors import UnsupportedError
 from tests.support.cases import assert_close, random_array
 from tests.support.machine import load
 from tests.support.onnx_models import OnnxModel
@@ -34,5 +34,5 @@ def test_shapes_give_the_block_size_away(block, channels, filters):
 
 
 def test_block_size_that_nothing_gives_away():
-    with pytest.warns(GpuAccWarning, match="read as for this one"):
+    with pytest.raises(UnsupportedError, match=r"does not say which.*ORT_ENABLE_EXTENDED"):
         load(pointwise(16, 32, 32)[0].content(), "CpuRef")

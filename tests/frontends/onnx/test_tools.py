@@ -25,8 +25,6 @@ LEVELS = onnxruntime.GraphOptimizationLevel
 QUANTIZED = 0.03
 """A tie that rounds the other way moves a value by a whole step, and later layers spread that."""
 
-pytestmark = pytest.mark.filterwarnings("ignore:ONNX Runtime laid this model out")
-
 
 @pytest.fixture(params=[cnn, transformer])
 def model(request):

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from gpuacc.builder.values import value_of
 from gpuacc.errors import InputError, ModelError
-from gpuacc.frontends.source import Source
-from gpuacc.graph import Network, Tensor
-from gpuacc.layers import Merge, Switch
+from gpuacc.frontends.source import Operation, Source
+from gpuacc.frontends.validation import require_coordinates, require_indices
+from gpuacc.graph import Layer, Network, Tensor
+from gpuacc.layers import Gather, GatherElements, GatherNd, Merge, ScatterNd, Switch
 
 
 class NetworkSource(Source):
@@ -33,9 +34,21 @@ class NetworkSource(Source):
                 del operands[1:]
             elif isinstance(node.layer, Switch):
                 cut_off.add(node.outputs[0 if value_of(network, operands[1]).item() else 1])
+            operands = _with_checked_indices(node.layer, Operation(network, node.name, [*operands]))
             copy = network.add_node(node.layer, operands, node.name)
             copies.update(zip(node.outputs, copy.outputs, strict=True))
         for name, tensor in self._network.outputs.items():
             if tensor in cut_off:
                 raise ModelError(f"output {name!r} lies on a branch that a Switch did not take")
         return {name: copies.get(t, t) for name, t in self._network.outputs.items()}
+
+
+def _with_checked_indices(layer: Layer, op: Operation) -> list[Tensor]:
+    """Returns the layer's operands. Indices that are out of range stop a run, as in a file."""
+    if isinstance(layer, Gather | GatherElements):
+        require_indices(op, 1, op[0].shape[layer.axis], from_end=True)
+    elif isinstance(layer, GatherNd):
+        require_coordinates(op, 1, op[0].shape[layer.batch_dims :], from_end=True)
+    elif isinstance(layer, ScatterNd):
+        require_coordinates(op, 1, op[0].shape, from_end=True)
+    return op.present()

@@ -1,7 +1,7 @@
 """Layers that are steered by tensors of indices.
 
-A negative index counts from the end. One that is still out of range reads the nearest element,
-and writes nothing.
+A negative index counts from the end. Front ends add a check that stops a run with an index out of
+range. The layers themselves then read the nearest element and write nothing.
 """
 
 from __future__ import annotations

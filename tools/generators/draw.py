@@ -124,8 +124,8 @@ class Draw:
         return Tensor.of(np.asarray(self._arrays.uniform(low, high, shape)).astype(dtype or own))
 
     def indices(self, shape: Shape, length: int) -> Tensor:
-        """Some are negative, and some out of range."""
-        return self.reals(shape, -length - 1.5, length + 1.5, self.pick(("int32", "int64")))
+        """Returns indices into an axis of this length. Some count from its end."""
+        return self.reals(shape, -length - 0.9, length - 0.1, self.pick(("int32", "int64")))
 
 
 Generator: TypeAlias = Callable[[Draw], Example]

@@ -83,7 +83,7 @@ def _gather_nd(d: Draw) -> Example:
     shape = d.shape(1)
     shared = d.whole(0, len(shape) - 1)
     picks = (*shape[:shared], *d.wholes(d.whole(0, 2), 1, 5), d.whole(1, len(shape) - shared))
-    return L.GatherNd(shared), [d.x(shape), d.indices(picks, shape[shared])]
+    return L.GatherNd(shared), [d.x(shape), d.indices(picks, min(shape[shared:]))]
 
 
 def _scatter_nd(d: Draw) -> Example:

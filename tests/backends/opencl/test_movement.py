@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from gpuacc import layers
+from gpuacc import InputError, layers
 from tests.support.cases import U8, Cases
 from tests.support.machine import load
 
@@ -33,19 +34,20 @@ def test_shuffles(backend):
 
 def test_gathers(backend):
     t = Cases()
-    x, wild = t.input((2, 5, 17)), t.fed(np.int64([[4, -1, 2**40], [0, -6, -(2**63)]]))
-    t.case(layers.Gather(1), x, wild)
-    t.case(layers.Gather(-1, batch_dims=1), x, wild)
+    x, places = t.input((2, 5, 17)), t.fed(np.int64([[1, -1, 16], [0, -5, -17]]))
+    rows = t.fed(np.int64([[4, -1, 2], [0, -5, -3]]))
+    t.case(layers.Gather(1), x, rows)
+    t.case(layers.Gather(-1, batch_dims=1), x, places)
     t.case(layers.Gather(), x, t.net.constant(np.int32(1)))
-    t.case(layers.GatherNd(), x, wild)
-    t.case(layers.GatherNd(batch_dims=1), x, t.fed(np.int32([[[3], [9]], [[-1], [0]]])))
-    t.case(layers.GatherElements(0), t.input((5, 4), "int8"), wild)
+    t.case(layers.GatherNd(), x, places)
+    t.case(layers.GatherNd(batch_dims=1), x, t.fed(np.int32([[[3], [4]], [[-1], [0]]])))
+    t.case(layers.GatherElements(0), t.input((5, 4), "int8"), rows)
     t.check(backend)
 
 
 def test_scatters(backend):
     t = Cases()
-    indices = t.fed(np.int64([[1, 2], [0, -1], [1, 2], [3, 0], [0, -(2**40)]]))
+    indices = t.fed(np.int64([[1, 2], [0, -1], [1, 2], [2, 0], [-3, -90]]))
     for operation, dtype in (("replace", "bool"), ("add", "int8"), ("max", "float32")):
         t.case(
             layers.ScatterNd(operation),
@@ -58,10 +60,16 @@ def test_scatters(backend):
     t.check(backend)
 
 
-def test_indices_out_of_range_read_the_nearest_and_write_nothing(any_backend):
+def test_an_index_out_of_range_stops_the_run(any_backend):
     t = Cases()
-    x, indices = t.fed(np.int32([10, 20, 30])), t.fed(np.int32([[-4], [-1], [3]]))
-    t.case(layers.GatherNd(), x, indices)
-    t.case(layers.ScatterNd(), x, indices, t.fed(np.int32([1, 2, 3])))
-    results = load(t.net, any_backend).run(t.feeds).values()
-    assert [result.tolist() for result in results] == [[10, 30, 30], [10, 20, 2]]
+    x = t.fed(np.int32([10, 20, 30]))
+    t.case(layers.Gather(), x, t.fed(np.int64([-3])))
+    t.case(layers.GatherElements(), x, t.fed(np.int64([2])))
+    t.case(layers.GatherNd(), x, t.fed(np.int64([[-1]])))
+    t.case(layers.ScatterNd(), x, t.fed(np.int64([[-2]])), t.constant((1,), "int32"))
+    model = load(t.net, any_backend)
+    for name in ("x1", "x2", "x3", "x4"):
+        for index in (3, -4, 2**40, -(2**63)):
+            with pytest.raises(InputError, match=r"an index is out of range \[-3, 2\]"):
+                model.run(t.feeds | {name: np.full_like(t.feeds[name], index)})
+    assert [y[0] for y in model.run(t.feeds).values()] == [10, 30, 30, 10]

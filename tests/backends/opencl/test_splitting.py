@@ -118,7 +118,7 @@ def test_rows_in_pieces(t):
 def test_products_and_scatters_in_pieces(t):
     t.case(BatchMatMul(), t.input((2, 3, 2100)), t.input((2100, 5)))
     t.weighted(FullyConnected, t.input((2, 17_000)), (3, 17_000), clamp=(0, np.inf))
-    places = t.fed(t.random.integers(-9, 9, (9001, 2)))
+    places = t.fed(t.random.integers(-8, 8, (9001, 2)))
     t.case(ScatterNd(), t.input((8, 9)), places, t.input((9001,)))
     t.check("GpuAcc")
 

@@ -83,7 +83,8 @@ class Pooling2d(Spatial):
         (x,), images = inputs, self.to_nhwc(arrays[0])
         is_float = x.dtype.kind == "f"
         images = images.astype(np.float64 if is_float else np.int64)
-        window, counts = self.window(images.shape[1:3]), self.counts(images.shape[1:3])
+        image = images.shape[1:3]
+        window, counts = self.window(image).visible(image), self.counts(image)
 
         def total(values: Array) -> Array:
             return reduce(np.add, (seen for *_, seen in window.taps(values)))

@@ -17,6 +17,8 @@ Padding: TypeAlias = tuple[Pair, Pair]
 """((top, bottom), (left, right))."""
 
 NO_PADDING: Padding = ((0, 0), (0, 0))
+_MOST_UNTRIMMED_TAPS = 7
+"""Trimming so short a window gains little, and would put a guard on a symbolic image size."""
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -71,6 +73,18 @@ class Window:
         axes = zip(image, self.padding, self.span, self.stride, strict=True)
         return tuple((n + sum(pad) - span) // stride + 1 for n, pad, span, stride in axes)
 
+    def visible(self, image: Shape) -> Window:
+        """Returns the window without the outer rows and columns that only ever see padding."""
+
+        def along(axis: int) -> tuple[int, Pair]:
+            size, step, (before, after) = self.size[axis], self.dilation[axis], self.padding[axis]
+            last_start = (self.output_size(image)[axis] - 1) * self.stride[axis]
+            first, stop = visible_taps(size, step, before, last_start, image[axis])
+            return stop - first, (before - first * step, after - (size - stop) * step)
+
+        (height, rows), (width, columns) = along(0), along(1)
+        return Window((height, width), self.stride, self.dilation, (rows, columns))
+
     def taps(self, images: Array, fill: float = 0) -> Iterator[tuple[int, int, Array]]:
         """For each cell of the window, its row, its column and what it sees at every output."""
         padded = np.pad(images, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
@@ -79,6 +93,17 @@ class Window:
             top, left = row * self.dilation[0], column * self.dilation[1]
             seen = padded[:, top :: self.stride[0], left :: self.stride[1]]
             yield row, column, seen[:, :height, :width]
+
+
+def visible_taps(size: int, dilation: int, before: int, last_start: int, length: int) -> Pair:
+    """Returns the start and the stop of a range of taps, outside which none reaches the image.
+
+    Windows start from 0 to `last_start` along an axis of `length`, with padding `before` it.
+    """
+    if size <= _MOST_UNTRIMMED_TAPS:
+        return 0, size
+    stop = min(size, -(-(before + length - 1) // dilation) + 1)
+    return min(max((before - last_start) // dilation, 0), stop - 1), stop
 
 
 def same_padding(image: Shape, window: Window) -> Padding:

@@ -30,7 +30,7 @@ def max_pooling(op: OnnxOperation) -> list[Tensor]:
         y = _pooled(op, x, "max", windows)
     if not op.wants(1):
         return [y]
-    cells, pixels = windows.cells(), math.prod(windows.image)
+    cells, pixels = windows.visible_cells(), math.prod(windows.image)
     # Padding repeats a window's first cell, which changes neither its largest value nor the place.
     cells = np.where(cells < pixels, cells, cells.min(1, keepdims=True))
     taps = op.add(layers.ArgMinMax("max"), op.gather_or_zero(x, cells))
@@ -63,9 +63,8 @@ def average_pooling(op: OnnxOperation) -> Tensor:
 
 def lp_pooling(op: OnnxOperation) -> Tensor:
     windows = _windows(op)
-    seen = op.gather_or_zero(
-        op[0], windows.cells().reshape(*windows.output, math.prod(windows.size))
-    )
+    cells = windows.visible_cells()
+    seen = op.gather_or_zero(op[0], cells.reshape(*windows.output, cells.shape[1]))
     return _norm(op, seen, [-1], keep=False)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import OnnxOperation
 from gpuacc.graph import Array, Shape, Tensor
+from gpuacc.layers.spatial import visible_taps
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,17 @@ class Windows:
                 x = op.sliced(x, axis, slice(-before, None))
         pads = tuple((max(before, 0), max(after, 0)) for before, after in self.pads)
         return x, replace(self, image=x.shape[2:], pads=pads)
+
+    def visible_cells(self) -> Array:
+        """As `cells`, without the outer taps that only ever see padding."""
+        sizes, pads = [], []
+        axes = zip(self.size, self.dilations, self.pads, self.image, strict=True)
+        for axis, (size, step, (before, after), length) in enumerate(axes):
+            last_start = (self.output[axis] - 1) * self.strides[axis]
+            first, stop = visible_taps(size, step, before, last_start, length)
+            sizes.append(stop - first)
+            pads.append((before - first * step, after - (size - stop) * step))
+        return replace(self, size=tuple(sizes), pads=tuple(pads)).cells()
 
     def coordinates(self) -> Array:
         """Where each tap of each window lies in the image, as [axis, window, tap]."""

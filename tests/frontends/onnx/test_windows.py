@@ -5,8 +5,8 @@ import pytest
 
 from gpuacc import ModelError
 from tests.support.cases import assert_close
-from tests.support.machine import load
-from tests.support.onnx_models import OnnxModel, onnx_runtime_outputs
+from tests.support.machine import exhaustive, load
+from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs
 
 KINDS = ("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool")
 
@@ -67,13 +67,13 @@ def test_sweep_in_kernels(kind, backend):
     assert_sweep_agrees(kind, backend, range(200, 230))
 
 
-def test_windows_that_only_onnx_runtime_defines(any_backend):
+def test_windows_that_only_onnx_runtime_defines(reference_and_kernels):
     m = OnnxModel(17)
     x, strides = m.input(1, 2, 8, 2), [2, 3]
     m.case("MaxPool", x, kernel_shape=[3, 1], strides=strides, auto_pad="VALID", ceil_mode=1)
     m.case("AveragePool", x, kernel_shape=[3, 3], strides=strides, count_include_pad=1)
     m.case("MaxPool", x, kernel_shape=[1, 3])
-    m.check(any_backend)
+    m.check(reference_and_kernels)
 
 
 def test_window_far_larger_than_the_image():
@@ -81,3 +81,37 @@ def test_window_far_larger_than_the_image():
     m.case("MaxPool", m.fed(np.zeros((1, 1, 2), np.float32)), kernel_shape=[4])
     with pytest.raises(ModelError, match="does not fit"):
         load(m.content(), "CpuRef")
+
+
+def vast_windows(shape=None):
+    """Poolings whose windows reach far past the image, as in Hugging Face's EfficientNet."""
+    m = OnnxModel()
+    x = m.fed(m.random.standard_normal((1, 4, 7, 6), np.float32), shape)
+    whole = {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1}
+    m.case("AveragePool", x, **whole)
+    m.case("AveragePool", x, count_include_pad=1, **whole)
+    m.case("MaxPool", x, kernel_shape=[1281, 1281], auto_pad="SAME_UPPER")
+    m.case(
+        "MaxPool",
+        x,
+        kernel_shape=[641, 9],
+        dilations=[2, 3],
+        pads=[640, 8] * 2,
+        strides=[2, 9],
+        ceil_mode=1,
+    )
+    m.case("AveragePool", x, kernel_shape=[12, 999], pads=[9, 996, 2, 1], count_include_pad=1)
+    m.case("LpPool", x, kernel_shape=[1280, 1280], pads=[1277, 2, 0, 1274])
+    return m
+
+
+def test_windows_larger_than_the_image(reference_and_kernels):
+    vast_windows().check(reference_and_kernels)
+
+
+@pytest.mark.parametrize("backend", ["CpuRef", exhaustive("GpuAcc")])
+def test_windows_larger_than_images_of_any_size(backend):
+    m = vast_windows([1, 4, "height", "width"])
+    sizes = [(7, 6), (5, 9), (8, 11), (14, 4)]
+    runs = ({"x0": m.random.standard_normal((1, 4, *size), np.float32)} for size in sizes)
+    assert_agrees(m.content(), backend, *runs)

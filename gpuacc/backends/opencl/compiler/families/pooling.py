@@ -76,7 +76,8 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     image = x.shape[1:3]
     if layer.method == "l2":
         x = graph.add(Activation("square"), graph.cast(x, c.register_dtype(y.dtype)))
-    operation, window = "max" if layer.method == "max" else "add", layer.window(image)
+    operation = "max" if layer.method == "max" else "add"
+    window = layer.window(image).visible(image)
     if y.shape[1:3] == (1, 1) and window == Window(image, window.stride):
         result = graph.add(Reshape(y.shape), graph.add(ReduceAxes(operation, (1, 2)), x))
     else:
@@ -110,8 +111,9 @@ def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
         image = tuple(n + sum(own) for n, own in zip(image, layer.padding, strict=True))
         rows, columns = ((0, maximum(whole[1] - own[1], 0)) for own, whole in pairs)
         window = replace(window, padding=(rows, columns))
+    window = window.visible(image)
     if not any(may_be_nonzero(width) for pair in window.padding for width in pair):
-        return Tensor.of(np.full(1, math.prod(window.size), np.float32))
+        return graph.cast(graph.sizes([math.prod(window.size)], np.int32), np.float32)
     inside = graph.add(WindowReduce("add", window), graph.full((1, *image, 1), 1, np.float32))
     for axis, length in enumerate(output, 1):
         inside = graph.sliced(inside, axis, slice(length))

@@ -119,3 +119,21 @@ class ElementwiseBinary(Elementwise):
         else:
             steps = operation(first, second)
         return to_quantized(steps, y, self.clamp)
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Elementwise):
+    """Computes a * b + c on three float32 tensors, and rounds once."""
+
+    arity = (3, 3)
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        operands = dict(zip("abc", inputs, strict=True))
+        return rules.type_is("float32", **operands) + rules.broadcast_compatible(**operands)
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return TensorInfo(self.output_shape(inputs))
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        a, b, c = arrays
+        return np.asarray(a.astype(np.float64) * b + c)

@@ -17,6 +17,7 @@ from gpuacc.graph import Array, Layer, Network, Node, Tensor, TensorInfo
 from gpuacc.graph.evaluate import computed
 from gpuacc.graph.sizes import same_shape
 from gpuacc.layers import Cast, Concat, Dequantize, Quantize, Reshape, Transpose
+from gpuacc.layers.arithmetic import MultiplyAdd
 from gpuacc.layers.conversion import Conversion
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.layers.slicing import Slicing
@@ -27,6 +28,7 @@ from gpuacc.quant.affine import UNBOUNDED
 
 _TABULATED = (
     Conversion
+    | MultiplyAdd
     | layers.Activation
     | layers.Comparison
     | layers.ElementwiseBinary

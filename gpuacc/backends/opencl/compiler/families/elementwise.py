@@ -18,6 +18,7 @@ from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Layer, Tensor
 from gpuacc.graph.sizes import same, same_shape
 from gpuacc.layers import Activation, Bitcast, Cast, ElementwiseBinary, ElementwiseUnary, Reshape
+from gpuacc.layers.arithmetic import MultiplyAdd
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 
@@ -215,6 +216,11 @@ def _(layer: ElementwiseBinary, site: Site) -> str:
     result = combine(layer.operation, output.dtype, site.width, *site.operands())
     result = wrapped(result, output.dtype, site.width)
     return result if layer.clamp == UNBOUNDED else clamped(site, result, layer.clamp)
+
+
+@emit.register
+def _(layer: MultiplyAdd, site: Site) -> str:
+    return f"fma({', '.join(site.operands())})"
 
 
 @emit.register

@@ -68,7 +68,8 @@ def _stacked(members: tuple[tuple[Tensor, ...], ...]) -> list[Tensor]:
     def part(member: tuple[Tensor, ...], position: int) -> np.typing.ArrayLike:
         if position < len(member):
             return np.asarray(member[position].data)
-        return np.zeros(member[0].shape[0], member[0].info.dtype)
+        dtype = max(members, key=len)[position].info.dtype
+        return np.zeros(member[0].shape[0], dtype)
 
     positions = range(max(map(len, members)))
     return [Tensor.of(np.concatenate([part(member, n) for member in members])) for n in positions]

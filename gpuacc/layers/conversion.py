@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,6 +46,9 @@ class Cast(Conversion):
 
     Integers wrap around. A float goes toward zero and saturates, and NaN gives 0.
     """
+
+    is_explicit: bool = field(default=False, kw_only=True, compare=False, repr=False)
+    """Whether a file asks for this rounding, so that its front end may not skip it."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         return rules.type_any_of(_TYPES, input=inputs[0], output=self.infer(inputs))

@@ -10,8 +10,9 @@ import numpy as np
 from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import dtype_of
+from gpuacc.frontends.onnx.idioms import subtract, where
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
-from gpuacc.graph import Layer, Tensor
+from gpuacc.graph import Tensor
 
 _UNARY = {
     name: name.lower()
@@ -40,21 +41,6 @@ def unary(name: str, op: OnnxOperation) -> Tensor:
 
 def binary(name: str, op: OnnxOperation) -> Tensor:
     return op.math(name, op[0], op[1])
-
-
-def subtract(op: OnnxOperation) -> Tensor:
-    """x - log(sum(exp(x))), step by step, would round the log of a probability near 1 to 0."""
-    total = _operand_of(op[1], layers.ElementwiseUnary("log"))
-    for axis in range(-op[0].info.rank, op[0].info.rank) if total else ():
-        terms = _operand_of(total, layers.Reduce("sum", (axis,), keep_dims=True))
-        if _operand_of(terms, layers.ElementwiseUnary("exp")) is op[0]:
-            return op.add(layers.LogSoftmax(axis=axis), op[0])
-    return binary("sub", op)
-
-
-def _operand_of(x: Tensor | None, layer: Layer) -> Tensor | None:
-    """What `layer` made `x` from, if it did."""
-    return x.producer.inputs[0] if x and x.producer and x.producer.layer == layer else None
 
 
 def variadic(name: str, op: OnnxOperation) -> Tensor:
@@ -131,7 +117,8 @@ def is_infinite(op: OnnxOperation) -> Tensor:
 
 def cast(op: OnnxOperation) -> Tensor:
     op.ignore("saturate", "round_mode")  # For 8-bit floats, which are refused.
-    return op.cast(op[0], op[1].info.dtype if op.optional(1) else dtype_of(op.get("to")))
+    dtype = op[1].info.dtype if op.optional(1) else dtype_of(op.get("to"))
+    return op[0] if op[0].info.dtype == dtype else op.rounded(op[0], dtype)
 
 
 def bit_cast(op: OnnxOperation) -> Tensor:
@@ -175,5 +162,5 @@ CONVERTERS: dict[str, Converter] = {
     "Sub": subtract,
     "Sum": partial(variadic, "add"),
     "ThresholdedRelu": thresholded_relu,
-    "Where": lambda op: op.where(op[0], op[1], op[2]),
+    "Where": where,
 }

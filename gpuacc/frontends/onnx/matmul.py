@@ -18,33 +18,11 @@ def matmul(op: OnnxOperation) -> Tensor:
     last = op[1].info.rank - 1
     if last and (y := quantization.fused_matmul(op, partial(_sums, op), last, -1)):
         return y
-    if op[0].info.dtype == op[1].info.dtype == np.float16 and (wide := _probabilities(op, op[0])):
-        return op.cast(op.matmul(wide, op.cast(op[1], np.float32)), np.float16)
     return _product(op, op[0], op[1])
 
 
 def _product(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
     return packed_product(op, a, b, is_turned=True) or op.matmul(a, b)
-
-
-def _probabilities(op: OnnxOperation, x: Tensor) -> Tensor | None:
-    """`x` in float32, if it comes from a softmax, masked or not.
-
-    The weights of attention over a long row lie below float16's normal range, and lose their bits.
-    """
-
-    def is_softmax(tensor: Tensor) -> bool:
-        return tensor.producer is not None and type(tensor.producer.layer) is layers.Softmax
-
-    def widened(tensor: Tensor) -> Tensor:
-        if not (is_softmax(tensor) and (node := tensor.producer)):
-            return op.cast(tensor, np.float32)
-        return op.network.add(node.layer, op.cast(node.inputs[0], np.float32), name=node.name)
-
-    if x.producer and isinstance(x.producer.layer, layers.Select):
-        mask, *sides = x.producer.inputs
-        return op.where(mask, *map(widened, sides)) if any(map(is_softmax, sides)) else None
-    return widened(x) if is_softmax(x) else None
 
 
 def gemm(op: OnnxOperation) -> Tensor:

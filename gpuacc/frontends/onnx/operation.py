@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.file import Graph, Node
+from gpuacc.frontends.onnx.float16 import add_unrounded, unrounded
 from gpuacc.frontends.source import Operation
-from gpuacc.graph import Network, Shape, Tensor
+from gpuacc.graph import Layer, Network, Shape, Tensor
+from gpuacc.layers import Cast
 
 _REQUIRED: Any = object()
 
@@ -59,6 +62,15 @@ class OnnxOperation(Operation):
         super().__init__(scope.network, "/".join((*scope.path, node.name)), tensors)
         self.scope, self.node, self.opset = scope, node, scope.opset
         self._inputs, self._unread = inputs, set(node.attributes)
+
+    def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return add_unrounded(self.network, self.name, layer, inputs)
+
+    def rounded(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        """Casts as the file asks: a cast back to a wider type then sees the rounded values."""
+        if dtype == np.float16 and (source := unrounded(x) or x).info.dtype == np.float32:
+            return self.add(Cast(dtype, is_explicit=True), source)
+        return self.cast(x, dtype)
 
     def sequence(self, position: int) -> tuple[Tensor, ...]:
         if not isinstance(value := self._inputs[position], TensorSequence):

@@ -43,8 +43,8 @@ def quantize(op: OnnxOperation) -> Tensor:
     if division.kind in "iu":
         division = np.dtype(np.float64)
     wide = np.promote_types(division, np.float32)
-    steps = op.math("div", *(op.cast(op.cast(t, division), wide) for t in (x, scale)))
-    return to_quantized(op, op.cast(op.cast(steps, division), wide), zero, dtype)
+    steps = op.math("div", *(op.cast(op.rounded(t, division), wide) for t in (x, scale)))
+    return to_quantized(op, op.cast(op.rounded(steps, division), wide), zero, dtype)
 
 
 def dequantize(op: OnnxOperation) -> Tensor:

@@ -1,7 +1,8 @@
 """The calls that users of other runtimes already write."""
 
+from gpuacc.compat.compiled_model import CompiledModel
 from gpuacc.compat.interpreter import Interpreter
 from gpuacc.compat.modules import install
 from gpuacc.compat.session import InferenceSession
 
-__all__ = ["InferenceSession", "Interpreter", "install"]
+__all__ = ["CompiledModel", "InferenceSession", "Interpreter", "install"]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuacc.compat.notice import announce
 from gpuacc.errors import InputError, ModelError, NeedsData
 from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
@@ -18,6 +19,7 @@ from gpuacc.frontends.tflite.options import items
 from gpuacc.frontends.tflite.source import TfliteSource
 from gpuacc.frontends.tflite.tensors import StoredTensor
 from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo
+from gpuacc.module.format import Placed
 from gpuacc.runtime import Model, load
 
 
@@ -38,7 +40,7 @@ def _as_bad_value() -> Iterator[None]:
 
 
 class Session:
-    """What the subgraphs of one file share."""
+    """Holds what the subgraphs of one file share: the file, the options and the variables."""
 
     def __init__(
         self, model: str | os.PathLike[str] | bytes, keeps_all: bool, options: dict[str, Any]
@@ -56,6 +58,10 @@ class Session:
             with _as_bad_value():
                 self._arenas[number] = Arena(self, self.file.subgraph(number))
         return self._arenas[number]
+
+    def close(self) -> None:
+        """Lets go of the loaded models."""
+        self._arenas.clear()
 
 
 class _Stateless(Source):
@@ -83,6 +89,10 @@ class Arena:
         self._source: _Stateless | None = None
         self._model: Model | None = None
 
+    @property
+    def placement(self) -> list[Placed]:
+        return self._model.placement if self._model else []
+
     def resize(self, index: int, size: ArrayLike, strict: bool = False) -> None:
         shape, declared = tuple(map(int, np.ravel(size))), self._stored(index).declared
         fixed = zip(declared.shape, shape, strict=False)
@@ -104,6 +114,7 @@ class Arena:
         if self._model is None:
             self._source = _Stateless(self._inner_source(), shapes)
             self._model = load(self._source, shapes=shapes, **self._session.options)
+            announce(self._model)
         assert self._source is not None
         inner = self._source.inner
         for name, value in inner.variables.items():

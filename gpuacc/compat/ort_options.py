@@ -70,7 +70,8 @@ class SessionOptions(_Options):
     optimized_model_filepath: str = ""
     initializers: dict[str, OrtValue] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
-    """Of dynamic dimensions, by name."""
+    """The sizes of dynamic dimensions, by name."""
+    _has_providers: bool = False
 
     add_session_config_entry, get_session_config_entry = _Options._add_entry, _Options._entry
 
@@ -85,6 +86,21 @@ class SessionOptions(_Options):
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         """The dimension stays dynamic, which changes no result."""
+
+    def add_provider(self, provider_name: str, provider_options: object = None) -> None:
+        """gpuacc chooses the device, so a provider has no effect."""
+        self._has_providers = True
+
+    def add_provider_for_devices(self, ep_devices: object, provider_options: object = None) -> None:
+        self._has_providers = True
+
+    def set_provider_selection_policy(self, policy: object) -> None:
+        self._has_providers = True
+
+    set_provider_selection_policy_delegate = set_provider_selection_policy
+
+    def has_providers(self) -> bool:
+        return self._has_providers
 
     def register_custom_ops_library(self, path: str) -> None:
         raise UnsupportedError(f"gpuacc cannot run the custom operators of {path}")

@@ -22,7 +22,7 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 
 def _dtype(element_type: int | DTypeLike) -> np.dtype[Any]:
-    """From NumPy's type, or from ONNX's number for it."""
+    """Accepts a NumPy type, or ONNX's number for a type."""
     if not isinstance(element_type, int):
         return np.dtype(element_type)
     from gpuacc.frontends.onnx.file import dtype_of
@@ -44,6 +44,14 @@ class OrtValue:
         return cls(np.array(numpy_obj, order="C", copy=device_type != "cpu" or None))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        return cls(data.view(_dtype(onnx_element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls(np.from_dlpack(data))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
@@ -51,6 +59,7 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: object = None,
     ) -> OrtValue:
         return cls(np.zeros(shape, _dtype(element_type)))
 
@@ -59,6 +68,13 @@ class OrtValue:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        self.value = self.numpy()
+        return self.value.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
 
     def shape(self) -> list[int]:
         return list(self.value.shape)
@@ -78,7 +94,7 @@ class OrtValue:
         return "cpu"
 
     def data_ptr(self) -> int:
-        """Moves it to the host for good."""
+        """Returns the address of the values, which stay on the host from then on."""
         self.value = self.numpy()
         return int(self.value.ctypes.data)
 
@@ -118,7 +134,7 @@ class IOBinding:
     def __init__(self, session: object) -> None:
         self.inputs: dict[str, OrtValue] = {}
         self.outputs: dict[str, OrtValue | None] = {}
-        """Each with the buffer that is to be filled, if it has one."""
+        """The bound outputs, each with the buffer that a run fills, if it has one."""
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
@@ -11,6 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuacc.compat.notice import announce
+from gpuacc.compat.ort_devices import OrtEpDevice, OrtMemoryInfo
 from gpuacc.compat.ort_errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile, translated
 from gpuacc.compat.ort_options import SessionOptions
 from gpuacc.compat.ort_values import IOBinding, OrtValue, type_name
@@ -19,9 +22,6 @@ from gpuacc.frontends import ModelLike, open_model
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.runtime import Model, load
 from gpuacc.runtime.model_file import open_cached
-
-_IGNORED = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
-"""They choose among ONNX Runtime's own passes and providers."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """Takes the options of `gpuacc.load`, which choose the device. Providers have no effect."""
+    """Takes the options of `gpuacc.load`, which choose the device.
+
+    Providers have no effect, and other keywords are ignored, as in ONNX Runtime.
+    """
 
     default_options: ClassVar[Mapping[str, Any]] = {}
 
@@ -64,8 +67,9 @@ class InferenceSession:
         own = sess_options if isinstance(sess_options, SessionOptions) else SessionOptions()
         self._given, self._sizes = path_or_bytes, dict(own.sizes)
         self._initializers = dict(own.initializers)
-        self._options = {n: v for n, v in load_options.items() if n not in _IGNORED}
-        self._options = {**self.default_options, **self._options}
+        known = inspect.signature(load).parameters
+        options = {name: value for name, value in load_options.items() if name in known}
+        self._options = {**self.default_options, **options}
         is_missing = self._model_path is not None and not Path(self._model_path).exists()
         with translated(NoSuchFile if is_missing else InvalidProtobuf):
             own.require_supported()
@@ -73,9 +77,10 @@ class InferenceSession:
             if not source.metadata:
                 raise ModelError("an InferenceSession takes an ONNX model; use gpuacc.load")
         self._models: dict[frozenset[str], Model] = {}
-        """By the initializers that they take as inputs."""
+        """The loaded models, by the initializers that each takes as inputs."""
         with translated():
             self.model = self._model_for(self._initializers)
+        announce(self.model)
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
 
     def get_inputs(self) -> list[NodeArg]:
@@ -86,6 +91,15 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [self._described(*pair) for pair in self._source.overridable.items()]
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._source.inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._source.outputs]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self._source.inputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**self._source.metadata)
@@ -103,6 +117,9 @@ class InferenceSession:
     def set_providers(self, providers: object = None, provider_options: object = None) -> None:
         """The model stays on its device."""
 
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """These options steer ONNX Runtime's own providers."""
+
     def disable_fallback(self) -> None:
         """There is no other provider to fall to."""
 
@@ -118,7 +135,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: object = None,
     ) -> list[Array]:
-        """The named outputs, or all of them."""
+        """Returns the named outputs, or all of them."""
         names = self._named(output_names)
         results = self._run(input_feed, (), run_options)
         return [results[name] for name in names]

@@ -1,7 +1,10 @@
 """One script prints the same on the real packages and, through `install`, on gpuacc."""
 
+import inspect
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.numpy_helper import from_array
 
@@ -31,7 +34,7 @@ options = ort.SessionOptions()
 options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
 options.add_session_config_entry("session.intra_op.allow_spinning", "0")
 ort.set_default_logger_severity(4)
-s = ort.InferenceSession(path, options, [("CPUExecutionProvider", {})], disabled_optimizers=[])
+s = ort.InferenceSession(path, options, [("CPUExecutionProvider", {})], unknown_keyword=[])
 print(s.get_providers(), s.get_provider_options(), s._model_path == path)
 print([(a.name, a.type, a.shape) for a in s.get_inputs() + s.get_overridable_initializers()])
 print(s.run(None, {"x": [[1, 2]]}), s.run(["y"], {"x": x, "bias": -x[0]}), s.run([], {"x": x}))
@@ -64,6 +67,13 @@ raises(InvalidArgument, s.run, ["z"], {"x": x})
 raises(NoSuchFile, ort.InferenceSession, path + "x")
 raises(InvalidProtobuf, ort.InferenceSession, b"no model")
 
+device = ort.OrtDevice.make("cpu", 0)
+print(device.device_id(), device.device_type(), device.device_vendor_id(), device.device_mem_type())
+memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType(1), 0, ort.OrtMemType.DEFAULT)
+ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+print(memory.name, int(memory.allocator_type), [m.name for m in s.get_input_memory_infos()])
+print(ort.get_ep_devices()[0].ep_name, np.from_dlpack(y), ort.OrtValue.from_dlpack(x).numpy())
+
 kernels = OpResolverType.BUILTIN_REF
 lite = Interpreter(sys.argv[2], experimental_op_resolver_type=kernels)
 lite.allocate_tensors()
@@ -94,6 +104,54 @@ def test_a_script_runs_unchanged(path, models):
     *lines, origins = ours.stdout.splitlines()
     assert lines == real.stdout.splitlines()[:-1]
     assert (origins, ours.stdout.count("raised")) == ("gpuacc gpuacc", 6)
+    assert ours.stderr.count("gpuacc: models run on") == 1
+
+
+def test_every_name_of_onnx_runtime_is_there():
+    members = inspect.getmembers(onnxruntime, lambda value: not inspect.ismodule(value))
+    names = [name for name, _ in members if name[0] != "_" and name != "import_capi_exception"]
+    code = f"""
+import gpuacc.compat, pytest
+gpuacc.compat.install()
+import onnxruntime
+assert not (missing := set({names}) - set(dir(onnxruntime))), missing
+with pytest.raises(gpuacc.UnsupportedError, match="SparseTensor"):
+    onnxruntime.SparseTensor.sparse_coo_from_numpy
+"""
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr
+
+
+WORKERS = """
+import multiprocessing, subprocess, sys
+
+def work(path):
+    import onnxruntime, sitecustomize
+    return onnxruntime.InferenceSession(path).model.backends[0].name, sitecustomize.OWNER
+
+if __name__ == "__main__":
+    import gpuacc.compat
+    gpuacc.compat.install(backends=["CpuRef"], keep_float32=frozenset(), progress=print)
+    for _ in range(2):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(*pool.apply(work, sys.argv[1:]), flush=True)
+    code = "from tflite_runtime.interpreter import Interpreter as I; print(I.default_options)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+"""
+
+
+def test_a_module_and_its_children(path, tmp_path):
+    (tmp_path / "workers.py").write_text(WORKERS)
+    (tmp_path / "sitecustomize.py").write_text("OWNER = 'user'")
+    done = python("-m", "gpuacc.compat", "-m", "workers", path, PYTHONPATH=str(tmp_path))
+    options = "{'backends': ['CpuRef'], 'keep_float32': []}"
+    assert done.stdout.splitlines() == ["CpuRef user", "CpuRef user", options], done.stderr
+    assert done.stderr == "gpuacc: models run on CpuRef (NumPy)\n"
+
+
+def test_a_module_that_does_not_exist():
+    done = python("-m", "gpuacc.compat", "-m", "no_such_module")
+    assert (done.returncode, done.stderr.split(": ")[-1]) == (1, "No module named no_such_module\n")
 
 
 def test_it_needs_no_real_package_and_keeps_the_tools_of_one(path):
@@ -101,6 +159,8 @@ def test_it_needs_no_real_package_and_keeps_the_tools_of_one(path):
 import gpuacc.compat
 gpuacc.compat.install(backends=["CpuRef"])
 from tflite_runtime.interpreter import load_delegate
+from ai_edge_litert.compiled_model import CompiledModel, HardwareAccelerator, TensorBuffer
+assert CompiledModel.default_options == {{"backends": ["CpuRef"]}}
 from onnxruntime.quantization import quantize_dynamic
 import onnxruntime
 session = onnxruntime.InferenceSession({str(path)!r})

@@ -67,3 +67,24 @@ def test_a_decoder_keeps_its_weights_and_caches_in_float16(is_fused):
     assert "float32" not in {info.dtype.name for info in constants if info.size > 1000}
     if is_fused:
         assert len(plan.lowered.caches) == 2 * LAYERS
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_every_kind_of_kernel_reads_float16_weights(backend, precision):
+    m = OnnxModel()
+
+    def weights(*shape):
+        return m.constant(random_array(m.random, shape, "float32") * 0.1, "f2")
+
+    x, same = m.node("Relu", m.input(1, 64, 28, 28, **HALF)), {"pads": [1] * 4}
+    m.case("Conv", x, weights(64, 64, 3, 3), weights(64), **same, **HALF)
+    wide = m.node("Relu", m.node("Conv", x, weights(192, 64, 1, 1), weights(192)))
+    m.case("Conv", wide, weights(192, 1, 3, 3), group=192, **same, **HALF)
+    m.case("Conv", m.input(1, 3, 32, 32, **HALF), weights(16, 3, 5, 5), strides=[2, 2], **HALF)
+    m.case("ConvTranspose", x, weights(64, 4, 2, 2), weights(4), strides=[2, 2], **HALF)
+    m.case("Conv", m.input(1, 4, 5, 6, 7, **HALF), weights(8, 4, 2, 2, 2), **HALF)
+    m.case("Gemm", m.node("Flatten", x), weights(64 * 28 * 28, 8), weights(8), **HALF)
+    results = load(m.content(), backend, precision=precision).run(m.feeds).values()
+    for actual, expected in zip(results, onnx_runtime_outputs(m.content(), m.feeds), strict=True):
+        assert_close(actual, expected)

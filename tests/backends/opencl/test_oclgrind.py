@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpuacc import Quantization
+from gpuacc import InputError, Quantization
 from gpuacc.backends.opencl.compiler.codegen import templates, writer
 from gpuacc.backends.opencl.compiler.families import ordering
 from gpuacc.backends.opencl.compiler.families.gemm import winograd
@@ -76,10 +76,10 @@ def every_template():
         t.case(
             ScatterNd(),
             x,
-            t.fed(np.int32([[0, 9], [0, -1], [-7, 0]])),
+            t.fed(np.int32([[0, 4], [0, -1], [-1, 0]])),
             t.input((3, 3, 6), dtype, qparams),
         )
-        t.case(Gather(1), x, t.fed(np.int32([-6, 5, 2**31 - 1])))
+        t.case(Gather(1), x, t.fed(np.int32([-5, 4, 0])))
         t.case(BatchMatMul(transpose_a=True, output=qparams), x, x)
         t.case(Concat(3), x, t.add(Pad(((0, 0), (0, 0), (0, 0), (1, 2))), x))
     t.case(Softmax(), t.input((2, 9), "int16", Quantization(0.001)))
@@ -138,7 +138,13 @@ def check_every_template():
 
     writer.render_template = spy
     for backend in OPENCL_BACKENDS:
-        every_template().check(backend)
+        t = every_template()
+        model = t.check(backend)
+        # The kernels after a failed check still run, and must stay within their buffers.
+        indices = {n: x for n, x in t.feeds.items() if x.dtype == np.int32 and len(x) == 3}
+        wild = {n: np.where(x < 0, np.int32(-7), 2**31 - 1) for n, x in indices.items()}
+        with pytest.raises(InputError, match="is out of range"):
+            model.run(t.feeds | wild)
     for t, backend, wanted, claims in fast_paths():
         run_with(t, backend, preferring(wanted), **claims)
     ordering._LEAST_CHUNK, ordering._LARGEST_HEAP = 4, 2

@@ -13,7 +13,7 @@ CONTRIB = {"domain": "com.microsoft"}
 
 
 class Decoder(OnnxModel):
-    """`is_fused` writes it as onnxruntime-genai's builder does, in 4 bits, and not as Optimum."""
+    """A decoder as Optimum writes it, or with `is_fused` as the genai builder does in 4 bits."""
 
     def __init__(self, is_fused, accuracy_level=0):
         super().__init__()
@@ -56,7 +56,7 @@ class Decoder(OnnxModel):
         return feeds | {x.name: empty for x in self.graph.input if x.name.startswith("past")}
 
     def expected(self, ids):
-        """ONNX Runtime's logits for each position, computed at once and with no cache."""
+        """Returns ONNX Runtime's logits for each position, from one pass with an empty cache."""
         return onnx_runtime_outputs(self.content(), self.first_feeds(ids))[0][0]
 
     def _declare(self, name, dtype, shape):
@@ -148,7 +148,7 @@ class Decoder(OnnxModel):
 
 
 def byte_tokenizer():
-    """Token n is byte n, so that a character may take several."""
+    """Returns a tokenizer whose token n is byte n, so that a character may take several tokens."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     others = [byte for byte in range(256) if byte not in printable]
     letters = {chr(b): b for b in printable} | {chr(256 + n): b for n, b in enumerate(others)}

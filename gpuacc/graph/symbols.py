@@ -67,6 +67,8 @@ class Symbols:
         self._sizes: dict[Polynomial, Size] = {}
         self._derived: dict[tuple[str, Polynomial, Polynomial], int] = {}
         self._facts: set[tuple[str, Polynomial]] = set()
+        self._quotients: dict[tuple[Polynomial, Polynomial], int] = {}
+        """Those that were worked out since the last guard, which may simplify them."""
 
     def bind(self, values: Iterable[int]) -> range:
         """Numbers new symbols, which each run sets. Give each to `symbol` or to `equate`."""
@@ -107,6 +109,7 @@ class Symbols:
             rest, number = poly.split_constant(difference)
             self.guards.append((relation, self.expression(rest), -number))
             self._narrow(relation, rest, -number)
+            self._quotients.clear()
         self._facts.add((relation, difference))
 
     def is_nonnegative(self, polynomial: Polynomial) -> bool:
@@ -117,6 +120,12 @@ class Symbols:
         return relaxed is not None and self.is_nonnegative(relaxed)
 
     def quotient(self, a: Polynomial, b: Polynomial) -> int:
+        """Returns a // b. Index arithmetic asks for the same few quotients thousands of times."""
+        if (a, b) not in self._quotients:
+            self._quotients[a, b] = self._simplified_quotient(a, b)
+        return self._quotients[a, b]
+
+    def _simplified_quotient(self, a: Polynomial, b: Polynomial) -> int:
         if not self.value_of(b) > 0:
             self.require("!=", b)
             return self._function("//", a, b, -math.inf, math.inf)

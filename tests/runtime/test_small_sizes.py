@@ -6,7 +6,7 @@ import pytest
 from gpuacc.layers import Rnn
 from tests.support.cases import Cases
 from tests.support.machine import exhaustive
-from tests.support.onnx_models import assert_agrees, parsed
+from tests.support.onnx_models import OnnxModel, assert_agrees, declared, parsed
 from tests.support.sweeps import ResizableNetwork, sweep
 
 MASKED_ATTENTION = """
@@ -72,3 +72,18 @@ def test_a_recurrent_layer_whose_first_state_fixes_the_batch(backend):
     shapes = (2, 5), (5, 3), (5, 5), (5,)
     t.case(Rnn(), t.input((4, 2, 3), "float64"), *(t.constant(s, "float64") for s in shapes))
     assert sweep(ResizableNetwork(t.net), t.feeds, backend, "open", ["near"])
+
+
+@pytest.mark.parametrize("scale", [(1, 4), (3, 1), (4,), (1,)])
+def test_a_layer_normalization_that_gives_its_mean_broadcasts_its_scale(scale):
+    m = OnnxModel()
+    m.case("LayerNormalization", m.input(2, 3, 4), m.input(*scale), m.input(3, 1), axis=1)
+    m.graph.node[-1].output.append("mean")
+    m.graph.output.append(declared("mean", "float32", None))
+    m.check("CpuRef")
+
+
+def test_a_cache_is_given_no_new_rows():
+    m = OnnxModel(opset=24)
+    m.case("TensorScatter", m.input(2, 1, 4, 5), m.input(2, 1, 0, 5), m.fed(np.int64([1, 2])))
+    m.check("CpuRef")

@@ -51,6 +51,8 @@ def scatter_into_cache(op: OnnxOperation) -> Tensor:
     sources = op.math("sub", op.arange(length), starts)
     if op.choice("mode", "linear", "circular") == "circular":
         sources = op.math("floor_mod", sources, length)
+    if not update.shape[axis]:
+        return cache
     bounds = op.math("greater_equal", sources, 0), op.math("less", sources, update.shape[axis])
     shape = [n if at in (0, axis) else 1 for at, n in enumerate(cache.shape)]
     written = op.reshaped(op.math("and", *bounds), shape)

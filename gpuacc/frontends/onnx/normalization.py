@@ -40,6 +40,11 @@ def _widened(op: OnnxOperation, x: Tensor) -> Tensor:
 
 def layer_normalization(op: OnnxOperation) -> Tensor | None:
     if op.wants(1) or op.wants(2) or op.get("stash_type", 1) != 1:
+        # ONNX's body flattens the scale and the bias, so it cannot broadcast them itself.
+        row = op[0].shape[op.axis(-1) :]
+        op.operands[1:] = [
+            op.broadcast(x, row) if x and x.info.rank <= len(row) else x for x in op.operands[1:]
+        ]
         return None
     layer = layers.LayerNormalization(axis=op.axis(-1), epsilon=op.get("epsilon", 1e-5))
     return op.add(layer, op[0], op[1], *op.present(2))

@@ -29,6 +29,9 @@ conformance: export GPUACC_CACHE_DIR ?= $(CURDIR)/build/cache
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tools.conformance
 	$(BIN)/python -m pytest -n auto -m exhaustive
+	for sizes in open computed; do \
+		$(BIN)/python -m pytest -n auto -m "" --sizes $$sizes tests/frontends/tflite || exit; \
+	done
 
 portability: $(VENV)/.has-dev $(VENV)/.has-intel
 	tools/apt-install pocl-opencl-icd mesa-opencl-icd oclgrind

@@ -9,6 +9,7 @@ from gpuacc import layers
 from tests.support import properties
 from tests.support.cases import Cases
 from tests.support.machine import OPENCL_BACKENDS, device_for, gpu_profile
+from tools.conformance.sweep import EVERY_RESIZING
 from tools.generators import GENERATORS
 
 PARTS = 4
@@ -33,6 +34,31 @@ def test_what_is_accepted_runs(part):
     draws = properties.accepted(checker, list(GENERATORS)[part::PARTS], seed=0)
     assert len(draws) > len(GENERATORS) / PARTS * 0.75
     properties.check_kernels(draws, backend)
+
+
+def check_with_symbolic_sizes(backend, sizes, kinds, seed, resizings):
+    checker = gpuacc.layer_support(backend, None if backend == "CpuRef" else device_for(backend))
+    draws = properties.accepted(checker, kinds, seed)
+    runs = [properties.check_symbolic([drawn], backend, sizes, resizings) for drawn in draws]
+    assert len(draws) > len(kinds) * 0.75
+    assert sum(map(bool, runs)) > len(draws) / 2
+
+
+def test_every_layer_with_symbolic_sizes():
+    check_with_symbolic_sizes("CpuRef", "computed", list(GENERATORS), 0, ("near", "one", "zero"))
+
+
+def test_kernels_where_a_symbolic_size_is_one(backend):
+    kinds = [layers.Attention, layers.BatchMatMul, layers.Reduce]
+    check_with_symbolic_sizes(backend, "computed", kinds, 0, ("one",))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("sizes", ["open", "computed"])
+def test_every_kernel_with_symbolic_sizes(backend, sizes, part):
+    kinds = list(GENERATORS)[part::PARTS]
+    check_with_symbolic_sizes(backend, sizes, kinds, f"{backend} {sizes}", EVERY_RESIZING)
 
 
 @pytest.mark.parametrize("name", SMALL_DEVICES)

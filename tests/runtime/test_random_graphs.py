@@ -11,26 +11,28 @@ from tests.support.random_graphs import RandomGraph
 # Primes, the graphs' constants, and the edges of buckets and vectors. Few, so that they coincide.
 SIZES = (1, 2, 3, 4, 4, 5, 7, 8, 9, 11, 13, 16, 17)
 REFUSALS = (states.Fail, states.InvalidArgument, states.RuntimeException)
+_MOST_DRAWS = 2000
 
 
-def runs(random, count):
+def runs(random):
     """Each run changes a few of the last one's sizes, so that its variant is often tried."""
     sizes = random.choice(SIZES[5:], 5)
-    for _ in range(count):
+    for _ in range(_MOST_DRAWS):
         changed = random.random(5) < 0.4
         sizes = np.where(changed, random.choice(SIZES, 5), sizes)
         a, b, c, d, e = sizes * (random.random(5) > 0.03)
         yield [random.standard_normal(shape, np.float32) for shape in ((a, b, c), (d, e, 4))]
 
 
-def compared_runs(seed, backend, length, count):
+def check_runs(seed, backend, length, count):
+    """Compares `count` runs whose results are not all empty, and the empty ones between them."""
     graph = RandomGraph(seed, length)
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level, settings.intra_op_num_threads = 4, 1
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     oracle = onnxruntime.InferenceSession(graph.content(), settings)
     model, compared = load(graph.content(), backend), 0
-    for inputs in runs(graph.random, count):
+    for inputs in runs(graph.random):
         # ONNX Runtime's LSTM aborts the process on an empty input.
         if "op_recurrent" in graph.used and not inputs[1].size:
             continue
@@ -45,17 +47,18 @@ def compared_runs(seed, backend, length, count):
             # Sums may cancel, so errors are judged against the inputs' size as well.
             scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
             np.testing.assert_allclose(result, wanted, 0, 2e-4 * scale, err_msg=where)
-        compared += 1
-    return compared
+        compared += any(wanted.size for wanted in expected)
+        if compared == count:
+            return
+    pytest.fail(f"ONNX Runtime ran seed {seed} only {compared} times")
 
 
 @pytest.mark.parametrize("first", [*range(0, 60, 20), *map(exhaustive, range(60, 1000, 20))])
 def test_translation_keeps_its_guards(first):
-    counts = [compared_runs(seed, "CpuRef", 5, 24) for seed in range(first, first + 20)]
-    assert sum(counts) > 0.5 * 20 * 24
+    for seed in range(first, first + 20):
+        check_runs(seed, "CpuRef", 5, 16)
 
 
 @pytest.mark.parametrize("seed", [0, *map(exhaustive, (5, *range(100, 166)))])
 def test_kernels_keep_their_guards(backend, seed):
-    compared = compared_runs(seed, backend, 4, 12)
-    assert compared or seed >= 100
+    check_runs(seed, backend, 4, 8)

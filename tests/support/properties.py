@@ -23,7 +23,7 @@ from tests.support.machine import device_for, load
 from tests.support.plans import plans_of
 from tests.support.sweeps import ResizableNetwork, sweep
 from tests.support.uneven import check_uneven
-from tools.conformance.symbolic import EVERY_RESIZING, assert_agrees
+from tools.conformance.sweep import EVERY_RESIZING, assert_agrees
 from tools.generators import GENERATORS, TYPES, Draw
 
 _TRIES = 150

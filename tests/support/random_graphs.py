@@ -119,6 +119,16 @@ class RandomGraph(OnnxModel):
     def op_dense(self, _):
         return self.node("MatMul", self.pool[1], self.weights(4, self.pick(3, 16, 21)))
 
+    def op_attention(self, _):
+        """The mask repeats along an axis whose size is computed, and comes out as 1."""
+        x, rest = self.pool[1], self.ints(-1)
+        batch, length = self.size(x, 0), self.size(x, 1)
+        sizes = self.pick((batch, rest, length), (batch, length, rest))
+        totals = self.node("ReduceSum", x, self.ints(2))
+        mask = self.node("Reshape", totals, self.node("Concat", *sizes, axis=0))
+        scores = self.node("MatMul", x, self.node("Transpose", x, perm=[0, 2, 1]))
+        return self.node("MatMul", self.node("Softmax", self.node("Add", scores, mask)), x)
+
     def op_tile(self, x):
         return self.node("Tile", x, self.ints(*self.random.permutation([1, 1, 2])))
 

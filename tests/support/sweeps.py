@@ -7,7 +7,8 @@ from gpuacc.backends.policy import open_backends
 from gpuacc.frontends import open_model
 from gpuacc.frontends.network import NetworkSource
 from tests.support.machine import device_for
-from tools.conformance.symbolic import EVERY_RESIZING, SymbolicModel, assert_agrees, judged
+from tools.conformance.sweep import EVERY_RESIZING, Sweep, assert_agrees
+from tools.conformance.symbolic import TracedModel
 
 asked_sizes = None
 """The value of pytest's option `--sizes`."""
@@ -31,11 +32,11 @@ def opened(backend):
 
 def sweep(source, feeds, backend, sizes, resizings=EVERY_RESIZING, tolerance=None):
     """Compares with CpuRef at the feeds' own shapes, then at others, whose runs it counts."""
-    model = SymbolicModel(open_model(source), opened(backend), sizes)
-    compare = partial(assert_agrees, tolerance=tolerance)
-    model.check(feeds, judged(model.source, feeds), compare)
+    model = TracedModel(source, opened(backend), sizes)
+    checks = Sweep(source, model.run, partial(assert_agrees, tolerance=tolerance))
+    checks.at(feeds)
     assert all(row.backend == backend for row in model.program.placement)
-    return model.sweep(feeds, " ".join(model.source.outputs), resizings, compare)
+    return checks.around(feeds, " ".join(source.outputs), resizings)
 
 
 def sweep_if_asked(content, arrays, backend, tolerance=None):

@@ -1,14 +1,16 @@
-"""Runs every suite of this folder, each in a process of its own, and fails if any does."""
+"""Runs every suite, each in a process of its own, and fails if any does."""
 
-import pkgutil
 import subprocess
 import sys
-from pathlib import Path
 
-names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+_NODE_TESTS = [
+    ["onnx", "--backends", backends, "--sizes", sizes]
+    for sizes in ("constant", "open", "computed")
+    for backends in ("CpuRef", "GpuAcc,CpuRef", "CpuAcc,CpuRef")
+]
+
 statuses = [
-    subprocess.run([sys.executable, "-m", f"{__package__}.{name}"]).returncode
-    for name in names
-    if not name.startswith("_")
+    subprocess.run([sys.executable, "-m", f"{__package__}.{suite}", *options]).returncode
+    for suite, *options in (["nnapi"], *_NODE_TESTS)
 ]
 sys.exit(any(statuses))

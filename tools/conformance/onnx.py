@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import onnx
@@ -23,12 +23,14 @@ from onnx.backend.test.runner import Runner
 from gpuacc import UnsupportedError, onnx_backend
 from gpuacc.backends.base import Backend
 from gpuacc.backends.policy import best_device, open_backends
+from gpuacc.devices import DeviceType
 from gpuacc.frontends.onnx import OnnxSource, random
 from gpuacc.frontends.onnx.file import declared
 from gpuacc.graph import Array
 from gpuacc.module.format import Placed
 from tools.conformance.journal import Journal
-from tools.conformance.symbolic import EVERY_RESIZING, Feeds, Sizes, SymbolicModel, assert_agrees
+from tools.conformance.sweep import EVERY_RESIZING, Sweep, assert_agrees
+from tools.conformance.symbolic import Feeds, Sizes, TracedModel
 
 WHOLLY, PARTLY, DRAWN, REFUSED, ROUNDED, WRONG, CRASHED = OUTCOMES = (
     "passed wholly on the first backend",
@@ -82,17 +84,17 @@ def symbolic_outcome(
     """
 
     def attempt() -> tuple[str, str]:
-        assert case.model and case.data_sets
-        model = SymbolicModel(source := OnnxSource(case.model), backends, sizes)
+        assert case.model
+        model = TracedModel(source := OnnxSource(case.model), backends, sizes)
 
-        def feeds(inputs: Sequence[Array]) -> Feeds:
-            return dict(zip(source.inputs, map(np.asarray, inputs), strict=True))
+        def run(inputs: Sequence[Array]) -> list[Array]:
+            return model.run(_feeds(source, inputs))[: len(source.outputs)]
 
-        result = _mismatch(case, lambda inputs: model.run(feeds(inputs))[: len(source.outputs)])
-        result = result or _passed(model.program.placement, [b.name for b in backends])
-        first = feeds(_arrays(case.data_sets[0][0]))
+        names = [backend.name for backend in backends]
+        result = _mismatch(case, run) or _passed(model.program.placement, names)
+        sweep, feeds = sweep_of(case, source, model.run)
         try:
-            runs = model.sweep(first, case.name, resizings, partial(_assert_similar, case))
+            runs = sweep.around(feeds, case.name, resizings)
         except AssertionError as error:
             return WRONG, _reason(error)
         except UnsupportedError as error:  # The judge ran these shapes.
@@ -102,6 +104,19 @@ def symbolic_outcome(
         return result
 
     return _caught(attempt)
+
+
+def sweep_of(
+    case: TestCase, source: OnnxSource, run: Callable[[Feeds], Sequence[Array]]
+) -> tuple[Sweep, Feeds]:
+    """Returns a sweep with the case's tolerances, and the case's own inputs."""
+    assert case.data_sets
+    feeds = _feeds(source, _arrays(case.data_sets[0][0]))
+    return Sweep(source, run, partial(_assert_similar, case)), feeds
+
+
+def _feeds(source: OnnxSource, inputs: Sequence[Array]) -> Feeds:
+    return dict(zip(source.inputs, map(np.asarray, inputs), strict=True))
 
 
 def _assert_similar(case: TestCase, actual: Array, expected: Array, where: str) -> None:
@@ -172,7 +187,7 @@ def main(
     backends: Annotated[str, typer.Option(help="In order of preference.")] = "GpuAcc,CpuRef",
     every: Annotated[int, typer.Option(min=1, help="Takes every nth case.")] = 1,
     sizes: Annotated[
-        Literal["constant", "open", "computed"],
+        Sizes,
         typer.Option(help="The last two make every dimension symbolic."),
     ] = "constant",
     resizings: Annotated[
@@ -184,6 +199,8 @@ def main(
 ) -> None:
     order = backends.split(",")
     device = None if order == ["CpuRef"] else best_device()
+    if device and order[0] == "CpuAcc":
+        device = best_device(DeviceType.CPU)
     cases = [case for case in numeric_cases() if re.search(only, case.name)][::every]
     if not cases:
         sys.exit(f"no case's name matches {only!r}")

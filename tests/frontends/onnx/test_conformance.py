@@ -1,12 +1,14 @@
 """The node tests of the `onnx` package. `make conformance` runs them all in kernels."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 
 from tests.support.float_types import retyped
-from tests.support.machine import device_for, load
+from tests.support.machine import OPENCL_BACKENDS, device_for, load
+from tests.support.node_cases import REFUSED_CASES, node_cases
+from tests.support.sweeps import opened
 from tools.conformance.onnx import (
     CRASHED,
     DRAWN,
@@ -14,8 +16,8 @@ from tools.conformance.onnx import (
     ROUNDED,
     WHOLLY,
     WRONG,
-    numeric_cases,
     outcome,
+    symbolic_outcome,
 )
 
 # One for each converter that composes layers, where no other test runs it in kernels.
@@ -38,40 +40,14 @@ SAMPLE = (
     "triu_neg",
     "unique_sorted_with_axis",
 )
-REFUSED_CASES = (
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "dequantizepacked_empty",
-    "dequantizepacked_iq4_nl_float16",
-    "dequantizepacked_mxfp4",
-    "dequantizepacked_q4_0",
-    "dequantizepacked_q5_1",
-    "image_decoder_decode_bmp_rgb",
-    "image_decoder_decode_jpeg2k_rgb",
-    "image_decoder_decode_jpeg_bgr",
-    "image_decoder_decode_jpeg_grayscale",
-    "image_decoder_decode_jpeg_rgb",
-    "image_decoder_decode_png_rgb",
-    "image_decoder_decode_pnm_rgb",
-    "image_decoder_decode_tiff_rgb",
-    "image_decoder_decode_webp_rgb",
-    "tfidfvectorizer_tf_batch_onlybigrams_skip0",
-    "tfidfvectorizer_tf_batch_onlybigrams_skip5",
-    "tfidfvectorizer_tf_batch_uniandbigrams_skip5",
-    "tfidfvectorizer_tf_only_bigrams_skip0",
-    "tfidfvectorizer_tf_onlybigrams_levelempty",
-    "tfidfvectorizer_tf_onlybigrams_skip5",
-    "tfidfvectorizer_tf_uniandbigrams_skip5",
-    "training_dropout",
-    "training_dropout_default",
-    "training_dropout_default_mask",
-    "training_dropout_mask",
-)
+# Operators that come from their schemas' bodies, with and without a look at the inputs' types.
+SYMBOLIC_SAMPLE = ("mish", "center_crop_pad_crop_axes_chw", "nllloss_NCd1")
 INVERSE_TRANSFORMS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return {case.name: case for case in numeric_cases()}
+    return node_cases()
 
 
 def test_every_case_passes_or_is_refused(cases):
@@ -88,6 +64,28 @@ def test_every_case_passes_or_is_refused(cases):
 @pytest.mark.parametrize("name", SAMPLE)
 def test_in_kernels(cases, name):
     assert outcome(cases[f"test_{name}"], ["GpuAcc"], device_for("GpuAcc")) == (WHOLLY, "")
+
+
+@pytest.mark.parametrize("sizes", ["open", "computed"])
+def test_each_operator_with_symbolic_sizes(cases, sizes):
+    """Half of the operators take each kind of size, in the first of their cases."""
+    first = {}
+    for name, case in cases.items():
+        if name.removeprefix("test_") not in REFUSED_CASES and len(case.model.graph.node) == 1:
+            first.setdefault(case.model.graph.node[0].op_type, case)
+    chosen, compared = list(first.values())[sizes == "open" :: 2], Counter()
+    resizings = ("near", "one", "zero")
+    for case in chosen:
+        result, reason = symbolic_outcome(case, opened("CpuRef"), sizes, resizings, compared)
+        assert result in (WHOLLY, DRAWN), (case.name, reason)
+    assert min(compared[resizing] for resizing in resizings) > 0.7 * len(chosen) > 60
+
+
+@pytest.mark.parametrize("name", SYMBOLIC_SAMPLE)
+def test_in_kernels_with_symbolic_sizes(cases, name):
+    compared, backend = Counter(), OPENCL_BACKENDS[SYMBOLIC_SAMPLE.index(name) % 2]
+    result = symbolic_outcome(cases[f"test_{name}"], opened(backend), "open", ["near"], compared)
+    assert (result, compared) == ((WHOLLY, ""), {"near": 1})
 
 
 @pytest.mark.parametrize("name", INVERSE_TRANSFORMS)

@@ -7,7 +7,7 @@ setup(
         *find_packages(include=["gpuacc*"]),
         *(
             f"gpuacc.{name}"
-            for name in find_namespace_packages(include=["templates*", "kernels_cl"])
+            for name in find_namespace_packages(include=["templates*", "kernels_cl*"])
         ),
     ]
 )

@@ -13,7 +13,8 @@ from gpuacc.devices import Device
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, Shape, TensorInfo
 from gpuacc.layers.opaque import Opaque
-from gpuacc.module.format import HostLayers, Kernels
+from gpuacc.module.format import HostLayers
+from gpuacc.module.kernels import Kernels
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the kernels that are ready, and their total."""

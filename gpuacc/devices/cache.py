@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -86,7 +87,11 @@ def evict(last_uses: Mapping[Path, float], most_bytes: int, spare_seconds: float
 
 
 def remove(entry: Path) -> None:
-    """A file, a link, or a folder with all that it holds."""
+    """Deletes a file, a link, or a folder with all that it holds."""
+    if sys.platform == "win32":  # It deletes no read-only file, and packs are read-only.
+        with suppress(OSError):
+            for path in (entry, *entry.glob("*.pack")):
+                path.chmod(stat.S_IREAD | stat.S_IWRITE)
     shutil.rmtree(entry, ignore_errors=True)
     with suppress(OSError):
         entry.unlink()
@@ -120,10 +125,11 @@ def write_binary(key: str, binary: bytes, root: Path | None) -> None:
         trim(folder, _PROGRAM_BYTES)
 
 
-def move_nvidia_cache() -> None:
-    """NVIDIA's driver keeps and bounds a cache of its own, and reads this setting as it loads."""
-    if os.environ.get("GPUACC_CACHE_DIR") and (folder := private_folder("nvidia")):
-        os.environ.setdefault("CUDA_CACHE_PATH", str(folder))
+def nvidia_settings() -> dict[str, str]:
+    """Returns the environment that moves NVIDIA's own cache to where the user has moved ours."""
+    is_wanted = os.environ.get("GPUACC_CACHE_DIR") and "CUDA_CACHE_PATH" not in os.environ
+    folder = is_wanted and private_folder("nvidia")
+    return {"CUDA_CACHE_PATH": str(folder)} if folder else {}
 
 
 def _make_private(folder: Path) -> bool:

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from gpuacc.devices import pocl_cache, pocl_threads
-from gpuacc.devices.cache import move_nvidia_cache, read_binary, write_binary
+from gpuacc.devices.cache import nvidia_settings, read_binary, write_binary
 from gpuacc.devices.drivers import (
     RUSTICL_ADVICE,
     driver_problems,
     loader_problem,
     unlisted_driver_adopted,
 )
+from gpuacc.devices.environment import environment
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.vendors import objections
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
@@ -135,14 +136,9 @@ class _Process:
 @cache
 def _pyopencl() -> Any:
     # Its caches have no checksum, and raise where they cannot write. It reads this as it loads.
-    was_set = "PYOPENCL_NO_CACHE" in os.environ
-    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-    try:
+    with environment({"PYOPENCL_NO_CACHE": os.environ.get("PYOPENCL_NO_CACHE", "1")}):
         import pyopencl
         import pyopencl.characterize
-    finally:
-        if not was_set:
-            del os.environ["PYOPENCL_NO_CACHE"]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: setattr(_Process, "is_forked", True))
     return pyopencl
@@ -150,9 +146,8 @@ def _pyopencl() -> Any:
 
 @cache
 def discover() -> Discovery:
-    pocl_cache.settle()
-    move_nvidia_cache()
-    with pocl_threads.pinned():
+    # Drivers read their settings as they load, which the first listing of devices has them do.
+    with environment(pocl_cache.settle() | pocl_threads.settings() | nvidia_settings()):
         return _discover()
 
 

@@ -34,25 +34,37 @@ _PROGRAM = re.compile(r"[A-P]{2}/[A-P]{36,38}")
 _TEMPORARY = re.compile(r"temp(file|dir)_\w{6}(\.\w+)*")
 
 
-def settle() -> None:
-    """Gives PoCL its folder, unless the user has. It reads the setting as it loads."""
+class _Process:
+    folder: Path | None = None
+    """The folder that this process gave PoCL, or `None` if the user chose one."""
+
+
+def settle() -> dict[str, str]:
+    """Chooses PoCL's folder unless the user has. Returns the environment that tells it."""
     folder = cache.private_folder("pocl")
+    _Process.folder = None
     if os.environ.get("POCL_CACHE_DIR", str(folder)) != str(folder):
-        return
+        return {}
     if folder and _has_room(folder):
-        os.environ["POCL_CACHE_DIR"] = str(folder)
+        _Process.folder = folder
         _remove_temporaries(folder)
-        return
-    with suppress(OSError):
-        os.environ["POCL_CACHE_DIR"] = scratch = tempfile.mkdtemp(prefix="gpuacc-")
-        atexit.register(_remove_scratch, Path(scratch), os.getpid())
+    else:
+        with suppress(OSError):
+            _Process.folder = Path(tempfile.mkdtemp(prefix="gpuacc-"))
+            atexit.register(_remove_scratch, _Process.folder, os.getpid())
+    return settings()
+
+
+def settings() -> dict[str, str]:
+    """Returns the environment that makes a helper process use this process's folder."""
+    return {"POCL_CACHE_DIR": str(_Process.folder)} if _Process.folder else {}
 
 
 @contextmanager
 def checked_build(platform: str, key: str) -> Iterator[list[str]]:
     """Surrounds the build of the program that `key` stands for, and gives it more options."""
-    folder = Path(os.environ.get("POCL_CACHE_DIR", ""))
-    if platform != _PLATFORM or not cache.is_private(folder):
+    folder = _Process.folder
+    if platform != _PLATFORM or not (folder and cache.is_private(folder)):
         yield []
         return
     record = folder / "records" / cache.entry_name(key)

@@ -6,20 +6,15 @@ Linux often wakes two of them on one core and is slow to part them, doubling a s
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 
 _SETTINGS = ("POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 
-@contextmanager
-def pinned() -> Iterator[None]:
-    """Surrounds the first listing of devices, which starts the threads."""
-    with ExitStack() as stack:
-        if _has_every_core() and not any(name in os.environ for name in _SETTINGS):
-            os.environ["POCL_AFFINITY"] = "1"
-            stack.callback(os.environ.pop, "POCL_AFFINITY")  # A child may have fewer cores.
-        yield
+def settings() -> dict[str, str]:
+    """Returns the environment that pins the threads, unless the user has arranged them."""
+    may_pin = _has_every_core() and not any(name in os.environ for name in _SETTINGS)
+    return {"POCL_AFFINITY": "1"} if may_pin else {}
 
 
 def _has_every_core() -> bool:

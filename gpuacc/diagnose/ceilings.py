@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.target import Target
-from gpuacc.backends.opencl.runtime.programs import driver_errors
+from gpuacc.backends.opencl.runtime.errors import driver_errors
 from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 
 from gpuacc.backends.base import Backend, Progress
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.backends.policy import backend_names, open_backends
 from gpuacc.devices import DeviceChoice
 from gpuacc.diagnose.dissection import Traced
@@ -18,6 +17,7 @@ from gpuacc.diagnose.trial import Reference, Trial
 from gpuacc.errors import DeviceError, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.graph.sizes import varies
+from gpuacc.module.kernels import program_source
 from gpuacc.runtime.inputs import Inputs, given_or_random
 from gpuacc.runtime.placement import layer_names, place, require_layers, require_placed
 
@@ -88,7 +88,7 @@ def compare(
     culprit = next((unit for unit, row in trial.rows.items() if not row.ok), None)
     if not (culprit and culprit.kernels and tested.device and trial.rows[culprit].alone.wrong):
         return result
-    text = program_source(dict.fromkeys(kernel.source for kernel in culprit.kernels))
+    text = program_source(kernel.code for kernel in culprit.kernels)
     save = partial(save_repro, culprit, trial.rows[culprit], text, reference.values, tested.device)
     return replace(result, culprit_source=text, _save_repro=save)
 

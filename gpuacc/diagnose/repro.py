@@ -19,6 +19,7 @@ from gpuacc.backends.opencl.compiler.codegen.arguments import (
     FaultNumber,
     Image,
     SizeArgument,
+    Written,
 )
 from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
 from gpuacc.backends.opencl.runtime.programs import build_options
@@ -29,7 +30,8 @@ from gpuacc.errors import InputError
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.evaluate import static_value
-from gpuacc.module.format import CACHE_ORDER
+from gpuacc.graph.sizes import current
+from gpuacc.passes.caches import TIME_AXIS
 
 _NAMES = ("kernel.cl", "case.json", "device.json", "inputs.npz", "expected.npy", "replay.py")
 
@@ -45,7 +47,8 @@ def save_repro(
     assert unit.part is not None
     lowered = unit.part.plan.lowered
     fed = dict(zip(lowered.network.inputs.values(), unit.part.partition.inputs, strict=True))
-    names: dict[Tensor, str] = {unit.kernels[-1].tensors[0]: "output"}
+    ((place, *_),) = (g.destinations for g in lowered.groups if g.output is unit.result)
+    names: dict[Tensor, str] = {place.whole: "output"}
     faults = Tensor.of(np.zeros(1, np.int32))
 
     def described(argument: Argument) -> dict[str, Any]:
@@ -55,6 +58,9 @@ def save_repro(
             return described(np.int32(0))
         if isinstance(argument, SizeArgument):
             return described(np.int32(int(argument.size)))
+        if isinstance(argument, Written):
+            offset = {} if argument.offset is None else {"offset": current(argument.offset)}
+            return described(argument.tensor) | offset
         if isinstance(argument, Image):
             return described(argument.tensor) | {
                 "image": CHANNEL_TYPES[argument.tensor.info.dtype.name]
@@ -68,17 +74,20 @@ def save_repro(
             return static_value(tensor)
         if maker := unit.sources.get(tensor):
             return maker.as_stored(expected[maker.tensor])
-        if tensor in lowered.caches:
-            (past,) = (fed[t] for t in fed if lowered.owner(t) is tensor)
-            return np.resize(expected[past].transpose(CACHE_ORDER), tensor.info.size)
         if tensor in fed:
             return expected[fed[tensor]]
-        return np.zeros(tensor.info.size, lowered.storage(tensor))
+        values = np.zeros(tensor.info.size, lowered.storage(tensor))
+        if tensor in lowered.states:
+            (past,) = (expected[fed[t]] for t in fed if lowered.owner(t) is tensor)
+            values[: past.size] = np.moveaxis(past, TIME_AXIS, 0).ravel()
+        for group, part in lowered.parts_of(tensor):
+            part.fill(values, contents(group.output))
+        return values
 
     launches = [
         {
             "kernel": kernel.name,
-            "global_size": [*map(int, kernel.global_size)],
+            "global_size": [*map(int, kernel.grid)],
             "local_size": kernel.schedule.work_group,
             "arguments": [described(argument) for argument in kernel.arguments],
         }
@@ -89,6 +98,11 @@ def save_repro(
         "fault": row.describe(),
         "build_options": build_options(device.profile, fast_paths),
         "output_type": unit.storage.name,
+        "output_runs": {
+            "offset": current(place.offset or 0),
+            "length": current(place.length),
+            "pitch": current(place.pitch),
+        },
         "tolerance": asdict(row.tolerance),
         "launches": launches,
     }

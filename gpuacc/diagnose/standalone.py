@@ -35,11 +35,18 @@ def run(device: Any, case: dict[str, Any]) -> Any:
         return cl.create_image(context, flags, texels, sides, hostbuf=matrix)
 
     for launch in case["launches"]:
-        arguments = [argument(each) for each in launch["arguments"]]
+        arguments = []
+        for each in launch["arguments"]:
+            arguments.append(argument(each))
+            if "offset" in each:
+                arguments.append(np.int32(each["offset"]))
         kernel = cl.Kernel(program, launch["kernel"])
         kernel(queue, launch["global_size"], launch["local_size"], *arguments).wait()
     output = arrays["output"]
     cl.enqueue_copy(queue, output, buffers["output"])
+    # The result may be a part of a larger tensor.
+    runs = case["output_runs"]
+    output = output.reshape(-1, runs["pitch"])[:, runs["offset"] :][:, : runs["length"]].ravel()
     if case["output_type"] == "bfloat16":
         return (output.astype(np.uint32) << 16).view(np.float32)
     return output

@@ -106,6 +106,6 @@ def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[int, int
             plan = Plan.of(part.network, backend.target)
             weights: set[Tensor] = {t for k in plan.kernels for t in k.tensors if t.is_static}
             launches += len(plan.kernels)
-            memory += sum(current(cache.info.nbytes) for cache in plan.lowered.caches)
+            memory += sum(current(cache.info.nbytes) for cache in plan.lowered.states)
             memory += sum(plan.pool.sizes) + sum(tensor.info.nbytes for tensor in weights)
     return launches, memory

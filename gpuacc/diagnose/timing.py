@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import Backend
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.diagnose.dissection import (
     DevicePart,
     LoopPart,
@@ -27,6 +26,7 @@ from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import current, map_sizes
+from gpuacc.module.kernels import program_source
 from gpuacc.runtime.partition import Partition
 from gpuacc.runtime.placement import is_copied
 
@@ -103,10 +103,10 @@ class Timeline:
     def dump_kernels(self, folder: Path) -> None:
         """Writes each distinct kernel as a program that builds by itself."""
         plans = [part.plan for _, part in self._parts if isinstance(part, DevicePart)]
-        sources = {kernel.name: kernel.source for plan in plans for kernel in plan.kernels}
+        codes = {kernel.name: kernel.code for plan in plans for kernel in plan.kernels}
         make_folder(folder)
-        for name, source in sources.items():
-            write_whole(folder / f"{name}.cl", program_source([source]).encode())
+        for name, code in codes.items():
+            write_whole(folder / f"{name}.cl", program_source([code]).encode())
 
 
 def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
@@ -122,6 +122,9 @@ def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
     for layer, position in workers.items():
         flops[position] += _flops(layer)
     for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
+        group = lowered.groups[position]
+        operands = kernel.tensors[len(group.destinations) :]
+        read = sum(map(lowered.nbytes, {lowered.owner(tensor) for tensor in operands}))
         yield Step(
             node.name,
             node.layer.kind,
@@ -130,7 +133,7 @@ def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
             kernel.name,
             _schedule(map_sizes(kernel.schedule, current)),
             flops[position],
-            current(sum(map(lowered.nbytes, {lowered.owner(t) for t in kernel.tensors}))),
+            current(read + len(group.destinations) * lowered.nbytes(group.output)),
         )
 
 

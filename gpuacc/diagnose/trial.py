@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.backends.base import Backend, Progress
 from gpuacc.backends.cpuref import CpuRef
-from gpuacc.backends.opencl.runtime.executor import Memory
+from gpuacc.backends.opencl.watching import Result, run_watched
 from gpuacc.diagnose.differences import Difference, Tolerance, difference
 from gpuacc.diagnose.dissection import (
     DevicePart,
@@ -101,17 +101,16 @@ class Trial:
     def _run(self, values: dict[Tensor, Array], alone: bool) -> dict[Unit, Difference]:
         found: dict[Unit, Difference] = {}
 
-        def watch(units: Mapping[int, Unit], position: int, memory: Memory) -> None:
+        def watch(units: Mapping[int, Unit], position: int, result: Result) -> None:
             if unit := units.get(position):
-                stored = memory.read(unit.tensor.info.size, unit.storage)
-                found[unit] = self._measure(unit, unit.as_in_model(stored))
+                found[unit] = self._measure(unit, unit.as_in_model(result.read()))
                 if alone:
-                    memory.write(unit.as_stored(self._expected[unit.tensor]))
+                    result.write(unit.as_stored(self._expected[unit.tensor]))
 
         for part, units in self._parts:
             if isinstance(part, DevicePart):
                 arrays = [values[tensor] for tensor in part.partition.inputs]
-                results = part.executor.run_watched(arrays, partial(watch, units))
+                results = run_watched(part.plan, part.executor, arrays, partial(watch, units))
                 if not alone:
                     values.update(zip(part.partition.outputs, results, strict=True))
                 continue

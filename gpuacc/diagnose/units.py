@@ -40,6 +40,8 @@ class Unit:
     part: DevicePart | None = None
     kernels: list[Kernel] = field(default_factory=list)
     """The last writes the result. Any others write what the model has no name for."""
+    result: Tensor | None = None
+    """The plan's tensor that the last kernel computes."""
     sources: dict[Tensor, Unit] = field(default_factory=dict)
     """The units whose results it reads, by the plan's tensor."""
 
@@ -95,19 +97,20 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
     unnamed: dict[Tensor, int] = {}
     counted: set[str] = set()
     for position, kernel in enumerate(kernels):
-        output = kernel.tensors[0]
+        output = lowered.groups[position].output
         known = provenance_of(lowered.network, output)
         if not known:
             unnamed[output] = position
             continue
-        members, sources, pending = {position}, {}, kernel.tensors[1:]
+        members, sources, pending = {position}, {}, lowered.groups[position].reads
         while pending:
             tensor = lowered.owner(pending.pop())
+            pending += [g.output for g, _ in lowered.parts_of(tensor)]
             if tensor in held:
                 sources[tensor] = held[tensor]
             elif tensor in unnamed and unnamed[tensor] not in members:
                 members.add(unnamed[tensor])
-                pending += kernels[unnamed[tensor]].tensors[1:]
+                pending += lowered.groups[unnamed[tensor]].reads
         own = [kernels[member] for member in sorted(members)]
         provenance = next((p for p in known if p.layer in kernel.origins), known[0])
         earlier = [name for k in own[:-1] for name in k.origins if name not in counted]
@@ -122,6 +125,7 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
             lowered.storage(output),
             part,
             own,
+            output,
             sources,
         )
     return units

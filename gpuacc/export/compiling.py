@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,14 +16,15 @@ from gpuacc.backends.cpuref import CpuRef
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.linking import link
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.backends.opencl.selftest import Subject, checks
+from gpuacc.backends.opencl.selftest import checks
 from gpuacc.backends.opencl.selftest.cases import Case
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.export.coverage import Explorer, grown, other_shapes
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network
 from gpuacc.graph.types import Unranked
-from gpuacc.module.format import Function, Kernels, Variant, variants_within
+from gpuacc.module.format import Function, Variant, variants_within
+from gpuacc.module.kernels import Kernels
 from gpuacc.runtime.compiler import Compiler
 from gpuacc.runtime.executor import Call, Log
 from gpuacc.runtime.model import as_compiled
@@ -69,7 +70,6 @@ class Compiled:
         self.plans: list[Plan] = []
         """Of the model's kernels."""
         self._progress = progress
-        backend.target = replace(backend.target, grows_caches=False)
         self._executor = Explorer([], self._variant, None)
         self._changed: list[tuple[Function, Call]] = []
         """The calls that a subgraph's variants did not serve."""
@@ -98,8 +98,10 @@ class Compiled:
     def checks(self) -> Iterator[Check]:
         """The self-test's cases for the plain kernels, and for the fast paths that are used."""
         paths = {p for plan in self.plans for k in plan.kernels for p in k.schedule.fast_paths}
-        test = Subject(None, self.backend.name, self.backend.target.profile)
-        for name, case, backend in checks.planned(test, sorted(paths)):
+        kind, profile = self.backend.name, self.backend.target.profile
+        for name, case, target in checks.planned(kind, profile, sorted(paths)):
+            backend = OpenClBackend(kind, profile)
+            backend.target = target
             compiler = Compiler([backend], _planned_by, {})
             network = copy(case.network)  # The compiler gives it symbols.
             yield Check(name, Function(variants=[compiler.variant(network)]), case)

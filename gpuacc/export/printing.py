@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
 from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
@@ -21,15 +20,23 @@ from gpuacc.graph import Array, TensorInfo
 from gpuacc.module.constants import Constant
 from gpuacc.module.expressions import Expression
 from gpuacc.module.format import (
-    Argument,
     Branch,
-    Dispatch,
     Function,
-    Kernels,
     Repeat,
-    Spec,
     Step,
     Variant,
+)
+from gpuacc.module.kernels import (
+    Argument,
+    Buffer,
+    BufferArgument,
+    Dispatch,
+    KernelCode,
+    Kernels,
+    Port,
+    Role,
+    SizeArgument,
+    program_source,
 )
 
 Fields = dict[str, object]
@@ -42,12 +49,11 @@ class Tables:
         self._names: dict[tuple[str, str], str] = {}
         """Of each definition, by its text without the name."""
         self._functions: list[Function] = []
-        self._constants: dict[tuple[str, Constant], int] = {}
-        self._messages: dict[str, int] = {}
-        self._kernels: dict[str, tuple[int, Dispatch, int]] = {}
-        """By name: its number, a dispatch of it, and its program."""
-        self._programs: list[list[Dispatch]] = [[]]
-        self._most_scratch = 0
+        self._constants: dict[Buffer, int] = {}
+        self._kernels: dict[KernelCode, tuple[int, int]] = {}
+        """The number of each kernel, and that of its program."""
+        self._programs: list[list[KernelCode]] = [[]]
+        self._most_scratch = self._dispatch_count = self._argument_count = 0
 
     @property
     def definitions(self) -> list[str]:
@@ -66,11 +72,13 @@ class Tables:
             functions.append(braced(function.outer, len(variants), array("variant", variants)))
         fields, group, extensions = needs_of(compiled.plans, self._profile)
         listed = array("char *const", [*map(string, extensions), "NULL"])
-        kernels = self._kernels.values()
         tables = {
-            "constant": [self._constant_entry(*key) for key in self._constants],
+            "constant": [*map(self._constant_entry, self._constants)],
             "program": [self._program(batch) for batch in self._programs if batch],
-            "kernel": [braced(string(d.name), p, math.prod(d.work_group)) for _, d, p in kernels],
+            "kernel": [
+                braced(string(code.name), program, math.prod(code.work_group))
+                for code, (_, program) in self._kernels.items()
+            ],
         }
         state = [*map(self._stored, compiled.source.variables.values())]
         module = braced(
@@ -82,8 +90,8 @@ class Tables:
             state=array("stored_tensor", state),
             test_count=len(tests),
             tests=array("self_test", tests),
-            message_count=len(self._messages),
-            messages=array("char *const", map(string, self._messages)),
+            dispatch_count=self._dispatch_count,
+            argument_count=self._argument_count,
             functions=array("function", functions),
             most_scratch=self._most_scratch,
             flush_every=quirks_of(self._profile).flush_every,
@@ -166,10 +174,8 @@ class Tables:
                     "split": count,
                 }
             case Repeat(body, carried, items):
-                stacks = (Spec(item.dtype, (0, *item.shape)) for item in items)
-                ports = self._array(
-                    "port", (self._port(spec, "{PORT, 0}", sizes) for spec in stacks)
-                )
+                stacks = (Port(item.dtype, (0, *item.shape), 0) for item in items)
+                ports = self._array("port", (self._port(port, sizes) for port in stacks))
                 fields |= {
                     "functions": braced(self._function(body)),
                     "split": carried,
@@ -195,70 +201,76 @@ class Tables:
             holds=self._guards(step.guards),
         )
 
-    def _port(self, spec: Spec, home: str, sizes: list[Expression]) -> str:
-        self.most_axes = max(self.most_axes, len(spec.shape))
-        sizes += spec.shape
-        return braced(_type(spec.dtype), len(spec.shape), len(sizes) - len(spec.shape), home)
+    def _port(self, port: Port, sizes: list[Expression]) -> str:
+        rank, start = len(port.shape), len(sizes)
+        self.most_axes = max(self.most_axes, rank)
+        sizes += port.shape
+        return braced(_type(port.dtype), rank, start, port.buffer, int(port.is_copy))
 
     def _kernel_fields(self, command: Kernels, sizes: list[Expression]) -> Fields:
         sizes += command.scratch
         self._most_scratch = max(self._most_scratch, len(command.scratch))
-        taken = {a for dispatch in command.dispatches for a in dispatch.arguments}
-        ports = [
-            self._port(
-                p.spec,
-                self._argument(("port", n) if ("port", n) in taken else p.home, sizes),
-                sizes,
-            )
-            for n, p in enumerate((*command.inputs, *command.outputs))
-        ]
-        dispatches = []
-        for d in command.dispatches:
-            arguments = self._array("argument", [self._argument(a, sizes) for a in d.arguments])
-            group = braced(*(*d.work_group, 1, 1)[:3])
-            dispatches.append(
-                braced(self._kernel(d), len(d.arguments), arguments, len(d.grid), len(sizes), group)
-            )
-            sizes += d.grid
+        ports = [self._port(port, sizes) for port in (*command.inputs, *command.outputs)]
+        dispatches = [self._dispatch(dispatch, sizes) for dispatch in command.dispatches]
         return {
-            "scratch_count": len(command.scratch),
+            "buffer_count": len(command.buffers),
             "dispatch_count": len(dispatches),
-            "has_checks": int(("faults", None) in taken),
+            "fault_count": len(command.faults),
+            "buffers": self._array("buffer", map(self._buffer, command.buffers)),
             "ports": self._array("port", ports),
             "dispatches": self._array("dispatch", dispatches),
+            "faults": self._array("char *const", map(string, command.faults)),
         }
 
-    def _argument(self, argument: Argument, sizes: list[Expression]) -> str:
-        kind, value = argument
-        if kind in ("constant", "image"):
-            return braced("CONSTANT", self._constants.setdefault(argument, len(self._constants)))
-        if kind == "number":
-            return braced(
-                f"NUMBER_{8 * value.nbytes}", f"{int.from_bytes(value.raw, sys.byteorder):#x}u"
-            )
-        if kind == "fault":
-            return braced("NUMBER_32", self._messages.setdefault(value, len(self._messages)))
-        if kind == "size":
-            sizes += [value] * (value not in sizes)
-            return braced("SIZE", sizes.index(value))
-        return braced(kind.upper(), value or 0)
+    def _buffer(self, buffer: Buffer) -> str:
+        number = buffer.growing_axis
+        if buffer.role is Role.CONSTANT:
+            number = self._constants.setdefault(buffer, len(self._constants))
+        return braced(f"ROLE_{buffer.role.name}", number)
 
-    def _kernel(self, dispatch: Dispatch) -> int:
-        if dispatch.name not in self._kernels:
+    def _dispatch(self, dispatch: Dispatch, sizes: list[Expression]) -> str:
+        arguments = [self._argument(parameter, sizes) for parameter in dispatch.parameters]
+        text = braced(
+            self._kernel(dispatch.code),
+            self._dispatch_count,
+            self._argument_count,
+            len(arguments),
+            self._array("argument", arguments),
+            len(dispatch.grid),
+            len(sizes),
+            braced(*(*dispatch.code.work_group, 1, 1)[:3]),
+        )
+        sizes += dispatch.grid
+        self._dispatch_count += 1
+        self._argument_count += len(arguments)
+        return text
+
+    def _argument(self, argument: Argument, sizes: list[Expression]) -> str:
+        if isinstance(argument, BufferArgument):
+            return braced("A_BUFFER", argument.buffer)
+        if isinstance(argument, SizeArgument):
+            sizes += [argument.value] * (argument.value not in sizes)
+            return braced("A_SIZE", sizes.index(argument.value))
+        bits = int.from_bytes(argument.data, sys.byteorder)
+        return braced(f"A_NUMBER_{8 * len(argument.data)}", f"{bits:#x}u")
+
+    def _kernel(self, code: KernelCode) -> int:
+        if code not in self._kernels:
             if len(self._programs[-1]) == quirks_of(self._profile).kernels_per_program:
                 self._programs.append([])
-            self._programs[-1].append(dispatch)
-            self._kernels[dispatch.name] = len(self._kernels), dispatch, len(self._programs) - 1
-        return self._kernels[dispatch.name][0]
+            self._programs[-1].append(code)
+            self._kernels[code] = len(self._kernels), len(self._programs) - 1
+        return self._kernels[code][0]
 
-    def _program(self, batch: Sequence[Dispatch]) -> str:
-        options = build_options(self._profile, (path for d in batch for path in d.fast_paths))
-        source = program_source(dispatch.source for dispatch in batch)
-        return braced(string(source), string(" ".join(("-w", *options))))
+    def _program(self, batch: Sequence[KernelCode]) -> str:
+        options = build_options(self._profile, (path for code in batch for path in code.fast_paths))
+        return braced(string(program_source(batch)), string(" ".join(("-w", *options))))
 
-    def _constant_entry(self, kind: str, constant: Constant) -> str:
+    def _constant_entry(self, buffer: Buffer) -> str:
+        assert buffer.contents is not None
+        constant = buffer.contents
         texels: tuple[object, ...] = (0, 0, 0)
-        if kind == "image":
+        if buffer.is_image:
             height, width = constant.shape
             texels = f"CL_{CHANNEL_TYPES[constant.dtype.name]}", width // 4, height
         return braced(self.weights.offset(constant), constant.nbytes, *texels)

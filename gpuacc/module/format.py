@@ -16,23 +16,7 @@ import numpy as np
 
 from gpuacc.module.constants import Constant
 from gpuacc.module.expressions import Expression
-
-Argument: TypeAlias = tuple[str, Any]
-"""Of a kernel. One of:
-
-("scratch", n)    buffer n of the working memory
-("port", n)       wherever input or output n of the step lies in this run
-("constant", c)   a `Constant` in a buffer
-("image", c)      a `Constant` matrix as a 2D image, with four columns in each texel
-("number", c)     the one number in a `Constant`
-("size", e)       an expression, as an `int`
-("faults", None)  the buffer in which kernels report invalid data
-("fault", text)   the number of the message that such a report raises
-("counters", None)  those of a chain, which the executor makes of other kernels
-"""
-
-CACHE_ORDER = (2, 0, 1, 3)
-"""How a key-value cache of [batch, group, time, channel] is transposed on the device."""
+from gpuacc.module.kernels import Kernels
 
 
 @dataclass(frozen=True)
@@ -41,50 +25,6 @@ class Spec:
 
     dtype: np.dtype[Any]
     shape: tuple[Expression, ...]
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output of a run of kernels."""
-
-    spec: Spec
-    home: Argument
-    """The scratch buffer or the constant that holds it, unless the run puts it elsewhere.
-
-    For both ends of a key-value cache it is `("cache", n)`, where port n is the output. That is the
-    input's memory, with more rows.
-    """
-    alignment: int
-    """In bytes, which the kernels need of any other place."""
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    name: str
-    source: str
-    arguments: tuple[Argument, ...]
-    """The first is what it writes."""
-    grid: tuple[Expression, ...]
-    work_group: tuple[int, ...]
-    fast_paths: frozenset[str]
-    """What it requires of a device beyond OpenCL 1.2."""
-
-
-@dataclass(frozen=True)
-class Kernels:
-    """Kernels that run one after another on a device."""
-
-    backend: str
-    dispatches: tuple[Dispatch, ...]
-    scratch: tuple[Expression, ...]
-    """The bytes of each buffer, largest first."""
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-
-    @property
-    def arguments(self) -> Iterator[Argument]:
-        yield from (port.home for port in (*self.inputs, *self.outputs))
-        yield from (argument for dispatch in self.dispatches for argument in dispatch.arguments)
 
 
 @dataclass(frozen=True)
@@ -215,7 +155,5 @@ def variants_within(function: Function) -> Iterator[Variant]:
 def constants_of(function: Function) -> Iterator[Constant]:
     for variant in variants_within(function):
         for command in (step.command for step in variant.steps):
-            if isinstance(command, HostLayers):
+            if isinstance(command, HostLayers | Kernels):
                 yield from command.constants
-            elif isinstance(command, Kernels):
-                yield from (v for _, v in command.arguments if isinstance(v, Constant))

@@ -14,7 +14,8 @@ from gpuacc.backends.cpuref import CpuRef
 from gpuacc.errors import DeviceError
 from gpuacc.module.control import as_integers, iterate
 from gpuacc.module.expressions import checker, evaluator
-from gpuacc.module.format import Branch, Function, HostLayers, Kernels, Read, Repeat, Step, Variant
+from gpuacc.module.format import Branch, Function, HostLayers, Read, Repeat, Step, Variant
+from gpuacc.module.kernels import Kernels
 
 _MOST_VARIANTS = 64
 _MOST_ATTEMPTS = 2 * _MOST_VARIANTS

@@ -44,17 +44,19 @@ def load(
     keep_float32: Collection[str] = (),
     profile: ProfileChoice | None = None,
     progress: Progress | None = None,
+    cache: bool = True,
 ) -> Model:
     """Reads a model and places its layers. Where its shapes are known, also compiles it.
 
     `source` is a path, the bytes of a .tflite or .onnx file, or a `Network`. `backends` is an
     order of preference, and by default the best there is. `keep_float32` names layers that
     `precision="fp16"` leaves alone. `profile` holds the device to another's limits. `progress` is
-    called with the kernels that are ready, and their total.
+    called with the kernels that are ready, and their total. With `cache=False`, nothing of the
+    model is written to the cache folder but its kernels' code.
     """
     kept = layer_names(keep_float32)
     with ThreadPoolExecutor(1) as pool:  # Reading a file and starting a driver take about as long.
-        opening = pool.submit(open_cached, source, signature)
+        opening = pool.submit(open_cached, source, signature, cache)
         try:
             chosen = open_backends(backends, device, precision, kept, profile)
         finally:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from importlib.resources import files
 from io import FileIO
 from pathlib import Path
@@ -22,6 +22,8 @@ from gpuacc.frontends.external_data import MOST_OPEN_FILES, resolve
 from gpuacc.frontends.file_kinds import refuse_other_kinds
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
+from gpuacc.module.encoding import Undecodable, decode, encode
+from gpuacc.runtime.store import PACKAGES
 
 _INTERFACE = (
     "inputs",
@@ -33,11 +35,13 @@ _INTERFACE = (
     "short_rope_length",
     "external_locations",
 )
+_LIBRARIES = ("flatbuffers", "mako", "ml_dtypes", "numpy", "onnx", "protobuf", "tflite")
+"""Their versions decide a module too: onnx's schemas hold the bodies of operators, for example."""
 
 
-def open_cached(model: ModelLike, signature: str | None = None) -> Source:
-    """As `open_model`. A plain file comes back as a `ModelFile`, if there is a cache."""
-    if isinstance(model, str | os.PathLike):
+def open_cached(model: ModelLike, signature: str | None = None, cache: bool = True) -> Source:
+    """As `open_model`. A plain file comes back as a `ModelFile`, if there is a cache to use."""
+    if cache and isinstance(model, str | os.PathLike):
         with suppress(OSError):  # `open_model` names the cause.
             if Path(model).is_file() and (root := private_folder("modules")):
                 return ModelFile(Path(model), signature, root)
@@ -123,9 +127,9 @@ class ModelFile(Source):
     def _read_interface(self) -> bool:
         if (stored := read_checked(self.folder / "interface")) is None:
             return False
-        interface, self._usual_shapes = pickle.loads(stored)
-        vars(self).update(interface)
-        with suppress(OSError, ModelError):  # Parsing names the cause.
+        with suppress(OSError, ModelError, Undecodable):  # Parsing names the cause.
+            interface, self._usual_shapes = decode(stored, PACKAGES)
+            vars(self).update({name: interface[name] for name in _INTERFACE})
             paths = (resolve(self._path, location) for location in self.external_locations)
             self.external_files = list(dict.fromkeys(paths))
             return True
@@ -140,7 +144,7 @@ class ModelFile(Source):
         self.is_cacheable = source.is_cacheable
         if self.is_cacheable:
             self.folder.mkdir(0o700, exist_ok=True)
-            write_checked(self.folder / "interface", pickle.dumps((interface, self._usual_shapes)))
+            write_checked(self.folder / "interface", encode((interface, self._usual_shapes)))
 
 
 def _digest(file: FileIO) -> str:
@@ -156,7 +160,8 @@ def _digest_at(path: Path) -> str:
 
 @cache
 def _code_digest() -> str:
-    digest = hashlib.sha256()
+    """Returns a hash of all the code that decides what a model compiles to."""
+    digest = hashlib.sha256(repr([*map(version, _LIBRARIES)]).encode())
     parts = {"gpuacc": "*.py", "gpuacc.templates": "*.mako", "gpuacc.kernels_cl": "*.cl"}
     for package, pattern in parts.items():
         for path in sorted(map(str, Path(str(files(package))).rglob(pattern))):

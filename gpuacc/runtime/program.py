@@ -14,14 +14,8 @@ from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand, Va
 from gpuacc.errors import DeviceError, NeedsData
 from gpuacc.graph import Array, Network, Shape
 from gpuacc.graph.sizes import current
-from gpuacc.module.format import (
-    Function,
-    HostLayers,
-    Kernels,
-    Placed,
-    Variant,
-    functions_of,
-)
+from gpuacc.module.format import Function, HostLayers, Placed, Variant, functions_of
+from gpuacc.module.kernels import Kernels
 from gpuacc.runtime.executor import Call, Executor, Log
 from gpuacc.runtime.handover import with_handover
 
@@ -175,9 +169,9 @@ class _Shapes(Call):
 def _release_weights(variant: Variant) -> None:
     """Drops the host's copies of what the devices now hold."""
     for step in (step for each in (variant, *_nested([variant])) for step in each.steps):
-        for kind, value in step.command.arguments if isinstance(step.command, Kernels) else ():
-            if kind in ("constant", "image"):
-                value.release()
+        if isinstance(step.command, Kernels):
+            for constant in step.command.constants:
+                constant.release()
 
 
 def _nested(variants: Collection[Variant]) -> Iterator[Variant]:

@@ -1,16 +1,12 @@
-"""Modules on disk. Their constants lie apart, in packs that are mapped and that modules share.
-
-This is for the cache alone, whose folder is private and whose keys include gpuacc's own code.
-"""
+"""Modules on disk. Their constants lie apart, in packs that are mapped and that modules share."""
 
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import math
 import mmap
-import pickle
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,11 +17,17 @@ import numpy as np
 
 from gpuacc.devices.cache import read_checked, remove, write_checked
 from gpuacc.files import write_whole
-from gpuacc.module.constants import ALIGNMENT, Constant
+from gpuacc.graph import Array
+from gpuacc.module.constants import ALIGNMENT, Constant, aligned_array
+from gpuacc.module.encoding import Undecodable, decode, encode
 from gpuacc.module.format import Function, constants_of
 
+PACKAGES = ("gpuacc.module", "gpuacc.layers", "gpuacc.graph", "gpuacc.quant")
+"""The packages whose dataclasses a stored module may hold. Layers are there for CpuRef's steps."""
 _INDEX = "index"
 _CHUNK_BYTES = 2**18
+_LEAST_MAPPED_BYTES = 2**20
+"""A mapped file holds a descriptor, so smaller packs are read into memory."""
 
 Place = tuple[str, int]
 """A pack's name, which starts with its checksum, and an offset into it."""
@@ -36,54 +38,54 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._packs: dict[str, mmap.mmap] = {}
+        self._packs: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
+        """The bytes of each pack, for as long as a constant of some variant is a view of them."""
         self._places: dict[str, Place] = {}
-        """By digest, of the constants whose packs are mapped."""
+        """Where each constant lies that was read or written, by its digest."""
 
     def read(self, name: str) -> Function | None:
-        """`None` if it is missing, or if any part is damaged."""
+        """Returns the module of this name, or `None` if it is missing or any part is damaged."""
         if (content := read_checked(self._folder / name)) is None:
             return None
-        reader = pickle.Unpickler(io.BytesIO(content))
-        reader.persistent_load = lambda key: self._constant(*key)  # type: ignore[method-assign]
-        with suppress(OSError):
-            main: Function = reader.load()
-            return main
+        with suppress(OSError, Undecodable):
+            main = decode(content, PACKAGES, lambda key: self._constant(*key))
+            return main if isinstance(main, Function) else None
         return None
 
     def write(self, name: str, main: Function) -> None:
-        """The constants are then views of their packs, which cost no memory until they are read."""
+        """Stores a module. Its constants become views of their packs, which cost no memory."""
         constants = list(constants_of(main))
         index = json.loads(read_checked(self._folder / _INDEX) or "{}")
-        for digest in {c.digest for c in constants} & index.keys() - self._places.keys():
-            with suppress(OSError):
-                self._map(index[digest][0])
-                self._places[digest] = tuple(index[digest])
+        open_packs = self._open_known_packs({c.digest for c in constants}, index)
         if new := {c.digest: c for c in constants if c.digest not in self._places}:
-            self._write_pack(new)
+            open_packs.append(self._write_pack(new))
             write_checked(self._folder / _INDEX, json.dumps(index | self._places).encode())
-
-        def key_of(part: Any) -> object:
-            return self._key(part) if isinstance(part, Constant) else None
-
-        writer = pickle.Pickler(buffer := io.BytesIO())
-        writer.persistent_id = key_of  # type: ignore[method-assign]
-        writer.dump(main)
-        write_checked(self._folder / name, buffer.getvalue())
+        write_checked(self._folder / name, encode(main, self._key))
         for constant in constants:
             constant.values = self._constant(*self._key(constant)).values
+
+    def _open_known_packs(self, digests: set[str], index: dict[str, Any]) -> list[Array]:
+        """Keeps the places of those constants that a sound pack holds, and returns the packs."""
+        known: dict[str, Any] = index | self._places
+        self._places, packs = {}, []
+        for digest in digests & known.keys():
+            with suppress(OSError):
+                packs.append(self._pack(known[digest][0]))
+                self._places[digest] = tuple(known[digest])
+        return packs
 
     def _key(self, constant: Constant) -> tuple[Any, ...]:
         return constant.dtype, constant.shape, constant.digest, self._places[constant.digest]
 
     def _constant(self, dtype: Any, shape: tuple[int, ...], digest: str, place: Place) -> Constant:
         pack, offset = place
-        values = np.frombuffer(self._map(pack), dtype, math.prod(shape), offset).reshape(shape)
-        constant, self._places[digest] = Constant(values), place
+        values = np.frombuffer(self._pack(pack).data, dtype, math.prod(shape), offset)
+        constant = Constant(values.reshape(shape))
         constant.digest = digest
+        self._places[digest] = place
         return constant
 
-    def _write_pack(self, constants: dict[str, Constant]) -> None:
+    def _write_pack(self, constants: dict[str, Constant]) -> Array:
         def parts() -> Iterator[memoryview]:
             for constant in constants.values():
                 yield constant.raw
@@ -93,21 +95,33 @@ class Store:
         for part in parts():
             checksum = zlib.crc32(part, checksum)
         name = f"{checksum:08x}{hashlib.sha256(''.join(constants).encode()).hexdigest()}.pack"
-        write_whole(self._folder / name, parts(), 0o600)
-        self._map(name)
+        remove(self._folder / name)
+        # Read-only, since a write to the file would change the weights of every open model.
+        write_whole(self._folder / name, parts(), 0o400)
+        pack = self._pack(name)
         for digest, constant in constants.items():
             self._places[digest] = name, offset
             offset += constant.nbytes + ALIGNMENT - constant.nbytes % ALIGNMENT
+        return pack
 
-    def _map(self, name: str) -> mmap.mmap:
-        if name not in self._packs:
-            with (self._folder / name).open("rb", buffering=0) as file:
-                # Read, and not through the map, so that weights which no run uses stay on disk.
-                checksum, chunk = 0, memoryview(bytearray(_CHUNK_BYTES))
-                while count := file.readinto(chunk):
-                    checksum = zlib.crc32(chunk[:count], checksum)
-                if not (file.tell() and name.startswith(f"{checksum:08x}")):
-                    remove(self._folder / name)
-                    raise OSError(f"{name} is damaged")
-                self._packs[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        return self._packs[name]
+    def _pack(self, name: str) -> Array:
+        """Returns a pack's bytes. Raises `OSError` if it is missing or damaged."""
+        if (pack := self._packs.get(name)) is not None:
+            return pack
+        path = self._folder / Path(name).name
+        with path.open("rb") as file:
+            # Read, and not through the map, so that weights which no run uses stay on disk.
+            checksum, chunk = 0, memoryview(bytearray(_CHUNK_BYTES))
+            while count := file.readinto(chunk):
+                checksum = zlib.crc32(chunk[:count], checksum)
+            size = file.tell()
+            if not (size and name.startswith(f"{checksum:08x}")):
+                raise OSError(f"{name} is damaged")
+            if size < _LEAST_MAPPED_BYTES:
+                pack = aligned_array((size,), np.dtype(np.uint8), ALIGNMENT)
+                file.seek(0)
+                file.readinto(pack.data)
+            else:
+                pack = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+        self._packs[name] = pack
+        return pack

@@ -21,7 +21,7 @@ ${k.signature}
 {
     ${common.sizes()}
     // The last tiles see the most keys, so they start first.
-    const int group = get_global_id(0), tile = ${k.size(ceil_div(p.rows, tile))} - 1 - get_global_id(1), batch = get_global_id(2);
+    const int group = ${k.global_id(0)}, tile = ${k.size(ceil_div(p.rows, tile))} - 1 - ${k.global_id(1)}, batch = ${k.global_id(2)};
     const int first_row = tile * ${tile};
     ${common.seen(tile)}
     float${w} queries[${p.depth}][${s.vectors}], sums[${p.width}][${s.vectors}], scores[${CHUNK + s.unrolled}][${s.vectors}], turned[${w}];

@@ -10,7 +10,7 @@
     in_vectors = for_cpu and w >= 4
     exp_width = w if in_vectors else 4
     caches = [k.source(x) for x in (keys, values)] if appends else []
-    names = [k.arguments.writable(cache, "cache") for cache in caches]
+    names = [k.arguments.updated(cache, "cache") for cache in caches]
     def channels(name, count):
         return ix.variable(name, count // w) * w + ix.lanes(w)
     # Mesa unrolls a short loop whatever a pragma says, and then spills. It cannot see an argument.
@@ -43,9 +43,9 @@ for (int wanted = ${first}; wanted < min(${first} + ${count}, high); ++wanted) {
 ${k.signature}
 {
     ${common.sizes()}
-    const int lane = get_local_id(0), line = get_local_id(1) * ${s.rows};
-    const int group = get_group_id(0), first_row = get_group_id(1) * ${tile};
-    const int batch = quotient(get_group_id(2), ${s.splits}), split = modulo(get_group_id(2), ${s.splits});
+    const int lane = ${k.local_id(0)}, line = ${k.local_id(1)} * ${s.rows};
+    const int group = ${k.group_id(0)}, first_row = ${k.group_id(1)} * ${tile};
+    const int batch = quotient(${k.group_id(2)}, ${s.splits}), split = modulo(${k.group_id(2)}, ${s.splits});
     ${common.seen(tile)}
     const int share = max(quotient(end - begin + ${16 * s.splits - 1}, ${16 * s.splits}) * 16, ${CHUNK});
     const int low = begin + split * share, high = min(low + share, end);
@@ -87,10 +87,10 @@ ${k.signature}
         % if s.stages:
         #pragma unroll ${4 * s.unroll}
         for (int pass = 0; pass < ${ceil_div(CHUNK * p.depth // w, across * down)}; ++pass) {
-            const int at = min((int)(pass * ${down} + get_local_id(1)) * ${across} + lane, ${CHUNK * p.depth // w - 1});
+            const int at = min((int)(pass * ${down} + ${k.local_id(1)}) * ${across} + lane, ${CHUNK * p.depth // w - 1});
             const int t = quotient(at, ${p.depth // w}), d = modulo(at, ${p.depth // w}), key = min(start + t, high - 1);
             ${k.read("channels", keys, common.in_keys("key", p.depth) + channels("d", p.depth), w)}
-            if ((pass * ${down} + get_local_id(1)) * ${across} + lane == at) staged[t & 3][t >> 2][d] = channels;
+            if ((pass * ${down} + ${k.local_id(1)}) * ${across} + lane == at) staged[t & 3][t >> 2][d] = channels;
         }
         ${barrier}
         % endif

@@ -16,12 +16,12 @@ ${k.signature}
 {
     ${steps.declare()}
     ${k.sizes(M=p.m)}
-    const int first_vector = get_global_id(0) * ${s.vectors}, block_row = get_global_id(1) * ${s.rows * s.block};
+    const int first_vector = ${k.global_id(0)} * ${s.vectors}, block_row = ${k.global_id(1)} * ${s.rows * s.block};
     const int column = modulo(first_vector, ${s.panel // s.width}) * ${s.width};
     % if shared:
     // ${shared[0]} work-items share each sum. Those past the end repeat the last panel, to reach the barrier.
     const int panel = min(quotient(first_vector, ${s.panel // s.width}), (N - 1) / PANEL);
-    const int first_row = block_row, split = get_local_id(2);
+    const int first_row = block_row, split = ${k.local_id(2)};
     ${multiply("split", *shared)}
     ${gpu_tile.merge_and_store(1, k.scalar("splits", np.int32(*shared)))}
     % else:

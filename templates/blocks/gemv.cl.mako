@@ -11,8 +11,8 @@
 ${k.signature}
 {
     ${steps.declare()}
-    const int M = 1, first_row = 0, first_panel = get_group_id(0) * ${s.block};
-    const int column = modulo(get_local_id(0), ${across}) * ${s.tile}, split = quotient(get_local_id(0), ${across});
+    const int M = 1, first_row = 0, first_panel = ${k.group_id(0)} * ${s.block};
+    const int column = modulo(${k.local_id(0)}, ${across}) * ${s.tile}, split = quotient(${k.local_id(0)}, ${across});
     ${staging.stage(p.k, norm) if s.stages else ""}
     % if s.dot:
     int ${", ".join(f"rounded{n}[{p.steps * p.rounded_words}]" for n in terms)};

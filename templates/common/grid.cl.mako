@@ -9,13 +9,13 @@
 %>
 ${k.sizes(ROWS=rows, VECTORS=vectors)}
 % if s.group:
-const int item = get_global_id(0), row = quotient(item, VECTORS + ${int(has_tail)});
+const int item = ${k.global_id(0)}, row = quotient(item, VECTORS + ${int(has_tail)});
 const int vector = modulo(item, VECTORS + ${int(has_tail)});
 if (row < ROWS) {
     ${"if (vector < VECTORS) " if has_tail else ""}{
 % else:
 ${k.sizes(BLOCK_ROWS=s.block[0], BLOCK_VECTORS=s.block[1])}
-const int first_row = get_global_id(1) * BLOCK_ROWS, first_vector = get_global_id(0) * BLOCK_VECTORS;
+const int first_row = ${k.global_id(1)} * BLOCK_ROWS, first_vector = ${k.global_id(0)} * BLOCK_VECTORS;
 for (int row = first_row; row < min(first_row + BLOCK_ROWS, ROWS); ++row) {
     for (int vector = first_vector; vector < min(first_vector + BLOCK_VECTORS, VECTORS); ++vector) {
 % endif

@@ -4,14 +4,14 @@
 ## barrier, and `is_live` tells them not to store.
 <%def name="each_row(rows)">
 ${k.sizes(ROWS=rows)}
-const int item = get_local_id(0);
+const int item = ${k.local_id(0)};
 % if s.rows_per_group:
-const bool is_live = get_global_id(1) < ROWS;
-const int row = min((int)get_global_id(1), ROWS - 1);
+const bool is_live = ${k.global_id(1)} < ROWS;
+const int row = min((int)${k.global_id(1)}, ROWS - 1);
 ${caller.body(row=ix.variable("row", rows))}
 % else:
 const bool is_live = true;
-const int first_row = get_global_id(1) * ${k.size(s.block)};
+const int first_row = ${k.global_id(1)} * ${k.size(s.block)};
 for (int row = first_row; row < min(first_row + ${k.size(s.block)}, ROWS); ++row) {
     ${caller.body(row=ix.variable("row", rows))}
 }
@@ -74,11 +74,11 @@ ${name} = ${name}_shares[0];
 for (int i = 1; i < get_num_sub_groups(); ++i) ${name} += ${name}_shares[i];
 % elif s.items_per_row > 1:
 __local ${result} ${name}_shares[${s.rows_per_group}][${s.items_per_row}];
-${name}_shares[get_local_id(1)][item] = ${name};
+${name}_shares[${k.local_id(1)}][item] = ${name};
 barrier(CLK_LOCAL_MEM_FENCE);
-${name} = ${name}_shares[get_local_id(1)][0];
+${name} = ${name}_shares[${k.local_id(1)}][0];
 for (int i = 1; i < ${s.items_per_row}; ++i) {
-    const ${result} share = ${name}_shares[get_local_id(1)][i];
+    const ${result} share = ${name}_shares[${k.local_id(1)}][i];
     ${name} = ${combine(operation, dtype, result_width, name, "share")};
 }
 % endif

@@ -4,7 +4,7 @@
 <%def name="stage(length, norm)">
 <% x, is_shared = k.inputs[0], s.items_per_row > 1 %>
 ${"__local " * is_shared}float staged[${length}] __attribute__((aligned(64)));
-const int item = get_local_id(0);
+const int item = ${k.local_id(0)};
 % if norm:
 ${reduction.statistics(norm, x, ix.Index(), length, np.dtype(np.float32))}
 % endif

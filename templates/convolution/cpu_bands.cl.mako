@@ -26,7 +26,7 @@
 ${k.signature}
 {
     ${tile.sizes()}
-    const int panel = get_global_id(0), first_y = get_global_id(1) * ${s.band}, image = get_global_id(2), group = 0;
+    const int panel = ${k.global_id(0)}, first_y = ${k.global_id(1)} * ${s.band}, image = ${k.global_id(2)}, group = 0;
     ${vector} ring[${taps_down}][${left + breadth + right}][${s.vectors}], factors[${taps_down * taps_across}][${s.vectors}];
     for (int j = 0; j < ${s.vectors}; ++j) {
         for (int tap = 0; tap < ${taps_down * taps_across}; ++tap) {

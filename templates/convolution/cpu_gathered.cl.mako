@@ -11,8 +11,8 @@
 ${k.signature}
 {
     ${tile.sizes()}
-    const int group = get_global_id(2);
-    const int first_panel = get_global_id(1) * ${k.size(across)}, block_row = get_global_id(0) * ${k.size(down * s.rows)};
+    const int group = ${k.global_id(2)};
+    const int first_panel = ${k.global_id(1)} * ${k.size(across)}, block_row = ${k.global_id(0)} * ${k.size(down * s.rows)};
     ${"" if is_in_place else patch.declare()}
     for (int first_row = block_row; first_row < min(block_row + ${k.size(down * s.rows)}, M); first_row += ${s.rows}) {
         % if is_in_place:

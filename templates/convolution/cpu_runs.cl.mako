@@ -12,7 +12,7 @@ ${k.signature}
 {
     ${tile.sizes()}
     ${k.sizes(RUNS=ceil_div(breadth, s.rows), LINES=x.shape[0] * height)}
-    const int group = 0, first_panel = get_global_id(1) * ${k.size(across)}, first_run = get_global_id(0) * ${k.size(down)};
+    const int group = 0, first_panel = ${k.global_id(1)} * ${k.size(across)}, first_run = ${k.global_id(0)} * ${k.size(down)};
     ${run.declare()}
     for (int run = first_run; run < min(first_run + ${k.size(down)}, LINES * RUNS); ++run) {
         const int line = quotient(run, RUNS), first_x = modulo(run, RUNS) * ${s.rows}, first_row = line * OUT_WIDTH + first_x;

@@ -56,18 +56,18 @@ ${k.signature}
 {
     ${tile.sizes()}
     const int WORDS = K_PER_TAP / ${s.together};
-    const int panel = get_group_id(0), group = ${"get_group_id(2)" if k.may_be_nonzero(p.groups - 1) else 0}, split = ${"get_local_id(2)" if splits > 1 else 0};
-    const int first_row = min((int)get_global_id(1) * ${s.rows}, M);
+    const int panel = ${k.group_id(0)}, group = ${k.group_id(2) if k.may_be_nonzero(p.groups - 1) else 0}, split = ${k.local_id(2) if splits > 1 else 0};
+    const int first_row = min((int)${k.global_id(1)} * ${s.rows}, M);
     % if splits == 1:
     if (first_row == M) return;
     % endif
     ${tile.clear()}
     ${gpu.clear_totals(words)}
     % if s.in_image:
-    const int texel = (group * PANELS + panel) * ${s.panel // 4} + get_local_id(0);
+    const int texel = (group * PANELS + panel) * ${s.panel // 4} + ${k.local_id(0)};
     int w = split * ${step};
     % else:
-    const uint first_weight = ((group * PANELS + panel) * ${k.size(p.taps)} * WORDS + split * ${step}) * ${s.panel} + (int)get_local_id(0) * 4;
+    const uint first_weight = ((group * PANELS + panel) * ${k.size(p.taps)} * WORDS + split * ${step}) * ${s.panel} + (int)${k.local_id(0)} * 4;
     ${f"__global const {c.stored(k.storage(k.inputs[1]))} *w = weights + first_weight" if steps_pointers else "int w = first_weight"};
     % endif
     % if is_padded:
@@ -122,7 +122,7 @@ ${k.signature}
         % endif
     }
     ${gpu.subtract_totals(words)}
-    const int first_vector = panel * ${across * s.vectors} + get_local_id(0);
+    const int first_vector = panel * ${across * s.vectors} + ${k.local_id(0)};
     % if splits == 1:
     ${gpu.store(across)}
     % else:

@@ -14,8 +14,8 @@
 ${k.signature}
 {
     ${tile.sizes()}
-    const int panel = get_group_id(0), group = get_group_id(2);
-    const int seat = get_local_id(1) * ${across} + get_local_id(0);
+    const int panel = ${k.group_id(0)}, group = ${k.group_id(2)};
+    const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
     const int warp = quotient(seat, 32), g = quotient(modulo(seat, 32), 4), t = modulo(seat, 4);
     const int tile_row = quotient(warp, ${across // 4}) * ${8 * s.rows} + g, warp_vector = modulo(warp, ${across // 4}) * 8;
     % for i in range(0, s.rows, 2):
@@ -47,6 +47,6 @@ ${k.signature}
     % endif
     % endfor
     ${gpu.subtract_totals(words)}
-    const int first_row = get_group_id(1) * ${s.rows * down} + tile_row, first_vector = panel * ${s.panel // 4} + warp_vector + 2 * t;
+    const int first_row = ${k.group_id(1)} * ${s.rows * down} + tile_row, first_vector = panel * ${s.panel // 4} + warp_vector + 2 * t;
     ${gpu.store(1, 8)}
 }

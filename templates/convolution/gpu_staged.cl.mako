@@ -10,19 +10,19 @@
 ${k.signature}
 {
     ${tile.sizes()}
-    const int panel = get_group_id(0), group = get_group_id(2);
-    const int seat = get_local_id(1) * ${across} + get_local_id(0);
+    const int panel = ${k.group_id(0)}, group = ${k.group_id(2)};
+    const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
     ${tile.clear()}
     ${gpu.clear_totals(words)}
     <%staging:each_chunk words="${words}" args="column">
     for (int part = 0; part < ${CHUNK // words.step}; ++part) {
         % for i in range(s.rows):
-        const ${words.vector(words.step)} x${i} = inputs[part][get_local_id(1) + ${i * down}];
+        const ${words.vector(words.step)} x${i} = inputs[part][${k.local_id(1)} + ${i * down}];
         % endfor
-        ${gpu.multiply(words, words.step, lambda n, j: column(f"part * {words.step} + {n}", f"get_local_id(0) + {j * across}"))}
+        ${gpu.multiply(words, words.step, lambda n, j: column(f"part * {words.step} + {n}", f"{k.local_id(0)} + {j * across}"))}
     }
     </%staging:each_chunk>
     ${gpu.subtract_totals(words)}
-    const int first_row = get_group_id(1) * ${s.rows * down} + get_local_id(1), first_vector = panel * ${across * s.vectors} + get_local_id(0);
+    const int first_row = ${k.group_id(1)} * ${s.rows * down} + ${k.local_id(1)}, first_vector = panel * ${across * s.vectors} + ${k.local_id(0)};
     ${gpu.store(across, down)}
 }

@@ -14,8 +14,8 @@ __attribute__((intel_reqd_sub_group_size(${CHUNK})))
 ${k.signature}
 {
     ${tile.sizes()}
-    const int panel = get_group_id(0), group = get_group_id(2), seat = get_sub_group_local_id();
-    const int first_row = (get_group_id(1) * ${s.work_group[1]} + get_sub_group_id()) * ${s.rows};
+    const int panel = ${k.group_id(0)}, group = ${k.group_id(2)}, seat = get_sub_group_local_id();
+    const int first_row = (${k.group_id(1)} * ${s.work_group[1]} + get_sub_group_id()) * ${s.rows};
     % for n in loads:
     const int row${n} = min(first_row + ${n * rows_per_load} + quotient(seat, ${step}), M - 1);
     ${tile.window_start(n)}

@@ -64,7 +64,7 @@ if (first_row + ${i * row_spacing} < M) {
     vector, places = c.register(sum_dtype, 4), [(i, j) for i in range(s.rows) for j in range(s.vectors)]
 %>
 __local ${vector} shares[${splits}][${len(places)}][${across * down}];
-const int seat = get_local_id(1) * ${across} + get_local_id(0);
+const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
 % for n, (i, j) in enumerate(places):
 shares[split][${n}][seat] = sum${i}_${j};
 % endfor

@@ -18,7 +18,7 @@ const int own_piece = modulo(seat, ${pieces}), own_row = quotient(seat, ${pieces
 const int own_vector = modulo(seat, ${vectors}), own_word = quotient(seat, ${vectors});
 __global const ${c.stored(k.storage(k.inputs[1]))} *w = weights + (group * PANELS + panel) * ${count * s.panel} + own_vector * 4;
 % for n in rows:
-const int row${n} = min((int)get_group_id(1) * ${height} + own_row + ${n}, M - 1);
+const int row${n} = min((int)${k.group_id(1)} * ${height} + own_row + ${n}, M - 1);
 ${tile.window_start(n)}
 % endfor
 ${words.vector(words.step)} ${", ".join(f"input{n}" for n in rows)};

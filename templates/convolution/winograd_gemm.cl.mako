@@ -26,9 +26,9 @@
 ${k.signature}
 {
     ${k.sizes(M=p.m, K_PER_TAP=p.k_per_tap)}
-    const int block_row = get_global_id(1) * ${s.block}, panel = get_global_id(2);
+    const int block_row = ${k.global_id(1)} * ${s.block}, panel = ${k.global_id(2)};
     const int first_vector = panel * ${s.vectors};
-    const int first_line = get_global_id(0) * ${s.lines};
+    const int first_line = ${k.global_id(0)} * ${s.lines};
     ${vector} filters[6][${s.chunk}][${s.vectors}], partial[${6 * s.lines}][${s.block if is_chunked else 1}][${s.vectors}];
     for (int first = 0; first < K_PER_TAP; first += ${s.chunk}) {
         for (int line = first_line; line < first_line + ${s.lines}; ++line) {

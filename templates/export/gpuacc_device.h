@@ -3,6 +3,8 @@
 typedef struct block {
     handle memory;
     size_t bytes;
+    uint64_t serial; /* Tells this memory from any other, even one that had the same address. */
+    int64_t rows;    /* The rows of a state that some value may hold, which never change. */
     int references;
     struct block *next;
 } block;
@@ -11,6 +13,7 @@ typedef struct {
     block *block;
     gpuacc_type type;
     int rank;
+    int first_axis; /* The axis that comes first in memory. Only a state's is not 0. */
     int64_t shape[MOST_AXES];
 } value;
 
@@ -18,6 +21,7 @@ typedef struct {
     value value;
     void *data;
     size_t room;
+    int is_kept, fed_input; /* Whether it stays on the device, and the input that it becomes. */
 } result;
 
 typedef struct {
@@ -25,10 +29,14 @@ typedef struct {
     gpuacc_error error;
     opencl cl;
     char *cache_folder, device_name[256], driver[256];
-    handle device, context, queue, faults;
-    handle *constants, *programs, *kernels;
-    block *scratch, *blocks;
+    handle device, context, queue;
+    handle *programs;
+    handle *kernels; /* A kernel object for each dispatch, so that its arguments stay set. */
+    uint64_t *bound; /* What each argument was last set to, or 0. */
+    uint64_t serials;
+    block faults, *constants, *scratch, *blocks;
     value *state, *first_state;
+    value *kept; /* For each input, the last run's output that it may be fed from. */
     result *results;
     gpuacc_tensor *outputs;
 } runtime;
@@ -195,11 +203,11 @@ static gpuacc_status build_program(runtime *r, int number) {
     return GPUACC_OK;
 }
 
-static gpuacc_status build_kernel(runtime *r, int number) {
-    const kernel *k = &r->module->kernels[number];
+static gpuacc_status build_kernel(runtime *r, const dispatch *d) {
+    const kernel *k = &r->module->kernels[d->kernel];
     size_t limit = 0;
     handle made;
-    if (r->kernels[number]) return GPUACC_OK;
+    if (r->kernels[d->number]) return GPUACC_OK;
     if (!r->programs[k->program]) TRY(build_program(r, k->program));
     CL_NEW(made, CreateKernel, r->programs[k->program], k->name);
     const int32_t answer = r->cl.GetKernelWorkGroupInfo(made, r->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
@@ -207,7 +215,8 @@ static gpuacc_status build_kernel(runtime *r, int number) {
         r->cl.ReleaseKernel(made);
         return answer ? checked(r, answer, "GetKernelWorkGroupInfo") : lacks(r, "the registers");
     }
-    r->kernels[number] = made;
+    r->kernels[d->number] = made;
+    memset(r->bound + d->first_argument, 0, (size_t)d->argument_count * sizeof *r->bound);
     return GPUACC_OK;
 }
 
@@ -215,10 +224,12 @@ static gpuacc_status upload_constants(runtime *r, const char *weights) {
     const bitfield flags = CL_READ_ONLY | CL_COPY_HOST_PTR;
     for (int i = 0; i < r->module->constant_count; ++i) {
         const constant *c = &r->module->constants[i];
+        block *b = &r->constants[i];
+        b->serial = ++r->serials;
         const image_format format = {CL_RGBA, c->channel_type};
         const image_description image = {CL_IMAGE_2D, c->width, c->height, 0, 0, 0, 0, 0, 0, NULL};
-        if (c->channel_type) CL_NEW(r->constants[i], CreateImage, r->context, flags, &format, &image, weights + c->offset);
-        else CL_NEW(r->constants[i], CreateBuffer, r->context, flags, c->bytes ? c->bytes : 1, weights + c->offset);
+        if (c->channel_type) CL_NEW(b->memory, CreateImage, r->context, flags, &format, &image, weights + c->offset);
+        else CL_NEW(b->memory, CreateBuffer, r->context, flags, c->bytes ? c->bytes : 1, weights + c->offset);
     }
     return GPUACC_OK;
 }
@@ -228,9 +239,9 @@ static void leave_device(runtime *r) {
     const module *m = r->module;
     if (r->queue) r->cl.Finish(r->queue);
 #define RELEASE(kind, object) do { if (object) r->cl.Release##kind(object); (object) = NULL; } while (0)
-    for (int i = 0; r->kernels && i < m->kernel_count; ++i) RELEASE(Kernel, r->kernels[i]);
+    for (int i = 0; r->kernels && i < m->dispatch_count; ++i) RELEASE(Kernel, r->kernels[i]);
     for (int i = 0; r->programs && i < m->program_count; ++i) RELEASE(Program, r->programs[i]);
-    for (int i = 0; r->constants && i < m->constant_count; ++i) RELEASE(MemObject, r->constants[i]);
+    for (int i = 0; r->constants && i < m->constant_count; ++i) RELEASE(MemObject, r->constants[i].memory);
     for (int i = 0; r->scratch && i < m->most_scratch; ++i) RELEASE(MemObject, r->scratch[i].memory);
     while (r->blocks) {
         block *gone = r->blocks;
@@ -238,7 +249,7 @@ static void leave_device(runtime *r) {
         RELEASE(MemObject, gone->memory);
         free(gone);
     }
-    RELEASE(MemObject, r->faults);
+    RELEASE(MemObject, r->faults.memory);
     RELEASE(CommandQueue, r->queue);
     RELEASE(Context, r->context);
 #undef RELEASE

@@ -19,6 +19,7 @@ static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
     b->memory = NULL;
     b->bytes = (size_t)maximum(bytes + (old ? bytes / 4 : 0), 8);
     if (old) CL(ReleaseMemObject, old);
+    b->serial = ++r->serials;
     CL_NEW(b->memory, CreateBuffer, r->context, CL_READ_WRITE, b->bytes, NULL);
     return GPUACC_OK;
 }
@@ -38,6 +39,7 @@ static gpuacc_status take(runtime *r, int64_t bytes, block **taken) {
     }
     TRY(reserve(r, best, bytes));
     best->references = 1;
+    best->rows = 0;
     *taken = best;
     return GPUACC_OK;
 }
@@ -45,6 +47,7 @@ static gpuacc_status take(runtime *r, int64_t bytes, block **taken) {
 static gpuacc_status new_value(runtime *r, gpuacc_type type, int rank, const int64_t *shape, value *v) {
     v->type = type;
     v->rank = rank;
+    v->first_axis = 0;
     for (int axis = 0; axis < rank; ++axis) v->shape[axis] = shape[axis];
     return take(r, bytes_of(v), &v->block);
 }
@@ -69,65 +72,143 @@ static gpuacc_status copy(runtime *r, handle from, handle to, int64_t offset, in
     return GPUACC_OK;
 }
 
-/* An element as a symbol takes it: an integer's value, or a float's bits. */
+/* Copies a tensor between its dense form and that of a state, in which `axis` comes first. */
+static gpuacc_status move_axis(runtime *r, const value *v, int axis, handle to, int is_to_state) {
+    const size_t length = (size_t)v->shape[axis];
+    size_t outer = 1, line = gpuacc_type_bytes(v->type);
+    for (int i = 0; i < axis; ++i) outer *= (size_t)v->shape[i];
+    for (int i = axis + 1; i < v->rank; ++i) line *= (size_t)v->shape[i];
+    const size_t region[] = {line, length, 1}, pitches[] = {line, outer * line};
+    for (size_t n = 0; n < outer && length && line; ++n) {
+        const size_t origins[][3] = {{0, n * length, 0}, {n * line, 0, 0}};
+        CL(EnqueueCopyBufferRect, r->queue, v->block->memory, to, origins[!is_to_state], origins[is_to_state], region,
+           pitches[!is_to_state], 0, pitches[is_to_state], 0, 0, NULL, NULL);
+    }
+    return GPUACC_OK;
+}
+
+/* Gives a new reference to a value in its dense form, which is a copy if the value is a state. */
+static gpuacc_status dense(runtime *r, const value *v, value *made) {
+    if (!v->first_axis) {
+        *made = shared(*v);
+        return GPUACC_OK;
+    }
+    TRY(new_value(r, v->type, v->rank, v->shape, made));
+    return move_axis(r, v, v->first_axis, made->block->memory, 0);
+}
+
+/* Gives `grown`, whose shape is set, a block that starts with the rows of `past`. That is the past's
+   own block if it has room and no longer value has taken its next rows. */
+static gpuacc_status grow(runtime *r, const value *past, int axis, value *grown) {
+    const int is_state = past->first_axis == axis;
+    const int64_t bytes = bytes_of(grown);
+    grown->first_axis = axis;
+    if (is_state && past->block->rows == past->shape[axis] && bytes <= (int64_t)past->block->bytes) {
+        grown->block = shared(*past).block;
+    } else if (is_state) {
+        TRY(take(r, sum_of(bytes, bytes / 2), &grown->block));
+        TRY(copy(r, past->block->memory, grown->block->memory, 0, bytes_of(past)));
+    } else {
+        value plain;
+        TRY(dense(r, past, &plain));
+        TRY(take(r, sum_of(bytes, bytes / 2), &grown->block));
+        TRY(move_axis(r, &plain, axis, grown->block->memory, 1));
+        release(&plain, 1);
+    }
+    grown->block->rows = grown->shape[axis];
+    return GPUACC_OK;
+}
+
+/* Reads an element as a symbol takes it: an integer's value, or a float's bits. */
 static gpuacc_status read_number(runtime *r, const value *v, int position, int64_t *number) {
     const size_t bytes = gpuacc_type_bytes(v->type);
     const uint64_t sign = v->type >= GPUACC_INT8 ? (uint64_t)1 << (8 * bytes - 1) : 0;
     uint64_t bits = 0;
-    CL(EnqueueReadBuffer, r->queue, v->block->memory, 1, (size_t)position * bytes, bytes, &bits, 0, NULL, NULL);
+    value plain;
+    TRY(dense(r, v, &plain));
+    CL(EnqueueReadBuffer, r->queue, plain.block->memory, 1, (size_t)position * bytes, bytes, &bits, 0, NULL, NULL);
+    release(&plain, 1);
     *number = (int64_t)((bits ^ sign) - sign);
     return GPUACC_OK;
 }
 
-static handle memory_of(const runtime *r, argument a, const value *ports) {
-    if (a.kind == PORT) return ports[a.value].block->memory;
-    return a.kind == SCRATCH ? r->scratch[a.value].memory : a.kind == CONSTANT ? r->constants[a.value] : r->faults;
+/* Sets an argument, unless the kernel has it already. `memory` has a block for each buffer. */
+static gpuacc_status set_argument(runtime *r, const dispatch *d, int position, block *const *memory, const int64_t *sizes) {
+    const argument a = d->arguments[position];
+    const handle instance = r->kernels[d->number];
+    const uint32_t bits = a.kind == A_SIZE ? (uint32_t)sizes[a.value] : (uint32_t)a.value;
+    const uint64_t wanted = a.kind == A_BUFFER ? memory[a.value]->serial : (uint64_t)bits + 1;
+    uint64_t *bound = &r->bound[d->first_argument + position];
+    if (*bound == wanted) return GPUACC_OK;
+    *bound = 0;
+    if (a.kind == A_BUFFER) CL(SetKernelArg, instance, (uint32_t)position, sizeof(handle), &memory[a.value]->memory);
+    else if (a.kind == A_NUMBER_64) CL(SetKernelArg, instance, (uint32_t)position, 8, &a.value);
+    else CL(SetKernelArg, instance, (uint32_t)position, 4, &bits);
+    *bound = wanted;
+    return GPUACC_OK;
 }
 
-static gpuacc_status launch(runtime *r, const dispatch *d, const value *ports, const int64_t *sizes) {
+static gpuacc_status launch(runtime *r, const dispatch *d, block *const *memory, const int64_t *sizes) {
     size_t grid[3];
-    TRY(build_kernel(r, d->kernel));
-    const handle instance = r->kernels[d->kernel];
-    for (int i = 0; i < d->argument_count; ++i) {
-        const argument a = d->arguments[i];
-        if (a.kind == NUMBER_64) {
-            CL(SetKernelArg, instance, (uint32_t)i, 8, &a.value);
-        } else if (a.kind == NUMBER_32 || a.kind == SIZE) {
-            const uint32_t bits = a.kind == SIZE ? (uint32_t)sizes[a.value] : (uint32_t)a.value;
-            CL(SetKernelArg, instance, (uint32_t)i, 4, &bits);
-        } else {
-            const handle memory = memory_of(r, a, ports);
-            CL(SetKernelArg, instance, (uint32_t)i, sizeof memory, &memory);
-        }
-    }
+    TRY(build_kernel(r, d));
+    for (int i = 0; i < d->argument_count; ++i) TRY(set_argument(r, d, i, memory, sizes));
     for (int axis = 0; axis < d->dimensions; ++axis) grid[axis] = (size_t)sizes[d->grid + axis];
-    CL(EnqueueNDRangeKernel, r->queue, instance, (uint32_t)d->dimensions, NULL, grid, d->work_group, 0, NULL, NULL);
+    CL(EnqueueNDRangeKernel, r->queue, r->kernels[d->number], (uint32_t)d->dimensions, NULL, grid, d->work_group, 0, NULL, NULL);
+    return GPUACC_OK;
+}
+
+/* Finds a block for each of a step's buffers, and makes its outputs. `ports` starts with the inputs,
+   and each of those is replaced by a reference that the caller releases. */
+static gpuacc_status find_memory(runtime *r, const step *s, const int64_t *sizes, value *ports, block **memory) {
+    const value *pasts[s->buffer_count + 1];
+    for (int i = 0; i < s->buffer_count; ++i) {
+        const buffer *b = &s->buffers[i];
+        if (b->role == ROLE_SCRATCH) TRY(reserve(r, memory[i] = &r->scratch[i], sizes[i]));
+        if (b->role == ROLE_FAULTS) TRY(reserve(r, memory[i] = &r->faults, sizeof(int)));
+        if (b->role == ROLE_CONSTANT) memory[i] = &r->constants[b->number];
+    }
+    for (int i = 0; i < s->input_count; ++i) {
+        const int number = s->ports[i].buffer;
+        const value given = ports[i];
+        if (s->buffers[number].role == ROLE_STATE) shared(given);
+        else TRY(dense(r, &given, &ports[i]));
+        pasts[number] = &ports[i];
+        memory[number] = ports[i].block;
+    }
+    for (int i = s->input_count; i < s->input_count + s->output_count; ++i) {
+        const port *p = &s->ports[i];
+        const buffer *b = &s->buffers[p->buffer];
+        if (b->role == ROLE_STATE) {
+            ports[i] = *pasts[p->buffer];
+            ports[i].shape[b->number] = sizes[p->shape + b->number];
+            TRY(grow(r, pasts[p->buffer], b->number, &ports[i]));
+        } else {
+            TRY(new_value(r, p->type, p->rank, sizes + p->shape, &ports[i]));
+        }
+        if (!p->is_copy) memory[p->buffer] = ports[i].block;
+    }
     return GPUACC_OK;
 }
 
 /* `ports` has the inputs, and gets the outputs after them. */
 static gpuacc_status run_kernels(runtime *r, const step *s, const int64_t *symbols, value *ports) {
-    const int *none_failed = &r->module->message_count, count = s->input_count + s->output_count;
     int64_t sizes[s->size_count + 1];
-    int first_failed = *none_failed;
+    block *memory[s->buffer_count + 1];
+    int first_failed = s->fault_count;
     s->evaluate(symbols, sizes);
-    for (int i = 0; i < s->scratch_count; ++i) TRY(reserve(r, &r->scratch[i], sizes[i]));
-    for (int i = 0; i < count; ++i) {
-        const port *p = &s->ports[i];
-        if (i >= s->input_count) TRY(new_value(r, p->type, p->rank, sizes + p->shape, &ports[i]));
-        else if (p->home.kind != PORT) TRY(copy(r, ports[i].block->memory, memory_of(r, p->home, ports), 0, bytes_of(&ports[i])));
-    }
-    if (s->has_checks) CL(EnqueueWriteBuffer, r->queue, r->faults, 0, 0, sizeof(int), none_failed, 0, NULL, NULL);
+    TRY(find_memory(r, s, sizes, ports, memory));
+    if (s->fault_count) CL(EnqueueWriteBuffer, r->queue, r->faults.memory, 0, 0, sizeof(int), &s->fault_count, 0, NULL, NULL);
     for (int i = 0; i < s->dispatch_count; ++i) {
-        TRY(launch(r, &s->dispatches[i], ports, sizes));
+        TRY(launch(r, &s->dispatches[i], memory, sizes));
         if (r->module->flush_every && (i + 1) % r->module->flush_every == 0) CL(Flush, r->queue);
     }
-    for (int i = s->input_count; i < count; ++i)
-        if (s->ports[i].home.kind != PORT)
-            TRY(copy(r, memory_of(r, s->ports[i].home, ports), ports[i].block->memory, 0, bytes_of(&ports[i])));
-    if (s->has_checks) CL(EnqueueReadBuffer, r->queue, r->faults, 1, 0, sizeof(int), &first_failed, 0, NULL, NULL);
-    if (first_failed < 0 || first_failed >= *none_failed) return GPUACC_OK;
-    return fail(r, GPUACC_INVALID_DATA, "%s", r->module->messages[first_failed]);
+    for (int i = s->input_count; i < s->input_count + s->output_count; ++i)
+        if (s->ports[i].is_copy)
+            TRY(copy(r, memory[s->ports[i].buffer]->memory, ports[i].block->memory, 0, bytes_of(&ports[i])));
+    release(ports, s->input_count);
+    if (s->fault_count) CL(EnqueueReadBuffer, r->queue, r->faults.memory, 1, 0, sizeof(int), &first_failed, 0, NULL, NULL);
+    if (first_failed < 0 || first_failed >= s->fault_count) return GPUACC_OK;
+    return fail(r, GPUACC_INVALID_DATA, "%s", s->faults[first_failed]);
 }
 
 static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results);
@@ -170,7 +251,12 @@ static gpuacc_status repeat(runtime *r, const step *s, const int64_t *symbols, c
         own[outer] = iteration;
         TRY(call(r, s->functions[0], own, 1, arguments, results));
         TRY(read_number(r, &results[0], 0, &going));
-        for (int i = carried; i < s->output_count; ++i) TRY(push(r, &outputs[i], &results[1 + i]));
+        for (int i = carried; i < s->output_count; ++i) {
+            value item;
+            TRY(dense(r, &results[1 + i], &item));
+            TRY(push(r, &outputs[i], &item));
+            release(&item, 1);
+        }
         release(arguments, carried);
         for (int i = 0; i < carried; ++i) arguments[i] = shared(results[1 + i]);
         release(results, 1 + s->output_count);

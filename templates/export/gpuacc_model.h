@@ -10,7 +10,10 @@ static gpuacc_status fetch(runtime *r, const value *v, result *into) {
         into->data = room;
         into->room = bytes;
     }
-    if (bytes) CL(EnqueueReadBuffer, r->queue, v->block->memory, 1, 0, bytes, into->data, 0, NULL, NULL);
+    value plain;
+    TRY(dense(r, v, &plain));
+    if (bytes) CL(EnqueueReadBuffer, r->queue, plain.block->memory, 1, 0, bytes, into->data, 0, NULL, NULL);
+    release(&plain, 1);
     return GPUACC_OK;
 }
 
@@ -49,17 +52,20 @@ static gpuacc_status run_self_test(runtime *r, const self_test *t, const char *w
     return GPUACC_OK;
 }
 
-/* Only the state has references between runs. */
+/* Only the state and the kept outputs have references between runs. */
 static void count_references(runtime *r) {
     for (block *b = r->blocks; b; b = b->next) b->references = 0;
     for (int i = 0; i < r->module->state_count; ++i) {
         shared(r->state[i]);
         shared(r->first_state[i]);
     }
+    for (int i = 0; i < r->module->description->input_count; ++i)
+        if (r->kept[i].block) shared(r->kept[i]);
 }
 
 static void reset_state(runtime *r) {
     memcpy(r->state, r->first_state, (size_t)r->module->state_count * sizeof *r->state);
+    memset(r->kept, 0, (size_t)r->module->description->input_count * sizeof *r->kept);
     count_references(r);
 }
 
@@ -69,11 +75,10 @@ static gpuacc_status enter_device(runtime *r, const char *weights) {
     TRY(check_needs(r));
     CL_NEW(r->context, CreateContext, NULL, 1, &r->device, NULL, NULL);
     CL_NEW(r->queue, CreateCommandQueue, r->context, r->device, 0);
-    CL_NEW(r->faults, CreateBuffer, r->context, CL_READ_WRITE, sizeof(int), NULL);
     TRY(upload_constants(r, weights));
     for (int i = 0; i < m->test_count; ++i) TRY(run_self_test(r, &m->tests[i], weights));
     for (int i = 0; i < usual->step_count; ++i)
-        for (int j = 0; j < usual->steps[i].dispatch_count; ++j) TRY(build_kernel(r, usual->steps[i].dispatches[j].kernel));
+        for (int j = 0; j < usual->steps[i].dispatch_count; ++j) TRY(build_kernel(r, &usual->steps[i].dispatches[j]));
     TRY(load_tensors(r, weights, m->state, m->state_count, r->first_state));
     CL(Finish, r->queue);
     reset_state(r);
@@ -133,7 +138,9 @@ static gpuacc_status start(runtime *r, const gpuacc_options *options, const char
     }
     ALLOCATE(r->constants, m->constant_count);
     ALLOCATE(r->programs, m->program_count);
-    ALLOCATE(r->kernels, m->kernel_count);
+    ALLOCATE(r->kernels, m->dispatch_count);
+    ALLOCATE(r->bound, m->argument_count);
+    ALLOCATE(r->kept, m->description->input_count);
     ALLOCATE(r->scratch, m->most_scratch);
     ALLOCATE(r->state, m->state_count);
     ALLOCATE(r->first_state, m->state_count);
@@ -158,8 +165,8 @@ static void destroy(runtime *r) {
     if (!r) return;
     leave_device(r);
     for (int i = 0; r->results && i <= r->module->description->output_count; ++i) free(r->results[i].data);
-    void *const owned[] = {r->cache_folder, r->constants, r->programs, r->kernels, r->scratch,
-                           r->state, r->first_state, r->results, r->outputs, r};
+    void *const owned[] = {r->cache_folder, r->constants, r->programs, r->kernels, r->bound, r->scratch,
+                           r->state, r->first_state, r->kept, r->results, r->outputs, r};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; ++i) free(owned[i]);
 }
 
@@ -190,6 +197,10 @@ static gpuacc_status accept_input(runtime *r, int position, const gpuacc_tensor 
     const gpuacc_info *info = &r->module->description->inputs[position];
     const int64_t *shape = given->shape ? given->shape : info->shape;
     int64_t bytes = (int64_t)gpuacc_type_bytes(info->type);
+    if (r->kept[position].block && !given->data && !given->shape) {
+        *v = r->kept[position];
+        return GPUACC_OK;
+    }
     if (given->shape && given->rank != info->rank)
         return fail(r, GPUACC_BAD_ARGUMENT, "input %d has %d axes, but the model takes %d", position, given->rank, info->rank);
     for (int axis = 0; axis < info->rank; ++axis) {
@@ -213,13 +224,28 @@ static gpuacc_status run_once(runtime *r, const gpuacc_tensor *inputs) {
     memcpy(arguments + input_count, r->state, (size_t)state_count * sizeof(value));
     TRY(call(r, 0, NULL, 0, arguments, results));
     for (int i = 0; i < output_count; ++i) {
-        result *kept = &r->results[i];
-        TRY(fetch(r, &results[i], kept));
-        r->outputs[i] = (gpuacc_tensor){kept->data, (size_t)bytes_of(&results[i]), kept->value.rank, kept->value.shape};
+        result *each = &r->results[i];
+        const size_t bytes = (size_t)bytes_of(&results[i]);
+        each->value = results[i];
+        if (!each->is_kept) TRY(fetch(r, &results[i], each));
+        r->outputs[i] = (gpuacc_tensor){each->is_kept ? NULL : each->data, bytes, each->value.rank, each->value.shape};
     }
     CL(Finish, r->queue);
+    for (int i = 0; i < output_count; ++i)
+        if (r->results[i].is_kept) r->kept[r->results[i].fed_input] = results[i];
     memcpy(r->state, results + output_count, (size_t)state_count * sizeof(value));
     return GPUACC_OK;
+}
+
+static gpuacc_status keep(runtime *r, int output, int input, gpuacc_error *error) {
+    const gpuacc_description *d = r ? r->module->description : NULL;
+    if (!d || output < 0 || output >= d->output_count || input < 0 || input >= d->input_count)
+        return report(GPUACC_BAD_ARGUMENT, "the model is null, or has no such output or input", error);
+    if (d->outputs[output].type != d->inputs[input].type || d->outputs[output].rank != d->inputs[input].rank)
+        return report(GPUACC_BAD_ARGUMENT, "the output's type or rank is not the input's", error);
+    r->results[output].is_kept = 1;
+    r->results[output].fed_input = input;
+    return report(GPUACC_OK, "", error);
 }
 
 static gpuacc_status run(runtime *r, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error) {

@@ -16,13 +16,21 @@ typedef struct {
 typedef struct { const char *source, *options; } program;
 typedef struct { const char *name; int program; size_t work_items; } kernel;
 
+/* A step's buffers start with its scratch buffers. gpuacc/module/kernels.py explains the roles. */
 typedef struct {
-    enum { SCRATCH, PORT, CONSTANT, NUMBER_32, NUMBER_64, SIZE, FAULTS } kind;
-    uint64_t value; /* An index, or a number's bits. */
+    enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_CONSTANT, ROLE_STATE, ROLE_SCRATCH, ROLE_FAULTS } role;
+    int number; /* A constant's place among the module's, or the axis along which a state grows. */
+} buffer;
+
+typedef struct {
+    enum { A_BUFFER, A_SIZE, A_NUMBER_32, A_NUMBER_64 } kind;
+    uint64_t value; /* A place among the step's buffers or sizes, or a number's bits. */
 } argument;
 
 typedef struct {
-    int kernel, argument_count;
+    int kernel;
+    int number, first_argument; /* Both are counted through the whole module. */
+    int argument_count;
     const argument *arguments;
     int dimensions, grid; /* The grid's place among the step's sizes. */
     size_t work_group[3];
@@ -31,7 +39,8 @@ typedef struct {
 typedef struct {
     gpuacc_type type;
     int rank, shape; /* The shape's place among the step's sizes. */
-    argument home;   /* PORT if the kernels take the value's own buffer. */
+    int buffer;
+    int is_copy; /* Whether this output is copied from the buffer of another tensor. */
 } port;
 
 typedef struct {
@@ -41,9 +50,11 @@ typedef struct {
     /* Kernels have a port for each input and output, and their first sizes are their scratch
        buffers'. A loop has a port for an item of each stack. */
     sizes_function *evaluate;
-    int size_count, scratch_count, dispatch_count, has_checks;
+    int size_count, buffer_count, dispatch_count, fault_count;
+    const buffer *buffers;
     const port *ports;
     const dispatch *dispatches;
+    const char *const *faults; /* The message of each check of the data. */
     /* A branch's two functions and the first one's arguments; or a body and its carried values. */
     int functions[2], split;
     int bind_count;
@@ -93,14 +104,13 @@ typedef struct {
     needs needs;
     uint64_t checksum;
     int constant_count, program_count, kernel_count, most_scratch, state_count, test_count;
-    int message_count, flush_every;
+    int dispatch_count, argument_count, flush_every;
     const constant *constants;
     const program *programs;
     const kernel *kernels;
     const function *functions; /* The first is the model. */
     const stored_tensor *state;
     const self_test *tests;
-    const char *const *messages; /* Of the checks of invalid data. */
 } module;
 
 /* Sizes may come from a model's inputs, so their arithmetic saturates and never traps. */

@@ -47,6 +47,7 @@ enum {
     F(int32_t, EnqueueReadBuffer, handle, handle, uint32_t, size_t, size_t, void *, EVENTS) \
     F(int32_t, EnqueueWriteBuffer, handle, handle, uint32_t, size_t, size_t, const void *, EVENTS) \
     F(int32_t, EnqueueCopyBuffer, handle, handle, handle, size_t, size_t, size_t, EVENTS) \
+    F(int32_t, EnqueueCopyBufferRect, handle, handle, handle, const size_t *, const size_t *, const size_t *, size_t, size_t, size_t, size_t, EVENTS) \
     F(int32_t, Flush, handle) \
     F(int32_t, Finish, handle) \
     F(int32_t, ReleaseKernel, handle) \

@@ -39,6 +39,10 @@ gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, con
     return run((runtime *)model, inputs, outputs, error);
 }
 
+gpuacc_status ${name}_keep(${name}_model *model, int output, int input, gpuacc_error *error) {
+    return keep((runtime *)model, output, input, error);
+}
+
 void ${name}_reset_state(${name}_model *model) {
     if (model) reset_state((runtime *)model);
 }

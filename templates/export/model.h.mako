@@ -29,7 +29,12 @@ gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **mode
    model, and last until its next run. A run that fails leaves the state as it was. */
 gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error);
 
-/* Clears variable tensors, which otherwise carry over from one run to the next. */
+/* From now on an output stays on the device: a run gives its shape, and null for its data. A later
+   run feeds it to the input if that input's data and shape are null. A key-value cache then grows
+   in place. */
+gpuacc_status ${name}_keep(${name}_model *model, int output, int input, gpuacc_error *error);
+
+/* Clears variable tensors and kept outputs, which otherwise carry over from one run to the next. */
 void ${name}_reset_state(${name}_model *model);
 
 /* The model may be null. */

@@ -25,11 +25,11 @@ ${k.signature}
     % if count == w:
     transpose_square${w}(square);
     #pragma unroll
-    for (int i = 0; i < ${w}; ++i) ${k.write(f"as_{vector}(square[i])", first + i * breadth, w)}
+    for (int i = 0; i < ${w}; ++i) ${k.write(f"as_{vector}(square[i])", first + i * breadth + ix.lanes(w), w)}
     % else:
     % for n in range(count):
     <% lanes = (c.lane(f"square[{at % count}]", at // count, w) for at in range(n * w, (n + 1) * w)) %>
-    ${k.write(f"as_{vector}((float{w})({', '.join(lanes)}))", first + n * w, w)}
+    ${k.write(f"as_{vector}((float{w})({', '.join(lanes)}))", first + n * w + ix.lanes(w), w)}
     % endfor
     % endif
     </%grid:each_vector>

@@ -31,7 +31,7 @@ ${k.signature}
 {
     #pragma OPENCL FP_CONTRACT OFF
     ${k.sizes(CLASSES=classes, COUNT=count, LIMIT=limit)}
-    const int row = get_group_id(0), image = quotient(row, CLASSES), item = get_local_id(0);
+    const int row = ${k.group_id(0)}, image = quotient(row, CLASSES), item = ${k.local_id(0)};
     const int share = (COUNT + ${s.items - 1}) / ${s.items}, first = min(item * share, COUNT);
     __global float *chosen = output + row * (2 * LIMIT + 3 * COUNT), *finals = chosen + LIMIT;
     __global float *heap = finals + LIMIT + 3 * first;

@@ -50,7 +50,7 @@ for (int r = 0; r < rows; ++r) {
 ${k.signature}
 {
     ${k.sizes(STEPS=steps, BATCH=batch)}
-    const int item = get_local_id(0), first_row = get_group_id(0) * ${s.rows};
+    const int item = ${k.local_id(0)}, first_row = ${k.group_id(0)} * ${s.rows};
     const int rows = ${f"min({s.rows}, BATCH - first_row)" if s.rows > 1 else 1};
     % for tensor, name in arrays.items():
     ${"__local " * is_shared}float ${name}[${s.rows}][${lengths_held[tensor]}] __attribute__((aligned(${4 * s.width})));

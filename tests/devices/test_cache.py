@@ -190,8 +190,8 @@ def test_a_cache_may_be_deleted_while_it_is_in_use(tmp_path, monkeypatch):
 def test_a_driver_is_not_given_a_full_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"GPUACC_CACHE_DIR": str(tmp_path)})
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
-    pocl_cache.settle()
-    assert not os.environ["POCL_CACHE_DIR"].startswith(str(tmp_path))
+    monkeypatch.setattr(pocl_cache._Process, "folder", None)
+    assert not pocl_cache.settle()["POCL_CACHE_DIR"].startswith(str(tmp_path))
 
 
 def test_binaries_are_kept_for_a_driver_with_no_cache(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What the C library checks, how it links, and what an export may overwrite."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -90,6 +91,17 @@ def test_a_device_that_computes_wrongly_is_refused(tmp_path):
     source.write_text(source.read_text().replace("get_global_id(0)", "(get_global_id(0) + 1)"))
     subprocess.run(["make", "-C", tmp_path, "CFLAGS="], check=True)
     assert "failed the self-test" in exported.failure(FEEDS, GPUACC_TRUST_DEVICE="")
+
+
+def test_arguments_are_set_once(tmp_path):
+    exported = Exported(SQUARE, FEEDS, "CpuAcc", tmp_path, flags="")
+    source = tmp_path / "gpuacc_device.h"
+    logged = "#define CL(name, ...) TRY((puts(#name), checked(r, r->cl.name(__VA_ARGS__), #name)))"
+    source.write_text(re.sub(r"#define CL\(.*", logged, source.read_text()))
+    subprocess.run(["make", "-C", tmp_path, "CFLAGS="], check=True)
+    few, many = (exported.start(FEEDS, "--runs", runs).stdout for runs in ("2", "9"))
+    assert many.count("EnqueueNDRangeKernel") == few.count("EnqueueNDRangeKernel") + 7
+    assert many.count("SetKernelArg") == few.count("SetKernelArg") > 0
 
 
 def test_a_profile_needs_no_device(models, tmp_path):

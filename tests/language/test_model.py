@@ -6,7 +6,7 @@ import pytest
 
 import gpuacc
 from gpuacc import InputError
-from gpuacc.backends.opencl.runtime.kv_arrays import CacheArray
+from gpuacc.backends.opencl.runtime.state import StateArray
 from gpuacc.language import model as language
 from tests.support.cases import assert_close, relative_l2
 from tests.support.decoders import CONTEXT, END, HIDDEN, LAYERS, VOCABULARY, Decoder
@@ -24,7 +24,7 @@ def loaded(decoder, folder, backend="CpuRef", **options):
 
 def kernels_of(model):
     dispatches = (d for each in model.model.executables for d in each.command.dispatches)
-    return [dispatch.name.rsplit("_", 1)[0] for dispatch in dispatches]
+    return [dispatch.code.name.rsplit("_", 1)[0] for dispatch in dispatches]
 
 
 @pytest.mark.large
@@ -86,7 +86,7 @@ def test_a_step_moves_one_token_and_its_logits(tmp_path, monkeypatch):
     next(tokens)
     assert sorted(size for size in copied if size != 4) == [8, 4 * VOCABULARY]
     pairs = zip(before, model._reader.last.caches, strict=True)
-    assert all(type(new) is CacheArray and new.rows is old.rows for old, new in pairs)
+    assert all(type(new) is StateArray and new.rows is old.rows for old, new in pairs)
     assert model.model.launches <= 8 * LAYERS + 10
 
 
@@ -94,9 +94,7 @@ def test_a_tied_embedding_is_held_once(tmp_path):
     model = loaded(Decoder(True), tmp_path, "GpuAcc")
     model.logits(TEXT[:30])
     (executable,) = model.model.executables
-    sizes = [
-        value.nbytes for kind, value in set(executable.command.arguments) if kind == "constant"
-    ]
+    sizes = [constant.nbytes for constant in executable.command.constants]
     assert sum(size >= 4 * VOCABULARY * HIDDEN for size in sizes) == 1
 
 

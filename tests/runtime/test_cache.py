@@ -1,6 +1,8 @@
 """A second load plans nothing, and never runs what belongs to another model."""
 
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,9 +10,12 @@ import pytest
 
 import gpuacc
 from gpuacc.devices.cache import private_folder
+from gpuacc.module.constants import Constant
+from gpuacc.module.format import Function, HostLayers, Step, Variant
 from gpuacc.runtime import cache, model_file
 from gpuacc.runtime.compiler import Compiler
-from tests.support.machine import load, python
+from gpuacc.runtime.store import Store
+from tests.support.machine import limited_device, load, python
 from tests.support.onnx_models import OnnxModel, parsed
 
 X = np.ones((1, 8), np.float32)
@@ -149,3 +154,39 @@ def test_the_cache_is_bounded(path, folder, monkeypatch):
         onnx.save(product(factor), path)
         assert result(path) == [8 * factor]
     assert 0 < sum(file.stat().st_size for file in folder.glob("*/*")) <= 100_000
+
+
+def test_packs_are_read_only(path, folder):
+    result(path)
+    assert {pack.stat().st_mode & 0o777 for pack in folder.glob("*/*.pack")} == {0o400}
+
+
+def test_another_version_of_a_library_compiles_anew(path, compiled, monkeypatch):
+    result(path)
+    monkeypatch.setattr(model_file, "version", lambda name: "next")
+    monkeypatch.setattr(model_file, "_code_digest", model_file._code_digest.__wrapped__)
+    assert (result(path), len(compiled)) == ([8], 2)
+
+
+def test_a_model_may_be_kept_out_of_the_cache(path, folder):
+    assert (result(path, cache=False), list(folder.iterdir())) == ([8], [])
+
+
+def test_layers_that_run_on_the_host_are_cached_too(path, compiled):
+    path.write_bytes(parsed("(float[1, 8] x) => (float[1, 8] y) { y = Softmax(x) }"))
+    small = limited_device(max_allocation=16)
+    for _ in range(2):
+        model = gpuacc.load(path, backends=["CpuAcc", "CpuRef"], device=small)
+        assert (model.run(X)["y"] == 0.125).all()
+    assert ([row.backend for row in model.placement], len(compiled)) == (["CpuRef"], 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
+@pytest.mark.parametrize("size", [8, 2**20])
+def test_packs_of_forgotten_variants_hold_no_descriptor(tmp_path, size):
+    store, counts = Store(tmp_path), []
+    for number in range(4):
+        step = Step("", HostLayers((Constant(np.full(size, number, "u1")),), (), ()), (), ())
+        store.write("module", Function(variants=[Variant((), 0, (), (step,), (), (), ())]))
+        counts.append(len([*Path("/proc/self/fd").iterdir()]))
+    assert max(counts) == counts[0]

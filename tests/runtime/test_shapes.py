@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.backends.opencl.runtime.programs import compiler_for
+from gpuacc.backends.opencl.runtime.programs import programs_of
 from tests.support.cases import assert_close
 from tests.support.machine import device_for, load
 from tests.support.onnx_models import OnnxModel, assert_agrees, onnx_runtime_outputs
@@ -51,15 +51,15 @@ def run_and_check(model, content, shape):
 
 
 def test_a_new_length_compiles_nothing(backend):
-    content, compiler = encoder_block(), compiler_for(device_for(backend))
+    content, compiler = encoder_block(), programs_of(device_for(backend))
     model = load(content, backend)
     for length in (40, 64):
         run_and_check(model, content, (1, length, WIDTH))
     assert model.launches <= 10
-    compiled, uploads = compiler.compiled, model.executables[0]._uploads
+    compiled, uploads = compiler.compiled, {*model.executables[0]._uploads.values()}
     for length in (8, 9, 17, 32, 33, 47, 48, 96, 127):
         run_and_check(model, content, (1, length, WIDTH))
-        assert model.executables[0]._uploads == uploads
+        assert {*model.executables[0]._uploads.values()} == uploads
     assert compiler.compiled == compiled
     for length in (1, 3):
         run_and_check(model, content, (1, length, WIDTH))
@@ -71,7 +71,7 @@ def test_a_new_image_size_compiles_nothing(backend):
     x = m.node("Relu", m.node("Conv", x, m.weights(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2]))
     x = m.node("Conv", x, m.weights(8, 1, 3, 3), pads=[1] * 4, group=8)
     m.case("GlobalAveragePool", m.node("MaxPool", x, kernel_shape=[2, 2]))
-    model, compiler = load(m.content(), backend), compiler_for(device_for(backend))
+    model, compiler = load(m.content(), backend), programs_of(device_for(backend))
     for shape in ((2, 3, 20, 20), (3, 3, 31, 24)):
         run_and_check(model, m.content(), shape)
     compiled = compiler.compiled
@@ -103,7 +103,7 @@ def test_every_batch_size_uses_one_copy_of_the_weights(backend):
     model, uploads = load(m.content(), backend), set()
     for batch in (1, 2, 3, 9, 70, 1000):
         run_and_check(model, m.content(), (batch, 300))
-        uploads |= model.executables[0]._uploads
+        uploads |= {*model.executables[0]._uploads.values()}
     assert len(uploads) == 1
 
 

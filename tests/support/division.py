@@ -38,8 +38,8 @@ def divide_roughly(monkeypatch):
     for device in gpuacc.devices():
         monkeypatch.setattr(device, "profile", replace(device.profile, exact_division=False))
         # The programs that were built before divide properly.
-        for name, empty in vars(programs.Compiler(device)).items():
-            monkeypatch.setattr(programs.compiler_for(device), name, empty)
+        for name, empty in vars(programs.Programs(device)).items():
+            monkeypatch.setattr(programs.programs_of(device), name, empty)
     monkeypatch.setattr(gpuacc.Device, "build", rough_build)
 
 

@@ -14,10 +14,10 @@ from itertools import cycle
 import typer
 
 import gpuacc
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.graph import Layer, Tensor
 from gpuacc.layers import Merge, Pad, Permute, Reverse, Switch, Transpose
 from gpuacc.layers.spatial import TO_NCHW
+from gpuacc.module.kernels import program_source
 from tests.support.cases import Cases
 from tests.support.machine import device_for, load
 from tests.support.plans import plans_of
@@ -126,7 +126,7 @@ def check_plan(drawn, checker):
         assert profile.fits(kernel.schedule.work_group, kernel.schedule.local_bytes), drawn
         assert all(t.info.nbytes <= profile.max_allocation for t in kernel.tensors), drawn
         assert 8 * len(kernel.arguments) <= profile.max_parameter_size, drawn
-        code = re.sub("//.*", "", program_source([kernel.source]))
+        code = re.sub("//.*", "", program_source([kernel.code]))
         assert profile.float64 or not re.search(r"\bdouble", code), drawn
         assert profile.int64 or not re.search(r"\bu?long\d*\b", code), drawn
 

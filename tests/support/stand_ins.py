@@ -6,8 +6,8 @@ and layouts. Of the instructions themselves, `make gpu-compilers` compiles NVIDI
 
 import re
 
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.devices.vendors import quirks_of
+from gpuacc.module.kernels import program_source
 
 # Functions that take local memory are not static: PoCL would then share it between its threads.
 _PRELUDE = """

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
@@ -28,6 +27,7 @@ from gpuacc.graph import Network
 from gpuacc.graph.sizes import current
 from gpuacc.language.folder import Folder
 from gpuacc.language.reader import TOKENS
+from gpuacc.module.kernels import program_source
 from gpuacc.runtime.inputs import given_or_random
 from tools import yolo, zoo
 from tools.gpu_compilers import roots
@@ -53,7 +53,7 @@ class Launch:
 
 def counts_of(gpu: str, kernel: Kernel) -> Counts:
     """Listings are kept, since Mali's compiler takes seconds for each kernel."""
-    source = program_source([kernel.source])
+    source = program_source([kernel.code])
     digest = hashlib.sha256(source.encode()).hexdigest()[:8]
     path = roots.FOLDER / "listings" / gpu / f"{kernel.name}_{digest}.gz"
     if not path.exists():

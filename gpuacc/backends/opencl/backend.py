@@ -1,32 +1,29 @@
 """The backend that runs layers in OpenCL kernels.
 
-The planner is imported on first use, since a start from the cache needs none of it.
+The compiler is imported on first use, since a start from the cache needs none of it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand
 from gpuacc.backends.opencl.compiler.target import Target, any_path
-from gpuacc.backends.opencl.fallbacks import Fallbacks, PlanRefused
+from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.runtime.context import Context
-from gpuacc.backends.opencl.runtime.executor import Executor, WorkGroupTooLarge
-from gpuacc.backends.opencl.runtime.launchers import chains
-from gpuacc.backends.opencl.runtime.programs import KernelRefused, driver_errors
+from gpuacc.backends.opencl.runtime.errors import KernelRefused, WorkGroupTooLarge, driver_errors
+from gpuacc.backends.opencl.runtime.executor import Executor, load_step
 from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.backends.opencl.tuning.results import TunedSchedules
 from gpuacc.devices import Device, DeviceProfile
-from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
-from gpuacc.module.format import Kernels
+from gpuacc.module.kernels import Kernels
 
 if TYPE_CHECKING:
     from gpuacc.backends.opencl.compiler.plan import Plan
@@ -47,11 +44,9 @@ class OpenClBackend(Backend):
         self.name, self.device = name, device
         self._tuned = TunedSchedules(profile, name, precision)
         selftest = SelfTest(device, name, profile) if device else None
-        self.fallbacks = Fallbacks(selftest)
-        self.target = Target(
-            profile,
-            for_cpu=name == "CpuAcc" and not quirks_of(profile).most_loop_steps,
-            half_storage=precision == "fp16",
+        self.fallbacks = Fallbacks(selftest.finds_fault if selftest else None)
+        self.target = replace(
+            Target.of(name, profile, precision),
             chooser=self._tuned,
             keep_float32=frozenset(keep_float32),
             allows=selftest.passes if selftest else any_path,
@@ -63,7 +58,8 @@ class OpenClBackend(Backend):
 
         if isinstance(layer, Opaque):
             return super().refusals(layer, inputs)
-        return self.fallbacks.refusals(layer, inputs) or device_refusals(layer, inputs, self.target)
+        unbuilt = self.fallbacks.refusals(layer, inputs)
+        return unbuilt or device_refusals(layer, inputs, self.target)
 
     def memory_refusals(self, needed: int) -> list[str]:
         memory = self.target.profile.global_memory
@@ -85,10 +81,9 @@ class OpenClBackend(Backend):
         return self.name, self.device.profile, target.profile, options, verdicts
 
     def load(self, command: Kernels, sizes: Sequence[int], progress: Progress | None) -> Executable:
-        context = self._running()
         try:
-            with driver_errors(context.device, "to prepare the model"):
-                return self._executor(command, sizes, progress, may_chain=True, is_known=True)
+            allows = self.target.allows
+            return load_step(command, self._running(), sizes, allows, progress, is_known=True)
         except (KernelRefused, WorkGroupTooLarge) as error:
             raise StaleCommand(str(error)) from error
 
@@ -98,57 +93,28 @@ class OpenClBackend(Backend):
                 self._context.wait()
 
     def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
-        return self.bind(network, progress, may_chain=True)[1]
+        return self.bind(network, progress, is_plain=False)[1]
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
+        from gpuacc.backends.opencl.loading import plan_and_load
         from gpuacc.backends.opencl.tuning.tuner import Tuner
 
-        bind = partial(self._bind_for, network, None, False)
-        verdicts = verdicts_of((self.device or self.target).profile)
+        context = self._running()
+        bind = partial(plan_and_load, network, self.name, context)
+        verdicts = verdicts_of(context.device.profile)
         return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
 
     def bind(
-        self, network: Network, progress: Progress | None = None, may_chain: bool = False
+        self, network: Network, progress: Progress | None = None, is_plain: bool = True
     ) -> tuple[Plan, Executor]:
-        """What `prepare` gives, and its plan. By default each kernel has a launch of its own."""
-        attempt = partial(self._bind_for, network, progress, may_chain)
-        return self.fallbacks.bind(network, self.target, attempt)
+        """Returns what `prepare` does, and its plan. A plain launcher lets kernels be watched."""
+        from gpuacc.backends.opencl.loading import plan_and_load
+
+        attempt = partial(plan_and_load, network, self.name, self._running(), progress=progress)
+        may_launch = None if is_plain else self.target.allows
+        return self.fallbacks.bind(network, self.target, partial(attempt, may_launch=may_launch))
 
     def _running(self) -> Context:
         if self._context is None:
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
         return self._context
-
-    def _executor(
-        self,
-        command: Kernels,
-        sizes: Sequence[int],
-        progress: Progress | None,
-        may_chain: bool,
-        is_known: bool = False,
-    ) -> Executor:
-        executor = partial(Executor, command, self._running(), sizes, progress, is_known)
-        may_chain = may_chain and chains.are_offered(self.name, self._running().device.profile)
-        if may_chain and chains.pay(command.dispatches) and self.target.allows(chains.PATH):
-            with suppress(KernelRefused):  # One by one, they show which of them is to blame.
-                return executor(is_chained=True)
-        return executor()
-
-    def _bind_for(
-        self, network: Network, progress: Progress | None, may_chain: bool, target: Target
-    ) -> tuple[Plan, Executor]:
-        from gpuacc.backends.opencl.compiler.linking import link
-        from gpuacc.backends.opencl.compiler.plan import Plan
-
-        context, sizes = self._running(), network.symbols.values if network.symbols else ()
-        while True:
-            try:
-                with driver_errors(context.device, "to prepare the model"):
-                    plan = Plan.of(network, target)
-                    return plan, self._executor(link(plan, self.name), sizes, progress, may_chain)
-            except KernelRefused as error:
-                kernels = [kernel for kernel in plan.kernels if kernel.name in error.names]
-                raise PlanRefused(error, kernels) from error
-            except WorkGroupTooLarge as error:
-                smaller = replace(target.profile, max_work_group_size=error.limit)
-                target = replace(target, profile=smaller)

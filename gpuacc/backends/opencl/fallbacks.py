@@ -1,22 +1,22 @@
 """What follows when a driver refuses a kernel: a simpler schedule, and then the next backend.
 
-The compiler has by then tried the kernel in a program of its own.
+The runtime has by then tried the kernel in a program of its own.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuacc.backends.base import LayersRefused
 from gpuacc.backends.opencl.compiler.target import Chooser, Problem, Schedule, Target, simplest
-from gpuacc.backends.opencl.runtime.programs import KernelRefused
-from gpuacc.backends.opencl.selftest import SelfTest
+from gpuacc.backends.opencl.runtime.errors import KernelRefused
 from gpuacc.errors import GpuAccWarning
 from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.graph.sizes import current, map_sizes
 
 if TYPE_CHECKING:
     from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_HANDOVERS = 4
-"""Each costs a new placement. After so many, a whole partition is given up at once."""
+"""Each handover costs a new placement. After so many, a whole partition is given up."""
 
 
 class PlanRefused(KernelRefused):
@@ -36,21 +36,22 @@ class PlanRefused(KernelRefused):
 
 
 class Fallbacks:
-    def __init__(self, selftest: SelfTest | None) -> None:
+    def __init__(self, finds_fault: Callable[[Iterable[str]], bool] | None = None) -> None:
+        """`finds_fault` tests fast paths that were never tested, and says whether one fails."""
         self.enabled = True
         self.were_needed = False
-        """The cause may pass, so what was compiled then is not to be cached."""
-        self._selftest = selftest
-        self._unbuilt: dict[tuple[Layer, tuple[TensorInfo, ...]], str] = {}
+        """Whether the driver refused a kernel. The cause may pass, so nothing is then cached."""
+        self._finds_fault = finds_fault
+        self._unbuilt: dict[object, str] = {}
         self._handovers = 0
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
-        """The reason against a layer that the driver has built no kernel for, if it is one."""
-        reason = self._unbuilt.get((layer, tuple(inputs))) if self._unbuilt else None
+        """Returns the reason against a layer for which the driver has built no kernel."""
+        reason = self._unbuilt.get(_key(layer, inputs)) if self._unbuilt else None
         return [reason] if reason else []
 
     def bind(self, network: Network, target: Target, attempt: Callable[[Target], T]) -> T:
-        """Gives the first `attempt` that the driver takes, each on simpler schedules."""
+        """Repeats `attempt` with ever simpler schedules, until the driver takes all the kernels."""
         chooser, first = _Avoiding(target.chooser), None
         while True:
             try:
@@ -60,7 +61,7 @@ class Fallbacks:
                     raise
                 schedules = [kernel.schedule for kernel in error.kernels]
                 paths = {path for schedule in schedules for path in schedule.fast_paths}
-                if self._selftest and self._selftest.finds_fault(paths):
+                if self._finds_fault and self._finds_fault(paths):
                     continue
                 self.were_needed = True
                 if not chooser.avoid(schedules):
@@ -82,8 +83,13 @@ class Fallbacks:
             blamed = nodes
         known = len(self._unbuilt)
         reason = f"the driver refused its kernel: {error.cause}"
-        self._unbuilt.update({(node.layer, node.infos): reason for node in blamed})
+        self._unbuilt.update({_key(node.layer, node.infos): reason for node in blamed})
         return LayersRefused(str(error), len(self._unbuilt) - known)
+
+
+def _key(layer: Layer, inputs: Sequence[TensorInfo]) -> object:
+    """Each attempt traces the model with new symbols, so only their values can match."""
+    return map_sizes((layer, tuple(inputs)), current)
 
 
 @dataclass(eq=False)

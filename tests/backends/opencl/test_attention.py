@@ -81,7 +81,7 @@ def test_a_mask_that_replaces_scores_hides_a_nan(backend):
     scores = t.add(Select(), t.fed(np.arange(5) < 4), scores, t.net.constant(np.float32(-3e38)))
     t.case(BatchMatMul(), t.add(Softmax(), scores), t.input((2, 5, 4)))
     (executable,) = t.check(backend).executables
-    assert any(d.name.startswith("attention") for d in executable.command.dispatches)
+    assert any(d.code.name.startswith("attention") for d in executable.command.dispatches)
 
 
 @pytest.mark.parametrize("has_other_reader", [False, True])

@@ -13,9 +13,9 @@ from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, failed_paths
 from gpuacc.layers import Activation, ElementwiseBinary, FullyConnected, Reduce, Softmax
-from gpuacc.module.format import Dispatch
+from gpuacc.module.kernels import Dispatch, KernelCode
 from tests.support.cases import Cases, assert_close
-from tests.support.machine import device_for, gpu_profile, load, python
+from tests.support.machine import device_for, load, python
 from tests.support.onnx_models import assert_agrees, parsed
 from tests.support.untried import untried_device
 
@@ -36,6 +36,10 @@ def launches(monkeypatch):
 
     monkeypatch.setattr(opencl(), "enqueue_nd_range_kernel", spy)
     return names
+
+
+def is_chained(model):
+    return isinstance(model.executables[0].launcher, chains.ChainLauncher)
 
 
 def layers_in_a_row(count, rows=200):
@@ -62,7 +66,7 @@ def check_many_runs():
     model, (expected,) = load(t.net, "CpuAcc"), t.expected().values()
     for _ in range(100):
         assert_close(*model.run(t.feeds).values(), expected)
-    print(model.backends[0].device.profile.compute_units, model.executables[0].is_chained)
+    print(model.backends[0].device.profile.compute_units, is_chained(model))
 
 
 def test_more_workers_than_cores_still_wait_for_each_other():
@@ -75,7 +79,7 @@ def test_numbers_of_every_type_reach_their_steps():
     t = Cases()
     for number in (np.int64(-(2**40) - 3), np.float64(np.pi), np.uint32(2**32 - 2), np.float32(-2)):
         t.case(ElementwiseBinary("add"), t.input((5,), number.dtype), t.net.constant(number))
-    assert t.check("CpuAcc").executables[0].is_chained
+    assert is_chained(t.check("CpuAcc"))
 
 
 def test_sizes_and_faults_reach_their_steps():
@@ -89,7 +93,7 @@ def test_sizes_and_faults_reach_their_steps():
         for n, m in ((9, 20), (30, 11), (700, 9000), (12, 40))
     ]
     model = assert_agrees(content, "CpuAcc", *runs)
-    assert model.executables[0].is_chained
+    assert is_chained(model)
     with pytest.raises(gpuacc.InputError, match="picked"):
         model.run(runs[-1] | {"ids": np.arange(40)})
 
@@ -105,8 +109,9 @@ def test_small_transfers_take_no_command_and_results_stay_the_callers(monkeypatc
 
 def test_repeated_layers_are_not_built_again(monkeypatch):
     def kernels(names):
-        steps = [Dispatch(name, name * 100, (), (1,), (1,), frozenset()) for name in names]
-        return len({launch.name for launch in chains.chained(steps, gpu_profile())})
+        codes = (KernelCode(name, name * 100, (), (1,), frozenset()) for name in names)
+        parts = chains.split_into_chains([Dispatch(code, (), (1,)) for code in codes])
+        return len({frozenset(part) for part in parts})
 
     monkeypatch.setattr(chains, "_USUAL_SOURCE", 300)
     assert (kernels("abcdefghi"), kernels("abcdefghi" * 5)) == (3, 2)
@@ -115,9 +120,9 @@ def test_repeated_layers_are_not_built_again(monkeypatch):
 @pytest.mark.parametrize("fault", ["return;", "#error"])
 def test_a_driver_that_fails_on_chains_runs_kernels_one_by_one(monkeypatch, tmp_path, fault):
     device = untried_device(monkeypatch, tmp_path, "CpuAcc")
-    monkeypatch.setattr(chains, "_KERNEL", chains._KERNEL.replace("if (!steps) return;", fault))
+    monkeypatch.setattr(chains, "_KERNEL", chains._KERNEL.replace("if (!calls) return;", fault))
     assert SelfTest.of(device).passes(PLAIN)
-    assert failed_paths(device.profile) == {chains.PATH}
+    assert failed_paths(device.profile) == {"chains"}
     t = layers_in_a_row(2)
     model = gpuacc.load(t.net, backends=["CpuAcc"], device=device)
     assert_close(*model.run(t.feeds).values(), *t.expected().values())
@@ -136,10 +141,11 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
         taken.extend(pool._taken)
 
     monkeypatch.setattr(build_pool.BuildPool, "start", start_and_wait)
-    monkeypatch.setattr(build_pool, "_HELPER", "exit(1)" if is_broken else build_pool._HELPER)
+    if is_broken:
+        monkeypatch.setattr(build_pool, "helper_command", lambda _: [sys.executable, "-c", "1 / 0"])
     monkeypatch.setattr(programs, "_SLOW_SECONDS", 0)
     monkeypatch.setattr(chains, "_USUAL_SOURCE", 1)
-    programs.compiler_for.cache_clear()
+    programs.programs_of.cache_clear()
     layers_in_a_row(1, rows=7).check("CpuAcc")
     assert len(taken) == 0 if is_broken else len(taken) > 1
 
@@ -149,15 +155,15 @@ def test_threads_keep_to_a_core_only_if_the_process_has_them_all(monkeypatch):
     monkeypatch.delenv("POCL_AFFINITY")
     code = """import os, sys, gpuacc
 os.sched_setaffinity(0, [*os.sched_getaffinity(0)][int(sys.argv[1]):])
-own = os.sched_getaffinity(0)
+own, before = os.sched_getaffinity(0), dict(os.environ)
 gpuacc.devices()
 cores = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
 print(len(own) == os.cpu_count() > 1, any(each != own and len(each) == 1 for each in cores))
-print(os.getenv("POCL_AFFINITY"))"""
-    has_all, is_pinned, left = python("-c", code, 0).stdout.split()
-    assert (is_pinned, left) == (has_all, "None")
+print(os.environ == before)"""
+    has_all, is_pinned, is_unchanged = python("-c", code, 0).stdout.split()
+    assert (is_pinned, is_unchanged) == (has_all, "True")
     if has_all == "True":
-        assert python("-c", code, 1).stdout.split() == ["False", "False", "None"]
+        assert python("-c", code, 1).stdout.split() == ["False", "False", "True"]
 
 
 def test_a_small_state_comes_back_with_a_result_that_the_host_waits_for(monkeypatch):

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
 from gpuacc.devices import DeviceType
 from gpuacc.layers import (
     Activation,
@@ -22,6 +21,7 @@ from gpuacc.layers.activation import FUNCTIONS
 from gpuacc.layers.arithmetic import OPERATIONS
 from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.unary import FLOAT_FUNCTIONS, INTEGER_FUNCTIONS
+from gpuacc.module.kernels import program_source
 from tests.support.cases import I8, U8, Cases
 from tests.support.machine import exhaustive, load
 from tests.support.schedules import ADRENO, run_with
@@ -117,7 +117,7 @@ def test_quantize_on_and_around_ties(backend, ties):
     t.check(backend)
     if backend == "GpuAcc":  # Mesa's driver for Adreno cannot build `fma`.
         kernels = run_with(t, backend, type=DeviceType.GPU, **ADRENO)
-        assert "fma(" not in program_source(kernel.source for kernel in kernels)
+        assert "fma(" not in program_source(kernel.code for kernel in kernels)
 
 
 def test_conversions_per_axis(backend):

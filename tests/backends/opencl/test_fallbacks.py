@@ -1,5 +1,8 @@
 """A refused build leads to one kernel in a program, a simpler schedule, and the next backend."""
 
+from dataclasses import replace
+
+import numpy as np
 import pyopencl
 import pytest
 
@@ -11,6 +14,7 @@ from gpuacc.layers import Convolution2d, Pooling2d
 from tests.support.cases import Cases, assert_close
 from tests.support.faults import plant, plant_where, unbuildable
 from tests.support.machine import device_for, limited_device, load
+from tests.support.onnx_models import parsed
 
 
 @pytest.fixture
@@ -82,3 +86,15 @@ def test_with_no_next_backend_the_error_says_what_to_try(monkeypatch, t):
     plant(monkeypatch, "Convolution2d", unbuildable)
     with pytest.raises(DeviceError, match=r"too complex.*Update the driver"):
         load(t.net, "GpuAcc")
+
+
+def test_a_kernel_that_is_refused_at_a_second_shape_goes_to_the_next_backend(monkeypatch):
+    content = parsed("(float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }")
+    model = gpuacc.load(content, backends=["GpuAcc", "CpuRef"], device=device_for("GpuAcc"))
+    model.run(np.ones((9, 8), "f"))
+    plant_where(monkeypatch, lambda kernel: not kernel.schedule.fast_paths, unbuildable)
+    monkeypatch.setattr(
+        model.backends[0], "target", replace(model.backends[0].target, allows=lambda path: False)
+    )
+    with pytest.warns(GpuAccWarning, match="next backend"):
+        assert (model.run(np.ones((10, 8), "f"))["y"] == 0.125).all()

@@ -11,7 +11,7 @@ import gpuacc
 from gpuacc import Device, DeviceError, DeviceType, GpuAccWarning
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.backends.opencl.selftest import SelfTest, Subject, checks, is_usable
+from gpuacc.backends.opencl.selftest import SelfTest, checks, is_usable
 from gpuacc.backends.opencl.selftest.cases import plain_case
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import discovery, selection, verdicts
@@ -53,7 +53,7 @@ def paths_of_a_softmax(device):
 def test_a_sound_driver_passes_every_check(monkeypatch, tmp_path, name):
     device = untried_device(monkeypatch, tmp_path, name)
     test = SelfTest(device, name, device.profile)
-    names = [PLAIN, *checks.offered(test)]
+    names = [PLAIN, *checks.offered(name, device.profile)]
     assert len(names) > 1
     assert {check: test.run(check) for check in names} == dict.fromkeys(names)
 
@@ -71,7 +71,7 @@ def test_every_path_that_a_gpu_is_offered_has_a_case(name):
         target = OpenClBackend("GpuAcc", profile, precision="fp16").target
         Plan.of(t.net, replace(target, chooser=chooser))
     assert wanted
-    assert wanted <= checks.offered(Subject(None, "GpuAcc", profile)).keys()
+    assert wanted <= checks.offered("GpuAcc", profile).keys()
 
 
 def test_each_answer_of_the_plain_case_is_judged():
@@ -103,7 +103,7 @@ def test_the_default_falls_to_a_device_that_works(monkeypatch, device):
     )
     monkeypatch.delenv("GPUACC_DEVICE", raising=False)
     monkeypatch.setattr(selection, "discover", lambda: discovery.Discovery((gpu, cpu), ()))
-    monkeypatch.setattr(checks, "run", lambda test, _: "zeros" if test.device is gpu else None)
+    monkeypatch.setattr(checks, "run", lambda device, *_: "zeros" if device is gpu else None)
     with pytest.warns(GpuAccWarning, match=r"running on CPU, since GPU failed.*zeros"):
         assert [backend.name for backend in open_backends(None)] == ["CpuAcc", "CpuRef"]
 
@@ -143,7 +143,7 @@ def test_a_failure_to_build_plain_kernels_is_not_held_against_the_next_process(m
 
 def test_another_driver_or_version_and_a_damaged_file_are_tested_again(monkeypatch, device):
     ran = []
-    monkeypatch.setattr(checks, "run", lambda _, check: ran.append(check))
+    monkeypatch.setattr(checks, "run", lambda *given: ran.append(given[-1]))
 
     def is_tested(device):
         ran.clear()
@@ -159,31 +159,47 @@ def test_another_driver_or_version_and_a_damaged_file_are_tested_again(monkeypat
     assert is_tested(device)
 
 
-CRASHING = """
-import os, signal, sys, gpuacc
-from tests.support.cases import Cases
+DYING = """
+import os, gpuacc
 build = gpuacc.Device.build
-def crashing(device, source, *options):
-    if sys.argv[1] in source:
-        os.kill(os.getpid(), signal.SIGKILL)
+def dying(device, source, *options):
+    if os.environ.get("TRIGGER", "nothing of the kind") in source:
+        os.kill(os.getpid(), int(os.environ["SIGNAL"]))
     return build(device, source, *options)
-gpuacc.Device.build = crashing
+gpuacc.Device.build = dying
+"""
+SOFTMAX = """
+import gpuacc
+from tests.support.cases import Cases
 t = Cases()
 t.case(gpuacc.layers.Softmax(), t.input((2, 1031)))
-t.check("GpuAcc")
+print([d.code.fast_paths for d in t.check("GpuAcc").executables[0].command.dispatches])
 """
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(
-    ("trigger", "crashes", "status"), [("barrier(", 1, 0), exhaustive("conv3x3", 2, 1)]
-)
-def test_what_crashes_the_compiler_is_not_built_again(tmp_path, trigger, crashes, status):
+@pytest.fixture
+def start(tmp_path):
+    """Runs a softmax in a new process. It and its helpers die in a build that holds `TRIGGER`."""
+    if os.name != "posix":
+        pytest.skip("needs signals")
+    (tmp_path / "sitecustomize.py").write_text(DYING)
     settings = {"GPUACC_CACHE_DIR": str(tmp_path), "GPUACC_TRUST_DEVICE": ""}
-    settings["GPUACC_DEVICE"] = str(device_for("GpuAcc").index)
-    runs = [python("-c", CRASHING, trigger, **settings) for _ in range(crashes + 1)]
-    assert [run.returncode for run in runs] == [-signal.SIGKILL] * crashes + [status]
-    assert ("--retry-crashed" in runs[-1].stderr) == bool(status)
+    settings |= {"GPUACC_DEVICE": str(device_for("GpuAcc").index), "PYTHONPATH": str(tmp_path)}
+    return lambda **fault: python("-c", SOFTMAX, **settings, **fault)
+
+
+@pytest.mark.parametrize(("trigger", "status"), [("barrier(", 0), exhaustive("conv3x3", 1)])
+def test_what_crashes_the_compiler_is_left_out_and_the_user_is_told(start, trigger, status):
+    first, second = (start(TRIGGER=trigger, SIGNAL=f"{signal.SIGABRT:d}") for _ in range(2))
+    assert (first.returncode, second.returncode) == (-signal.SIGABRT, status)
+    assert "the driver crashed" in second.stderr
+    assert "local_memory" not in second.stdout
+
+
+def test_a_process_that_is_stopped_in_a_check_costs_no_fast_path(start):
+    assert start(TRIGGER="barrier(", SIGNAL=f"{signal.SIGTERM:d}").returncode == -signal.SIGTERM
+    second = start()
+    assert ("local_memory" in second.stdout, second.stderr) == (True, "")
 
 
 @pytest.mark.parametrize(("version", "is_tried"), [("38.01.08", False), ("38.11.14", True)])

@@ -55,7 +55,7 @@ def test_a_long_axis_is_shared_among_work_items(layer, inputs):
     plan = Plan.of(net, Target(gpu_profile(), for_cpu=False))
     for group, kernel in zip(plan.lowered.groups, plan.kernels, strict=True):
         walked = max((anchor.inputs[-1].info.size for anchor in group.anchors), default=0)
-        assert walked / math.prod(kernel.global_size) <= 8192, kernel.name
+        assert walked / math.prod(kernel.grid) <= 8192, kernel.name
 
 
 @pytest.mark.parametrize(
@@ -135,4 +135,4 @@ def test_a_few_long_rows_are_spread_over_many_work_groups():
     t = Cases()
     t.case(Reduce("min", (0, 1)), t.input((129, 1023)))
     first, _ = run_with(t, "GpuAcc")
-    assert math.prod(first.global_size) >= 8 * math.prod(first.schedule.work_group)
+    assert math.prod(first.grid) >= 8 * math.prod(first.schedule.work_group)

@@ -30,7 +30,7 @@ def case(tmp_path, monkeypatch):
 
 
 def group_of(executor):
-    ((size,),) = (dispatch.work_group for dispatch in executor.command.dispatches)
+    ((size,),) = (dispatch.code.work_group for dispatch in executor.command.dispatches)
     return size
 
 

@@ -84,4 +84,4 @@ def test_group_normalization_leaves_images_channels_last(backend):
     image = m.node("GroupNormalization", image, m.weights(12), m.weights(12), num_groups=2)
     m.case("Conv", image, m.weights(4, 12, 1, 1))
     (executable,) = m.check(backend).executables
-    assert not any(d.name.startswith("standardize") for d in executable.command.dispatches)
+    assert not any(d.code.name.startswith("standardize") for d in executable.command.dispatches)

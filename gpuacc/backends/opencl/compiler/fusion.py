@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from gpuacc.backends.opencl.compiler.lowering import AnchorOp, InPlace
+from gpuacc.backends.opencl.compiler.codegen.arguments import Part
+from gpuacc.backends.opencl.compiler.lowering import AnchorOp
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import same
 from gpuacc.layers import (
@@ -36,31 +37,45 @@ _RESERVED_ARGUMENT_BYTES = 64
 _ARGUMENT_BYTES_PER_NODE = 48
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
-    """Layers that become one kernel, which writes only the output of the last."""
+    """Layers that become one kernel, whose result is the output of the last."""
 
     nodes: list[Node] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    """The places in larger tensors to which the kernel writes its result."""
+    is_dense: bool = True
+    """Whether the kernel writes its result as a tensor of its own."""
 
     @property
     def output(self) -> Tensor:
         return self.nodes[-1].output
 
     @property
+    def destinations(self) -> list[Part]:
+        return [Part.all_of(self.output)] * self.is_dense + self.parts
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [x for node in self.nodes for x in node.inputs if x.producer not in self.nodes]
+
+    @property
     def anchors(self) -> list[Node]:
-        """At most one, unless a feeder was paired with it."""
+        """A group has at most one anchor op, unless `pair` has joined two."""
         return [node for node in self.nodes if isinstance(node.layer, AnchorOp)]
+
+    @property
+    def owns_output(self) -> bool:
+        return any(isinstance(n.layer, AnchorOp) and n.layer.owns_output for n in self.nodes)
 
     @property
     def view_of(self) -> Tensor | None:
         """The tensor whose memory is the output, if the group needs no kernel."""
-        if isinstance(last := self.nodes[-1].layer, InPlace) and not last.has_kernel:
-            return self.nodes[-1].inputs[0]
-        return self.nodes[0].inputs[0] if all(map(_keeps_bytes, self.nodes)) else None
+        return self.nodes[0].inputs[0] if all(map(keeps_bytes, self.nodes)) else None
 
 
 def fuse(network: Network, argument_bytes: int) -> list[Group]:
-    """The groups in order of execution. Walking backwards, a layer joins its readers' group."""
+    """Returns the groups in the order that they run. A layer joins the group of its readers."""
     nodes, outputs = network.live_nodes(), set(network.outputs.values())
     uses: defaultdict[Tensor, list[Use]] = defaultdict(list)
     for node in nodes:
@@ -81,7 +96,7 @@ def fuse(network: Network, argument_bytes: int) -> list[Group]:
         if len(places) != 1 or node.output in outputs:
             return None
         last, detour = places.pop()
-        if not _has_room([node, *groups[last].nodes], argument_bytes):
+        if not has_room([node, *groups[last].nodes], argument_bytes):
             return None
         if node in leaders and detour is None and leaders[node] is leaders.get(last):
             return last, detour
@@ -110,7 +125,7 @@ def pair(
             if not before or len(before.anchors) != 1 or uses[before.output] != 1:
                 continue
             nodes = before.nodes + group.nodes
-            if may_pair(before.anchors[0], core) and _has_room(nodes, argument_bytes):
+            if may_pair(before.anchors[0], core) and has_room(nodes, argument_bytes):
                 del pending[before.output]
                 group = Group(nodes)
         pending[group.output] = group
@@ -141,7 +156,7 @@ def _leaders(
     return leaders
 
 
-def _keeps_bytes(node: Node) -> bool:
+def keeps_bytes(node: Node) -> bool:
     return is_relabelling(node) or isinstance(node.layer, Reshape)
 
 
@@ -182,7 +197,7 @@ def _has_no_parameters(node: Node) -> bool:
     return isinstance(node.layer, _View | Cast)
 
 
-def _has_room(nodes: list[Node], argument_bytes: int) -> bool:
+def has_room(nodes: list[Node], argument_bytes: int) -> bool:
     own = (8 if _has_no_parameters(node) else _ARGUMENT_BYTES_PER_NODE for node in nodes)
     needed = sum(own) + sum(8 * len(node.inputs) for node in nodes)
     return len(nodes) <= _MOST_NODES and needed + _RESERVED_ARGUMENT_BYTES <= argument_bytes

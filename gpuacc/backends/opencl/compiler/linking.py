@@ -1,86 +1,107 @@
-"""From a plan, which refers to the graph, to a command, which is plain data."""
+"""From a plan, which refers to the graph, to a step of a module, which is plain data."""
 
 from __future__ import annotations
 
-from collections import Counter
-from functools import cache
-
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import arguments
+from gpuacc.backends.opencl.compiler.codegen import arguments, c
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.graph import Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import expression
 from gpuacc.module.constants import Constant
 from gpuacc.module.expressions import Expression
-from gpuacc.module.format import CACHE_ORDER, Argument, Dispatch, Kernels, Port, Spec
+from gpuacc.module.kernels import (
+    Access,
+    Argument,
+    Buffer,
+    BufferArgument,
+    Dispatch,
+    Kernels,
+    NumberArgument,
+    Port,
+    Role,
+    SizeArgument,
+)
+from gpuacc.passes.caches import TIME_AXIS
 
 
 def link(plan: Plan, backend: str) -> Kernels:
-    lowered = plan.lowered
-    inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
-    owners = [lowered.owner(tensor) for tensor in (*inputs, *outputs)]
-    counts = Counter(owners)
-    # Memory that two ports share cannot be replaced for one of them.
-    ports = {owner: n for n, owner in enumerate(owners) if counts[owner] == 1}
-    ports |= {owner: n for n, owner in enumerate(owners) if owner in lowered.caches}
-    aligned = {lowered.owner(tensor) for kernel in plan.kernels for tensor in kernel.aligned}
+    linker, network = _Linker(plan), plan.lowered.network
+    inputs = tuple(linker.port(tensor, Role.INPUT) for tensor in network.inputs.values())
+    outputs = tuple(linker.port(tensor, Role.OUTPUT) for tensor in network.outputs.values())
+    dispatches = tuple(
+        Dispatch(k.code, tuple(map(linker.argument, k.arguments)), tuple(map(expression, k.grid)))
+        for k in plan.kernels
+    )
+    return Kernels(backend, tuple(linker.buffers), dispatches, inputs, outputs, (*linker.faults,))
 
-    @cache
-    def home(tensor: Tensor) -> Argument:
-        # A constant that is reshaped to symbolic sizes is not static itself, but its owner is.
-        if (source := tensor if tensor.is_static else lowered.owner(tensor)).is_static:
-            return "constant", Constant.packed(static_value(source))
-        return "scratch", plan.pool.slots[lowered.owner(tensor)]
 
-    def port(tensor: Tensor) -> Port:
-        if (owner := lowered.owner(tensor)) in lowered.caches:
-            shape = tuple(expression(tensor.shape[axis]) for axis in np.argsort(CACHE_ORDER))
-            return Port(Spec(tensor.info.dtype, shape), ("cache", ports[owner]), 0)
-        lanes = lowered.target.vector_width if lowered.owner(tensor) in aligned else 1
-        spec = Spec(tensor.info.dtype, tuple(map(expression, tensor.shape)))
-        return Port(spec, home(tensor), lanes * spec.dtype.itemsize)
+class _Linker:
+    """Numbers the buffers and the data checks of a plan, as they are asked for."""
 
-    def linked(argument: arguments.Argument) -> Argument:
+    def __init__(self, plan: Plan) -> None:
+        self._lowered, self._slots = plan.lowered, plan.pool.slots
+        self._aligned = {plan.lowered.owner(t) for kernel in plan.kernels for t in kernel.aligned}
+        needs: list[dict[Expression, None]] = [{} for _ in plan.pool.sizes]
+        for tensor, slot in self._slots.items():
+            needs[slot][expression(plan.lowered.nbytes(tensor))] = None
+        self.buffers = [Buffer(Role.SCRATCH, _largest(list(sizes))) for sizes in needs]
+        self.faults: dict[str, int] = {}
+        self._numbers: dict[object, int] = {}
+
+    def port(self, tensor: Tensor, role: Role) -> Port:
+        lowered, owner = self._lowered, self._lowered.owner(tensor)
+        dtype, shape = tensor.info.dtype, [*map(expression, tensor.shape)]
+        nbytes = expression(lowered.nbytes(owner))
+        if owner in lowered.states:
+            shape.insert(TIME_AXIS, shape.pop(0))
+            state = Buffer(Role.STATE, nbytes, growing_axis=TIME_AXIS)
+            return Port(dtype, tuple(shape), self._number(owner, state))
+        is_held = tensor.is_static or owner.is_static or owner in self._numbers
+        if role is Role.OUTPUT and is_held:
+            return Port(dtype, tuple(shape), self._buffer_of(tensor), is_copy=True)
+        lanes = lowered.target.vector_width if owner in self._aligned else 1
+        buffer = Buffer(role, nbytes, lanes * dtype.itemsize, self._slots.get(owner))
+        return Port(dtype, tuple(shape), self._number(owner, buffer))
+
+    def argument(self, argument: arguments.Argument) -> Argument:
         match argument:
-            case arguments.Image(tensor):
-                return "image", home(tensor)[1]
-            case arguments.FaultBuffer():
-                return "faults", None
-            case arguments.FaultNumber(message):
-                return "fault", message
-            case arguments.SizeArgument(size):
-                return "size", expression(size)
-            case Tensor() if argument.is_static or lowered.owner(argument).is_static:
-                return home(argument)
-            case Tensor() if lowered.owner(argument) in ports:
-                return "port", ports[lowered.owner(argument)]
             case Tensor():
-                return home(argument)
-        return "number", Constant(np.asarray(argument))
+                return BufferArgument(self._buffer_of(argument))
+            case arguments.Written(tensor, access, offset):
+                start = None if offset is None else expression(offset)
+                return BufferArgument(self._buffer_of(tensor), access, start)
+            case arguments.Image(tensor):
+                return BufferArgument(self._constant(tensor, is_image=True))
+            case arguments.FaultBuffer():
+                number = self._number(argument, Buffer(Role.FAULTS, 4))
+                return BufferArgument(number, Access.READ | Access.WRITE)
+            case arguments.FaultNumber(message):
+                return self.argument(np.int32(self.faults.setdefault(message, len(self.faults))))
+            case arguments.SizeArgument(size):
+                return SizeArgument(expression(size))
+        return NumberArgument(c.stored(argument.dtype), argument.tobytes())
 
-    dispatches = (
-        Dispatch(
-            kernel.name,
-            kernel.source,
-            tuple(map(linked, kernel.arguments)),
-            tuple(map(expression, kernel.global_size)),
-            tuple(map(int, kernel.schedule.work_group)),
-            kernel.schedule.fast_paths,
-        )
-        for kernel in plan.kernels
-    )
-    needs: list[dict[Expression, None]] = [{} for _ in plan.pool.sizes]
-    for tensor, slot in plan.pool.slots.items():
-        needs[slot][expression(lowered.nbytes(tensor))] = None
-    return Kernels(
-        backend,
-        tuple(dispatches),
-        tuple(_largest(list(sizes)) for sizes in needs),
-        tuple(map(port, inputs)),
-        tuple(map(port, outputs)),
-    )
+    def _buffer_of(self, tensor: Tensor) -> int:
+        # A constant that is reshaped to symbolic sizes is not static itself, but its owner is.
+        owner = tensor if tensor.is_static else self._lowered.owner(tensor)
+        if owner.is_static:
+            return self._constant(owner, is_image=False)
+        return self._numbers[owner] if owner in self._numbers else self._slots[owner]
+
+    def _constant(self, tensor: Tensor, is_image: bool) -> int:
+        if (tensor, is_image) not in self._numbers:
+            contents = Constant.packed(static_value(tensor))
+            buffer = Buffer(Role.CONSTANT, contents.nbytes, contents=contents, is_image=is_image)
+            self._numbers[tensor, is_image] = self._number(buffer, buffer)
+        return self._numbers[tensor, is_image]
+
+    def _number(self, key: object, buffer: Buffer) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = len(self.buffers)
+            self.buffers.append(buffer)
+        return self._numbers[key]
 
 
 def _largest(sizes: list[Expression]) -> Expression:

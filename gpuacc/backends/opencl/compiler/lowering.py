@@ -50,11 +50,22 @@ class AnchorOp(Primitive):
 
 
 @dataclass(frozen=True)
-class InPlace(AnchorOp):
-    """Its output is its first input's memory, with more rows."""
+class Grow(AnchorOp):
+    """A state with more rows, in the state's own memory. It has no kernel.
+
+    The second input is the new rows, which their own kernel writes there. Without it there is one
+    new row, which the reader writes.
+    """
 
     owns_output = True
-    has_kernel: ClassVar[bool] = True
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        past, *new = inputs
+        rows = new[0].shape[0] if new else 1
+        return past.with_shape((past.shape[0] + rows, *past.shape[1:]))
+
+    def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
+        raise TypeError("Grow has no kernel")
 
 
 @singledispatch

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.compiler.codegen.arguments import Arguments, Part
 from gpuacc.backends.opencl.compiler.codegen.writer import (
     Kernel,
     KernelSpec,
@@ -17,15 +18,18 @@ from gpuacc.backends.opencl.compiler.codegen.writer import (
 from gpuacc.backends.opencl.compiler.families import map_spec, may_pair, paired_spec
 from gpuacc.backends.opencl.compiler.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.compiler.fusion import Group, fuse, pair
-from gpuacc.backends.opencl.compiler.kv_caches import grow_caches_in_place
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.compiler.memory import Pool, share_buffers
+from gpuacc.backends.opencl.compiler.parts import write_in_parts
 from gpuacc.backends.opencl.compiler.precision import Halves
+from gpuacc.backends.opencl.compiler.state import grow_in_place
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.compiler.tying import tie_tables
+from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
+from gpuacc.passes.caches import growing_caches
 
 _LENT_BYTES = 2**18
 
@@ -35,30 +39,32 @@ class LoweredGraph:
 
     def __init__(self, network: Network, target: Target) -> None:
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
-        optimized, names = (
-            grow_caches_in_place(optimized) if target.grows_caches else (optimized, {})
-        )
+        if caches := growing_caches(optimized):
+            optimized = grow_in_place(optimized, caches)
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
         self.target = target
         self.network = tie_tables(lower_network(optimized, target))
-        self.groups: list[Group] = []
-        self._owners: dict[Tensor, Tensor] = {}
-        for past, present in names.items():
-            self._owners[self.network.inputs[past]] = self.network.outputs[present]
-        self.caches = set(self._owners.values())
+        inputs, outputs = self.network.inputs, self.network.outputs
+        self._owners = {inputs[cache.past]: outputs[cache.present] for cache in caches}
+        self.states = set(self._owners.values())
         """The outputs that grow in their inputs' memory."""
-        room = target.profile.max_parameter_size
+        room, groups = target.profile.max_parameter_size, []
         for group in pair(fuse(self.network, room), self.network, room, may_pair):
-            if not (source := group.view_of):
-                self.groups.append(group)
-            elif self.owner(source) is not group.output:
+            if source := group.view_of:
                 self._owners[group.output] = self.owner(source)
+            else:
+                groups.append(group)
+        self.groups = write_in_parts(groups, self.network, self.owner, self.storage, target)
         self.specs = [self._kernel_spec(group) for group in self.groups]
 
     def owner(self, tensor: Tensor) -> Tensor:
         """The tensor whose memory `tensor` is a view of, or itself."""
         return self._owners.get(tensor, tensor)
+
+    def parts_of(self, whole: Tensor) -> list[tuple[Group, Part]]:
+        """Returns the kernels that write parts of this tensor, each with its part."""
+        return [(g, part) for g in self.groups for part in g.parts if part.whole is whole]
 
     def storage(self, tensor: Tensor) -> np.dtype[Any]:
         halves = self.target.halves
@@ -72,6 +78,11 @@ class LoweredGraph:
 
     def nbytes(self, tensor: Tensor) -> int:
         return tensor.info.size * self.storage(tensor).itemsize
+
+    def writer(self, group: Group, spec: KernelSpec) -> KernelWriter:
+        arguments = Arguments(self.storage, self.is_lent)
+        quirks = quirks_of(self.target.profile)
+        return KernelWriter(group.nodes, group.anchors, group.destinations, arguments, spec, quirks)
 
     def _kernel_spec(self, group: Group) -> KernelSpec:
         match group.anchors:
@@ -92,14 +103,10 @@ class Plan:
     def of(network: Network, target: Target) -> Plan:
         target = replace(target, shares_weights=network.shares_weights)
         lowered = LoweredGraph(network, target)
-        writers = [
-            KernelWriter(group.nodes, group.anchors, group.output, lowered.storage, lowered.is_lent)
-            for group in lowered.groups
-        ]
-        kernels = rendered(writers, lowered.specs, target)
+        kernels = rendered([*map(lowered.writer, lowered.groups, lowered.specs)], target)
         inputs, outputs = lowered.network.inputs.values(), lowered.network.outputs.values()
         steps = [
-            [t for t in map(lowered.owner, tensors) if not (t.is_static or t in lowered.caches)]
+            [t for t in map(lowered.owner, tensors) if not (t.is_static or t in lowered.states)]
             for tensors in (inputs, *(kernel.tensors for kernel in kernels), outputs)
         ]
         return Plan(lowered, kernels, share_buffers(steps, lowered.nbytes))

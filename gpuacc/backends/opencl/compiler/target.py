@@ -91,8 +91,12 @@ class Target:
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
     shares_weights: bool = False
     """Whether kernels for other sizes use the same weights, which must then be packed alike."""
-    grows_caches: bool = True
-    """Whether the executor can extend a key-value cache in place."""
+
+    @staticmethod
+    def of(backend: str, profile: DeviceProfile, precision: str = "fp32") -> Target:
+        """A driver that cuts long loops short gets a GPU's kernels even for CpuAcc."""
+        for_cpu = backend == "CpuAcc" and not quirks_of(profile).most_loop_steps
+        return Target(profile, for_cpu, half_storage=precision == "fp16")
 
     @property
     def vector_width(self) -> int:

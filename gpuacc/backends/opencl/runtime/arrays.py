@@ -10,13 +10,13 @@ import numpy as np
 
 from gpuacc.backends.base import DeviceArray, Value
 from gpuacc.backends.opencl.runtime.context import Context
-from gpuacc.backends.opencl.runtime.programs import driver_errors
+from gpuacc.backends.opencl.runtime.errors import driver_errors
 from gpuacc.devices.discovery import opencl
 from gpuacc.graph import Array, Shape
 
 
 class BufferArray(DeviceArray):
-    """Never empty. Its buffer goes back to the allocator with it."""
+    """A dense tensor that is not empty, in a buffer that the allocator lends it."""
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any], context: Context) -> None:
         super().__init__(shape, dtype)

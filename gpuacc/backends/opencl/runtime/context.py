@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.runtime.launchers.chains import counter_bytes
 from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 from gpuacc.module.constants import Constant
 
 CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "uint32": "UNSIGNED_INT32"}
 _MOST_SPARE_BUFFERS = 32
-"""Of each size."""
+"""The most returned buffers of one size that are kept to be lent again."""
 
 
 @dataclass(eq=False)
@@ -31,7 +30,7 @@ class Upload:
 
 
 class Loan(weakref.ref[Any]):
-    """Its callback runs no Python. A `__del__` would, and would swallow a Ctrl-C that came then."""
+    """Gives a buffer back when its holder dies. A `__del__` would swallow a Ctrl-C meanwhile."""
 
     __slots__ = ("buffer",)
     buffer: Any
@@ -42,7 +41,7 @@ class Allocator:
 
     def __init__(self, device: Device) -> None:
         self.scratch: list[Any] = []
-        """Replaced by a new list whenever a buffer is."""
+        """The scratch buffers. Whenever one is replaced, so is this list."""
         self._sizes: list[int] = []
         self._device = device
         self._spare: dict[int, deque[Loan]] = {}
@@ -57,7 +56,7 @@ class Allocator:
                 self.scratch, self._sizes[slot] = grown, size
 
     def lend(self, size: int, holder: object) -> Loan:
-        """A buffer for a result that outlives its command. It comes back when `holder` goes."""
+        """Lends a buffer for a result that outlives its command, until `holder` dies."""
         if (spare := self._spare.get(size := self._rounded(size))) is None:
             spare = self._spare[size] = deque(maxlen=_MOST_SPARE_BUFFERS)
             weakref.finalize(self, spare.clear)
@@ -67,7 +66,7 @@ class Allocator:
         return loan
 
     def _rounded(self, size: int) -> int:
-        """Up by at most a quarter, so that a tensor that keeps growing is seldom moved."""
+        """Rounds a size up by at most a quarter, so that a growing tensor is seldom moved."""
         unit = 1 << max(size.bit_length() - 3, 6)
         return max(min(-(-size // unit) * unit, self._device.profile.max_allocation), size)
 
@@ -76,14 +75,14 @@ class Allocator:
 
 
 class Context:
-    """Its queue runs in order, so memory may be reused while earlier work is still under way."""
+    """A backend's queue and weights. The queue is in order, so memory may be reused at once."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.lock = threading.RLock()
-        """Held while a command is enqueued."""
+        """A thread holds this while it enqueues a command."""
         self.held: list[Any] = []
-        """What must outlive the work that is under way."""
+        """The objects that must outlive the work that is under way."""
         self.pending = 0
         """The launches and copies since the last wait."""
         self._uploads: weakref.WeakValueDictionary[object, Upload] = weakref.WeakValueDictionary()
@@ -93,21 +92,15 @@ class Context:
     def queue(self) -> Any:
         return opencl().CommandQueue(self.device.context)
 
-    @cached_property
-    def counters(self) -> Any:
-        """By which the workers of a chain share its items. Each launch leaves them at zero."""
-        flags, zeros = opencl().mem_flags, bytes(counter_bytes(self.device.profile))
-        return opencl().Buffer(self.device.context, flags.COPY_HOST_PTR, hostbuf=zeros)
-
     def allocator(self) -> Allocator:
-        """It lives as long as a loaded command holds it, so closing a model frees its memory."""
+        """Returns the allocator. Only loaded commands hold it, so closing a model frees it."""
         with self.lock:
             if (allocator := self._allocator()) is None:
                 self._allocator = weakref.ref(allocator := Allocator(self.device))
             return allocator
 
     def wait(self, event: Any = None) -> None:
-        """For `event`, which must be the last, or else for all that is enqueued."""
+        """Waits for all that is enqueued. `event`, if given, is that of the last command."""
         with self.lock:
             if event is None and not self.pending:
                 return
@@ -118,7 +111,13 @@ class Context:
                 self.pending = 0
             self.held.clear()
 
-    def upload(self, constant: Constant, as_image: bool) -> Upload:
+    def start_copy(self, queue: Any, target: Any, source: Any, **place: int) -> Any:
+        """Enqueues a copy between the host and the device, and returns its event."""
+        event = opencl().enqueue_copy(queue, target, source, is_blocking=False, **place)
+        self.held.append(event)  # pyopencl waits for a transfer when its event is dropped.
+        return event
+
+    def upload(self, constant: Constant, as_image: bool = False) -> Upload:
         key = constant if as_image else constant.digest
         with self.lock:
             if (upload := self._uploads.get(key)) is None:

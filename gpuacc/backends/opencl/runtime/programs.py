@@ -1,4 +1,4 @@
-"""Compiles kernels for a device, each distinct one once."""
+"""Has a device's driver build kernels, each distinct one once."""
 
 from __future__ import annotations
 
@@ -12,69 +12,26 @@ from functools import cache
 from itertools import islice
 from typing import Any, TypeAlias
 
-from gpuacc.backends.opencl.compiler.codegen.sources import program_source
+from gpuacc.backends.opencl.runtime.errors import UNBUILT_ADVICE, KernelRefused
 from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import verdicts_of
-from gpuacc.errors import DeviceError
-from gpuacc.module.format import Dispatch
+from gpuacc.module.kernels import KernelCode, program_source
 
 OnSlow: TypeAlias = Callable[[str, tuple[str, ...]], None]
-"""Told the source and the options of a program that is large, and was in no cache."""
+"""Is called with the source and the options of a program that was slow to build."""
 
 _SLOW_SECONDS = 0.6
 _KERNELS_REMEMBERED = 1024
 _LATER_EXTENSIONS = frozenset({"sub_groups", "sub_group_sums", "dot_khronos"})
 _MOST_CRASHES = 2
-"""The first may be another kernel's fault, or a kill. Before the second, it is built alone."""
+"""A first crash may be a kill, or another kernel's fault, so the kernel is then built alone."""
 _CRASHED = "two processes died while building it; `gpuacc check --retry-crashed` forgets that"
-
-_OUT_OF_MEMORY = (
-    'Close other models, use a smaller batch or precision="fp16", or choose another device.'
-)
-_LOST = (
-    "The device may be out of memory, or may have been reset: load the model again, in a new "
-    "process if need be, with a smaller batch or on another device."
-)
-_UNBUILT = "Update the driver, or choose another device or the backend CpuRef."
-_ADVICE = {-4: _OUT_OF_MEMORY, -6: _OUT_OF_MEMORY, -61: _OUT_OF_MEMORY, -11: _UNBUILT}
-"""By OpenCL's status code."""
-_TOO_COMPLEX = (-5, -11, -54)
-"""OUT_OF_RESOURCES, BUILD_PROGRAM_FAILURE and INVALID_WORK_GROUP_SIZE."""
-
-
-class KernelRefused(DeviceError):
-    """The driver would not build or launch a kernel. It may take a simpler one."""
-
-    def __init__(self, message: str, cause: str = "", names: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.cause = cause
-        self.names = names
-        """Of the kernels that it refused, where that is known."""
-
-
-class driver_errors:
-    def __init__(self, device: Device, doing: str) -> None:
-        self._device, self._doing, self._kind = device, doing, opencl().Error
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: Any, traceback: object) -> None:
-        if not isinstance(error, self._kind):
-            return
-        code, cause = getattr(error.args[0], "code", lambda: None)(), first_cause(error)
-        message = (
-            f"{self._device.name} failed {self._doing}: {cause}. {_ADVICE.get(code or 0, _LOST)}"
-        )
-        if code in _TOO_COMPLEX:
-            raise KernelRefused(message, cause) from error
-        raise DeviceError(message) from error
 
 
 def language_version(profile: DeviceProfile, fast_paths: Iterable[str]) -> int:
-    """2 or 3, or 0 for the default of OpenCL C 1.2, which hides Khronos's later extensions."""
+    """Returns the major version of OpenCL C that these paths need, or 0 if 1.2 serves."""
     version = re.match(r"OpenCL ([23])", profile.opencl_version)
     return int(version[1]) if version and not _LATER_EXTENSIONS.isdisjoint(fast_paths) else 0
 
@@ -86,12 +43,12 @@ def build_options(profile: DeviceProfile, fast_paths: Iterable[str]) -> tuple[st
     return (*options, *quirks_of(profile).build_options)
 
 
-class Compiler:
+class Programs:
     """Builds kernels in batches, and one to a program where the driver refuses a batch."""
 
     def __init__(self, device: Device) -> None:
         self.compiled = 0
-        """The kernels that went to the driver's compiler, or to its cache."""
+        """The number of kernels that went to the driver's compiler, or to its cache."""
         self._device = device
         self._programs: OrderedDict[str, Any] = OrderedDict()
         self._unused: dict[str, Any] = {}
@@ -99,9 +56,9 @@ class Compiler:
         self._lock = threading.Lock()
 
     def instances(
-        self, kernels: Sequence[Dispatch], on_slow: OnSlow | None = None
+        self, kernels: Sequence[KernelCode], on_slow: OnSlow | None = None
     ) -> Iterator[Any]:
-        """A driver's kernel object for each in turn, compiling a batch when it is reached."""
+        """Yields a new kernel object for each kernel, building each batch when it is due."""
         for position, kernel in enumerate(kernels):
             with self._lock:
                 if kernel.name not in self._programs:
@@ -111,7 +68,7 @@ class Compiler:
                 instance = instance or _new_instance(self._programs[kernel.name], kernel.name)
             yield instance
 
-    def _compile_batch(self, kernels: Sequence[Dispatch], on_slow: OnSlow | None) -> None:
+    def _compile_batch(self, kernels: Sequence[KernelCode], on_slow: OnSlow | None) -> None:
         profile = self._device.profile
         missing = {k.name: k for k in kernels if k.name not in self._programs}
         batch = dict(islice(missing.items(), quirks_of(profile).kernels_per_program))
@@ -129,12 +86,14 @@ class Compiler:
                 causes[name] = cause
         if causes:
             cause = next(iter(causes.values()))
-            message = f"{self._device.name} failed to compile kernels: {cause}. {_UNBUILT}"
+            message = f"{self._device.name} failed to compile kernels: {cause}. {UNBUILT_ADVICE}"
             raise KernelRefused(message, cause, list(causes))
 
-    def _try_build(self, kernels: dict[str, Dispatch], on_slow: OnSlow | None = None) -> str | None:
+    def _try_build(
+        self, kernels: dict[str, KernelCode], on_slow: OnSlow | None = None
+    ) -> str | None:
         """Builds one program, or says why not. Drivers report a refusal under almost any code."""
-        device, source = self._device, program_source(k.source for k in kernels.values())
+        device, source = self._device, program_source(kernels.values())
         options = build_options(device.profile, (p for k in kernels.values() for p in k.fast_paths))
         started = time.monotonic()
         with verdicts_of(device.profile).watching(kernels):
@@ -154,7 +113,7 @@ class Compiler:
 
 
 def _new_instance(program: Any, name: str) -> Any:
-    """pyopencl writes Python for each kernel object, and would keep the text for ever."""
+    """Makes a kernel object, and drops the Python text that pyopencl would keep for ever."""
     known = set(linecache.cache)
     instance = opencl().Kernel(program, name)
     for generated in set(linecache.cache) - known:
@@ -163,5 +122,5 @@ def _new_instance(program: Any, name: str) -> Any:
 
 
 @cache
-def compiler_for(device: Device) -> Compiler:
-    return Compiler(device)
+def programs_of(device: Device) -> Programs:
+    return Programs(device)

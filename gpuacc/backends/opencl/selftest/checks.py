@@ -4,41 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gpuacc.backends.base import Executable
-from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.backends.opencl.compiler.target import Chooser, Problem, Schedule, any_path, simplest
-from gpuacc.backends.opencl.runtime.launchers import chains
-from gpuacc.backends.opencl.runtime.programs import KernelRefused
-from gpuacc.backends.opencl.selftest import SelfTest, Subject
+from gpuacc.backends.opencl.compiler.target import Problem, Schedule, Target, simplest
+from gpuacc.backends.opencl.fallbacks import Fallbacks
+from gpuacc.backends.opencl.loading import plan_and_load
+from gpuacc.backends.opencl.runtime.context import Context
+from gpuacc.backends.opencl.runtime.errors import KernelRefused
+from gpuacc.backends.opencl.runtime.launchers import offered_launchers
 from gpuacc.backends.opencl.selftest.cases import Case, path_cases, plain_case
+from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.verdicts import PLAIN, is_trusted
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A schedule that the planner proposes for a case."""
+    """A schedule that the compiler proposes for a case."""
 
-    test: Subject
     case: Case
+    target: Target
     schedule: Schedule
 
 
-def run(test: SelfTest, check: str) -> str | None:
-    """Why the check fails, or `None`. A trusted device need only build and launch the kernels."""
-    may_chain = chains.are_offered(test.backend, test.device.profile)
-    if check == PLAIN and may_chain and not test.run(chains.PATH):
-        return None  # That ran the same kernels.
-    if check in (PLAIN, chains.PATH):
-        case = plain_case(test.profile.int64)
-        return _fault(case, _backend(test, case, _plain), is_chained=check == chains.PATH)
+def run(device: Device, backend: str, profile: DeviceProfile, check: str) -> str | None:
+    """Returns why a check fails, or `None`. A trusted device need only build and launch."""
+    context = Context(device)
+    if check == PLAIN or check in offered_launchers(backend, device.profile):
+        case = plain_case(profile.int64)
+        attempt = partial(plan_and_load, case.network, backend, context, may_launch=check.__eq__)
+        _, executor = Fallbacks().bind(case.network, _plain_target(backend, profile), attempt)
+        if check not in (PLAIN, executor.launcher.fast_path):
+            return "the driver would not build its kernels"
+        return _fault(case, executor)
     has_run = False
-    for offer in offered(test).get(check, {}).values():
-        backend = _backend(offer.test, offer.case, chooser := _Like(offer.schedule))
-        backend.fallbacks.enabled = False
+    for offer in offered(backend, profile).get(check, {}).values():
+        target = replace(offer.target, chooser=(chooser := _Like(offer.schedule)))
         try:
-            if fault := _fault(offer.case, backend):
+            _, executor = plan_and_load(offer.case.network, backend, context, target)
+            if fault := _fault(offer.case, executor):
                 return fault
         except KernelRefused as error:
             return error.cause
@@ -46,23 +51,24 @@ def run(test: SelfTest, check: str) -> str | None:
     return None if has_run else "no case of the self-test can use it on this device"
 
 
-def planned(test: Subject, paths: Iterable[str]) -> Iterator[tuple[str, Case, OpenClBackend]]:
-    """The plain check and those of these fast paths, for whoever runs them elsewhere."""
-    case, offers = plain_case(test.profile.int64), offered(test)
-    yield PLAIN, case, _backend(test, case, _plain)
+def planned(
+    backend: str, profile: DeviceProfile, paths: Iterable[str]
+) -> Iterator[tuple[str, Case, Target]]:
+    """Yields the plain check and those of these fast paths, for an export to run."""
+    yield PLAIN, plain_case(profile.int64), _plain_target(backend, profile)
+    offers = offered(backend, profile)
     for path in paths:
         for offer in offers.get(path, {}).values():
-            yield path, offer.case, _backend(offer.test, offer.case, _Like(offer.schedule))
+            yield path, offer.case, replace(offer.target, chooser=_Like(offer.schedule))
 
 
-def offered(test: Subject) -> dict[str, dict[str, Offer]]:
-    """For each fast path, an offer of each kind of schedule that takes it.
+def offered(backend: str, profile: DeviceProfile) -> dict[str, dict[str, Offer]]:
+    """Returns, for each fast path, an offer of each kind of schedule that takes it.
 
     A schedule that takes more paths than it must is left out, since the others may be to blame.
     """
     # Small cases split their sums wherever they may, so they are also planned where they may not.
-    unshared = replace(test, profile=replace(test.profile, local_memory=0))
-    offers = [*_offers(test), *_offers(unshared)]
+    offers = [*_offers(backend, profile), *_offers(backend, replace(profile, local_memory=0))]
     found: dict[str, dict[str, Offer]] = {}
     fewest: dict[str, int] = {}
     for offer in sorted(offers, key=lambda offer: len(offer.schedule.fast_paths)):
@@ -72,32 +78,27 @@ def offered(test: Subject) -> dict[str, dict[str, Offer]]:
     return found
 
 
-def _offers(test: Subject) -> Iterator[Offer]:
+def _offers(backend: str, profile: DeviceProfile) -> Iterator[Offer]:
     proposed: list[Schedule] = []
 
     def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
         proposed.extend(candidates)
         return candidates[0]
 
-    for case in path_cases(test.profile.int64):
-        Plan.of(case.network, _backend(test, case, chooser).target)
-        yield from (Offer(test, case, schedule) for schedule in proposed)
+    for case in path_cases(profile.int64):
+        target = Target.of(backend, profile, case.precision)
+        Plan.of(case.network, replace(target, chooser=chooser))
+        yield from (Offer(case, target, schedule) for schedule in proposed)
         proposed.clear()
 
 
-def _backend(test: Subject, case: Case, chooser: Chooser) -> OpenClBackend:
-    backend = OpenClBackend(test.backend, test.profile, test.device, case.precision)
-    backend.target = replace(backend.target, chooser=chooser, allows=any_path)
-    return backend
-
-
-def _fault(case: Case, backend: OpenClBackend, is_chained: bool = False) -> str | None:
-    _, executor = backend.bind(case.network, may_chain=is_chained)
-    if executor.is_chained != is_chained:
-        return "the driver would not build a chain of kernels"
-    executable: Executable = executor
-    faults = [case.fault(executable.run(each.inputs), each.answers) for each in case.examples]
+def _fault(case: Case, executor: Executable) -> str | None:
+    faults = [case.fault(executor.run(each.inputs), each.answers) for each in case.examples]
     return None if is_trusted() else next(filter(None, faults), None)
+
+
+def _plain_target(backend: str, profile: DeviceProfile) -> Target:
+    return replace(Target.of(backend, profile), chooser=_plain)
 
 
 def _plain(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
@@ -110,7 +111,7 @@ class _Like:
 
     model: Schedule
     found: dict[str, bool] = field(default_factory=dict)
-    """For each problem, whether the last choice was one. A built kernel's limits may forbid it."""
+    """Whether each problem last got such a schedule. A built kernel's limits may forbid it."""
 
     def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
         wanted = self.model.kind, self.model.fast_paths

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.backends.opencl.runtime.executor import Executor, Memory
+from gpuacc.backends.opencl.runtime.executor import Executor
+from gpuacc.backends.opencl.watching import Result, run_watched
 from gpuacc.errors import InputError
 from gpuacc.graph import Array, Network, Node, Tensor
 from gpuacc.graph.evaluate import static_value
@@ -37,15 +38,16 @@ class Judge:
         verdicts: list[bool | None] = [None] * len(plan.kernels)
         waiting: dict[Tensor, set[int]] = {}
 
-        def watch(position: int, memory: Memory) -> None:
-            output, *operands = plan.kernels[position].tensors
-            involved = {position}.union(*(waiting.get(lowered.owner(t), ()) for t in operands))
-            sources = provenance_of(lowered.network, output)
+        def watch(position: int, result: Result) -> None:
+            group = lowered.groups[position]
+            involved = {position}.union(*(waiting.get(lowered.owner(t), ()) for t in group.reads))
+            sources = provenance_of(lowered.network, group.output)
             if not (source := next((s for s in sources if s.layer in self._layers), None)):
-                waiting[lowered.owner(output)] = involved
+                for part in group.destinations:
+                    waiting.setdefault(part.whole, set()).update(involved)
                 return
             tensor = self._layers[source.layer].outputs[source.position]
-            actual = memory.read(output.info.size, lowered.storage(output))
+            actual = result.read()
             try:
                 answer = static_value(tensor, self._answers)
             except InputError:  # A made-up index may be out of range.
@@ -54,7 +56,7 @@ class Judge:
                 self._unanswered.add(tensor)
             with np.errstate(over="ignore"):
                 expected = source.as_held(answer).astype(actual.dtype)
-            memory.write(expected)
+            result.write(expected)
             if tensor not in self._unanswered:
                 nodes = [node for at in involved for node in lowered.groups[at].nodes]
                 least = _TOLERANCES[2] * lowered.target.half_storage
@@ -64,7 +66,7 @@ class Judge:
                 for at in involved:
                     verdicts[at] = is_right and verdicts[at] is not False
 
-        executor.run_watched(self._inputs, watch)
+        run_watched(plan, executor, self._inputs, watch)
         return verdicts
 
 

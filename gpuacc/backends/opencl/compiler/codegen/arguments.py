@@ -13,7 +13,45 @@ from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.codegen.sharing import marked
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.polynomials import variable
+from gpuacc.graph.sizes import current
 from gpuacc.graph.symbols import Size
+from gpuacc.module.kernels import Access
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The place of a kernel's result in a tensor: runs of `length` elements, `pitch` apart."""
+
+    whole: Tensor
+    offset: int | None
+    """The element at which the first run starts, or `None` if the result is the whole tensor."""
+    length: int
+    pitch: int
+    origins: tuple[str, ...] = ()
+    """The model's layers that put the parts together."""
+
+    @staticmethod
+    def all_of(tensor: Tensor) -> Part:
+        return Part(tensor, None, tensor.info.size, tensor.info.size)
+
+    def within(self, values: Array) -> Array:
+        """Returns a view of this part of the whole tensor's flat values."""
+        start, length = current(0 if self.offset is None else self.offset), current(self.length)
+        return values.reshape(-1, current(self.pitch))[:, start : start + length]
+
+    def fill(self, values: Array, own: Array) -> None:
+        """Writes the part's own flat values, or one for all, into the whole tensor's."""
+        runs = self.within(values)
+        runs[...] = own.reshape(runs.shape) if own.size > 1 else own
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """A tensor that the kernel writes, from the element at `offset` if that is given."""
+
+    tensor: Tensor
+    access: Access
+    offset: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +80,9 @@ class SizeArgument:
     size: int
 
 
-Argument: TypeAlias = Tensor | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
+Argument: TypeAlias = (
+    Tensor | Written | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
+)
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
@@ -53,20 +93,20 @@ _MOST_SIZE_ARGUMENTS = 24
 class Arguments:
     """Names come from fixed labels, so nothing from a model file reaches the source."""
 
-    def __init__(self, output: Tensor, storage: Storage, is_lent: Callable[[Tensor], bool]) -> None:
+    def __init__(self, storage: Storage, is_lent: Callable[[Tensor], bool]) -> None:
         self.storage = storage
         self.is_lent = is_lent
         """Whether a tensor may be the caller's own array, whose vectors need not be aligned."""
-        self.aligned = {output}
+        self.aligned: set[Tensor] = set()
         """The tensors that may be read or written as aligned vectors."""
-        self.values: list[Argument] = [output]
-        self.declarations = [f"__global {c.stored(storage(output))} *restrict output"]
+        self.values: list[Argument] = []
+        self.declarations: list[str] = []
         self._names: dict[Hashable, str] = {}
         self._labels: Counter[str] = Counter()
         self._tables: dict[Hashable, Tensor] = {}
 
     def buffer(self, tensor: Tensor, label: str = "operand") -> str:
-        """For a template's own loads."""
+        """Declares a tensor that a template reads as aligned vectors, and returns its name."""
         self.aligned.add(tensor)
         return self.name(tensor, label)
 
@@ -74,9 +114,21 @@ class Arguments:
         declaration = f"__global const {c.stored(self.storage(tensor))} *restrict"
         return self._declare(tensor, label, declaration, tensor)
 
-    def writable(self, tensor: Tensor, label: str) -> str:
-        """For a tensor that the kernel updates beside its output. Ask before any read of it."""
-        return self._declare(tensor, label, f"__global {c.stored(self.storage(tensor))} *", tensor)
+    def destination(self, part: Part, access: Access) -> str:
+        """Declares a place for the kernel's result. Its offset is then called NAME_offset."""
+        self.aligned.add(part.whole)
+        declaration = f"__global {c.stored(self.storage(part.whole))} *restrict"
+        name = self._declare(part, "output", declaration, Written(part.whole, access, part.offset))
+        if part.offset is not None:
+            self.declarations.append(f"const int {name}_offset")
+        return name
+
+    def updated(self, tensor: Tensor, label: str) -> str:
+        """Declares a tensor that the kernel both writes and reads. Call it before any read."""
+        declaration = f"__global {c.stored(self.storage(tensor))} *"
+        return self._declare(
+            tensor, label, declaration, Written(tensor, Access.READ | Access.WRITE)
+        )
 
     def image(self, tensor: Tensor, label: str) -> str:
         return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))

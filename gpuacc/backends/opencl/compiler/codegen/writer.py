@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import hashlib
 import math
-import re
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import c, index
-from gpuacc.backends.opencl.compiler.codegen.arguments import Argument, Arguments, Image, Storage
+from gpuacc.backends.opencl.compiler.codegen.arguments import (
+    Argument,
+    Arguments,
+    Image,
+    Part,
+    Written,
+)
 from gpuacc.backends.opencl.compiler.codegen.block import Block
 from gpuacc.backends.opencl.compiler.codegen.index import Index
+from gpuacc.backends.opencl.compiler.codegen.library import library_of
 from gpuacc.backends.opencl.compiler.codegen.sharing import MOST_SIZES, shared
 from gpuacc.backends.opencl.compiler.codegen.templates import render_template
 from gpuacc.backends.opencl.compiler.target import Schedule, Target, ceil_div, round_up
-from gpuacc.backends.opencl.runtime.launchers.chains import WORK
-from gpuacc.devices.vendors import Quirks, quirks_of
+from gpuacc.devices.vendors import Quirks
 from gpuacc.graph import Node, Shape, Tensor
-from gpuacc.graph.sizes import divides, may_be_nonzero, varies
+from gpuacc.graph.sizes import divides, may_be_nonzero, same, varies
 from gpuacc.layers import Activation
-
-_NAME = "@NAME@"
+from gpuacc.module.kernels import Access, KernelCode
 
 
 @dataclass(frozen=True)
@@ -50,43 +54,63 @@ class Kernel:
     name: str
     source: str
     arguments: tuple[Argument, ...]
-    """The first is the tensor that the kernel writes."""
-    global_size: Shape
+    """The first are the places of the kernel's result."""
+    grid: Shape
     schedule: Schedule
     origins: tuple[str, ...]
     """The model's own layers whose work it does."""
     aligned: frozenset[Tensor]
     """The tensors whose vectors it takes to be aligned."""
     rounds_input: bool
+    has_item_function: bool
 
     @property
     def tensors(self) -> list[Tensor]:
-        held = (a.tensor if isinstance(a, Image) else a for a in self.arguments)
+        held = (a.tensor if isinstance(a, Image | Written) else a for a in self.arguments)
         return [argument for argument in held if isinstance(argument, Tensor)]
+
+    @property
+    def code(self) -> KernelCode:
+        s, library = self.schedule, library_of(self.source)
+        function = f"{self.name}_item" if self.has_item_function else None
+        work_group = tuple(map(int, s.work_group))
+        return KernelCode(self.name, self.source, library, work_group, s.fast_paths, function)
 
 
 class KernelWriter:
-    """The `k` of templates: their sizes, and their load and store hooks."""
+    """The `k` of templates: their sizes, their work-item's place, and their loads and stores."""
 
     signature = "@SIGNATURE@"
-    """Replaced once the body has asked for all its arguments."""
+    """Stands for the kernel's head, which is known once the body has asked for its arguments."""
 
     def __init__(
         self,
-        nodes: Collection[Node],
+        nodes: Sequence[Node],
         anchors: Sequence[Node],
-        output: Tensor,
-        storage: Storage,
-        is_lent: Callable[[Tensor], bool],
-    ):
+        destinations: Sequence[Part],
+        arguments: Arguments,
+        spec: KernelSpec,
+        quirks: Quirks,
+    ) -> None:
         self.inputs = [tensor for anchor in anchors for tensor in anchor.inputs]
-        self._nodes, self._anchors, self.output = nodes, anchors, output
-        self._arguments = Arguments(output, storage, is_lent)
-        self.arguments, self.storage = self._arguments, storage
-        self.buffer, self.image = self._arguments.buffer, self._arguments.image
-        self.name = self._arguments.name
+        self.output, self.arguments, self.spec = nodes[-1].output, arguments, spec
+        self._nodes, self._anchors, self._quirks = nodes, anchors, quirks
+        self._is_function = quirks.copies_kernels and math.prod(spec.schedule.work_group) == 1
+        reads_back = any(getattr(anchor.layer, "owns_output", False) for anchor in anchors)
+        access = Access.READ | Access.WRITE if reads_back else Access.WRITE
+        self._outputs = {arguments.destination(part, access): part for part in destinations}
+        self.storage, self.size, self.table = arguments.storage, arguments.size, arguments.table
+        self.buffer, self.image, self.name = arguments.buffer, arguments.image, arguments.name
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
-        self.size, self.table = self._arguments.size, self._arguments.table
+
+    def global_id(self, axis: int) -> str:
+        return f"id.s{axis}" if self._is_function else f"get_global_id({axis})"
+
+    def group_id(self, axis: int) -> str:
+        return f"id.s{axis}" if self._is_function else f"get_group_id({axis})"
+
+    def local_id(self, axis: int) -> str:
+        return "0" if self._is_function else f"get_local_id({axis})"
 
     @property
     def has_long_store(self) -> bool:
@@ -98,7 +122,7 @@ class KernelWriter:
         return f"const int {', '.join(f'{n} = {self.size(v)}' for n, v in sizes.items())};"
 
     def scalar(self, label: str, value: Any) -> str:
-        return self._arguments.scalar(label, value, label)
+        return self.arguments.scalar(label, value, label)
 
     def is_fused(self, tensor: Tensor) -> bool:
         """Whether this kernel computes it, so that it lies in no memory."""
@@ -144,57 +168,74 @@ class KernelWriter:
         return _braced(block)
 
     def write(self, result: str, at: Index, width: int) -> str:
-        """A statement that stores finished lanes of the output."""
-        first, dtype = at.at_lane(0), self.storage(self.output)
-        place, is_aligned = first.render(self.size), first.is_multiple_of(width)
-        return c.store(dtype, result, "output", place, width, is_aligned)
+        """Returns statements that store finished lanes in each place of the kernel's result."""
+        if len(self._outputs) == 1:
+            return self._write_to("output", result, at, width)
+        writes = (self._write_to(name, "finished", at, width) for name in self._outputs)
+        finished = f"const {c.register(self.output.info.dtype, width)} finished = {result};"
+        return "\n".join(["{", finished, *writes, "}"])
 
     def stored(self, at: Index, width: int) -> str:
         """An expression that reads the output back."""
         text = at.at_lane(0).render(self.size)
         return c.load(self.storage(self.output), "output", text, width)
 
-    def body(self, spec: KernelSpec) -> str:
-        helpers = {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
+    def body(self) -> str:
+        spec, helpers = self.spec, {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
         return render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
 
-    def kernel(self, spec: KernelSpec, body: str, sizes: Sequence[int], quirks: Quirks) -> Kernel:
-        """`body` and `sizes` are as `sharing` leaves them."""
-        work_group = spec.schedule.work_group
+    def kernel(self, body: str, sizes: Sequence[int]) -> Kernel:
+        """Gives the body its head. `body` and `sizes` are as `sharing` leaves them."""
+        spec, work_group = self.spec, self.spec.schedule.work_group
         for position, size in enumerate(sizes):
             self.scalar(f"size_{position}", np.int32(size))
         shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
-        attribute = f"__attribute__((reqd_work_group_size({shape})))\n" * quirks.declare_work_group
-        parameters = ",\n    ".join(self._arguments.declarations)
-        head = f"{attribute}__kernel void {_NAME}(\n    {parameters})"
-        if quirks.copies_kernels and math.prod(work_group) == 1:
-            source = self._out_of_line(body, head, parameters)
-        else:
-            source = body.replace(self.signature, head)
         # Named by content, so that identical kernels are compiled once.
-        name = f"{spec.label}_{hashlib.sha256((shape + source).encode()).hexdigest()[:12]}"
+        content = repr((shape, self._quirks, self.arguments.declarations, body))
+        name = f"{spec.label}_{hashlib.sha256(content.encode()).hexdigest()[:12]}"
+        comment, _, statements = body.partition(self.signature)
+        origins = [origin for node in self._nodes for origin in node.origins]
+        origins += [origin for part in self._outputs.values() for origin in part.origins]
         return Kernel(
             name,
-            source.replace(_NAME, name),
-            tuple(self._arguments.values),
+            comment + self._definition(name, shape, statements),
+            tuple(self.arguments.values),
             tuple(round_up(n, g) for n, g in zip(spec.items, work_group, strict=True)),
             spec.schedule,
-            tuple(dict.fromkeys(origin for node in self._nodes for origin in node.origins)),
-            frozenset(self._arguments.aligned),
+            tuple(dict.fromkeys(origins)),
+            frozenset(self.arguments.aligned),
             spec.rounds_input,
+            self._is_function,
         )
 
-    def _out_of_line(self, body: str, head: str, parameters: str) -> str:
-        """A lone work-item's work as a function, which the kernel only calls."""
+    def _definition(self, name: str, shape: str, statements: str) -> str:
+        """Returns the kernel, or an item function and a kernel that only calls it."""
+        parameters = ",\n    ".join(self.arguments.declarations)
+        head = f"__kernel void {name}(\n    {parameters})"
+        if self._quirks.declare_work_group:
+            head = f"__attribute__((reqd_work_group_size({shape})))\n{head}"
+        if not self._is_function:
+            return head + statements
         # Left to itself, Clang would split the widest vectors in two.
         attributes = "__attribute__((noinline, min_vector_width(512)))"
-        work = f"{attributes}\nstatic void {_NAME}{WORK}(\n    {parameters},\n    const int3 id)"
-        body = re.sub(r"get_(?:global|group)_id\((\d)\)", r"id.s\1", body)
-        body = re.sub(r"get_local_id\(\d\)", "0", body)
-        names = (declaration.split()[-1] for declaration in self._arguments.declarations)
+        function = f"{attributes}\nstatic void {name}_item(\n    {parameters},\n    const int3 id)"
+        names = ", ".join(declaration.split()[-1] for declaration in self.arguments.declarations)
         place = "(int3)(get_global_id(0), get_global_id(1), get_global_id(2))"
-        call = f"{_NAME}{WORK}({', '.join(names)}, {place});"
-        return f"{body.replace(self.signature, work)}\n{head}\n{{\n    {call}\n}}\n"
+        return f"{function}{statements}\n{head}\n{{\n    {name}_item({names}, {place});\n}}\n"
+
+    def _write_to(self, name: str, value: str, at: Index, width: int) -> str:
+        part = self._outputs[name]
+        if not same(part.length, self.output.info.size):
+            run, place = divmod(at, part.length)
+            moved = run * part.pitch + place
+            if width > 1 and not moved.is_contiguous:
+                lanes = ((c.lane(f"({value})", n, width), at.at_lane(n), 1) for n in range(width))
+                return "\n".join(["{", *(self._write_to(name, *lane) for lane in lanes), "}"])
+            at = moved
+        text, is_aligned = at.at_lane(0).render(self.size), at.at_lane(0).is_multiple_of(width)
+        if part.offset is not None:
+            text, is_aligned = f"{name}_offset + {text}", is_aligned and divides(width, part.offset)
+        return c.store(self.storage(part.whole), value, name, text, width, is_aligned)
 
     def _after(self, anchor: Node, value: str, width: int) -> Block:
         block = self._block()
@@ -202,22 +243,18 @@ class KernelWriter:
         return block
 
     def _block(self) -> Block:
-        return Block(self._arguments, self._nodes)
+        return Block(self.arguments, self._nodes)
 
 
-def rendered(
-    writers: Sequence[KernelWriter], specs: Sequence[KernelSpec], target: Target
-) -> tuple[Kernel, ...]:
-    def kind(writer: KernelWriter, spec: KernelSpec) -> Hashable | None:
+def rendered(writers: Sequence[KernelWriter], target: Target) -> tuple[Kernel, ...]:
+    def kind(writer: KernelWriter) -> Hashable | None:
         declarations = writer.arguments.declarations
         has_room = 8 * (len(declarations) + MOST_SIZES) <= target.profile.max_parameter_size
         # A GPU divides slowly by what it does not know, and has few registers to hold it in.
-        return (spec.label, *declarations) if target.for_cpu and has_room else None
+        return (writer.spec.label, *declarations) if target.for_cpu and has_room else None
 
-    bodies = [*map(KernelWriter.body, writers, specs)]
-    settled, quirks = shared(bodies, [*map(kind, writers, specs)]), quirks_of(target.profile)
-    parts = zip(writers, specs, settled, strict=True)
-    return tuple(writer.kernel(spec, body, sizes, quirks) for writer, spec, (body, sizes) in parts)
+    settled = shared([writer.body() for writer in writers], [*map(kind, writers)])
+    return tuple(writer.kernel(*each) for writer, each in zip(writers, settled, strict=True))
 
 
 def _braced(block: Block) -> str:

@@ -32,7 +32,7 @@ _FEWEST_ROWS_IN_LANES = 12
 
 @dataclass(frozen=True, kw_only=True)
 class AppendingAttention(Attention):
-    """One query's, whose last key and value are yet to be written to their `Grown` caches.
+    """One query's, whose last key and value are yet to be written to their caches.
 
     Those two are its last inputs.
     """

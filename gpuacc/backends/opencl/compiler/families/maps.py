@@ -102,6 +102,6 @@ class _Counting(Block):
 def _loads(nodes: Sequence[Node], index: Index, width: int) -> int:
     """How many it takes to compute one vector of the output."""
     output = nodes[-1].output
-    block = _Counting(Arguments(output, lambda x: x.info.dtype, lambda x: False), nodes)
+    block = _Counting(Arguments(lambda x: x.info.dtype, lambda x: False), nodes)
     block.value(output, index, width)
     return block.loads

@@ -1,7 +1,7 @@
 """Has other processes compile a program's chains, so that a first load uses all cores.
 
 PoCL does most of its compiling at each kernel's first launch, under one lock for the process. A
-helper builds the same program and launches a chain with no steps, which fills PoCL's cache on disk.
+helper builds the same program and launches a chain with no calls, which fills PoCL's cache on disk.
 Nothing depends on it: what a helper leaves undone, the first launch here does.
 """
 
@@ -14,19 +14,17 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 
-from gpuacc.backends.opencl.runtime.launchers import chains
-from gpuacc.devices import Device, devices
+from gpuacc.devices import Device, devices, pocl_cache
 from gpuacc.devices.discovery import opencl
-from gpuacc.module.format import Dispatch
+from gpuacc.devices.helpers import helper_command
+from gpuacc.module.kernels import BufferArgument, Dispatch
 
 _MOST_HELPERS = 7
-"""Each takes about 200 MB."""
-_HELPER = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
+"""Each helper process takes about 200 MB."""
 
 
 class BuildPool:
@@ -34,34 +32,36 @@ class BuildPool:
 
     def __init__(self, device: Device, dispatches: Sequence[Dispatch]) -> None:
         self._device = device
-        self._waiting = {dispatch.name: _are_buffers(dispatch) for dispatch in dispatches}
+        self._waiting = {dispatch.code.name: _are_buffers(dispatch) for dispatch in dispatches}
         self._taken: dict[str, threading.Event] = {}
         self._lock = threading.Lock()
         self._helpers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
 
     def start(self, source: str, options: tuple[str, ...]) -> None:
-        """For a program that this process has just built."""
+        """Starts helpers on a program that this process has just built."""
         count = min(self._device.profile.compute_units - 1, len(self._waiting) - 1, _MOST_HELPERS)
-        command = [sys.executable, "-P", "-c", _HELPER, str(Path(__file__).parents[5])]
+        if not (command := helper_command(serve)):
+            return
         job = self._device.index, source, options
-        unpinned = os.environ | {"POCL_AFFINITY": "0"}  # Or all might compile on one core.
-        # Where Python is frozen or embedded, the executable is another program.
-        for _ in range(count * Path(sys.executable or "").name.lower().startswith("python")):
+        # Pinned, all the helpers might compile on one core.
+        settings = os.environ | pocl_cache.settings() | {"POCL_AFFINITY": "0"}
+        for _ in range(count):
             with suppress(OSError):
                 pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
                 process = subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=nowhere, env=unpinned
+                    command, stdin=pipe, stdout=pipe, stderr=nowhere, env=settings
                 )
                 thread = threading.Thread(target=self._feed, args=(process, job), daemon=True)
                 self._helpers.append((process, thread))
                 thread.start()
 
     def compile(self, dispatch: Dispatch, instance: Any, queue: Any) -> None:
-        """Gives a chain its first launch, which overwrites its arguments."""
+        """Gives a chain its first launch, which overwrites the kernel object's arguments."""
+        name = dispatch.code.name
         with self._lock:
-            self._waiting.pop(dispatch.name, None)
-        if dispatch.name in self._taken:
-            self._taken[dispatch.name].wait()
+            self._waiting.pop(name, None)
+        if name in self._taken:
+            self._taken[name].wait()
         _launch_empty(instance, _are_buffers(dispatch), queue)
 
     def __enter__(self) -> Self:
@@ -91,7 +91,7 @@ class BuildPool:
 
 
 def serve() -> None:
-    """A helper's life: it reads a program, and then chains, and writes a byte after each."""
+    """Runs a helper. It reads a program and then chains, and writes a byte after each."""
     index, source, options = pickle.load(sys.stdin.buffer)
     device = devices()[index]
     program, queue = device.build(source, options), opencl().CommandQueue(device.context)
@@ -107,7 +107,7 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 def _are_buffers(dispatch: Dispatch) -> list[bool]:
-    return [kind not in chains.NUMBERS for kind, _ in dispatch.arguments]
+    return [isinstance(parameter, BufferArgument) for parameter in dispatch.parameters]
 
 
 def _launch_empty(instance: Any, are_buffers: Sequence[bool], queue: Any) -> None:

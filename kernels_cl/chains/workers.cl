@@ -1,17 +1,24 @@
-// A chain's work-items are the workers of a thread pool. They number the items of all steps in one
+// A chain's work-items are the workers of a thread pool. They number the items of all calls in one
 // row, so their counters only rise. Each counter has 32 ints to itself: the first counts finished
 // items, the second the workers that have left, and the others each hold the next item of a share.
 
-// An item of the step's `count`, which start at `first`; or -1. A worker begins with its own share,
-// which tends to be the rows that it has just written, and `turn` then takes it round the others.
-static int claim_item(__global uint *counters, int worker, int workers, int *turn, uint first, int count) {
+// Returns one of the call's `count` items, which start at `first`, or -1 if none is left. A worker
+// begins with its own share, which tends to be the rows that it has just written. `turn` then takes
+// it round the other workers' shares.
+static int claim_item(
+    __global uint *counters, int worker, int workers, int *turn, uint first, int count)
+{
     for (; *turn < workers; ++*turn) {
-        const long share = modulo(worker + *turn, workers);
-        const uint start = first + count * share / workers, end = first + count * (share + 1) / workers;
+        const long share = (uint)(worker + *turn) % (uint)workers;
+        const uint start = first + count * share / workers;
+        const uint end = first + count * (share + 1) / workers;
         __global uint *next = counters + 32 * (2 + share);
-        uint seen = __atomic_load_n(next, __ATOMIC_RELAXED), item;
+        uint seen = __atomic_load_n(next, __ATOMIC_RELAXED);
+        uint item;
         while ((item = max(seen, start)) < end) {
-            if (__atomic_compare_exchange_n(next, &seen, item + 1, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return item - first;
+            const bool is_claimed = __atomic_compare_exchange_n(
+                next, &seen, item + 1, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+            if (is_claimed) return item - first;
         }
     }
     return -1;
@@ -28,7 +35,7 @@ static void yield_core(void) {
 
 // Publishes a worker's `finished` items, and waits for all before `end`. Running workers hold
 // those, so this ends however the driver schedules its work-groups.
-static void finish_step(__global uint *counters, int finished, uint end) {
+static void finish_call(__global uint *counters, int finished, uint end) {
     if (finished) __atomic_fetch_add(counters, finished, __ATOMIC_RELEASE);
     for (uint spins = 1; __atomic_load_n(counters, __ATOMIC_ACQUIRE) < end; ++spins) {
 #ifdef __x86_64__
@@ -44,7 +51,7 @@ static void leave_chain(__global uint *counters, int workers) {
     for (int counter = 0; counter < 2 + workers; ++counter) counters[32 * counter] = 0;
 }
 
-// A step's word for a size: itself, or if negative the place of one of the launch's arguments.
-static int step_size(int word, const int *sizes) {
+// Returns the size that a word of the table stands for. A negative one names a launch's argument.
+static int call_size(int word, const int *sizes) {
     return word < 0 ? sizes[~word] : word;
 }

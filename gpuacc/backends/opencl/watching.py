@@ -1,0 +1,64 @@
+"""Runs a plan one kernel at a time, so that each kernel's result can be read and replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuacc.backends.opencl.compiler.codegen.arguments import Part
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.runtime.executor import Executor
+from gpuacc.devices.discovery import opencl
+from gpuacc.graph import Array
+from gpuacc.graph.sizes import current
+from gpuacc.module.kernels import BufferArgument
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one kernel writes, in the middle of a run. Values are flat, in their stored type."""
+
+    queue: Any
+    dtype: np.dtype[Any]
+    places: list[tuple[Part, Any]]
+    """Each place that holds the result, and its device memory."""
+
+    def read(self) -> Array:
+        part, memory = self.places[0]
+        return part.within(self._whole(part, memory)).flatten()
+
+    def write(self, values: Array) -> None:
+        for part, memory in self.places:
+            whole = self._whole(part, memory)
+            part.fill(whole, values)
+            opencl().enqueue_copy(self.queue, memory, whole.view(np.uint8))
+
+    def _whole(self, part: Part, memory: Any) -> Array:
+        whole = np.empty(current(part.whole.info.size), self.dtype)
+        opencl().enqueue_copy(self.queue, whole.view(np.uint8), memory)
+        return whole
+
+
+def run_watched(
+    plan: Plan, executor: Executor, inputs: Sequence[Array], watch: Callable[[int, Result], None]
+) -> list[Any]:
+    """Calls `watch` after each kernel, with the kernel's position. The launcher must be plain."""
+
+    def launches(queue: Any) -> Iterator[Any]:
+        events = executor.launcher.launches(queue)
+        for position, dispatch in enumerate(executor.command.dispatches):
+            group = plan.lowered.groups[position]
+            written = (a.buffer for a in dispatch.arguments if isinstance(a, BufferArgument))
+            places = zip(group.destinations, map(executor.memory_of, written), strict=False)
+            result = Result(queue, plan.lowered.storage(group.output), list(places))
+            # All ones is NaN. Without it, an element that is never written could be right by luck.
+            result.write(np.full(result.dtype.itemsize, 255, np.uint8).view(result.dtype))
+            next(events)
+            watch(position, result)
+        yield None
+
+    with executor.context.lock:
+        return executor.run_with(launches, inputs)

@@ -1,0 +1,54 @@
+"""Recognises key-value caches: inputs that a model only extends, attends to, and gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuacc.graph import Network, Node, Tensor
+from gpuacc.graph.sizes import same
+from gpuacc.layers import Attention, Concat
+
+TIME_AXIS = 2
+"""The axis along which a cache of [batch, group, time, channel] grows."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The keys or the values of one attention layer."""
+
+    past: str
+    """The name of the network's input."""
+    present: str
+    """The name of the network's output."""
+    reader: Node
+    is_one_token: bool
+    """Whether the reader has one query, which sees the one new row of both of its caches."""
+
+
+def growing_caches(network: Network) -> list[Cache]:
+    """Returns the caches that can grow in place, since nothing else reads the past."""
+    uses = network.use_counts()
+    inputs = {tensor: name for name, tensor in network.inputs.items()}
+    outputs = {tensor: name for name, tensor in network.outputs.items()}
+
+    def extension(present: Tensor) -> Node | None:
+        node = present.producer
+        if not (node and isinstance(node.layer, Concat) and node.layer.axis % 4 == TIME_AXIS):
+            return None
+        is_past = len(node.inputs) == 2 and node.inputs[0] in inputs and uses[node.inputs[0]] == 1
+        return node if is_past and present in outputs and uses[present] == 2 else None
+
+    caches = []
+    for reader in network.live_nodes():
+        if not isinstance(reader.layer, Attention):
+            continue
+        keys, values = map(extension, reader.inputs[1:3])
+        if not (keys and values):
+            continue
+        counts = (x.shape[TIME_AXIS] for x in (reader.inputs[0], keys.inputs[1], values.inputs[1]))
+        first = reader.layer.first_position
+        sees_last = first is None or same(first, keys.inputs[0].shape[TIME_AXIS])
+        is_one_token = sees_last and all(same(count, 1) for count in counts)
+        for node in (keys, values):
+            caches.append(Cache(inputs[node.inputs[0]], outputs[node.output], reader, is_one_token))
+    return caches

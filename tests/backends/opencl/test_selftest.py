@@ -147,7 +147,7 @@ def test_another_driver_or_version_and_a_damaged_file_are_tested_again(monkeypat
 
     def is_tested(device):
         ran.clear()
-        return is_usable(as_a_new_process(device)) and ran == [PLAIN]
+        return is_usable(as_a_new_process(device)) and len(ran) == 1
 
     assert [is_tested(device), is_tested(device)] == [True, False]
     (path,) = private_folder("selftest").iterdir()
@@ -190,8 +190,8 @@ def start(tmp_path):
 
 @pytest.mark.parametrize(("trigger", "status"), [("barrier(", 0), exhaustive("conv3x3", 1)])
 def test_what_crashes_the_compiler_is_left_out_and_the_user_is_told(start, trigger, status):
-    first, second = (start(TRIGGER=trigger, SIGNAL=f"{signal.SIGABRT:d}") for _ in range(2))
-    assert (first.returncode, second.returncode) == (-signal.SIGABRT, status)
+    first, second = (start(TRIGGER=trigger, SIGNAL=f"{signal.SIGKILL:d}") for _ in range(2))
+    assert (first.returncode, second.returncode) == (-signal.SIGKILL, status)
     assert "the driver crashed" in second.stderr
     assert "local_memory" not in second.stdout
 

@@ -53,8 +53,8 @@ class Decoder(Source):
     always_varies = True
     adapted: Source
 
-    def __init__(self, path: Path, description: Description) -> None:
-        self.adapted = file = open_cached(path)
+    def __init__(self, path: Path, description: Description, cache: bool = True) -> None:
+        self.adapted = file = open_cached(path, cache=cache)
         self._names = {n: description.names.get(n, n) for n in (TOKENS, LOGITS, *_DERIVED)}
         pairs = _cache_pairs(file, description.cache_names, self._names.values())
         known = {*self._names.values(), *pairs}

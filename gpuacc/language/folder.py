@@ -62,8 +62,8 @@ class Folder:
             ),
         )
 
-    def decoder(self) -> Decoder:
-        return Decoder(self.model, self.description)
+    def decoder(self, cache: bool = True) -> Decoder:
+        return Decoder(self.model, self.description, cache)
 
 
 def _places(path: Path) -> list[Path]:

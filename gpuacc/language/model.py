@@ -33,11 +33,13 @@ class ContextFull(InputError):
     """A text is longer than the model's context."""
 
 
-def load_language_model(folder: str | os.PathLike[str], **load_options: Any) -> LanguageModel:
+def load_language_model(
+    folder: str | os.PathLike[str], *, cache: bool = True, **load_options: Any
+) -> LanguageModel:
     """Loads an exported decoder's folder, or one .onnx file of it, with the options of `load`."""
     read = Folder.read(Path(folder))
-    decoder = read.decoder()
-    return LanguageModel.of(read, decoder, load(decoder, **load_options))
+    decoder = read.decoder(cache)
+    return LanguageModel.of(read, decoder, load(decoder, cache=cache, **load_options))
 
 
 class LanguageModel:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gpuacc
 from gpuacc import ModelError, UnsupportedError
 from tests.support.bigrams import bigram, on_cpuref, write
 from tests.support.onnx_models import OnnxModel
@@ -28,6 +29,15 @@ def test_one_file_of_several_loads_with_its_repositorys_configs(tmp_path, monkey
         on_cpuref(tmp_path)
     monkeypatch.chdir(tmp_path / "onnx")
     assert tokens("model_fp16.onnx") == [0, 0, 0]
+
+
+def test_a_model_may_be_kept_out_of_the_cache(tmp_path, monkeypatch):
+    (modules := tmp_path / "modules").mkdir()
+    monkeypatch.setattr("gpuacc.runtime.model_file.private_folder", lambda name: modules)
+    folder = write(tmp_path / "model", CONFIG | {"model.onnx": COUNTS})
+    for cache in (False, True):
+        model = gpuacc.load_language_model(folder, cache=cache, backends=["CpuRef"])
+        assert (model.logits([0]).argmax(), any(modules.iterdir())) == (1, cache)
 
 
 def test_a_link_into_the_hubs_blobs_keeps_its_folder(tmp_path):

@@ -16,7 +16,7 @@ from gpuacc.cli.terminal import say
 
 
 def probabilities(output, info):
-    """Some classifiers end in a softmax, and others give its logits."""
+    """Returns class probabilities, applying a softmax if the classifier's output is logits."""
     scores = output.ravel().astype(np.float64)
     if info.quantization:
         scores = (scores - info.quantization.zero_point) * info.quantization.scale

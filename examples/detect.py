@@ -20,7 +20,7 @@ from gpuacc.files import write_whole
 
 
 def detections(outputs, picture):
-    """Each thing's class, score and corners (left, top, right, bottom) in pixels, best first."""
+    """Returns each detection's class, score and box (left, top, right, bottom), best first."""
     results = [output[0] for output in outputs.values()]
     if results[0].ndim == 2:
         boxes, classes, scores, count = results

@@ -26,7 +26,10 @@ SENTENCES = [
 
 
 def tokenize(text, vocabulary):
-    """BERT's WordPiece, for text with spaces. The `tokenizers` package serves any model."""
+    """Returns token ids by BERT's WordPiece, for text with spaces between its words.
+
+    For other models, use the `tokenizers` package.
+    """
     letters = unicodedata.normalize("NFD", text.lower())
     pieces = []
     for word in re.findall(
@@ -40,7 +43,7 @@ def tokenize(text, vocabulary):
 
 
 def embed(model, texts):
-    """A unit vector for each list of tokens: the mean of its tokens' vectors."""
+    """Returns a unit vector for each list of tokens: the normalized mean of its tokens' vectors."""
     longest = max(map(len, texts))
     ids = np.array([tokens + [0] * (longest - len(tokens)) for tokens in texts])
     mask = (ids != 0).astype(np.int64)

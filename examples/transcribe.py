@@ -33,7 +33,7 @@ def read_sound(path):
 
 
 def mel_filters(bands):
-    """Triangles of equal area on Slaney's scale, which is linear up to 1 kHz."""
+    """Returns triangular mel filters of equal area, on Slaney's scale (linear up to 1 kHz)."""
     step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(RATE / 2000) / step, bands + 2)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * step))
@@ -51,7 +51,7 @@ def spectrogram(clip, bands):
 
 
 def on_device(path, **options):
-    """The model as a function of named inputs. All that it gives but logits stays on the device."""
+    """Loads a model as a function of named inputs. Outputs other than logits stay on the device."""
     model = gpuacc.load(path, **options)
     kept = set(model.outputs) - {"logits"}
     return lambda inputs: model.run({name: inputs[name] for name in model.inputs}, on_device=kept)

@@ -14,7 +14,7 @@ class UnsupportedError(GpuAccError):
 
 
 class InputError(GpuAccError):
-    """An input or an option does not fit."""
+    """An input or an option is invalid."""
 
 
 class NeedsData(InputError):

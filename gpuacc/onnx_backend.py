@@ -27,14 +27,14 @@ class Prepared(BackendRep):
         self._results = namedtupledict("Outputs", list(model.outputs))
 
     def run(self, inputs: Inputs, **kwargs: Any) -> tuple[Array, ...]:
-        """The outputs, which can be read by position or by name."""
+        """Runs the model, and returns outputs that can be read by position or by name."""
         return self._results(*self.model.run(inputs).values())
 
 
 def prepare(
     model: onnx.ModelProto, device: DeviceChoice | None = "CPU", **load_options: Any
 ) -> Prepared:
-    """`device` is ONNX's "CPU" or "CUDA", or anything that `gpuacc.load` takes as one."""
+    """Loads a model. `device` is ONNX's "CPU" or "CUDA", or any device that `gpuacc.load` takes."""
     for tolerance in ("rtol", "atol"):  # ONNX's test runner passes its own options on.
         load_options.pop(tolerance, None)
     return Prepared(load(OnnxSource(model), device=_choice(device), **load_options))
@@ -49,7 +49,7 @@ def run_model(
 
 
 run = run_model
-"""ONNX Runtime's name for it."""
+"""ONNX Runtime's name for `run_model`."""
 
 
 def run_node(
@@ -92,7 +92,7 @@ def supports_device(device: str) -> bool:
 
 
 def _choice(device: DeviceChoice | None) -> DeviceChoice | None:
-    """ONNX's tools pass "CPU" unasked, so it stands for the host's arrays and the best device."""
+    """Translates ONNX's device names. "CPU", the default of ONNX's tools, is the best device."""
     if not isinstance(device, str):
         return device
     return {"CPU": None, "CUDA": "gpu", "CUDA:0": "gpu"}.get(device, device)

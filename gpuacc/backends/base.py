@@ -17,11 +17,11 @@ from gpuacc.module.format import HostLayers
 from gpuacc.module.kernels import Kernels
 
 Progress: TypeAlias = Callable[[int, int], None]
-"""Called with the kernels that are ready, and their total."""
+"""A callback that gets the number of kernels that are ready, and the total number."""
 
 
 class LayersRefused(DeviceError):
-    """A driver built no kernel for some layers. Its backend now refuses `count` more."""
+    """The driver could not build some layers' kernels. The backend now refuses `count` more."""
 
     def __init__(self, message: str, count: int = 0) -> None:
         super().__init__(message)
@@ -29,12 +29,12 @@ class LayersRefused(DeviceError):
 
 
 class StaleCommand(DeviceError):
-    """What came from the cache cannot serve, so the model must be compiled anew."""
+    """A command from the cache cannot be used, so the model must be compiled again."""
 
 
 @dataclass(frozen=True)
 class Support:
-    """True if there is no reason against it."""
+    """A backend's answer about a layer. It is true if there is no reason to refuse the layer."""
 
     reasons: tuple[str, ...]
 
@@ -42,7 +42,7 @@ class Support:
         return not self.reasons
 
 
-class DeviceArray:  # No ABC, which would make each run's many `isinstance` slow.
+class DeviceArray:  # Not an ABC, which would slow each run's many `isinstance` calls.
     """A result that stays where it was computed. It never changes.
 
     Any model takes it as an input, and `numpy.asarray` copies it to the host.
@@ -53,14 +53,14 @@ class DeviceArray:  # No ABC, which would make each run's many `isinstance` slow
 
     @abstractmethod
     def read(self) -> Array:
-        """A copy on the host."""
+        """Returns a copy of the array in host memory."""
 
     def prefix(self, axis: int, length: int) -> DeviceArray:
-        """Its first `length` places along an axis."""
+        """Returns the first `length` entries along an axis."""
         return HostArray(self.read().take(range(length), axis))
 
     def stacked_with(self, others: Sequence[Value]) -> Value:
-        """Itself and then the others, along a new first axis."""
+        """Stacks this array and `others` along a new first axis."""
         return np.stack([self, *others])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -73,7 +73,7 @@ class DeviceArray:  # No ABC, which would make each run's many `isinstance` slow
 
 
 class HostArray(DeviceArray):
-    """A result that was asked for on the device, and that CpuRef computed."""
+    """A host array that stands in for a result that the caller asked to keep on the device."""
 
     def __init__(self, values: Array) -> None:
         super().__init__(values.shape, values.dtype)
@@ -91,20 +91,24 @@ class Executable(ABC):
 
     command: Kernels | HostLayers
     launches: int = 0
-    """The kernels in one run."""
+    """The number of kernels that one run launches."""
 
     @abstractmethod
     def run(
         self, inputs: Sequence[Value], sizes: Sequence[int] | None = None, kept: Sequence[bool] = ()
     ) -> list[Any]:
-        """Takes contiguous arrays of the inputs' exact types. Safe to call from several threads.
+        """Runs on contiguous arrays of the inputs' exact types. Safe to call from several threads.
 
-        `sizes` are the symbols' values, by default those that it was prepared for. The outputs that
-        are `kept` may stay on the device, and need not be finished until `Backend.wait`.
+        `sizes` are the symbols' values, by default those that the command was prepared for. An
+        output whose flag in `kept` is set may stay on the device, and need not be finished until
+        `Backend.wait` returns.
         """
 
     def memory(self) -> dict[object, int]:
-        """The bytes of each piece of device memory that the last run used. Others may share it."""
+        """Returns the size in bytes of each piece of device memory that the last run used.
+
+        Executables that share a piece give it the same key.
+        """
         return {}
 
 
@@ -117,15 +121,15 @@ class Backend(ABC):
         return Support(tuple(layer.problems(input_infos) + self.refusals(layer, input_infos)))
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
-        """The reasons that are this backend's own. The layer may be invalid as well."""
+        """Returns this backend's own reasons to refuse a layer, which may also be invalid."""
         return layer.refusals(self.name, self.device) if isinstance(layer, Opaque) else []
 
     def memory_refusals(self, needed: int) -> list[str]:
-        """The reasons against holding this many bytes at once."""
+        """Returns the reasons why the device cannot hold `needed` bytes at once."""
         return []
 
     def needs_loop(self, layer: Layer, inputs: Sequence[TensorInfo]) -> bool:
-        """Whether a layer that it supports must come to it as a loop of simpler ones."""
+        """Whether this backend runs a supported layer only as a loop of simpler layers."""
         return False
 
     @abstractmethod
@@ -134,11 +138,11 @@ class Backend(ABC):
 
     @abstractmethod
     def load(self, command: Any, sizes: Sequence[int], progress: Progress | None) -> Executable:
-        """Loads the `command` of what `prepare` gave, in this process or in another."""
+        """Loads the `command` of an executable that `prepare` made, in this process or another."""
 
     def wait(self) -> None:  # noqa: B027
-        """Returns once all that was started has finished."""
+        """Waits until all work that this backend has started is finished."""
 
     def identity(self) -> object:
-        """Plain data about all that decides what it compiles, or `None` if that cannot be told."""
+        """Returns a cache key of everything that affects compiled code, or `None` if unknown."""
         return self.name

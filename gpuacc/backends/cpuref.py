@@ -1,4 +1,4 @@
-"""CpuRef: the network as it was read, layer by layer in NumPy. It judges the other backends."""
+"""CpuRef, the reference backend. It runs the unoptimized network in NumPy, layer by layer."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _command(network: Network) -> HostLayers:
     read = (*(tensor for node in nodes for tensor in node.inputs), *network.outputs.values())
     constants = list(dict.fromkeys(tensor for tensor in read if tensor.is_static))
     tensors = [*network.inputs.values(), *constants, *(t for node in nodes for t in node.outputs)]
-    # An empty tensor is both, and is then read as the constant.
+    # An empty tensor can be both a constant and a node's output. It is then read as the constant.
     numbers = {tensor: number for number, tensor in reversed([*enumerate(tensors)])}
     known: dict[Tensor, Array] = {}
     layers = (
@@ -85,11 +85,11 @@ class Interpreter(Executable):
             count += len(results)
             for number in freed:
                 values.pop(number, None)
-        # A result may be a view of an input or of a constant, and the caller is to own it.
+        # A result may be a view of an input or a constant, so the caller gets a copy.
         return [values[number].copy() for number in self.command.outputs]
 
     def _calls(self, sizes: Sequence[int]) -> list[_Call]:
-        """Each layer with its inputs' and outputs' infos, in plain numbers."""
+        """Returns each layer with its input and output infos, with symbolic sizes evaluated."""
         numbers, (known, calls) = self._evaluate(sizes), self._last
         if numbers != known:
             value_of = dict(zip(self._deferred, numbers, strict=True)).__getitem__

@@ -1,4 +1,4 @@
-"""From backend names and a choice of device to backends that are ready for work."""
+"""Opens backends from their names and a choice of device."""
 
 from __future__ import annotations
 
@@ -34,9 +34,9 @@ def backend_for(device_type: DeviceType) -> str:
 
 
 def layer_support(backend: str, device: DeviceChoice | DeviceProfile | None = None) -> Backend:
-    """The checker of one backend: ask it `is_supported(layer, input_infos)`.
+    """Returns one backend, so that the caller can ask `is_supported(layer, input_infos)`.
 
-    With a `DeviceProfile`, it answers for a device that need not be present.
+    With a `DeviceProfile`, the backend answers for a device that need not be present.
     """
     if isinstance(device, DeviceProfile):
         return planning_backends([backend], device)[0]
@@ -49,7 +49,7 @@ def planning_backends(
     precision: str = "fp32",
     keep_float32: Collection[str] = (),
 ) -> list[Backend]:
-    """Backends that answer for an absent device, and touch no driver."""
+    """Returns backends that plan for a device profile without using any driver."""
     _require_precision(precision)
     listed = [backend_for(profile.type), "CpuRef"] if backends is None else backends
     return [
@@ -67,9 +67,10 @@ def open_backends(
     keep_float32: Collection[str] = (),
     profile: ProfileChoice | None = None,
 ) -> list[Backend]:
-    """The backends in order of preference, less those that have no device.
+    """Opens the backends in order of preference, leaving out those that have no device.
 
-    With a profile, a device that is present stands in for it, held to the limits of both.
+    With a `profile`, a device that is present stands in for the profiled one, and the limits of
+    both apply.
     """
     _require_precision(precision)
     if isinstance(device, DeviceProfile):
@@ -114,7 +115,7 @@ def open_backends(
 
 
 def best_device(choice: DeviceChoice | None = None, test: Test = is_usable) -> Device:
-    """The device that was chosen, or else a GPU, or else a CPU. It has passed its self-test."""
+    """Returns the chosen device, or else a GPU, or else a CPU. The device must pass `test`."""
     if (choice := _or_default(choice)) is not None:
         return select_device(choice, test)
     if found := find_device(DeviceType.GPU, test) or find_device(DeviceType.CPU, test):
@@ -129,7 +130,11 @@ def backend_names(backends: Sequence[str]) -> list[str]:
 
 
 def _standing_in(device: DeviceProfile, limits: DeviceProfile) -> DeviceProfile:
-    """No extension announces NVIDIA's assembly, and other compilers abort on it."""
+    """Returns the profile to compile for when `device` stands in for the one in `limits`.
+
+    An NVIDIA profile takes the real device's platform if that is not NVIDIA's. No extension
+    announces inline PTX, and other compilers abort on it.
+    """
     planned = limits.within(device)
     is_foreign = quirks_of(planned).inline_ptx and not quirks_of(device).inline_ptx
     return replace(planned, platform=device.platform) if is_foreign else planned

@@ -18,7 +18,7 @@ from gpuacc.cli.terminal import complain
 from gpuacc.errors import GpuAccError, UnsupportedError
 
 COMMANDS = ("devices", "check", "support", "run", "chat", "compare", "bench", "tune", "export")
-"""Each is a function in the module of its name."""
+"""The subcommands. Each is a function in the module of the same name."""
 
 
 def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
@@ -28,7 +28,7 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        callback=lambda: None,  # Without one, typer would not expect a lone command's name.
+        callback=lambda: None,  # Without a callback, typer would not expect a lone command's name.
     )
     for name in names:
         app.command()(getattr(import_module(f"gpuacc.cli.{name}"), name))
@@ -38,10 +38,10 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
 def main() -> None:
     """Exits with 0 when done, 1 when the answer is no, and 2 for bad input or no device."""
     warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # A command does not wait for the others' imports.
+        # Import only the command that was asked for.
         application(set(sys.argv[1:2]).intersection(COMMANDS) or COMMANDS)(prog_name="gpuacc")
     except GpuAccError as error:
         complain("error", str(error))
@@ -49,14 +49,14 @@ def main() -> None:
 
 
 def start() -> None:
-    """`main`, in a process of its own."""
-    # Most objects live as long as the command does, and looking through them is a tenth of it.
+    """Runs `main` as a process, with little garbage collection and no interpreter teardown."""
+    # Most objects live until the command ends, and scanning them would take a tenth of its time.
     gc.freeze()
     gc.set_threshold(100_000)
     try:
         main()
     except SystemExit as stop:
-        # Taking the interpreter and the drivers' compilers apart would be another tenth.
+        # Tearing down the interpreter and the drivers' compilers would take another tenth.
         atexit._run_exitfuncs()
         with suppress(BrokenPipeError):
             sys.stdout.flush()

@@ -15,7 +15,10 @@ from gpuacc.graph import Array
 
 
 def read_arrays(path: Path) -> dict[str, Array] | None:
-    """`None` for a file that is neither .npy nor .npz. The one array of an .npy has no name."""
+    """Returns the arrays of an .npy or .npz file by name, or `None` for any other kind of file.
+
+    The one array of an .npy file is named "".
+    """
     try:
         with path.open("rb") as file:
             mark = file.peek(4)[:4]
@@ -28,7 +31,7 @@ def read_arrays(path: Path) -> dict[str, Array] | None:
                 if not names:
                     raise ValueError("it has none")
                 return {n.removesuffix(".npy"): _whole_array(archive.open(n)) for n in names}
-    except Exception as error:  # Damage raises whatever zlib, zipfile or Python's parser may.
+    except Exception as error:  # A damaged file raises errors of zlib, zipfile or the parser.
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         cause = str(error) or "the file is cut short"
@@ -36,7 +39,7 @@ def read_arrays(path: Path) -> dict[str, Array] | None:
 
 
 def as_npz(arrays: Mapping[str, Array]) -> bytes:
-    """`numpy.savez` would take an output named "file" for its own argument."""
+    """Returns the bytes of an .npz file. `numpy.savez` cannot save an array named "file"."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
@@ -46,7 +49,7 @@ def as_npz(arrays: Mapping[str, Array]) -> bytes:
 
 
 def _whole_array(file: IO[bytes]) -> Array:
-    """Reading to the end also has an archive check its checksum."""
+    """Reads one .npy array to the end of its file, so that a zip archive verifies its checksum."""
     array: Array = np.lib.format.read_array(file, allow_pickle=False)
     if file.read(1):
         raise ValueError("an array has more data than its header says")

@@ -113,7 +113,7 @@ def _times(job: Job, model: Model, runs: int) -> dict[str, Any]:
 
 
 def _language_times(job: Job, model: Model, runs: int) -> dict[str, Any]:
-    """Of a prompt as long as the context, and of the tokens after it."""
+    """Times a language model on a prompt as long as `context`, and on each token after it."""
     from gpuacc.language import LanguageModel
     from gpuacc.language.decoder import Decoder
     from gpuacc.language.folder import Folder

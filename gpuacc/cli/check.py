@@ -35,7 +35,7 @@ def check(
     from gpuacc.diagnose.device_report import check_rows, device_report
 
     require_safe_output(report)
-    # A device that has failed before is the one most worth checking.
+    # Accept a device that has failed the self-test before, since that most needs checking.
     chosen = best_device(device, lambda each: each.has_opencl_1_2)
     if retry_crashed:
         verdicts_of(chosen.profile).forget_crashes()

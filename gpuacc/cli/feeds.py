@@ -33,7 +33,10 @@ def gather(
     pictures: PictureOptions,
     model: Path,
 ) -> Feeds:
-    """Checks the files against `inputs`, so that a mistake shows before anything is compiled."""
+    """Reads the input files that the arguments name, or makes random inputs if there are none.
+
+    The arrays are checked against `inputs`, so that a mistake shows before anything is compiled.
+    """
     named = [_split(argument, inputs) for argument in arguments]
     feeds = Feeds(paths=[path for _, path in named])
     for name, path in sorted(named, key=lambda pair: pair[0] is None):

@@ -42,9 +42,11 @@ class Job:
         step: tuple[int, int] | None = None,
         usual_size: int = 1,
     ) -> Job:
-        """`needs_sizes` is for a command whose answer depends on the inputs' sizes.
+        """Opens a model, and gathers its inputs from `files` and the `--shape` options.
 
-        For a language model's folder, `step` is the usual count of new tokens and of earlier ones.
+        With `needs_sizes`, a dynamic dimension other than the batch must get its size from the user
+        or the model's file. For a language model's folder, `step` is the default count of new
+        tokens and of cached tokens.
         """
         started, given = time.perf_counter(), options.parse_shapes(shapes)
         if path.is_dir() and any(path.glob("*config.json")):
@@ -59,7 +61,7 @@ class Job:
 
     @property
     def files(self) -> list[Path | None]:
-        """The model's files and the inputs', which no output may replace."""
+        """The files that the command reads, which no output may replace."""
         config = Preprocessor.find(self.path)
         return [self.path, *self.source.external_files, config, *self.feeds.paths]
 
@@ -99,7 +101,7 @@ class Job:
                 "declared": str(self.source.inputs[name]),
                 "from": self.feeds.notes[name],
             }
-            # A decoder's caches are all alike.
+            # A decoder's caches are all alike, so list only the tokens and the first cache.
             for name, shape in [*self.shapes.items()][: 2 if self.source.adapted else None]
         }
 

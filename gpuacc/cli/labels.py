@@ -20,7 +20,7 @@ class Guess:
 
 
 def read_labels(path: Path) -> list[str]:
-    """One label on each line."""
+    """Reads a UTF-8 file that has one label on each line."""
     try:
         text = path.read_text("utf-8-sig")
     except OSError as error:
@@ -33,7 +33,7 @@ def read_labels(path: Path) -> list[str]:
 
 
 def top_five(output: Array, info: TensorInfo, labels: list[str]) -> list[list[Guess]]:
-    """For each item of the batch."""
+    """Returns the five classes with the highest scores, for each item of the batch."""
     scores = dequantize(output, info) if info.quantization else output
     classes = next((n for n in reversed(scores.shape) if n > 1), 1)
     if len(labels) == classes + 1 and "background" in labels[0].lower():

@@ -13,7 +13,7 @@ _MODEL_SUFFIXES = (".onnx", ".tflite", ".onnx_data", ".onnx.data")
 
 def require_safe_output(path: Path | None, read: Iterable[Path | None] = ()) -> None:
     """Refuses to replace a model, or a file that the command reads, under any of its names."""
-    with suppress(OSError):  # The write will say what is wrong with such a path.
+    with suppress(OSError):  # If the path cannot be examined, the write will report why.
         if path is None or not path.is_file():
             return
         if any(source and source.exists() and path.samefile(source) for source in read):

@@ -25,9 +25,10 @@ def read_picture(
     model: Path | None = None,
     position: int = 0,
 ) -> tuple[Array, str]:
-    """The tensor, and a line that says how it was made.
+    """Returns a picture as an input tensor, and a line that says how it was converted.
 
-    What `options` leave open is looked up for the input at `position` of the file `model`.
+    A size or scaling that is not given comes from the metadata or configuration of the file
+    `model`, for its input at `position`.
     """
     picture, steps = open_picture(path), []
     info = _with_stated_size(info, model) if model else info
@@ -60,7 +61,7 @@ def open_picture(path: Path) -> Image.Image:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored)
             white = _white_level(stored)
-        if picture.mode.startswith("I"):  # Pillow would clip deep grey, not scale it.
+        if picture.mode.startswith("I"):  # Pillow would clip grey of over 8 bits, not scale it.
             picture = _in_8_bits(picture, white)
         colours = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     except UnidentifiedImageError:
@@ -100,7 +101,7 @@ def over_white(picture: Image.Image) -> Image.Image:
 
 
 def _with_stated_size(info: TensorInfo, model: Path) -> TensorInfo:
-    """Hugging Face's exports leave all of NCHW open, and say the size in their configuration."""
+    """Fills in an open NCHW input's size from Hugging Face's preprocessor configuration."""
     is_open = info.rank == 4 and info.shape[1] in (None, *_MODES) and not any(info.shape[2:])
     if not (is_open and (config := Preprocessor.beside(model))):
         return info
@@ -122,7 +123,7 @@ def _axes(info: TensorInfo, path: Path) -> str:
 def _model_scaling(
     info: TensorInfo, options: PictureOptions, model: Path | None, position: int
 ) -> PixelScaling | None:
-    """`None` for an 8-bit input that takes the pixels themselves."""
+    """Returns the model's pixel scaling, or `None` for an 8-bit input that takes raw pixels."""
     takes_bytes = info.dtype in (np.uint8, np.int8)
     if takes_bytes and not info.quantization:
         return None
@@ -136,7 +137,7 @@ def _model_scaling(
 
 
 def _only_rounds(scaling: PixelScaling, info: TensorInfo) -> bool:
-    """Whether quantizing undoes the scaling, but for a step that rounding would add."""
+    """Whether scaling and then quantizing gives the raw pixels again, to within one."""
     if scaling.bgr or len({*scaling.mean}) > 1 or len({*scaling.std}) > 1:
         return False
     levels = np.arange(256, dtype=np.uint8).reshape(-1, 1, 1)

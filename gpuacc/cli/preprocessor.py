@@ -23,7 +23,7 @@ class Preprocessor:
 
     @staticmethod
     def find(model: Path) -> Path | None:
-        """A repository keeps its models in `onnx/`, and the configuration one level up."""
+        """Returns the configuration beside the model, or beside its `onnx/` folder, if any."""
         folder = model.absolute().parent
         places = [model.parent, folder.parent] if folder.name == "onnx" else [model.parent]
         return next((place / _NAME for place in places if (place / _NAME).is_file()), None)
@@ -48,7 +48,7 @@ class Preprocessor:
 
     @property
     def size(self) -> tuple[int, int] | None:
-        """Height and width, where every picture ends at the same ones."""
+        """The height and width of every preprocessed picture, or `None` if they are not fixed."""
         is_cropped = "crop_size" in self.settings and self._flag("do_center_crop", True)
         if not (is_cropped or self._flag("do_resize", True)):
             return None
@@ -67,7 +67,10 @@ class Preprocessor:
         )
 
     def mean_and_std(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-        """For pixels from 0 to 255. `None` where it is left to a class's defaults, which vary."""
+        """Returns the mean and standard deviation for pixels from 0 to 255.
+
+        Returns `None` if the file leaves them to the image processor's defaults, which vary.
+        """
         given = self.settings.keys()
         mean, std = np.zeros(1), np.ones(1)
         # RT-DETR lists a mean, and by default does not apply it.

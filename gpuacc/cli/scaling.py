@@ -13,7 +13,7 @@ from gpuacc.frontends.tflite_metadata import input_normalization
 
 @dataclass(frozen=True)
 class PixelScaling:
-    """(pixel - mean) / std, with one number or one for each channel that the model sees."""
+    """The scaling (pixel - mean) / std. Each is one number, or one for each input channel."""
 
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
@@ -45,7 +45,7 @@ class PictureOptions:
     scaling: PixelScaling | None = None
     bgr: bool = False
     may_guess: bool = False
-    """For a command that only times or compares, where any plausible values will do."""
+    """Whether to guess an unknown scaling, for commands that only time or compare."""
 
     @staticmethod
     def parse(
@@ -69,7 +69,7 @@ class PictureOptions:
 
 
 def stated_scaling(model: Path, position: int) -> PixelScaling | None:
-    """What the model's metadata says of an input, or else the configuration beside the model."""
+    """Returns an input's scaling from the model's metadata, or else its preprocessor's config."""
     if model.is_file() and (found := input_normalization(model, position)):
         return PixelScaling(found.mean or (0,), found.std or (1,), origin="the model's metadata")
     if (config := Preprocessor.beside(model)) and (numbers := config.mean_and_std()):

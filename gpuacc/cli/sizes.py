@@ -15,7 +15,11 @@ _LENGTH = re.compile(r"seq|len|time|step|frame|token|height|width|^[thw]$", re.I
 
 
 def sized_inputs(source: Source, given: Mapping[str, Shape]) -> dict[str, TensorInfo]:
-    """`given` holds inputs' shapes, and sizes of named dimensions. One name has one size."""
+    """Returns the model's inputs with the sizes from `--shape` filled in.
+
+    `given` holds shapes of inputs and sizes of named dimensions. Dimensions with the same name
+    share a size.
+    """
     names = {name: _dimension_names(source, name) for name in source.inputs}
     dimensions = {label for labels in names.values() for label in labels} - source.inputs.keys()
     sizes = {key: shape[0] for key, shape in given.items() if key in dimensions and len(shape) == 1}
@@ -31,7 +35,10 @@ def sized_inputs(source: Source, given: Mapping[str, Shape]) -> dict[str, Tensor
 
 
 def require_sizes(source: Source, inputs: Mapping[str, TensorInfo]) -> None:
-    """A batch of 1 is a fair default. A sentence of one token or a picture of one pixel is not."""
+    """Raises `InputError` if an input has a dynamic dimension, other than a batch, with no size.
+
+    A batch of 1 is a fair default. A sentence of one token or a picture of one pixel is not.
+    """
     lines, options = [], []
     for name, info in inputs.items():
         labels = _dimension_names(source, name)
@@ -54,7 +61,11 @@ def require_sizes(source: Source, inputs: Mapping[str, TensorInfo]) -> None:
 
 
 def usual_shapes(source: Source, inputs: Mapping[str, TensorInfo], size: int) -> dict[str, Shape]:
-    """For the dynamic inputs: the file's, or else a batch of 1 and `size` for what else is open."""
+    """Returns a default shape for each dynamic input.
+
+    That is the shape in the file if it has one. Otherwise an open batch is 1, and any other open
+    dimension is `size`.
+    """
 
     def assumed(name: str, info: TensorInfo) -> Shape:
         axes = enumerate(zip(_dimension_names(source, name), info.shape, strict=True))

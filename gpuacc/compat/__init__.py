@@ -1,4 +1,4 @@
-"""The calls that users of other runtimes already write."""
+"""Stand-ins for the Python interfaces of ONNX Runtime and LiteRT."""
 
 from gpuacc.compat.compiled_model import CompiledModel
 from gpuacc.compat.interpreter import Interpreter

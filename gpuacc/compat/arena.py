@@ -1,4 +1,4 @@
-"""The tensors that LiteRT's users reach by index, on top of a `Model`."""
+"""LiteRT's access to tensors by index, implemented on a `Model`."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from gpuacc.runtime import Model, load
 
 
 class BadValue(InputError, ValueError):
-    """Scripts that were written for LiteRT catch `ValueError`."""
+    """An `InputError` that is also a `ValueError`, which scripts for LiteRT catch."""
 
 
 class BadCall(InputError, RuntimeError):
-    """Scripts that were written for LiteRT catch `RuntimeError`."""
+    """An `InputError` that is also a `RuntimeError`, which scripts for LiteRT catch."""
 
 
 @contextmanager
@@ -60,7 +60,7 @@ class Session:
         return self._arenas[number]
 
     def close(self) -> None:
-        """Lets go of the loaded models."""
+        """Releases the loaded models."""
         self._arenas.clear()
 
 
@@ -79,7 +79,10 @@ class _Stateless(Source):
 
 
 class Arena:
-    """The current value of each tensor of a subgraph. A model's ends are named by their index."""
+    """Holds the current values of one subgraph's tensors.
+
+    The inputs and outputs of its `Model` are named by their tensor index.
+    """
 
     def __init__(self, session: Session, graph: Subgraph) -> None:
         self.graph, self._session = graph, session
@@ -174,7 +177,7 @@ class Arena:
         held[...] = array
 
     def details(self, index: int) -> dict[str, Any]:
-        """Scales are as the file has them, even those that no operator reads."""
+        """Returns LiteRT's description of a tensor, with the scales as the file has them."""
         stored, table, shape = self._stored(index), self.graph.tables[index], self._shape(index)
         qparams = table.Quantization()
         scales = items(qparams, "Scale") if qparams else []

@@ -17,7 +17,7 @@ _PROFILE = "device profile"
 
 
 def pass_on(load_options: Mapping[str, Any]) -> None:
-    """Has every Python process that starts from now on install the stand-ins."""
+    """Makes every Python process that starts from now on install the stand-ins."""
     options = {name: value for name, value in load_options.items() if not callable(value)}
     os.environ[_OPTIONS] = json.dumps(options, default=_encoded)
     others = filter(None, [os.environ.get("PYTHONPATH")])

@@ -22,7 +22,10 @@ _HOST_MEMORY = 1
 
 
 class CompiledModel:
-    """Its constructors take the options of `gpuacc.load` too. Accelerators have no effect."""
+    """Stands in for LiteRT's `CompiledModel`, and also takes the options of `gpuacc.load`.
+
+    The choice of accelerator has no effect.
+    """
 
     default_options: ClassVar[Mapping[str, Any]] = {}
 

@@ -16,7 +16,7 @@ from gpuacc.graph import Array
 
 
 class OpResolverType(Enum):
-    """Whichever is asked for, the results are those of LiteRT's reference kernels."""
+    """LiteRT's choice of kernels. gpuacc always gives the results of the reference kernels."""
 
     AUTO = 0
     BUILTIN = 1
@@ -26,7 +26,7 @@ class OpResolverType(Enum):
 
 @dataclass(frozen=True)
 class Delegate:
-    """Its library is not loaded. A model that needs its operators is refused by their names."""
+    """A delegate whose library is never loaded. A model that needs its operators is refused."""
 
     library: str
     options: Mapping[str, object] | None = None
@@ -36,7 +36,7 @@ load_delegate = Delegate
 
 
 class Interpreter:
-    """Takes the options of `gpuacc.load` too: `backends`, `device`, `precision` and so on.
+    """Stands in for LiteRT's `Interpreter`, and also takes the options of `gpuacc.load`.
 
     `num_threads`, delegates and LiteRT's other choices of kernels are accepted, and do nothing.
     """
@@ -69,7 +69,7 @@ class Interpreter:
     def resize_tensor_input(
         self, input_index: int, tensor_size: ArrayLike, strict: bool = False
     ) -> None:
-        """With `strict`, only the dimensions that the file leaves open may change."""
+        """Sets an input's shape. With `strict`, only the file's dynamic dimensions may change."""
         self._main.resize(input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
@@ -82,7 +82,7 @@ class Interpreter:
         return self._session.arena(subgraph_index).read(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
-        """A function that gives the tensor itself, through which an input can be filled."""
+        """Returns a function that gives the tensor's own array, so an input can be set in place."""
         return lambda: self._main.read(tensor_index)
 
     def reset_all_variables(self) -> None:
@@ -109,7 +109,7 @@ class Interpreter:
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
-        """The key may be left out where there is just one."""
+        """Returns the runner of a signature. The key is optional if the model has only one."""
         known = self._session.file.signatures
         key = next(iter(known)) if signature_key is None and len(known) == 1 else signature_key
         if key is None or key not in known:

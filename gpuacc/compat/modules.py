@@ -40,9 +40,10 @@ _COMPILED_MODEL_MODULES = (
 
 
 def install(*, in_children: bool = True, **load_options: Any) -> None:
-    """Later imports get the stand-ins, which load models with these options of `gpuacc.load`.
+    """Makes later imports of ONNX Runtime and LiteRT give the stand-ins.
 
-    With `in_children`, so do the Python processes that this one starts.
+    The stand-ins load models with `load_options`, which are options of `gpuacc.load`. With
+    `in_children`, the Python processes that this one starts get the stand-ins too.
     """
     inspect.signature(load).bind("", **load_options)
     if in_children:

@@ -1,4 +1,4 @@
-"""The one line in which `python -m gpuacc.compat` says what runs the program's models."""
+"""Prints one line that names the backend and device, for `python -m gpuacc.compat`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pathlib import Path
 from gpuacc.runtime import Model
 
 _TOKEN = "GPUACC_COMPAT_NOTICE"
-"""Names an empty file. Among a program's processes, the one that removes it prints the line."""
+"""The environment variable that names an empty file. The process that removes it prints the line.
+"""
 
 
 def request() -> None:

@@ -61,7 +61,7 @@ class OrtExecutionProviderDevicePolicy(IntEnum):
 
 
 PROVIDER = "CPUExecutionProvider"
-"""Libraries know this name, and hand a session that has it plain NumPy arrays."""
+"""The provider that the stand-ins report. Libraries pass plain NumPy arrays to this provider."""
 _NAMED_DEVICES = {
     "cpu": (OrtMemoryInfoDeviceType.CPU, OrtDeviceVendorId.NONE),
     "gpu": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NONE),
@@ -74,7 +74,7 @@ _NAMED_DEVICES = {
 
 
 class OrtDevice:
-    """Serves as the public class, which `make` builds, and as that of `onnxruntime.capi`."""
+    """Stands in for the public `OrtDevice`, which `make` builds, and for that of `capi`."""
 
     def __init__(self, device_type: int, memory_type: int, *vendor_and_index: int) -> None:
         self._type, self._memory = int(device_type), int(memory_type)
@@ -162,7 +162,7 @@ class OrtHardwareDevice:
 
 @dataclass(frozen=True)
 class OrtEpDevice:
-    """The one provider. Its memory is the host's, whichever device computes."""
+    """The only execution provider's device. It reports host memory, whichever device computes."""
 
     ep_name: str = PROVIDER
     ep_vendor: str = "gpuacc"

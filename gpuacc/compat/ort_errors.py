@@ -21,7 +21,7 @@ class EngineError(DeviceError): ...
 
 
 class InvalidArgument(InputError, ValueError):
-    """ONNX Runtime raises a plain `ValueError` for an input that is missing."""
+    """Also a `ValueError`, which ONNX Runtime raises for a missing input."""
 
 
 class InvalidGraph(ModelError): ...

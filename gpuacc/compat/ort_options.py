@@ -85,7 +85,7 @@ class SessionOptions(_Options):
         self.sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """The dimension stays dynamic, which changes no result."""
+        """Does nothing. The dimension stays dynamic, which changes no result."""
 
     def add_provider(self, provider_name: str, provider_options: object = None) -> None:
         """gpuacc chooses the device, so a provider has no effect."""

@@ -20,7 +20,8 @@ _IDLE_FUNCTIONS = (
     *("set_default_logger_callback", "set_default_logger_severity"),
     *("set_default_logger_verbosity", "set_global_thread_pool_sizes"),
 )
-"""They steer ONNX Runtime's own memory, providers, logs and threads."""
+"""Functions that do nothing here. They control ONNX Runtime's memory, providers, logs and threads.
+"""
 _REFUSED_CLASSES = (
     *("AdapterFormat", "LoraAdapter", "SparseTensor", "OrtSparseFormat", "OrtSyncStream"),
     *("ModelCompiler", "OrtCompileApiFlags", "OrtExternalInitializerInfo"),

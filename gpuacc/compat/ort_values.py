@@ -31,7 +31,10 @@ def _dtype(element_type: int | DTypeLike) -> np.dtype[Any]:
 
 
 class OrtValue:
-    """To its users it is always on the CPU, since no other library can reach an OpenCL buffer."""
+    """A tensor that always reports itself as on the CPU, even while it is in an OpenCL buffer.
+
+    No other library could use that buffer.
+    """
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -40,7 +43,7 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        """On the CPU it shares the array's memory, and elsewhere it is a copy."""
+        """Wraps an array. The value shares its memory for the device "cpu", and else copies it."""
         return cls(np.array(numpy_obj, order="C", copy=device_type != "cpu" or None))
 
     @classmethod
@@ -195,6 +198,6 @@ class IOBinding:
         self.outputs, self._results = {}, []
 
     def synchronize_inputs(self) -> None:
-        """Nothing is in flight between calls."""
+        """Does nothing, since no work is in flight between calls."""
 
     synchronize_outputs = synchronize_inputs

@@ -29,7 +29,7 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
-    """A dynamic dimension has the file's name for it, if any."""
+    """A dynamic dimension is given as its name in the file, or as `None`."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """Takes the options of `gpuacc.load`, which choose the device.
+    """Stands in for ONNX Runtime's session. Options of `gpuacc.load` choose the device.
 
     Providers have no effect, and other keywords are ignored, as in ONNX Runtime.
     """
@@ -60,7 +60,7 @@ class InferenceSession:
         **load_options: Any,
     ) -> None:
         is_path = isinstance(path_or_bytes, str | os.PathLike)
-        # Libraries read these four.
+        # Libraries read `_model_path`, `_model_bytes`, `_sess_options` and `_providers`.
         self._model_path = str(path_or_bytes) if is_path else None
         self._model_bytes = None if is_path else path_or_bytes
         self._sess_options = sess_options or SessionOptions()
@@ -108,25 +108,25 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """The backends, in order of preference."""
+        """Returns the backends' names, in order of preference."""
         return [backend.name for backend in self.model.backends]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {name: {} for name in self.get_providers()}
 
     def set_providers(self, providers: object = None, provider_options: object = None) -> None:
-        """The model stays on its device."""
+        """Does nothing. The model stays on its device."""
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
-        """These options steer ONNX Runtime's own providers."""
+        """Does nothing. These options control ONNX Runtime's own providers."""
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall to."""
+        """Does nothing, since there is no other provider to fall back to."""
 
     enable_fallback = disable_fallback
 
     def end_profiling(self) -> str:
-        """No file is written. `gpuacc bench` times each kernel."""
+        """Returns an empty path, since no profile is written. Use `gpuacc bench --layers`."""
         return ""
 
     def run(
@@ -167,7 +167,10 @@ class InferenceSession:
         user_data: Any,
         run_options: object = None,
     ) -> None:
-        """`callback` gets the outputs, `user_data`, and an error's message or an empty string."""
+        """Runs in the background, then calls `callback(outputs, user_data, error)`.
+
+        `error` is a message, or an empty string if the run succeeded.
+        """
 
         def report(done: Future[dict[str, Array]]) -> None:
             error = done.exception()

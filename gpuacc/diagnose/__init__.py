@@ -1,1 +1,1 @@
-"""Whether a device is right, whether a model will run on it, and where the time goes."""
+"""Tools that check a device's results, report which layers it supports, and time kernels."""

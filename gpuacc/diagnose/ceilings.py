@@ -16,7 +16,7 @@ from gpuacc.devices.discovery import opencl
 
 _CHAINS = 12
 _LONG_ENOUGH = 0.003
-"""Seconds for one launch: far above a launch's cost, and far below a display's watchdog."""
+"""The least seconds of a timed launch: far above launch overhead, and far below a watchdog."""
 _TRAFFIC_BYTES = 2**27
 _LAUNCHES = 200
 _REPEATS = 12
@@ -25,11 +25,11 @@ _REPEATS = 12
 @dataclass(frozen=True)
 class Ceilings:
     gflops: float
-    """In float32, counting a multiply-add as two."""
+    """The float32 rate, counting a multiply-add as two operations."""
     gigabytes_per_second: float
-    """Reads plus writes, of more than a cache holds."""
+    """The rate of reads plus writes, on buffers of up to 128 MiB."""
     launch_microseconds: float
-    """For each of many empty kernels in a row."""
+    """The mean time to launch an empty kernel, among many in a row."""
 
     def __str__(self) -> str:
         return (
@@ -39,7 +39,7 @@ class Ceilings:
 
 
 def measure(device: Device) -> Ceilings:
-    """The best of a few tries each."""
+    """Measures a device's arithmetic rate, bandwidth and launch time, each as its best try."""
     cl, profile = opencl(), device.profile
     target = Target(profile, for_cpu=profile.type == DeviceType.CPU)
     width = target.vector_width

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""`compare`, which checks one backend against another, layer by layer."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from gpuacc.runtime.inputs import Inputs, given_or_random
 from gpuacc.runtime.placement import layer_names, place, require_layers, require_placed
 
 _SHARES_KEPT = (0.125, 0.25, 0.5, 1)
-"""Of the float16 layers, worst first, when the error has no one source."""
+"""The shares of the float16 layers to try in float32, worst first, if no one layer is at fault."""
 
 
 def compare(
@@ -41,8 +41,8 @@ def compare(
 ) -> Comparison:
     """Checks the first backend, at `precision`, against the second at float32, layer by layer.
 
-    Without `inputs`, seeded random values are used. `tolerance` and `steps` stand in for the
-    defaults by type: how far a float may be off, relative to its size, and how far an integer.
+    Without `inputs`, seeded random values are used. `tolerance` is the relative error allowed in a
+    float, and `steps` the difference allowed in an integer. Their defaults depend on the type.
     """
     for name, limit in (("tolerance", tolerance), ("steps", steps)):
         if limit is not None and not 0 <= limit < math.inf:
@@ -94,7 +94,7 @@ def compare(
 
 
 def _pair(backends: Sequence[str]) -> tuple[str, str]:
-    """The backend under test, and the reference. CpuRef is the judge wherever it is listed."""
+    """Returns the backend under test and the reference. If listed, CpuRef is the reference."""
     names = backend_names(backends)
     if len(names) > 2:
         raise InputError(f"two backends are compared, not {len(names)}")
@@ -128,7 +128,11 @@ def _title(backend: Backend, precision: str) -> str:
 def _advice(
     trial: Trial, kept: Sequence[str], attempt: Callable[[Collection[str]], Trial]
 ) -> tuple[tuple[str, ...], set[str]]:
-    """The layers whose float32 makes the comparison pass, or else those that it does not cure."""
+    """Searches for layers to keep in float32 so that the comparison passes.
+
+    Returns (the layers to keep, an empty set) on success, and otherwise (an empty tuple, the faulty
+    layers that float32 does not cure).
+    """
     names, shares = dict.fromkeys(kept), iter(_SHARES_KEPT)
     while not trial.ok:
         halved = [row for unit, row in trial.rows.items() if unit.is_halved]
@@ -139,7 +143,7 @@ def _advice(
         if not blamed:
             halved.sort(key=lambda row: row.alone.relative_l2, reverse=True)
             blamed = halved[: math.ceil(next(shares, 1) * len(halved))]
-        # A kernel's weights are those of its leading layer, so that is mostly enough.
+        # A kernel's weights belong to its leading layer, so keeping that layer is usually enough.
         more = [row.name for row in blamed if row.name not in names]
         more = more or [name for row in blamed for name in row.layers if name not in names]
         if not more:

@@ -1,4 +1,4 @@
-"""What a user can send from a GPU that gpuacc's developers lack. It holds nothing personal."""
+"""The report of `gpuacc check --report`, which users can share. It holds nothing personal."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from gpuacc.version import VERSION
 FORMAT_VERSION = 1
 _RANKS = range(6)
 _PATH = re.compile(r"(?:[A-Za-z]:\\|(?<![\w)])/(?=[\w.]))[^:\"'\n]*")
-"""A compiler's messages name files in the user's folders. It ends where a location's line does."""
+"""Matches a file path up to a colon or quote. Compilers' messages name the user's folders."""
 _SAME = ((1, 1), (1, 1))
 _BYTES = Quantization(0.02, 128)
 
@@ -34,7 +34,10 @@ _BYTES = Quantization(0.02, 128)
 def device_report(
     test: SelfTest, failures: Mapping[str, str | None], progress: Progress | None = None
 ) -> dict[str, Any]:
-    """`failures` are the self-test's. A device that computes wrongly is not timed."""
+    """Returns the device's profile, self-test results, ceilings and times of schedules.
+
+    `failures` are the self-test's results. A device whose plain kernels failed is not timed.
+    """
     report: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "gpuacc_version": VERSION,
@@ -79,7 +82,7 @@ def _timed(test: SelfTest, precision: str, rank: int) -> dict[str, Any]:
 
 
 def typical_layers(in_8_bits: bool) -> Network:
-    """A block of an image model, one of a transformer, and one in 8 bits."""
+    """Builds a network of typical image and transformer layers, optionally one in 8 bits."""
     network, random = Network(), np.random.default_rng(0)
 
     def weighted(name: str, layer: Layer, x: Tensor, shape: Shape) -> Tensor:
@@ -91,7 +94,7 @@ def typical_layers(in_8_bits: bool) -> Network:
         return network.add(layer, x, weights, name=name)
 
     def inner_input(name: str, shape: Shape) -> Tensor:
-        """fp16 leaves alone what faces the host."""
+        """Adds an input behind a layer, since fp16 leaves the model's own inputs in float32."""
         return network.add(Reverse((1,)), network.input(name, TensorInfo(shape)))
 
     x = inner_input("image", (1, 28, 28, 128))

@@ -10,22 +10,22 @@ import numpy as np
 from gpuacc.graph import Array, Shape, TensorInfo
 
 _MOST_FLIPPED = 0.25
-"""More than this share of the elements on the other side of a rounding is a bias, not chance."""
+"""The largest share of elements that may round the other way. More than that shows a bias."""
 
 
 @dataclass(frozen=True)
 class Tolerance:
     relative: float = 0
-    """For floats: of the expected element's size plus the tensor's root mean square."""
+    """The error allowed in a float, as a share of its expected magnitude plus the tensor's RMS."""
     steps: int = 0
-    """For integers."""
+    """The difference allowed in an integer."""
     flip: float = 0
-    """Further room for a minority of elements, where an inexact float is rounded to a code."""
+    """The extra error allowed in a minority of elements, where an inexact float is quantized."""
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Quantized tensors are measured as the numbers that they stand for."""
+    """How far a tensor is from its reference. Norms are taken of dequantized values."""
 
     max_abs: float
     relative_l2: float
@@ -37,23 +37,27 @@ class Difference:
     expected_nans: int
     expected_infinities: int
     wrong: int
-    """The elements beyond the tolerance."""
+    """The number of elements that are beyond the tolerance."""
     size: int
     worst: Shape
     """The index of the worst element, in the model's own layout."""
     actual: float
     expected: float
-    """The worst element, as stored."""
+    """`actual` and `expected` are the worst element's values, not dequantized."""
 
     def is_within(self, relative_l2: float) -> bool:
-        """How a model's outputs are judged. Integers also pass if no element is wrong."""
+        """Whether the relative L2 error is within a limit, or no integer element is wrong."""
         return self.relative_l2 <= relative_l2 or (self.steps is not None and not self.wrong)
 
 
 def difference(
     actual: Array, expected: Array, info: TensorInfo, tolerance: Tolerance
 ) -> Difference:
-    """A NaN or an infinity is right where the reference has the same, else infinitely wrong."""
+    """Measures how far `actual` is from `expected`.
+
+    A NaN or an infinity is right if the reference has the same value. Otherwise its error is
+    infinite.
+    """
     if not expected.size:
         return Difference(0, 0, 1, None, 0, 0, 0, 0, 0, 0, (), 0, 0)
     with np.errstate(all="ignore"):
@@ -100,6 +104,6 @@ def difference(
 
 
 def _norm(values: Array) -> float:
-    """Scaled first, since squares of a float64 tensor may overflow."""
+    """Returns the L2 norm. The values are scaled first, since their squares may overflow."""
     peak = float(np.abs(values).max(initial=0))
     return peak * math.sqrt(np.square(values / peak).sum()) if 0 < peak < math.inf else peak

@@ -1,4 +1,4 @@
-"""A model taken apart into the kernels that `load` would run, in the model's own names."""
+"""Splits a model into the kernels that `load` would run, under the model's layer names."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from gpuacc.runtime.tracing import trace
 
 @dataclass(frozen=True)
 class Traced:
-    """The one network that a model is for these inputs, whatever paths it has for others."""
+    """A model traced for one set of inputs, with the branches and loop bodies that they run."""
 
     network: Network
     feeds: dict[Tensor, Array]
@@ -39,7 +39,7 @@ class Traced:
 
     @staticmethod
     def of(source: Source, arrays: Mapping[str, Array], is_general: bool = False) -> Traced:
-        """`is_general` makes symbols of the open sizes, as a model does from its second shape."""
+        """Traces a model for these inputs. With `is_general`, its open sizes become symbols."""
         given = [*(arrays[name] for name in source.inputs), *source.variables.values()]
         return Traced._fed(trace(source, source.inputs, Call(given, ()), True, is_general), given)
 
@@ -74,7 +74,7 @@ _PARTS = {"then": "then branch", "otherwise": "else branch", "body": "body"}
 def _last_call(
     layer: If | Loop, arrays: Sequence[Array]
 ) -> tuple[Subgraph, Sequence[Array], Sequence[int]] | None:
-    """The subgraph that runs last, its arguments, and for a loop the iteration."""
+    """Returns the subgraph that runs last, its arguments, and for a loop the iteration."""
     if isinstance(layer, If):
         return *layer.taken(arrays), ()
     last, passed = None, arrays[2 + layer.carried :]
@@ -90,7 +90,7 @@ def _last_call(
 
 @dataclass(frozen=True)
 class LoopPart:
-    """A branch, a loop or a layer that becomes one, which runs whole as a model would run it."""
+    """A branch, a loop, or a layer that becomes a loop. It runs whole, as it does in a model."""
 
     partition: Partition
     program: Program
@@ -98,14 +98,14 @@ class LoopPart:
 
 @dataclass(frozen=True)
 class DevicePart:
-    """A partition in kernels."""
+    """A partition that runs in OpenCL kernels."""
 
     partition: Partition
     plan: Plan
     executor: Executor
 
     def leading_layer(self, position: int, layers: Mapping[str, Node]) -> Node:
-        """The layer that a kernel is known by: the one with most of its loops, or else its last."""
+        """Returns the layer that a kernel is named after: its heaviest anchor, or else its last."""
         group = self.plan.lowered.groups[position]
         working = [node for node in group.nodes if not isinstance(node.layer, Reshape)]
         return heaviest_origin(group.anchors or working[-1:], layers)
@@ -122,9 +122,10 @@ Part: TypeAlias = DevicePart | LoopPart | Partition
 def dissect(
     traced: Traced, backends: Sequence[Backend], progress: Progress | None = None
 ) -> Iterator[tuple[Traced, Part]]:
-    """In order of execution, and a subgraph's parts before their branch or loop as a whole.
+    """Yields the parts of a traced model in order of execution, each with its traced graph.
 
-    A partition that runs in NumPy is left as it is.
+    A subgraph's parts come before the branch or loop that holds them. A partition that runs in
+    NumPy is yielded unchanged.
     """
     placed = place(traced.network, backends)
     require_placed(list(placed.values()))

@@ -125,7 +125,10 @@ def save_repro(
 
 
 def repro_paths(folder: Path) -> list[Path]:
-    """Their names are common ones, so only those of an earlier reproducer may be replaced."""
+    """Returns the paths of a reproducer's files in `folder`.
+
+    Raises `InputError` if that would replace files that are not from an earlier reproducer.
+    """
     paths = [folder / name for name in _NAMES]
     taken = [path for path in paths if os.path.lexists(path)]
     if taken and not set(paths[:2]) <= set(taken):
@@ -134,6 +137,6 @@ def repro_paths(folder: Path) -> list[Path]:
 
 
 def _portable(values: Array) -> Array:
-    """NumPy's files have no bfloat16, so that is saved as its bits."""
+    """Returns an array that .npz and OpenCL can hold: never empty, and bfloat16 as its bits."""
     values = np.ascontiguousarray(values) if values.size else np.zeros(1, values.dtype)
     return values.view(np.uint16) if values.dtype.name == "bfloat16" else values

@@ -20,11 +20,11 @@ class Status(StrEnum):
     OVERFLOW = "float16 overflow"
     LOST_PRECISION = "lost precision"
     DRIFT = "accumulated error"
-    """Right alone, but here the error of the layers before it first passes the limit."""
+    """The layer is right alone, but the end-to-end error first passes the limit here."""
     UNJUDGED = "input does not fit"
-    """It cannot be given the reference's input, which float16 does not hold."""
+    """The layer cannot be judged, because float16 cannot hold the reference's input."""
     FALLBACK = "not tested"
-    """The backend under test refused it."""
+    """The backend under test refused the layer."""
 
     @property
     def is_fault(self) -> bool:
@@ -33,7 +33,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class LayerComparison:
-    """One layer, with those that are fused into its kernel."""
+    """The result for one layer, together with the layers that are fused into its kernel."""
 
     name: str
     kind: str
@@ -43,9 +43,9 @@ class LayerComparison:
     type: str
     status: Status
     alone: Difference
-    """On the reference's inputs: the error that it makes."""
+    """The error that the layer itself makes, when it is given the reference's inputs."""
     end_to_end: Difference
-    """In a whole run: that, and the error that it inherits."""
+    """The error in a whole run, which includes the error of earlier layers."""
     tolerance: Tolerance
 
     @property
@@ -67,13 +67,13 @@ class LayerComparison:
 class Comparison:
     tested: str
     reference: str
-    """Each names a backend, its device and its precision."""
+    """`tested` and `reference` each name a backend, its device and its precision."""
     layers: list[LayerComparison]
     outputs: dict[str, Difference]
     output_limit: float
-    """The most relative L2 error that an output may have."""
+    """The largest relative L2 error that an output may have."""
     keep_float32: tuple[str, ...] = ()
-    """Layers that, passed to `load` or `compare` under this name, were seen to cure the error."""
+    """The layers that made the comparison pass when they were given as `keep_float32`."""
     dynamic_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The one shape at which each dynamic input was compared."""
     not_reached: tuple[str, ...] = ()

@@ -24,11 +24,11 @@ _RUNS = 10
 
 @dataclass(eq=False)
 class Ranked:
-    """A `Chooser` of the candidate at `rank`, or of the last where there are fewer."""
+    """A `Chooser` that picks the candidate at `rank`, or the last if there are fewer."""
 
     rank: int
     choices: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Each problem's schedule, to fit the cost model to. Placement adds some that never run."""
+    """The schedule chosen for each problem, for fitting the cost model. Some of these never run."""
 
     def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
         schedule = candidates[min(self.rank, len(candidates) - 1)]
@@ -37,7 +37,7 @@ class Ranked:
         return schedule
 
     def backend(self, name: str, device: Device, precision: str) -> OpenClBackend:
-        """It has no fallbacks, which would hide that the driver refused these schedules."""
+        """Returns a backend that uses this chooser. Fallbacks are off, so refusals are errors."""
         backend = OpenClBackend(name, device.profile, device, precision)
         backend.target = replace(backend.target, chooser=self)
         backend.fallbacks.enabled = False
@@ -47,7 +47,7 @@ class Ranked:
 def kernel_times(
     source: Source, arrays: Mapping[str, Array], backend: OpenClBackend
 ) -> list[dict[str, Any]]:
-    """Each kernel's description, with the least and the median of its times."""
+    """Returns each kernel's description, with its minimum and median time."""
     timeline = Timeline(Traced.of(source, arrays), [backend])
     spans = np.array([timeline.run() for _ in range(1 + _RUNS)][1:])
     times = (spans[..., 1] - spans[..., 0]).T * 1e3

@@ -1,4 +1,4 @@
-"""Where each layer would run, and what that would take. Nothing is compiled."""
+"""Reports where each layer would run, and the kernels and memory needed, without compiling."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from gpuacc.runtime.placement import place
 
 @dataclass(frozen=True)
 class Share:
-    """What one backend is given."""
+    """The part of a model that one backend would run."""
 
     name: str
     device: str | None
     layers: int
     work: float
-    """Its share of the multiply-adds. Any other layer counts one for each element it makes."""
+    """The backend's share of the multiply-adds. Other layers count one for each output element."""
     launches: int | None
     device_bytes: int | None
-    """`None` if the model cannot run."""
+    """`launches` and `device_bytes` are `None` if the model cannot run."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class SupportReport:
 
 
 def support_report(network: Network, backends: Sequence[Backend]) -> SupportReport:
-    """Takes in both branches of each If, and counts a loop's body once."""
+    """Places a network on the backends, covering both branches of an If and a loop's body once."""
     untraced: list[str] = []
     placements = [(graph, place(graph, backends)) for graph in _with_subgraphs(network, untraced)]
     placed = {node: row for _, own in placements for node, row in own.items()}
@@ -94,7 +94,10 @@ def _work(node: Node) -> int:
 
 
 def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[int, int]:
-    """Launches and bytes. Equal weights are counted apart, though a device holds them once."""
+    """Returns the kernel launches and the device bytes that a backend needs for its partitions.
+
+    Equal weights are counted separately, though a device holds them once.
+    """
     launches = memory = 0
     for part in parts:
         if part.backend != backend.name or (part.control and part.control.layer.is_control):

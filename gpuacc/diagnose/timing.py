@@ -1,4 +1,4 @@
-"""Where the time of a run goes, by the device's own clock."""
+"""Times each kernel of a run with the device's own clock."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from gpuacc.runtime.placement import is_copied
 
 @dataclass(frozen=True)
 class Step:
-    """A kernel, or a layer that runs in NumPy."""
+    """One timed item: a kernel, or a layer that runs in NumPy."""
 
     name: str
     kind: str
@@ -44,7 +44,7 @@ class Step:
     flops: int
     """Twice the multiply-adds of the model's layers, whatever algorithm the kernel follows."""
     bytes: int
-    """Each tensor that it reads or writes, once."""
+    """The bytes of the tensors that are read or written, each counted once."""
 
 
 class Timeline:
@@ -61,7 +61,7 @@ class Timeline:
         ]
 
     def run(self) -> Array:
-        """The start and the end of each step, in seconds from the start of the run."""
+        """Runs the model, and returns each step's start and end in seconds from the run's start."""
         values: dict[Tensor, Array] = all_feeds(self._traced)
         spans: list[tuple[float, float]] = []
         zero = time.perf_counter()
@@ -70,7 +70,7 @@ class Timeline:
             if isinstance(part, DevicePart):
                 results, ticks = part.executor.run_timed([values[t] for t in part.partition.inputs])
                 values.update(zip(part.partition.outputs, results, strict=True))
-                # The device has a clock of its own, so its first kernel is set at the part's start.
+                # The device has its own clock, so align its first kernel with the part's start.
                 shifted = [(a - ticks[0][0], b - ticks[0][0]) for a, b in ticks]
                 spans += [(started + a / 1e9, started + b / 1e9) for a, b in shifted]
                 continue
@@ -87,7 +87,7 @@ class Timeline:
         return np.reshape(spans, (-1, 2))
 
     def trace(self, spans: Array) -> str:
-        """In Chrome's trace event format, which Perfetto opens."""
+        """Returns the spans of one run in Chrome's trace event format, which Perfetto opens."""
         tracks = {name: n for n, name in enumerate(dict.fromkeys(s.backend for s in self.steps), 1)}
         events: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
@@ -112,7 +112,7 @@ class Timeline:
 def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
     lowered, kernels = part.plan.lowered, part.plan.kernels
     leaders = [part.leading_layer(i, traced.layers) for i in range(len(kernels))]
-    # A layer in several kernels has its arithmetic in one: not in a copy that it starts with.
+    # If a layer takes several kernels, count its arithmetic in the last one that it anchors.
     workers = {
         heaviest_origin([anchor], traced.layers): position
         for position, group in enumerate(lowered.groups)

@@ -30,7 +30,7 @@ from gpuacc.runtime.program import Program
 
 _OUTPUT_LIMIT = 1e-3
 _OUTPUT_LIMIT_AFTER_ROUNDING = 5e-2
-"""A code that falls the other way is a whole step of error for all that follows."""
+"""A quantized value that rounds the other way passes a whole step of error to later layers."""
 
 
 def with_fallback(backend: Backend) -> list[Backend]:
@@ -38,7 +38,7 @@ def with_fallback(backend: Backend) -> list[Backend]:
 
 
 class Reference:
-    """The right value of any tensor."""
+    """Computes and holds the reference backend's values of a model's tensors."""
 
     def __init__(self, traced: Traced, backend: Backend, progress: Progress | None) -> None:
         self.values = all_feeds(traced)
@@ -132,7 +132,7 @@ class Trial:
         return difference(actual, self._expected[tensor], tensor.info, self._tolerances[unit])
 
     def _fits(self, unit: Unit) -> bool:
-        """Whether the right result itself survives being stored."""
+        """Whether the expected result stays within tolerance when cast to the storage type."""
         if unit.storage == unit.tensor.info.dtype:
             return True
         stored = unit.as_stored(self._expected[unit.tensor])

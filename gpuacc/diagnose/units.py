@@ -1,4 +1,4 @@
-"""The places where a run can be checked: wherever memory holds one of the model's tensors."""
+"""Groups kernels into units whose results are tensors of the model, and so can be checked."""
 
 from __future__ import annotations
 
@@ -27,23 +27,23 @@ _TOLERANCES = {
 
 @dataclass(eq=False)
 class Unit:
-    """The least work that leads from tensors of the model to another: mostly, one kernel."""
+    """The smallest group of kernels that computes one of the model's tensors. Usually just one."""
 
     leader: Node
     nodes: list[Node]
-    """The model's layers whose work it does."""
+    """The model's layers that the unit computes."""
     tensor: Tensor
-    """The model's tensor that it makes."""
+    """The model's tensor that the unit produces."""
     backend: str
     provenance: Provenance
     storage: np.dtype[Any]
     part: DevicePart | None = None
     kernels: list[Kernel] = field(default_factory=list)
-    """The last writes the result. Any others write what the model has no name for."""
+    """The last kernel writes the result. Any others write tensors that the model does not have."""
     result: Tensor | None = None
     """The plan's tensor that the last kernel computes."""
     sources: dict[Tensor, Unit] = field(default_factory=dict)
-    """The units whose results it reads, by the plan's tensor."""
+    """The units whose results this unit reads, keyed by the plan's tensor."""
 
     def as_stored(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -54,14 +54,14 @@ class Unit:
 
     @property
     def is_halved(self) -> bool:
-        """Whether `precision="fp16"` narrowed anything that it reads or writes."""
+        """Whether `precision="fp16"` stores a tensor that the unit reads or writes as float16."""
         if not (self.part and self.part.plan.lowered.target.half_storage):
             return False
         storage = self.part.plan.lowered.storage
         return any(storage(t) == np.float16 for kernel in self.kernels for t in kernel.tensors)
 
     def tolerance(self, relative: float | None, steps: int | None) -> Tolerance:
-        """By default that of the coarsest float type on the way."""
+        """Returns the tolerance for the result, by default that of the unit's coarsest type."""
         types = {t.info.dtype.name for n in self.nodes for t in (*n.inputs, *n.outputs)}
         types |= {"float16"} if self.is_halved else set()
         if any(kernel.rounds_input for kernel in self.kernels):
@@ -73,7 +73,7 @@ class Unit:
         return Tolerance(relative, 0, self._flip())
 
     def _flip(self) -> float:
-        """One step, if floats that need not equal the reference's are rounded to integers."""
+        """Returns one quantization step if the unit quantizes inexact floats, and otherwise 0."""
         exact = not self.part or self.part.plan.lowered.target.profile.exact_division
         rounded = [
             y.info
@@ -90,7 +90,7 @@ class Unit:
 
 
 def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit]:
-    """By the position of the kernel that ends each."""
+    """Returns the units of a device part, keyed by the position of each unit's last kernel."""
     lowered, kernels = part.plan.lowered, part.plan.kernels
     units: dict[int, Unit] = {}
     held: dict[Tensor, Unit] = {}

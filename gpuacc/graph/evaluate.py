@@ -14,7 +14,7 @@ from gpuacc.graph.types import Array, TensorInfo
 
 
 def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
-    """The node's results. A symbolic size counts as its current value."""
+    """Computes a node's outputs. Symbolic sizes take their current values."""
     parts = node.layer, node.infos, tuple(tensor.info for tensor in node.outputs)
     return computed(*(map_sizes(parts, current) if node.varies else parts), arrays)
 
@@ -25,7 +25,7 @@ def computed(
     outputs: Sequence[TensorInfo],
     arrays: Sequence[Array],
 ) -> list[Array]:
-    """A layer's results, each in its output's type."""
+    """Computes a layer in NumPy, and casts each result to its output's type."""
     if not any(info.size for info in outputs):
         return [np.empty(info.shape, info.dtype) for info in outputs]
     # Overflow and NaN are results like any other, as they are on a device.
@@ -44,7 +44,7 @@ def computed(
 def _without_bfloat16(
     arrays: Sequence[Array], infos: Sequence[TensorInfo]
 ) -> tuple[list[Array], list[TensorInfo]]:
-    """Layers compute on it as on float32, and their results are then rounded."""
+    """Widens bfloat16 arrays and their infos to float32, in which layers compute."""
     wide = [TensorInfo(info.shape) if info.is_bfloat16 else info for info in infos]
     return [a.astype(info.dtype, copy=False) for a, info in zip(arrays, wide, strict=True)], wide
 
@@ -54,9 +54,9 @@ def static_value(
     known: dict[Tensor, Array] | None = None,
     fed: Callable[[Tensor], Array] | None = None,
 ) -> Array:
-    """The value of a static tensor, or of any if `known` or `fed` has the inputs.
+    """Evaluates a static tensor, or any tensor if `known` or `fed` supplies the network's inputs.
 
-    `known` gains the results.
+    Every value that is computed is added to `known`.
     """
     known = {} if known is None else known
     pending = [tensor]
@@ -81,7 +81,7 @@ def static_value(
 
 
 class Sample:
-    """The run that a network is traced for. Its tensors are evaluated only if asked about."""
+    """The run that a network is traced for. Its tensors are evaluated on demand."""
 
     def __init__(
         self,
@@ -89,12 +89,12 @@ class Sample:
         observed: Mapping[str, Sequence[ArrayLike]] | None = None,
     ) -> None:
         self.observed = observed or {}
-        """By control layer, what the device found. That counts where NumPy's rounding differs."""
+        """The values that the device found, by control layer. They take priority over NumPy's."""
         self.known: dict[Tensor, Array] = {}
         self.reads: list[Tensor] = []
-        """The tensors whose values decided something."""
+        """The tensors whose values were read while tracing."""
         self.bound: dict[Tensor, tuple[Array, range]] = {}
-        """Their values, and the symbols that a run binds to those."""
+        """For each such tensor, its value and the symbols that a run binds to its elements."""
         self._inputs = inputs
 
     def value(self, inputs: Mapping[str, Tensor], tensor: Tensor) -> Array:

@@ -16,19 +16,19 @@ from gpuacc.graph.types import Array, Shape, TensorInfo
 
 
 class Trait(enum.Flag):
-    """What a layer does to the size of numbers, which decides where float16 can hold them."""
+    """How a layer changes the magnitude of values, which decides where float16 is safe."""
 
     NONE = 0
     ACCUMULATES = enum.auto()
-    """Its result grows with the number of its terms."""
+    """The result grows with the number of terms."""
     WIDENS = enum.auto()
-    """Its result may be far larger than its operands."""
+    """The result may be far larger than the operands."""
     SCALES = enum.auto()
-    """It multiplies or divides."""
+    """The layer multiplies or divides."""
     DIVIDES = enum.auto()
-    """By its last operand."""
+    """The layer divides by its last operand."""
     READS_SCORES = enum.auto()
-    """Its result depends on small differences between large inputs."""
+    """The result depends on small differences between large inputs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Layer(ABC):
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The fewest and the most inputs."""
     folds: ClassVar[bool] = True
-    """Whether `compute` may stand in for every run, once, if the inputs are constant."""
+    """Whether the layer may be computed once, at load, if its inputs are constant."""
     is_control: ClassVar[bool] = False
-    """Whether the runtime carries it out, in its turn, and may bind symbols by it."""
+    """Whether the runtime itself executes the layer, in order. Such a layer may bind symbols."""
     observes: ClassVar[bool] = False
-    """Whether it passes its input on, and `compute` has an effect that only a run may cause."""
+    """Whether the layer passes its input on, with a side effect that only a real run may cause."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -58,28 +58,28 @@ class Layer(ABC):
 
     @abstractmethod
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        """Every reason why these inputs, which are right in number, do not fit."""
+        """Returns every reason why the inputs are invalid. Their number is already checked."""
 
     @abstractmethod
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo | tuple[TensorInfo, ...]:
-        """The output, or outputs, for inputs that passed `check`."""
+        """Returns the info of each output, for inputs that passed `check`."""
 
     @abstractmethod
     def compute(
         self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]
     ) -> Array | tuple[Array, ...]:
-        """The layer's meaning in NumPy. Results may be wider than the output's type."""
+        """Computes the layer in NumPy. A result may have a wider type than its output."""
 
     def transposed(self, order: Shape) -> Layer | None:
-        """The layer that does the same work when inputs and output are transposed by `order`."""
+        """Returns the equivalent layer for inputs and output transposed by `order`, if any."""
         return None
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
-        """The work of a layer that is bound by arithmetic; 0 for one that is bound by memory."""
+        """Counts the multiply-adds. A memory-bound layer reports 0."""
         return 0
 
     def problems(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        """Every reason why the layer cannot take these inputs on any backend."""
+        """Returns every reason why no backend could run the layer on these inputs."""
         fewest, most = self.arity
         if not fewest <= len(inputs) <= (len(inputs) if most is None else most):
             wanted = f"{fewest}" if fewest == most else f"{fewest} to {most or 'any number of'}"

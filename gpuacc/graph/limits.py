@@ -11,9 +11,10 @@ from gpuacc.graph.types import TensorInfo
 MOST_TENSOR_BYTES = 2**34
 MOST_AXES = 32
 MOST_STEPS = 250_000
-"""Layers and calls together, once calls are inlined."""
+"""The most layers and calls together, after calls are inlined."""
 MOST_OPERATORS = 1_000_000
-"""Once calls are inlined, and with those that are no layer, such as constants."""
+"""The most operators after calls are inlined, counting those that add no layer, such as constants.
+"""
 
 
 class TooLong(UnsupportedError):
@@ -40,6 +41,7 @@ class Tally:
 def require_within_limits(info: TensorInfo, owner: str) -> None:
     if info.rank > MOST_AXES:
         raise UnsupportedError(f"{owner} has {info.rank} axes, over the limit of {MOST_AXES}")
-    # An empty tensor with vast other axes would still be walked, or overflow an index.
+    # Count an empty axis as 1, since the other axes could still be looped over or overflow an
+    # index.
     if math.prod(n or 1 for n in info.shape) * info.dtype.itemsize > MOST_TENSOR_BYTES:
         raise UnsupportedError(f"{owner} is {info}, over the limit of {MOST_TENSOR_BYTES:,} bytes")

@@ -28,9 +28,10 @@ class Network:
 
     def __init__(self, symbols: Symbols | None = None, sample: Sample | None = None) -> None:
         self.symbols = symbols
-        """Those of its sizes. Without them, the network is for one set of shapes and data."""
+        """The symbols of the network's sizes. If `None`, it serves one set of shapes and data."""
         self.sample = sample
-        """The run that it is traced for, which tells a front end what depends on the data."""
+        """The run that the network is traced for, from which front ends read data-dependent values.
+        """
         self.shares_weights = False
         """Whether networks of the same model for other shapes may be compiled beside it."""
         self.inputs: dict[str, Tensor] = {}
@@ -38,12 +39,12 @@ class Network:
         self.nodes: list[Node] = []
         """Every node comes after the nodes that it reads from."""
         self.tally = limits.Tally()
-        """Front ends add the calls, which may add no layer."""
+        """Counts layers against the limits. Front ends also count calls, which may add no layer."""
         self._names: set[str] = set()
         self._members: set[Tensor] = set()
 
     def continue_from(self, other: Network) -> Self:
-        """Makes this empty network one that will hold a part or a rewriting of the other."""
+        """Takes the symbols and settings of `other`, to hold a part or a rewritten form of it."""
         self.symbols, self.shares_weights = other.symbols, other.shares_weights
         return self
 
@@ -58,12 +59,12 @@ class Network:
         return tensor
 
     def placeholder(self, info: TensorInfo) -> Tensor:
-        """Stands for a loop's argument while its body is recorded. No live node may read it."""
+        """Returns a tensor for a loop's argument, to record its body. No live node may read it."""
         self._members.add(tensor := Tensor(info))
         return tensor
 
     def constant(self, values: ArrayLike, quantization: Quantization | None = None) -> Tensor:
-        """A copy of `values`, so that later changes to them do not reach the model."""
+        """Returns a constant with a copy of `values`, so later changes do not reach the model."""
         return Tensor.of(np.array(values), quantization)
 
     def add(self, layer: Layer, *inputs: Tensor, name: str | None = None) -> Tensor:

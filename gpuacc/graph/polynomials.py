@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 Monomial: TypeAlias = tuple[int, ...]
-"""Its variables, in order, with a repeat for each power."""
+"""A product of variables, as their sorted numbers. A variable repeats for each power."""
 Polynomial: TypeAlias = tuple[tuple[Monomial, int], ...]
-"""(monomial, coefficient) pairs, highest degree first, so that equal polynomials are equal."""
+"""A sum of (monomial, coefficient) pairs. They are sorted, so equal polynomials compare equal."""
 
 
 def collected(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
@@ -29,7 +29,7 @@ def variable(number: int) -> Polynomial:
 
 
 def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:
-    """a + factor * b."""
+    """Returns a + factor * b."""
     return collected((*a, *((monomial, factor * c) for monomial, c in b)))
 
 
@@ -38,7 +38,7 @@ def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
 
 
 def divide(a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """(q, r) with a = q * b + r, by long division. r is empty if b is a factor of a."""
+    """Returns (q, r) with a = q * b + r, by long division. r is empty if b is a factor of a."""
     (lead, lead_coefficient), quotient, remainder = b[0], [], []
     while a:
         monomial, coefficient = a[0]
@@ -70,9 +70,9 @@ def evaluate(a: Polynomial, value_of: Callable[[int], Any]) -> Any:
 
 
 def lowest(a: Polynomial, ranges: Sequence[Sequence[float]]) -> float:
-    """A lower bound, where each variable lies within its (low, high).
+    """Returns a lower bound of `a`, given that each variable lies within its (low, high).
 
-    Variables are counted from their lows, so that x * y - x is seen not to be negative.
+    Each variable is shifted by its low first, which proves that x * y - x is not negative.
     """
     if any(math.isinf(ranges[number][0]) for number in variables(a)):
         return -math.inf

@@ -24,7 +24,7 @@ def holds(condition: object, reason: str) -> list[str]:
 
 
 def option_in(choices: Any, **options: object) -> list[str]:
-    """`choices` is a collection or a `Literal` type."""
+    """Checks that each option is one of `choices`, which is a collection or a `Literal` type."""
     allowed = get_args(choices) or tuple(choices)
     return [
         f"{name} is {value!r}, not one of {', '.join(map(str, allowed))}"
@@ -46,13 +46,13 @@ def type_is(type_name: str, **tensors: TensorInfo) -> list[str]:
 
 
 def types_equal(**tensors: TensorInfo) -> list[str]:
-    """Per-axis and per-tensor int8 count as one type."""
+    """Checks that the tensors have one type. Per-axis and per-tensor int8 count as the same."""
     kinds = {(info.dtype, info.quantization is None) for info in tensors.values()}
     return _all_alike(kinds, "types", tensors, (info.type_name for info in tensors.values()))
 
 
 def factors_fit(**tensors: TensorInfo) -> list[str]:
-    """Two factors have one type, but int16 values may also be multiplied by int8 values."""
+    """Checks that two factors have the same type, or are quantized int16 and int8."""
     first, second = (info.type_name for info in tensors.values())
     is_16x8 = first == "QSymmS16" and second in ("QAsymmS8", "QSymmS8")
     return [] if is_16x8 else types_equal(**tensors)
@@ -72,7 +72,7 @@ def not_per_axis(**tensors: TensorInfo) -> list[str]:
 
 
 def output_quantization_fits(x: TensorInfo, output: Quantization | None) -> list[str]:
-    """A layer's `output` option is for quantized inputs, and is per tensor."""
+    """Checks that an output quantization is per tensor, and is given only for a quantized input."""
     if output is None:
         return []
     return holds(x.quantization, f"input is {x.type_name}, but the output is quantized") + holds(

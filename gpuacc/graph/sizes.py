@@ -1,7 +1,7 @@
-"""Questions about a size, which may be a number or symbolic. But for `typical`, none adds a guard.
+"""Helpers for sizes that may be numbers or symbolic.
 
-Where one of these says no, the answer may be yes for some shapes, so the caller's "no" must be
-right for all.
+Only `typical` and `broadcast_operand` add guards. A predicate here returns false if it cannot prove
+its claim for all shapes, so the caller's path for false must be right for every shape.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def varies(*sizes: object) -> bool:
 
 
 def current(size: int) -> int:
-    """Its value in the run that is being compiled for. Nothing compiled may depend on this."""
+    """Returns the size's value in the run being compiled. Compiled code must not depend on it."""
     return size.value if isinstance(size, Size) else size
 
 
@@ -81,7 +81,7 @@ def _extreme(function: str, a: int, b: int) -> int:
 
 
 def typical(size: int) -> int:
-    """What a schedule is chosen for: the size where each symbol is in the middle of its bucket."""
+    """Returns the size to choose a schedule for, with each symbol at its bucket's typical value."""
     if not isinstance(size, Size):
         return int(size)
     functions: dict[str, Any] = {"//": lambda a, b: a // (b or 1), "min": min, "max": max}
@@ -89,18 +89,18 @@ def typical(size: int) -> int:
 
 
 def rebound(size: Size, symbol: Callable[[int], int]) -> int:
-    """The size with `symbol(n)` in place of its symbol n."""
+    """Returns the size with each symbol n replaced by `symbol(n)`."""
     functions: dict[str, Any] = {"//": operator.floordiv, "min": minimum, "max": maximum}
     return size.symbols.substituted(size.terms, symbol, functions)
 
 
 def contains(value: object, kind: type = Size) -> bool:
-    """Whether a symbolic size is among the fields or the items, at any depth."""
+    """Whether `value` is a `kind`, or holds one in its tuples and frozen dataclasses."""
     return isinstance(value, kind) or any(contains(part, kind) for part in _parts(value))
 
 
 def map_sizes(value: T, function: Callable[[Any], Any], kind: type = Size) -> T:
-    """A copy of tuples and frozen dataclasses, with `function` applied to each symbolic size."""
+    """Copies nested tuples and frozen dataclasses, applying `function` to each `kind` in them."""
     result: Any = value
     if isinstance(value, kind):
         result = function(value)
@@ -113,7 +113,7 @@ def map_sizes(value: T, function: Callable[[Any], Any], kind: type = Size) -> T:
 
 
 def as_key(value: T) -> T:
-    """For a cache. Sizes that only happen to be equal then miss, where they would add a guard."""
+    """Returns `value` as a cache key, in which comparing symbolic sizes adds no guard."""
     return map_sizes(value, lambda size: size.terms)
 
 

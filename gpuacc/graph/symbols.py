@@ -24,9 +24,9 @@ from gpuacc.graph.polynomials import Polynomial
 from gpuacc.module.expressions import Expression
 
 LEAST_SYMBOL = 2
-"""0 and 1 stay numbers, since emptiness and broadcasting depend on them."""
+"""Sizes of 0 and 1 stay plain numbers, since emptiness and broadcasting depend on them."""
 _FEW, _FEW_LIMIT, _MANY = 4, 8, 256
-"""A symbol's two buckets: what schedules assume below the limit, and from it on."""
+"""Schedules assume `_FEW` for a symbol below `_FEW_LIMIT`, and `_MANY` for any other."""
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "min": min,
@@ -37,7 +37,7 @@ _describing = ContextVar("describing", default=False)
 
 @contextmanager
 def describing() -> Iterator[None]:
-    """Within this, the text of a size is for a message, and so needs no guard."""
+    """Lets sizes be formatted for messages without recording a guard."""
     token = _describing.set(True)
     try:
         yield
@@ -58,26 +58,26 @@ class Symbols:
 
     def __init__(self, values: Iterable[int] = ()) -> None:
         self.values = list(values)
-        """Of the symbols, in the run that caused the compilation."""
+        """Each symbol's value in the run that caused the compilation."""
         self._symbols: dict[int, int] = {}
         self.guards: list[Expression] = []
         self.atoms: list[_Atom] = []
         self._ranges: list[list[float]] = []
-        """Of each atom, wherever the guards hold."""
+        """The [low, high] range of each atom, given that the guards hold."""
         self._sizes: dict[Polynomial, Size] = {}
         self._derived: dict[tuple[str, Polynomial, Polynomial], int] = {}
         self._facts: set[tuple[str, Polynomial]] = set()
         self._quotients: dict[tuple[Polynomial, Polynomial], int] = {}
-        """Those that were worked out since the last guard, which may simplify them."""
+        """The quotients computed since the last guard. A new guard may simplify them."""
 
     def bind(self, values: Iterable[int]) -> range:
-        """Numbers new symbols, which each run sets. Give each to `symbol` or to `equate`."""
+        """Adds symbols that each run sets, and returns their numbers for `symbol` or `equate`."""
         first = len(self.values)
         self.values += values
         return range(first, len(self.values))
 
     def symbol(self, number: int, least: int = LEAST_SYMBOL) -> int:
-        """The symbol as a size, or as its value if that is below `least`."""
+        """Returns a symbol as a size. A value below `least` is fixed by a guard and returned."""
         if number not in self._symbols:
             value = self.values[number]
             if value < least:
@@ -88,12 +88,12 @@ class Symbols:
         return self._symbols[number]
 
     def equate(self, number: int, size: int) -> int:
-        """Holds a symbol to a size that has the same value."""
+        """Adds a guard that symbol `number` equals `size`, and returns `size`."""
         self.guards.append(("==", ("s", number), self.expression(terms(size))))
         return size
 
     def size(self, polynomial: Polynomial) -> int:
-        """Typed as `int`, which it stands in for. It is one if it has no atom."""
+        """Returns a polynomial as a `Size` (typed as `int`), or a real `int` if it is constant."""
         rest, number = poly.split_constant(polynomial)
         if not rest:
             return number
@@ -113,7 +113,7 @@ class Symbols:
         self._facts.add((relation, difference))
 
     def is_nonnegative(self, polynomial: Polynomial) -> bool:
-        """Whether that is so wherever the guards hold. False may only mean that it is unknown."""
+        """Whether the guards prove that the polynomial is at least 0. False may mean unknown."""
         if (">=", polynomial) in self._facts or poly.lowest(polynomial, self._ranges) >= 0:
             return True
         relaxed = self._without_a_quotient(polynomial)
@@ -168,7 +168,7 @@ class Symbols:
         symbol: Callable[[int], int],
         functions: dict[str, Callable[[Any, Any], Any]] = _FUNCTIONS,
     ) -> int:
-        """Its value where symbol n is `symbol(n)`."""
+        """Evaluates a polynomial with each symbol n replaced by `symbol(n)`."""
 
         def atom(number: int) -> int:
             function, operands = self.atoms[number].function, self.atoms[number].operands
@@ -182,7 +182,7 @@ class Symbols:
         return result
 
     def typical_symbol(self, symbol: int) -> int:
-        """The middle of the symbol's bucket, which a guard then holds it to."""
+        """Returns the typical value of a symbol's bucket, and adds a guard for that bucket."""
         return _FEW if self.symbol(symbol) < _FEW_LIMIT else _MANY
 
     def value_of(self, polynomial: Polynomial) -> int:
@@ -205,7 +205,10 @@ class Symbols:
         return self._derived[name, a, b]
 
     def _plain_quotient(self, a: Polynomial, b: Polynomial) -> int:
-        """For a positive `b`. (x // c + k) // d is (x + k * c) // (c * d), so strides collapse."""
+        """Returns a // b for a positive `b`.
+
+        Nested quotients collapse: (x // c + k) // d is (x + k * c) // (c * d).
+        """
         (inner, offset), (varying, divisor) = poly.split_constant(a), poly.split_constant(b)
         low, high = self._range(a)
         if varying:
@@ -226,7 +229,11 @@ class Symbols:
         return (atom.operands[0], divisor) if not varying and divisor > 0 else None
 
     def _without_a_quotient(self, polynomial: Polynomial) -> Polynomial | None:
-        """At most a positive multiple of it, by c * (x // c) lying within x - c + 1 and x."""
+        """Eliminates one quotient atom from a polynomial, or returns `None` if that is impossible.
+
+        The result is a lower bound of a positive multiple of the polynomial. It uses x - c + 1 <= c
+        * (x // c) <= x.
+        """
         numbers = sorted(poly.variables(polynomial), reverse=True)
         number = next((n for n in numbers if self._as_quotient(n)), None)
         if number is None or not (known := self._as_quotient(number)):
@@ -250,7 +257,7 @@ class Symbols:
         return any(self.is_nonnegative(poly.add(side, one, -1)) for side in (difference, negated))
 
     def _narrow(self, relation: str, left: Polynomial, right: int) -> None:
-        """A guard on one atom alone narrows its range, which makes later guards needless."""
+        """Narrows an atom's range by a guard on that atom alone, so later guards can be skipped."""
         if len(left) != 1 or len(left[0][0]) != 1:
             return
         ((number,), c), bounds = left[0], self._ranges[left[0][0][0]]
@@ -272,7 +279,11 @@ def _arithmetic(
     plain: Callable[[Any, Any], Any],
     symbolic: Callable[[Symbols, Polynomial, Polynomial], Any] | None,
 ) -> tuple[Any, Any]:
-    """An operator and its reflection. With anything but an integer, the size is its value."""
+    """Returns an operator method of `Size` and its reflected form.
+
+    If the other operand is not an integer, or `symbolic` is `None`, sizes are used as plain
+    numbers, which records guards.
+    """
 
     def apply(size: Size, a: Any, b: Any, other: Any) -> Any:
         if isinstance(other, Size):
@@ -306,7 +317,7 @@ class Size:
     def __init__(self, symbols: Symbols, polynomial: Polynomial) -> None:
         self.symbols, self.terms = symbols, polynomial
         self.value = symbols.value_of(polynomial)
-        """In the run that caused the compilation. Reading it records no guard."""
+        """The value in the run that caused the compilation. Reading it records no guard."""
 
     @cached_property
     def expression(self) -> Expression:
@@ -332,7 +343,7 @@ class Size:
         if other is self:
             return True
         if isinstance(other, Size) and other.symbols is not self.symbols:
-            return False  # A key that another compilation left in a cache.
+            return False  # A cache may hold keys from another compilation.
         if isinstance(other, float | np.floating | np.ndarray):
             return int(self) == other
         if not isinstance(other, Size | int | np.integer):
@@ -343,7 +354,7 @@ class Size:
         return holds
 
     def __hash__(self) -> int:
-        """A set or a dict misses without a guard, so nothing but a cache may rely on a miss."""
+        """Hashes the current value. A miss adds no guard, so only caches may rely on it."""
         return hash(self.value)
 
     def __bool__(self) -> bool:

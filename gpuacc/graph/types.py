@@ -1,4 +1,4 @@
-"""What is known about a tensor before it has values."""
+"""The shape, type and quantization of a tensor."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Quantization:
         return zero_point
 
     def along(self, axis: int) -> Quantization:
-        """The same parameters, after their axis has moved."""
+        """Returns the same scales and zero points along another axis."""
         return Quantization(self.scales, self.zero_points, axis)
 
     def arrays(self, rank: int) -> tuple[Array, Array]:
@@ -136,7 +136,7 @@ class TensorInfo:
 
     @property
     def is_float(self) -> bool:
-        """NumPy does not count bfloat16, which comes from `ml_dtypes`, among its floats."""
+        """Whether the type is a float. That includes bfloat16, which NumPy does not count."""
         return self.dtype.kind == "f" or self.is_bfloat16
 
     @property

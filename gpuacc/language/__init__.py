@@ -1,4 +1,4 @@
-"""Language models: an exported decoder, with its cache on the device and its text."""
+"""Generates text with an exported decoder, keeping its key-value cache on the device."""
 
 from gpuacc.language.model import LanguageModel, load_language_model
 

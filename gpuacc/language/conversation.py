@@ -9,12 +9,12 @@ from typing import Any
 from gpuacc.language.model import ContextFull, LanguageModel
 
 _FREED_SHARE = 4
-"""After a drop the model reads the rest again, so up to a quarter of the context is freed."""
+"""Dropping turns forces the rest to be read again, so a drop frees up to 1/4 of the context."""
 
 
 @dataclass
 class Conversation:
-    """A model without a chat template continues each question as it is, and has no history."""
+    """A chat with a model. Without a chat template, each question is continued with no history."""
 
     model: LanguageModel
     system: str | None
@@ -37,7 +37,10 @@ class Conversation:
         return self.model.tokenize([{"role": role, "content": text} for role, text in messages])
 
     def answer(self, question: str, count: int, options: Mapping[str, Any]) -> Iterator[int]:
-        """Yields at most `count` tokens. Raises `ContextFull` if forgetting cannot make room."""
+        """Yields at most `count` tokens of the answer.
+
+        Raises `ContextFull` if dropping old turns cannot make room.
+        """
         said: list[int] = []
         while len(said) < count:
             try:

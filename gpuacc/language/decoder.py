@@ -1,4 +1,4 @@
-"""An exported decoder as a model of one text: tokens and caches in, the next logits out."""
+"""Adapts an exported decoder to take tokens and caches, and to return the next token's logits."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ class Description:
     """What the configs say of a decoder, beyond what its file does."""
 
     names: Mapping[str, str] = field(default_factory=dict)
-    """The file's own names, by the usual ones, such as `input_ids`."""
+    """Maps standard names, such as `input_ids`, to the file's own names."""
     cache_names: Mapping[str, str] = field(default_factory=dict)
-    """The names of the caches' outputs, by those of their inputs."""
+    """Maps each cache's input name to its output name."""
     heads: int | None = None
     """The key-value heads of a cache, where the file leaves them open."""
     head_size: int | None = None
@@ -114,7 +114,7 @@ def _derived(op: Builder, role: str, declared: TensorInfo, past: int, count: int
 
 
 def _cache_pairs(file: Source, named: Mapping[str, str], others: Iterable[str]) -> dict[str, str]:
-    """Returns the output that continues each cache or state, by its input, in order of layers."""
+    """Maps the input name of each cache or state to its output name, in order of layers."""
     pairs = {a: b for a, b in named.items() if a in file.inputs and b in file.outputs}
     taken = {*others, *pairs, *pairs.values()}
     pasts = _by_layer(n for n in file.inputs if n.startswith("past") and n not in taken)
@@ -135,7 +135,7 @@ def _by_layer(names: Iterable[str]) -> list[str]:
 def _cache_info(
     path: Path, name: str, declared: TensorInfo, description: Description
 ) -> TensorInfo:
-    """Returns the shape for one text, with the time axis open. A state has no time axis."""
+    """Returns a cache's info for a batch of 1, with only its time axis, if any, left open."""
     shape: list[Any] = list(declared.shape)
     if len(shape) >= 2:
         # At rank 5, the first axis tells the keys from the values.
@@ -151,9 +151,9 @@ def _cache_info(
 
 
 def _last_position(op: Builder, x: Tensor) -> Tensor:
-    """Cuts logits to the last token's, before the output layer if it can.
+    """Slices the logits to the last token's, before the output layer where possible.
 
-    That layer is a fifth of a prompt's work.
+    The output layer is a fifth of the work for a prompt.
     """
     if x.info.rank != 3 or same(x.shape[1], 1):
         return x

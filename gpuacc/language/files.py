@@ -11,7 +11,7 @@ from gpuacc.errors import ModelError
 
 
 def read_text(path: Path) -> str | None:
-    """Returns `None` if there is no such file."""
+    """Reads a UTF-8 file, or returns `None` if there is no such file."""
     try:
         text = path.read_text("utf-8-sig")
     except FileNotFoundError:
@@ -27,7 +27,7 @@ def read_text(path: Path) -> str | None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Returns an empty dict if there is no such file."""
+    """Reads a JSON object, or returns an empty dict if there is no such file."""
     try:
         document = json.loads("{}" if (text := read_text(path)) is None else text)
     except (ValueError, RecursionError) as error:

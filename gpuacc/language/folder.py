@@ -159,9 +159,10 @@ def _refuse_other_runners(decoder: Mapping[str, Any], origin: Path) -> None:
 
 
 def _context(config: Mapping[str, Any]) -> int | None:
-    """Returns the context's length, or as much of it as the file's own graph can reach.
+    """Returns the context length, limited to the positions that the model's graph can handle.
 
-    Some providers are told where the long rotary tables start, and their graph has no way to them.
+    Some execution providers are told where the long rotary tables start, and the graph built for
+    them cannot reach those tables.
     """
     decoder = table(config, "decoder")
     providers = table(decoder, "session_options").get("provider_options")
@@ -204,7 +205,10 @@ def _described_by_transformers(config: Mapping[str, Any]) -> Description:
 def _defaults(
     folder: Path, genai: Mapping[str, Any], config: Mapping[str, Any], context: int | None
 ) -> Defaults:
-    """Reads the first of the three places that has settings, as the folder's own tool does."""
+    """Reads the default settings from genai_config.json, generation_config.json or config.json.
+
+    The first of these files that has settings is used.
+    """
     end = {"eos_token_id": config.get("eos_token_id")}
     if search := table(genai, "search"):
         return from_genai(end | _given(search), "genai_config.json", context)

@@ -54,7 +54,7 @@ _GENAI_WITHOUT_EFFECT = {
     "length_penalty",
     "past_present_share_buffer",
 }
-"""Those that concern only speed, beams or speech."""
+"""The keys of `search` that concern only speed, beam search or speech, and are ignored."""
 
 
 def from_transformers(config: Mapping[str, Any], origin: str, context: int | None) -> Defaults:
@@ -91,7 +91,7 @@ def from_genai(search: Mapping[str, Any], origin: str, context: int | None) -> D
     given = {key: whole(value) for key, value in search.items() if value is not None}
     seed = given.pop("random_seed", -1)
     shared = {key: given.pop(key) for key in (*_GENAI_SHARED, "eos_token_id") if key in given}
-    if shared.get("top_p") == 0:  # Here it means that top_p is off.
+    if shared.get("top_p") == 0:  # In onnxruntime-genai, 0 turns top_p off.
         del shared["top_p"]
     max_length = shared.pop("max_length", 0)
     read = from_transformers(shared, origin, context)

@@ -43,7 +43,7 @@ def load_language_model(
 
 
 class LanguageModel:
-    """Generates text. The start that a prompt shares with the last text is not computed again."""
+    """Generates text. A prefix that a prompt shares with the last text is not computed again."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class LanguageModel:
 
     @staticmethod
     def of(folder: Folder, decoder: Decoder, model: Model) -> LanguageModel:
-        """Joins an ONNX folder with its decoder, and with the `Model` that was loaded from that."""
+        """Creates a language model from a folder, its decoder, and the decoder's loaded `Model`."""
 
         def read_text() -> Text:
             from gpuacc.language.text import Text  # It needs the `language` extra.
@@ -101,7 +101,7 @@ class LanguageModel:
         return before_stop(pieces, settings.stop_strings)
 
     def generate_tokens(self, ids: Iterable[int], **options: Any) -> Iterator[int]:
-        """Yields token ids. They end before a stop token, or with the last of a stop string's."""
+        """Yields token ids, up to a stop token or through the token that ends a stop string."""
         settings, prompt = self._settings(options), self._checked(ids)
         tokens = self._generated(prompt, settings)
         if settings.stop_strings:

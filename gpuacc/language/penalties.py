@@ -1,4 +1,4 @@
-"""Changes logits by the text so far, in the order and the float32 arithmetic of transformers."""
+"""Applies penalties to logits, in the order and the float32 arithmetic of transformers."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _listed(tokens: Collection[int] | int) -> list[int]:
 
 
 def _continues(text: list[int], phrase: list[int]) -> bool:
-    """Returns whether the phrase's last token would complete it."""
+    """Whether `text` ends with all of `phrase` but its last token."""
     return len(phrase) <= len(text) and text[len(text) - len(phrase) + 1 :] == phrase[:-1]
 
 

@@ -28,9 +28,9 @@ class Protocol:
     """How a decoder has to be fed."""
 
     caches: Sequence[TensorInfo]
-    """A cache that grows has an open size along time. A state has none, and starts as zeros."""
+    """The caches' infos. A growing cache has an open time axis; a fixed state starts as zeros."""
     short_rope_length: int | None = None
-    """A longer text has other rotary tables, also for the tokens before this length."""
+    """With long rope, the length beyond which the whole text uses the long rotary tables."""
     takes_one_token: bool = False
     """Whether every run must bring exactly one token."""
     takes_pieces: bool = True
@@ -65,7 +65,10 @@ class Reader:
         self.last = self._empty
 
     def resumed(self, tokens: list[int]) -> tuple[Cached, list[int]]:
-        """Returns the start that `tokens` share with the last text, and their rest, never empty."""
+        """Returns the cached prefix that `tokens` share with the last text, and the other tokens.
+
+        At least one token is left to read.
+        """
         last, infos = self.last, self._protocol.caches
         count = sum(takewhile(bool, map(operator.eq, last.tokens, tokens[:-1])))
         if count == len(last.tokens):
@@ -79,7 +82,7 @@ class Reader:
         return Cached(tokens[:count], caches, last.is_long), tokens[count:]
 
     def read(self, text: Cached, unread: list[int]) -> tuple[Cached, Array]:
-        """Returns the longer text, and the logits of the token after it."""
+        """Feeds `unread` after `text`, and returns the longer text and the next token's logits."""
         tokens, limit = text.tokens + unread, self._protocol.short_rope_length
         is_long = limit is not None and len(tokens) > limit
         if text.is_long != is_long or not (self._takes_pieces or len(unread) == 1):
@@ -108,7 +111,8 @@ class Reader:
             return [end]
         limit = self._protocol.short_rope_length
         if limit is not None and start <= limit < end:
-            # The decoder picks its tables by the length so far, so the first run must pass it.
+            # The decoder picks its rotary tables by the length so far, so the first run must pass
+            # the limit.
             return [limit + 1, *self._even_ends(limit + 1, end)]
         return self._even_ends(start, end)
 
@@ -118,9 +122,10 @@ class Reader:
 
 
 def _most_tokens_at_once(device: Device | None) -> int:
-    """Returns the size of a prompt's pieces, which bounds working memory and the wait for Ctrl-C.
+    """Returns the most prompt tokens to feed in one run.
 
-    A large GPU needs larger pieces to be busy.
+    The limit bounds working memory and the wait for Ctrl-C. A large GPU needs more tokens to be
+    busy.
     """
     if device is None or device.type != DeviceType.GPU:
         return 256

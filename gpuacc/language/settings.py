@@ -1,4 +1,4 @@
-"""The settings that decide which tokens are generated: a model's own, under a caller's options."""
+"""The generation settings: a model's defaults, overridden by the caller's options."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Defaults:
     origin: str = "the model"
     """The file that errors name."""
     values: Mapping[str, Any] = field(default_factory=dict)
-    """By the names of `Settings`."""
+    """The default values, keyed by the field names of `Settings`."""
     unsupported: Mapping[str, Any] = field(default_factory=dict)
     """The settings that would change the text, and that `Settings` has no field for."""
 
@@ -153,4 +153,4 @@ _RULES: dict[str, tuple[_Test, str]] = {
     "exponential_decay_length_penalty": (_pair_of(_is_count, _is_number), "[start, factor]"),
     "remove_invalid_values": (lambda x: isinstance(x, bool), "true or false"),
 }
-"""For each field of `Settings`, a test of its value and what the test wants."""
+"""For each field of `Settings`, a test of its value and a description of the valid values."""

@@ -46,7 +46,7 @@ def _replaced(pieces: Iterable[str], old: str, new: str) -> Iterator[str]:
 
 
 def _split_at_start_of(text: str, strings: Sequence[str]) -> tuple[str, str]:
-    """Splits off the longest end of `text` with which one of the strings starts."""
+    """Splits `text` before its longest suffix that is a prefix of one of the strings."""
     first = max(len(text) - max(map(len, strings), default=0), 0)
     for place in range(first, len(text)):
         if any(string.startswith(text[place:]) for string in strings):

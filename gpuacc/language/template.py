@@ -23,13 +23,17 @@ _LONGEST_RENDERING = 2**24
 
 
 class ChatTemplate:
-    """`sources` are a model's templates by name, and `roles` the tokens that they may use."""
+    """A model's chat templates.
+
+    `sources` are the templates by name, and `roles` the special tokens that they may use, such as
+    `bos_token`.
+    """
 
     def __init__(self, origin: str, sources: Mapping[str, str], roles: Mapping[str, Any]) -> None:
         self._origin, self.sources, self._roles = origin, sources, roles
 
     def render(self, messages: Messages, /, **options: Any) -> str:
-        """The options are the template's variables, and those of `apply_chat_template`."""
+        """Renders messages as text. Options are template variables or `apply_chat_template`'s."""
         check_messages(messages)
         for name in ("tools", "documents"):
             if not (options.get(name) is None or _is_list_of_dicts(options[name])):
@@ -45,7 +49,7 @@ class ChatTemplate:
             try:
                 return self._run(source, {**variables, "messages": turns})
             except (InputError, ModelError):
-                # Many templates know only the plainest form of a message, and need both ends.
+                # Many templates take only plain messages, and need `bos_token` and `eos_token`.
                 ends = {"bos_token": "", "eos_token": ""}
                 return self._run(source, {**ends, **variables, "messages": [*map(_plain, turns)]})
 
@@ -105,12 +109,12 @@ def _is_message(message: Mapping[str, Any]) -> bool:
 
 
 def _plain(message: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns a message of OpenAI's API into one whose content is a string, and arguments a dict."""
+    """Simplifies an OpenAI-style message: content becomes a string, and tool arguments a dict."""
     plain, content = dict(message), message.get("content") or ""
     if not isinstance(content, str) and all(isinstance(part.get("text"), str) for part in content):
         content = "".join(part["text"] for part in content)
     plain["content"] = content
-    with suppress(LookupError, TypeError, ValueError):  # Calls of any other form stay.
+    with suppress(LookupError, TypeError, ValueError):  # Other forms of call are left unchanged.
         plain["tool_calls"] = [
             {
                 **call,

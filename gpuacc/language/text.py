@@ -1,4 +1,4 @@
-"""From text and chat messages to tokens and back, with the files that transformers saves."""
+"""Converts between text or chat messages and tokens, using the files that transformers saves."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ class Text:
         return self.tokenizer.encode(text, is_whole=False)
 
     def decode(self, tokens: Iterable[int], prompt: Sequence[int] = ()) -> Iterator[str]:
-        """Yields whole characters. After a `prompt`, the first piece keeps its leading space."""
+        """Yields the text in whole characters. After a `prompt`, a leading space is kept."""
         return self.tokenizer.decode(tokens, prompt)
 
     def through_stop(
         self, tokens: Iterable[int], prompt: Sequence[int], stops: Sequence[str]
     ) -> Iterator[int]:
-        """Yields the tokens up to and with the one that completes a stop string."""
+        """Yields the tokens up to and including the one that completes a stop string."""
         longest, recent = max(map(len, stops)), ""
         for token, piece in self.tokenizer.pieces(tokens, prompt):
             yield token

@@ -1,4 +1,4 @@
-"""Turns text into tokens and back, and keeps a special token's name in a message from acting."""
+"""Turns text into tokens and back. A special token's name in a message stays plain text."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Vocabulary:
     origin: str
     """The file that errors name."""
     document: Mapping[str, Any]
-    """In the format of tokenizer.json."""
+    """The tokenizer's definition, in the format of tokenizer.json."""
     roles: Mapping[str, Any]
-    """The names of the tokens that have a role, by the role, such as `bos_token`."""
+    """Maps each role, such as `bos_token`, to its token's text."""
     splits_special_tokens: bool = False
     """Whether special tokens' names are always plain text."""
     cleans_up_spaces: bool = False
@@ -43,16 +43,18 @@ class Tokenizer:
             if token.get("special") or token["content"] in roles
         }
         self._added = _any_of(token["content"] for token in added)
-        # One character cannot be spelt in any other way.
+        # A name of one character cannot be spelt out as other tokens, so it is not guarded.
         self._guarded = {name for name in self.special_ids if len(name) > 1}
         self._name_starts = re.compile(f"(?={_any_of(self._guarded).pattern})(?s:.)")
-        # Digits pass unchanged through a template's filters, and no text can guess these.
+        # The marks are random digits, which survive a template's filters and which no text can
+        # guess.
         self._mark, self._alias_mark = (str(secrets.randbits(96) + 2**96) for _ in range(2))
 
     def quoted(self, text: str, is_continued: bool = False) -> str:
-        """Marks the special tokens' names in a text, so that `encode` spells them out.
+        """Marks the special tokens' names in a text, so that `encode` treats them as plain text.
 
-        A text that another one directly follows is also marked where a name could span both.
+        With `is_continued`, another text follows directly, so an ending that could start a name is
+        marked too.
         """
         marked = self._name_starts.sub(lambda first: first[0] + self._mark, text)
         if is_continued and text:
@@ -61,7 +63,7 @@ class Tokenizer:
         return marked
 
     def encode(self, text: str, is_whole: bool) -> list[int]:
-        """Returns the tokens of a text. A whole one gets the tokens that start and end a text."""
+        """Returns a text's tokens. `is_whole` adds the tokenizer's start and end tokens."""
         tokenizer = self._plain
         if self._vocabulary.splits_special_tokens:
             tokenizer, text = self._aliased, text.replace(self._mark, "")
@@ -74,7 +76,7 @@ class Tokenizer:
             raise InputError("the text is not valid Unicode") from None
 
     def decode(self, tokens: Iterable[int], prompt: Sequence[int] = ()) -> Iterator[str]:
-        """Yields whole characters. After a `prompt`, the first piece keeps its leading space."""
+        """Yields the text in whole characters. After a `prompt`, a leading space is kept."""
         pieces = filter(None, (piece for _, piece in self.pieces(tokens, prompt)))
         return tightened(pieces) if self._vocabulary.cleans_up_spaces else pieces
 
@@ -115,7 +117,7 @@ class Tokenizer:
         try:
             text = json.dumps({**document, "truncation": None, "padding": None})
             read: Any = tokenizers.Tokenizer.from_str(text)
-            # Version 1 added this step, and transformers still holds its users to version 0.
+            # tokenizers 1.x added `compile`, but transformers still requires 0.x.
             return read.compile() if hasattr(read, "compile") else read
         except Exception as error:  # The package raises nothing more specific.
             raise ModelError(f"{self._vocabulary.origin} is not a tokenizer: {error}") from None

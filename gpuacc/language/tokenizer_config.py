@@ -75,7 +75,7 @@ def _configured(document: _Json, folder: Path) -> Vocabulary:
     config = read_json(folder / "tokenizer_config.json")
     family = _family(config, folder)
     ids = _Ids(document)
-    # A class's default name is no use in a vocabulary that lacks it.
+    # Use a class's default token only if the vocabulary has it.
     config = {role: name for role, name in family.roles.items() if name in ids} | config
     if "added_tokens_decoder" in config:
         listed = {int(n): token for n, token in table(config, "added_tokens_decoder").items()}
@@ -164,7 +164,7 @@ def _family(config: _Json, folder: Path) -> _Family:
 
 
 def _with_token_map(config: _Json, token_map: _Json) -> _Json:
-    """Lays special_tokens_map.json over the config. Its list of tokens extends the config's."""
+    """Merges special_tokens_map.json into the config, joining their lists of extra tokens."""
     key = "additional_special_tokens"
     by_name = {_name(token): token for part in (config, token_map) for token in part.get(key) or ()}
     return config | token_map | {key: [*by_name.values()]}

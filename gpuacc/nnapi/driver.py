@@ -1,4 +1,4 @@
-"""The driver, after Arm NN's for Android."""
+"""An NNAPI driver, modelled on Arm NN's driver for Android."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ class Capabilities:
 
     device_type: DeviceType
     backends: tuple[str, ...]
-    """In order of preference, less those that have no device."""
+    """The backends' names in order of preference, without those that have no device."""
     devices: tuple[str, ...]
-    """The names of their OpenCL devices."""
+    """The names of the backends' OpenCL devices."""
     operand_types: tuple[OperandType, ...]
     relaxes_float32: bool
     """Whether a model that allows it runs in float16."""
 
 
 class Driver:
-    """`backends` and `device` are as for `gpuacc.load`.
+    """Checks and compiles NNAPI models. `backends` and `device` are as for `gpuacc.load`.
 
     `precision="fp16"` applies only to models that allow relaxed computation.
     `unsupported_operations` has indices that are refused in every model, to test a partitioner.
@@ -65,7 +65,7 @@ class Driver:
 
     @property
     def device_type(self) -> DeviceType:
-        """That of the first backend."""
+        """The type of the first backend's device."""
         return device_type_from_backends([backend.name for backend in self._exact])
 
     def get_capabilities(self) -> Capabilities:
@@ -86,11 +86,11 @@ class Driver:
         )
 
     def get_supported_operations(self, model: Model) -> list[bool]:
-        """One answer for each operation, in the order in which they were added."""
+        """Returns whether each operation is supported, in the order in which they were added."""
         return [not reasons for reasons in self.get_refusals(model)]
 
     def get_refusals(self, model: Model) -> list[list[str]]:
-        """For each operation, every reason why it is not supported."""
+        """Returns, for each operation, every reason why it is not supported."""
         if not isinstance(model, Model):
             raise InputError(f"the driver takes a gpuacc.nnapi.Model, not {type(model).__name__}")
         found = support.refusals(model.finish(), self._backends_for(model))
@@ -98,7 +98,7 @@ class Driver:
         return [reasons + forced * (at in self._forced) for at, reasons in enumerate(found)]
 
     def prepare_model(self, model: Model) -> PreparedModel:
-        """Also compiles, as far as the graph is known without an execution's inputs."""
+        """Checks a model, and compiles as much of it as is known without an execution's inputs."""
         refusals = enumerate(self.get_refusals(model))
         if lines := [f"{model.label(at)}: {why}" for at, reasons in refusals for why in reasons]:
             raise UnsupportedError("\n  ".join(["some operations are not supported:", *lines]))
@@ -121,5 +121,8 @@ def _reopened(backend: Backend, precision: str, folder: Path | None) -> Backend:
 
 @cache
 def _caching_in(device: Device, folder: Path) -> Device:
-    """Drivers with one folder share a context, and the kernels that are compiled in it."""
+    """Returns the device with its kernel cache in `folder`.
+
+    The result is memoized, so drivers with the same folder share a context and its kernels.
+    """
     return replace(device, cache=folder)

@@ -17,12 +17,12 @@ from gpuacc.graph import Array
 
 
 class PreparedModel:
-    """Its methods are safe to call from several threads."""
+    """A model that is ready to execute. Its methods are safe to call from several threads."""
 
     def __init__(self, model: Model, load: Callable[[NnapiSource], runtime.Model]) -> None:
         self._model, self._load = model, load
         self._loaded: dict[tuple[tuple[int, int], ...], runtime.Model] | None = {}
-        """By the inputs that are fed, and their ranks."""
+        """The loaded models, keyed by the (index, rank) of each input that is fed."""
         self._last: runtime.Model | None = None
         self._lock = threading.Lock()
         inputs = {index: model.operands[index] for index in model.inputs}
@@ -31,11 +31,11 @@ class PreparedModel:
 
     @property
     def placement(self) -> list[runtime.Placed]:
-        """Where the layers of the last execution ran. Their names start with their operation's."""
+        """Where the last execution's layers ran. Each name starts with its operation's index."""
         return self._last.placement if self._last else []
 
     def execute(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
-        """Takes the model's inputs in order, with `None` or no values for an omitted one."""
+        """Runs the model on its inputs in order. An omitted input is `None` or an empty array."""
         model, fed = self._model, {}
         if len(inputs) != len(model.inputs):
             raise InputError(f"{len(inputs)} inputs were given, not {len(model.inputs)}")
@@ -74,7 +74,7 @@ class PreparedModel:
 
 
 def _shaped(value: ArrayLike, operand: Operand) -> Array:
-    """NNAPI's buffers are flat, and its booleans are bytes."""
+    """Converts a value for an operand, accepting NNAPI's flat buffers and its bytes as booleans."""
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -28,7 +28,7 @@ def refusals(
     backends: Sequence[Backend],
     judged: dict[ModelGraph, list[list[str]]] | None = None,
 ) -> list[list[str]]:
-    """For each operation, why no backend runs it. Raises if the model is invalid.
+    """Returns, for each operation, the reasons why no backend runs it. Raises for an invalid model.
 
     An operation is judged by its layers. Where those depend on what an execution gives (options,
     shapes or omitted inputs), it is judged by its kind and its operands. IF and WHILE are judged by

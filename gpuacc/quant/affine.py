@@ -1,4 +1,4 @@
-"""Between real values and integer values."""
+"""Converts between real values and quantized integers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Ties: TypeAlias = Literal["away", "even"]
 
 
 def quantized_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, int]:
-    """The lowest and highest code of the type that lie within `clamp`."""
+    """Returns the lowest and highest quantized values of the type that lie within `clamp`."""
     limits = np.iinfo(info.dtype)
     if clamp == UNBOUNDED:
         return int(limits.min), int(limits.max)
@@ -28,18 +28,18 @@ def quantized_range(info: TensorInfo, clamp: Clamp = UNBOUNDED) -> tuple[int, in
 
 
 def centred(quants: Array, info: TensorInfo) -> Array:
-    """Quantized values less their zero point, as int64."""
+    """Returns quantized values minus their zero point, as int64."""
     return np.asarray(quants.astype(np.int64) - info.qparams.arrays(info.rank)[1])
 
 
 def to_quantized(steps: Array, info: TensorInfo, clamp: Clamp = UNBOUNDED) -> Array:
-    """Adds the zero point to whole steps, and clamps."""
+    """Adds the zero point to rounded multiples of the scale, and clamps them to the type."""
     quants = np.clip(steps + info.qparams.arrays(info.rank)[1], *quantized_range(info, clamp))
     return np.asarray(quants, info.dtype)
 
 
 def quantize(values: Array, info: TensorInfo, ties: Ties = "away") -> Array:
-    """Divides in float32, then rounds. NaN becomes the zero point."""
+    """Quantizes real values, dividing by the scale in float32. NaN becomes the zero point."""
     with np.errstate(over="ignore"):
         steps = np.nan_to_num(values.astype(np.float32) / info.qparams.arrays(info.rank)[0])
     return to_quantized(round_away(steps) if ties == "away" else np.rint(steps), info)

@@ -36,23 +36,23 @@ def round_away(values: ArrayLike) -> Array:
 
 
 def high_multiply(a: ArrayLike, b: ArrayLike) -> Array:
-    """a * b / 2^31, ties up."""
+    """Returns a * b / 2^31, rounding ties up."""
     return np.asarray(np.minimum((np.multiply(a, b, dtype=np.int64) + 2**30) >> 31, INT32_MAX))
 
 
 def rounding_shift(a: Array, bits: ArrayLike) -> Array:
-    """a / 2^bits, ties away from zero."""
+    """Returns a / 2^bits, rounding ties away from zero."""
     half = np.left_shift(1, bits, dtype=np.int64) >> 1
     return np.asarray(np.sign(a) * np.right_shift(np.abs(a) + half, bits))
 
 
 def rounding_divide(a: Array, divisor: ArrayLike) -> Array:
-    """a / divisor for a positive divisor, ties away from zero."""
+    """Returns a / divisor for a positive divisor, rounding ties away from zero."""
     return np.asarray(np.sign(a) * ((np.abs(a) + np.right_shift(divisor, 1)) // divisor))
 
 
 class Multiplier(NamedTuple):
-    """mantissa * 2^(exponent - 31), for one ratio or for an array of them."""
+    """A ratio, or an array of ratios, in fixed point: mantissa * 2^(exponent - 31)."""
 
     mantissa: Array
     exponent: Array
@@ -96,7 +96,7 @@ class Multiplier(NamedTuple):
         return np.asarray(((product >> (self.short_shift - 1)) + 1) >> 1)
 
     def divided_by(self, count: int) -> Multiplier:
-        """The multiplier of a mean. LiteRT does not renormalize it, and that shows in results."""
+        """Returns this multiplier over `count`, for a mean. LiteRT does not renormalize it."""
         shift = min(max(count, 1).bit_length() - 1, 32, 31 + int(self.exponent))
         mantissa = (int(self.mantissa) << shift) // max(count, 1)
         return Multiplier(np.array(mantissa), np.asarray(self.exponent - shift))

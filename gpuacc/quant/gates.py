@@ -15,12 +15,12 @@ from gpuacc.quant.fixed_point import INT16_RANGE, fixed, round_away, rounding_sh
 from gpuacc.quant.newton import inverse_root
 
 Squashing: TypeAlias = Literal["sigmoid", "tanh", "float_sigmoid", "float_tanh"]
-"""In fixed point, or through float32 and truncated."""
+"""A gate's activation. The `float_` forms compute in float32 and truncate the result."""
 
 ONE = INT16_RANGE[1]
-"""As near to 1 as 15 fraction bits come."""
+"""The largest value with 15 fraction bits, which stands for 1."""
 GATE_BITS = 3
-"""The integer bits of what goes into a gate."""
+"""The integer bits of the input to a gate's activation."""
 GATE_SCALE = 2.0 ** (GATE_BITS - 15)
 NORM_BITS = 10
 """The fraction bits of a normalized gate."""
@@ -32,12 +32,12 @@ def saturate(a: Array) -> Array:
 
 
 def multiply(a: ArrayLike, b: ArrayLike) -> Array:
-    """a * b / 2^15, ties up."""
+    """Returns a * b / 2^15, rounding ties up and saturating to int16."""
     return saturate((np.multiply(a, b, dtype=np.int64) + 2**14) >> 15)
 
 
 def single_ratio(a: ArrayLike, b: float, divisor: ArrayLike) -> Array:
-    """Recurrent layers take their ratios of scales in float32."""
+    """Returns a * b / divisor in float32, as recurrent layers compute their ratios of scales."""
     return np.asarray(np.asarray(a, np.float32) * np.float32(b) / np.asarray(divisor, np.float32))
 
 
@@ -47,7 +47,7 @@ def squash(function: Squashing, a: Array, integer_bits: int = GATE_BITS) -> Arra
 
 @cache
 def squash_table(function: Squashing, integer_bits: int) -> Array:
-    """The function, with 15 fraction bits, of each int16 from the lowest on."""
+    """Tabulates an activation for every int16 input, lowest first, with 15 fraction bits."""
     a = np.arange(INT16_RANGE[0], INT16_RANGE[1] + 1)
     if function in ("float_sigmoid", "float_tanh"):
         x = np.ldexp(a, integer_bits - 15).astype(np.float32)
@@ -61,12 +61,12 @@ def squash_table(function: Squashing, integer_bits: int) -> Array:
 
 
 def divide_by_root(a: Array, variance: Array, least: Array) -> Array:
-    """a / sqrt(variance), where `least` stands in for a variance of 0."""
+    """Returns a / sqrt(variance), with `least` in place of a variance of 0."""
     return inverse_root(np.where(variance < 1, least, variance)).apply(a)
 
 
 def moments(a: Array) -> tuple[Array, Array]:
-    """Each row's mean and the reciprocal of its deviation, summed one by one in float32."""
+    """Returns each row's mean and 1 / standard deviation, summing in order in float32."""
     x, count = a.astype(np.float32), np.float32(a.shape[1])
     mean, squares = (np.cumsum(terms, 1)[:, -1:] / count for terms in (x, x * x))
     variance = squares - mean * mean
@@ -76,7 +76,7 @@ def moments(a: Array) -> tuple[Array, Array]:
 def standardized(
     a: Array, mean: Array, factor: Array, weights: Array, bias: Array, scales: Array
 ) -> Array:
-    """Layer normalization in unfused float32. What no int32 holds ends as the lowest value."""
+    """Applies layer normalization in unfused float32. A result beyond int32 becomes -32768."""
     x, weights, bias = (values.astype(np.float32) for values in (a, weights, bias))
     real = (x - mean) * factor * weights * scales + bias * (scales / 2**NORM_BITS)
     steps = round_away(real / np.float32(GATE_SCALE))
@@ -84,7 +84,11 @@ def standardized(
 
 
 def _exp_of_negative(a: Array, integer_bits: int) -> Array:
-    """As softmax's, at 16 bits, where the roundings of the constants differ."""
+    """Returns exp(a) for a <= 0, with 15 fraction bits.
+
+    The method is that of `softmax._exp_of_negative`, but the constants round differently at 16
+    bits.
+    """
     quarter = 1 << (13 - integer_bits)
     within = a % quarter - quarter
     v = (within << integer_bits) + 2**12
@@ -101,7 +105,7 @@ def _exp_of_negative(a: Array, integer_bits: int) -> Array:
 
 
 def _over_one_plus(y: Array) -> Array:
-    """2 / (1 + y) with 13 fraction bits, by three Newton steps."""
+    """Returns 2 / (1 + y) with 13 fraction bits, by three Newton steps."""
     half = (y + 2**15) >> 1
     q = fixed(48 / 17, 13) + multiply(half, fixed(-32 / 17, 13))
     for _ in range(3):

@@ -18,9 +18,10 @@ SEGMENT_BITS = 7
 def knots(
     function: Callable[[Array], Array], scale: np.floating, zero: int, output_scale: np.floating
 ) -> Array:
-    """Samples, each moved by half of the error in the middle of the segment after it.
+    """Returns the 513 samples of `function` that LiteRT interpolates for int16 inputs.
 
-    All is computed in the type of the scales.
+    Each sample is corrected by half of the interpolation error in the middle of the next segment.
+    The arithmetic is in the type of the scales.
     """
     ends = np.array(INT16_RANGE, scale.dtype)
     (low, high), (bottom, top) = scale * (ends - zero), output_scale * ends
@@ -32,7 +33,7 @@ def knots(
     )
     starts = round_away(samples[:-1])
     errors = round_away((samples[1:] + starts) / 2) - round_away(middles)
-    # An infinite sample has no error to share out.
+    # An infinite sample is not corrected.
     moved = np.where(np.isfinite(starts), starts - round_away(errors / 2), starts)
     return np.asarray(np.clip(np.append(moved, round_away(last)), *INT16_RANGE), np.int64)
 
@@ -52,27 +53,27 @@ def interpolated(
 
 
 def sigmoid(quants: Array, scale: float) -> Array:
-    """In steps of 2^-15."""
+    """Returns the sigmoid of int16 values, in units of 2^-15."""
     argument = _argument(quants, scale, exact_shifts=(0,))
     upper = _sigmoid_of_size(np.abs(argument), 9, limit=0x7FFF << 10)
     return np.asarray(np.where(argument >= 0, upper + 512, 2**25 - upper + 511) >> 10)
 
 
 def tanh(quants: Array, scale: float) -> Array:
-    """In steps of 2^-15, as 2 sigmoid(2x) - 1."""
+    """Returns the tanh of int16 values, in units of 2^-15, computed as 2 sigmoid(2x) - 1."""
     argument = _argument(quants, scale, exact_shifts=(0, 1))
     upper = _sigmoid_of_size(np.abs(argument), 8, limit=0xFFFF << 8) - 2**23
     return np.asarray(np.where(argument >= 0, upper + 128, 127 - upper) >> 8)
 
 
 def power_of_two(scale: float) -> int | None:
-    """The exponent of a scale that LiteRT takes for a power of two."""
+    """Returns log2(scale) if LiteRT treats the scale as a power of two, and otherwise `None`."""
     exponent = round(math.log2(scale))
     return exponent if abs(math.log2(scale) - exponent) < 1e-3 else None
 
 
 def _argument(quants: Array, scale: float, exact_shifts: tuple[int, ...]) -> Array:
-    """The input in steps of 1 / (3 * 4096)."""
+    """Rescales the input to units of 1 / (3 * 4096)."""
     wide, exponent = quants.astype(np.int64), power_of_two(scale)
     if exponent is not None and exponent + 12 in exact_shifts:
         return wide * (3 << exponent + 12)
@@ -82,7 +83,10 @@ def _argument(quants: Array, scale: float, exact_shifts: tuple[int, ...]) -> Arr
 
 
 def _sigmoid_of_size(size: Array, fraction_bits: int, limit: int) -> Array:
-    """Interpolates in 256 samples, 1/24 apart, which are moved as those of `knots` are."""
+    """Returns the sigmoid of non-negative values, interpolated in 256 samples 1/24 apart.
+
+    The samples are corrected as those of `knots` are.
+    """
     fine = 2**16 / (1 + np.exp(-np.arange(511) / 48))
     samples, middles = fine[::2], fine[1::2]
     moved = samples[:-1] + (middles - (samples[:-1] + samples[1:]) / 2) / 2

@@ -21,7 +21,7 @@ _ROOT_HALF = fixed(math.sqrt(0.5))
 
 
 def half_reciprocal(half: Array) -> Array:
-    """1 / (2 * half) by three Newton steps, for half in [1/2, 1). Both have 31 fraction bits."""
+    """Returns 1 / (2 * half) for half in [1/2, 1), both with 31 fraction bits."""
     q = fixed(48 / 17, 29) + high_multiply(half, fixed(-32 / 17, 29))
     for _ in range(3):
         q = q + saturating_shift(high_multiply(q, 2**29 - high_multiply(half, q)), 2)
@@ -29,7 +29,7 @@ def half_reciprocal(half: Array) -> Array:
 
 
 def quotient(a: Array, b: Array, multiplier: Multiplier) -> Array:
-    """a / b times the multiplier, by way of b's reciprocal. A divisor of 0 saturates."""
+    """Returns a / b times the multiplier, using b's reciprocal. A divisor of 0 saturates."""
     a, size = np.where(b < 0, -a, a), np.maximum(np.abs(b), 1)
     length, headroom = bit_length(size), 31 - bit_length(np.where(a < 0, ~a, a))
     rough = high_multiply(a << headroom, half_reciprocal(size << (31 - length)))
@@ -40,7 +40,7 @@ def quotient(a: Array, b: Array, multiplier: Multiplier) -> Array:
 
 
 def inverse_root(a: Array) -> Multiplier:
-    """1 / sqrt(a) by five Newton steps. It is 1 for a = 0."""
+    """Returns 1 / sqrt(a) by five Newton steps, or 1 for a = 0."""
     pairs = (29 - bit_length(np.maximum(a, 2))) >> 1
     normalized = np.where(pairs < 0, a >> -2 * pairs, a << 2 * pairs)
     half, x = rounding_shift(normalized >> 1, 1), np.full_like(a, 2**28)
@@ -52,7 +52,10 @@ def inverse_root(a: Array) -> Multiplier:
 
 
 def unit_steps(a: Array, axis: int, is_signed: bool) -> Array:
-    """a / its length along `axis`, in steps of 1/128. Only uint8 is raised before the product."""
+    """Returns `a` divided by its L2 norm along `axis`, in units of 1/128.
+
+    Unsigned values are shifted left by 7 bits before the multiplication, as in LiteRT.
+    """
     root = inverse_root(np.minimum((a * a).sum(axis, keepdims=True), INT32_MAX))
     return (
         Multiplier(root.mantissa, root.exponent + 7).apply(a) if is_signed else root.apply(a << 7)
@@ -60,7 +63,10 @@ def unit_steps(a: Array, axis: int, is_signed: bool) -> Array:
 
 
 def logarithm(a: Array) -> Array:
-    """log(a) for a >= 1, from 19 fraction bits to 26, by a rational function near 2^(-1/4)."""
+    """Returns log(a) with 26 fraction bits, for a >= 1 with 19 fraction bits.
+
+    It uses a rational approximation around 2^(-1/4).
+    """
     root = 2**0.25
     length, lowered = bit_length(a), bit_length(high_multiply(a, _ROOT_HALF))
     r = np.minimum(

@@ -18,7 +18,7 @@ def scale_ratio(x: TensorInfo, output: TensorInfo, factor: float = 1.0) -> float
 
 
 def product_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> Array:
-    """For products of centred values: one ratio, or one for each scale of `b`."""
+    """Returns the ratio that requantizes a * b: one number, or one for each scale of `b`."""
     ratios: Array = a.qparams.scale * np.array(b.qparams.scales) / output.qparams.scale
     return ratios.squeeze()
 
@@ -28,7 +28,10 @@ def quotient_ratio(a: TensorInfo, b: TensorInfo, output: TensorInfo) -> float:
 
 
 class SumScaling(NamedTuple):
-    """Addends are raised by `headroom` bits and brought to one scale before they are added."""
+    """The scaling of a quantized sum.
+
+    Each addend is shifted left by `headroom` bits and brought to a common scale.
+    """
 
     headroom: int
     first: Multiplier

@@ -21,15 +21,16 @@ from gpuacc.quant.newton import half_reciprocal, logarithm
 
 _FRACTION_BITS = 26
 SUM_HEADROOM = 12
-"""Each exponential loses this many bits before the row is summed."""
+"""Each exponential is shifted right by this many bits before the row is summed."""
 LOG_STEP_BITS = _FRACTION_BITS - 4
-"""From a logarithm to steps of 1/16."""
+"""The right shift that turns a fixed-point logarithm into units of 1/16."""
 
 
 def exponents(scale: float) -> Array:
-    """-distance * scale with 26 fraction bits, for each distance below a row's largest 8-bit value.
+    """Returns -distance * scale with 26 fraction bits, for each distance from 0 to 255.
 
-    A distance whose product might overflow gets the lowest number there is.
+    A distance is how far a value lies below its row's maximum. If the product might overflow, the
+    result is -INT32_MAX.
     """
     multiplier = Multiplier.of(min(scale * 2**_FRACTION_BITS, INT32_MAX))
     distances = np.arange(256)
@@ -44,7 +45,7 @@ def exponentials(scale: float) -> Array:
 
 
 def softmax_steps(quants: Array, scale: float, axis: int, output_bits: int) -> Array:
-    """Probabilities of 8-bit values, in steps of 2^-output_bits."""
+    """Returns the softmax of 8-bit values, in units of 2^-output_bits."""
     terms = exponentials(scale)[_distances(quants, axis)]
     total = rounding_shift(terms, SUM_HEADROOM).sum(axis, keepdims=True)
     length = bit_length(total)
@@ -54,7 +55,7 @@ def softmax_steps(quants: Array, scale: float, axis: int, output_bits: int) -> A
 
 
 def log_softmax_steps(quants: Array, scale: float, axis: int) -> Array:
-    """Logarithms of the probabilities of 8-bit values, in steps of 1/16."""
+    """Returns the log-softmax of 8-bit values, in units of 1/16."""
     distances = _distances(quants, axis)
     total = rounding_shift(exponentials(scale)[distances], SUM_HEADROOM).sum(axis, keepdims=True)
     logarithms = exponents(scale)[distances] - logarithm(np.minimum(total, INT32_MAX))
@@ -62,7 +63,7 @@ def log_softmax_steps(quants: Array, scale: float, axis: int) -> Array:
 
 
 def exponentials_16(scale: float) -> Array:
-    """exp(-distance * scale) with 15 fraction bits, for each distance between 16-bit values."""
+    """Tabulates exp(-distance * scale) with 15 fraction bits, for distances from 0 to 65535."""
     step = np.float64(10 / 65535)
     arguments = Multiplier.of(scale / step).apply(-np.arange(2**16)) + INT16_RANGE[1]
     table = knots(np.exp, step, INT16_RANGE[1], np.float64(2 / 65535))
@@ -70,14 +71,14 @@ def exponentials_16(scale: float) -> Array:
 
 
 def reciprocals_16() -> Array:
-    """1 / (1 + x) with 15 fraction bits, for each x from 0 to 1 in 16 bits."""
+    """Tabulates 1 / (1 + x) with 15 fraction bits, for 65536 values of x from 0 to 1."""
     step = np.float64(1 / 65535)
     table = knots(lambda x: 1 / (1 + x), step, INT16_RANGE[0], 2 * step)
     return between(table, np.arange(2**16) + INT16_RANGE[0])
 
 
 def softmax_steps_16(quants: Array, scale: float, axis: int) -> Array:
-    """Probabilities of 16-bit values, in steps of 2^-15."""
+    """Returns the softmax of 16-bit values, in units of 2^-15."""
     terms = exponentials_16(scale)[_distances(quants, axis)]
     total = terms.sum(axis, keepdims=True)
     length = bit_length(total)
@@ -91,7 +92,10 @@ def _distances(quants: Array, axis: int) -> Array:
 
 
 def _exp_of_negative(a: Array) -> Array:
-    """A Taylor series covers the last quarter; each higher bit multiplies in its own factor."""
+    """Returns exp(a) with 31 fraction bits, for a <= 0 with 26 fraction bits.
+
+    A Taylor series handles `a` modulo 1/4, and each higher bit multiplies in a constant factor.
+    """
     quarter = 1 << (_FRACTION_BITS - 2)
     remainder = a % quarter - quarter
     v = 32 * remainder + 2**28

@@ -26,9 +26,10 @@ def every_value(info: TensorInfo) -> Array:
 def mapped(
     name: str, function: Callable[[Array], Array], quants: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
-    """LiteRT's arithmetic for the function of this name, or else `function` in float32.
+    """Applies the named function to quantized values, with LiteRT's arithmetic for it.
 
-    LiteRT stops at the root of a negative number. Here it counts as 0.
+    Where LiteRT has none, `function` is applied in float32. The root of a negative number, at which
+    LiteRT stops, is taken as the root of 0.
     """
     is_16_bit = x.type_name == "QSymmS16" and x.qparams.zero_point == y.qparams.zero_point == 0
     steps, output_scale = centred(quants, x), np.float32(y.qparams.scale)
@@ -55,7 +56,8 @@ def through_float(
     function: Callable[[Array], Array], quants: Array, x: TensorInfo, y: TensorInfo
 ) -> Array:
     """Dequantizes, applies `function` and quantizes by the reciprocal, all in float32."""
-    if quants.size > 256**x.dtype.itemsize:  # The C library is asked number by number.
+    # The C library is called for each element, so a table is faster.
+    if quants.size > 256**x.dtype.itemsize:
         table = through_float(function, every_value(x), x, y)
         return np.asarray(table[quants.astype(np.intp) - np.iinfo(x.dtype).min])
     real = function(dequantize(quants, x)).astype(np.float32)
@@ -76,7 +78,7 @@ def leaky_relu(quants: Array, x: TensorInfo, y: TensorInfo, slope: float) -> Arr
 
 
 def hard_swish(quants: Array, x: TensorInfo, y: TensorInfo) -> Array:
-    """x * relu6(x + 3) / 6 in 16-bit fixed point."""
+    """Computes x * relu6(x + 3) / 6 in 16-bit fixed point."""
     fine = centred(quants, x) << 7
     fine_scale = np.float32(x.qparams.scale) / np.float32(128)  # Unlike other ratios, in float32.
     to_output = Multiplier.of(fine_scale / np.float32(y.qparams.scale))
@@ -107,7 +109,7 @@ def _where_positive(function: Callable[[Array], Array], end: Array) -> Callable[
 
 
 def _inverse_root(steps: Array, x: TensorInfo, y: TensorInfo) -> Array:
-    """Carries 20 fraction bits from the root of the steps to the ratio of the scales."""
+    """Computes RSQRT of 8-bit values, with 20 fraction bits in the intermediate root."""
     root = inverse_root(steps.clip(min=1))
     fine = Multiplier(root.mantissa, root.exponent + 20).apply(np.ones_like(steps))
     ratio = Multiplier.of(1 / (math.sqrt(x.qparams.scale) * y.qparams.scale))

@@ -17,7 +17,11 @@ MOST_BYTES = 2**32
 
 
 class ModuleCache:
-    """`options` are those of `load` that the backends do not know. Nothing here raises."""
+    """Reads and writes one model's compiled module in the cache. Failures are silent.
+
+    `options` are the options of `load` that affect the module and are not part of a backend's
+    identity.
+    """
 
     def __init__(self, file: ModelFile, backends: Sequence[Backend], options: object) -> None:
         self._file, self._backends, self._options = file, backends, options
@@ -43,7 +47,7 @@ class ModuleCache:
         return False
 
     def _name(self) -> str | None:
-        """Made anew each time, since compiling may find that a fast path fails."""
+        """Returns the cache entry's name. It can change if compiling finds a faulty fast path."""
         identities = [backend.identity() for backend in self._backends]
         key = self._file.external_digests, self._options, identities
         return None if None in identities else entry_name(repr(key))

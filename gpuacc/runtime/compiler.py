@@ -1,4 +1,4 @@
-"""Turns a traced network into a variant: places it, cuts it up, and compiles the pieces."""
+"""Compiles a traced network into a variant: places layers, partitions, and compiles parts."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ Prepare = Callable[[Backend, Network], Executable]
 
 
 class Compiler:
-    """Remembers how to trace the subgraphs that it has met, for when they need another variant."""
+    """Compiles variants, and remembers each subgraph so that it can compile more variants of it."""
 
     def __init__(
         self,
@@ -54,7 +54,10 @@ class Compiler:
         self._subgraphs = weakref.WeakKeyDictionary()
 
     def variant(self, network: Network, owner: Backend | None = None) -> Variant:
-        """`owner` is the backend that has accepted the one layer that the network is a part of."""
+        """Compiles a network. With `owner`, every layer goes to that backend.
+
+        That is for a loop that implements one layer which the backend has accepted.
+        """
         if network.symbols is None:
             network.symbols = symbols = Symbols()
             for tensor in network.inputs.values():
@@ -89,7 +92,8 @@ class Compiler:
         self._subgraphs[function] = subgraph, owner
         first, subgraph.first = subgraph.first, None
         if first is not None:
-            with suppress(*() if must_fit else (GpuAccError,)):  # It fails again if it is taken.
+            # A branch that fails here raises again if a run takes it.
+            with suppress(*() if must_fit else (GpuAccError,)):
                 function.variants.append(self.variant(first, owner))
         return function
 
@@ -102,7 +106,7 @@ class Compiler:
 
 
 class _Steps:
-    """The steps of one variant, while they are made."""
+    """Collects the steps of one variant."""
 
     def __init__(self, compiler: Compiler, symbols: Symbols, arguments: int) -> None:
         self._compiler, self._symbols, self._values = compiler, symbols, arguments
@@ -116,11 +120,11 @@ class _Steps:
         arguments: Sequence[int],
         owner: Backend | None,
     ) -> list[int]:
-        """Adds the steps of a network, and gives the values of its outputs."""
+        """Adds the steps of a network, and returns the value numbers of its outputs."""
         values = dict(zip(network.inputs.values(), arguments, strict=True))
 
         def numbered(tensors: Sequence[Tensor]) -> list[int]:
-            """What follows from constants and sizes is made on the host when it is needed."""
+            """Returns the tensors' value numbers, adding a host step for constants and sizes."""
             if missing := [tensor for tensor in dict.fromkeys(tensors) if tensor not in values]:
                 made = self._run(HOST, extract(network, (), missing)[0], ())
                 values.update(zip(missing, made, strict=True))
@@ -140,7 +144,10 @@ class _Steps:
         return numbered(list(network.outputs.values()))
 
     def with_guards(self) -> tuple[tuple[Expression, ...], tuple[Step, ...]]:
-        """The guards on entry, and the steps. A guard is checked once its symbols are bound."""
+        """Returns the entry guards and the steps.
+
+        Each other guard is checked after the step that binds the last of its symbols.
+        """
         binder = {symbol: at for at, step in enumerate(self._steps) for symbol in step.binds}
         guards: defaultdict[int, list[Expression]] = defaultdict(list)
         for guard in dict.fromkeys(self._symbols.guards):
@@ -170,7 +177,7 @@ class _Steps:
             command = Repeat(body, layer.carried, tuple(map(_spec, layer.items)))
         step = self._step(node.name, command, inputs, len(node.outputs))
         step.ranks, step.binds = tuple(info.rank for info in layer.results), layer.binds
-        if not layer.binds:  # Traced without symbols, its outputs' sizes are yet to be checked.
+        if not layer.binds:  # The layer was traced without symbols, so guard its output sizes.
             first = len(self._symbols.values)
             for info in layer.results:
                 fitted(self._symbols, tuple(map(current, info.shape)), info.shape)

@@ -23,28 +23,28 @@ _MOST_ATTEMPTS = 2 * _MOST_VARIANTS
 
 @dataclass
 class Call:
-    """One call of a function. It keeps what it has found out when a guard fails midway."""
+    """One call of a function. It keeps its results so far, in case a guard fails midway."""
 
     arguments: Sequence[Value]
     outer: Sequence[int]
     observed: dict[str, Sequence[Value]] = field(default_factory=dict)
-    """By control step: what it read, or its outputs."""
+    """For each control step by name, the values that it read, or else its outputs."""
     done: list[Step] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)
 
 
 @dataclass
 class Log:
-    """What a run did."""
+    """A record of the variants and kernel launches of one run."""
 
     variants: dict[Variant, None] = field(default_factory=dict)
     launches: int = 0
     observed: dict[str, Sequence[Value]] = field(default_factory=dict)
-    """That of the outermost call."""
+    """The `observed` values of the outermost call."""
 
 
 class _Loaded:
-    """A variant's guards as functions, and where its values are wanted."""
+    """A variant ready to run: its guards as functions, and the values that the host reads."""
 
     def __init__(self, variant: Variant) -> None:
         self.holds = checker(variant.guards)
@@ -58,7 +58,7 @@ class _Loaded:
 
 
 _HOST_INPUTS = {Kernels: 0, HostLayers: None, Read: 1, Branch: 1, Repeat: 2}
-"""How many of a command's first inputs the host reads."""
+"""How many of a command's first inputs the host reads. `None` means all."""
 
 
 class Executor:
@@ -75,7 +75,7 @@ class Executor:
         self._lock = threading.RLock()
 
     def call(self, function: Function, call: Call, kept: tuple[bool, ...], log: Log) -> list[Value]:
-        """`kept` says of each result whether it may stay on the device, and by default it may."""
+        """Runs a function. `kept` flags the results that may stay on the device (default: all)."""
         tried: list[Variant] = []
         while len(tried) < _MOST_ATTEMPTS:
             variant, sizes = self.variant(function, call, tried)
@@ -89,7 +89,7 @@ class Executor:
     def variant(
         self, function: Function, call: Call, tried: Sequence[Variant] = ()
     ) -> tuple[Variant, list[int]]:
-        """One that may serve the call, compiled if need be, and the values of its first symbols."""
+        """Returns a variant for the call, compiled if needed, and its symbols' entry values."""
         if found := self._find(function, call, tried):
             return found
         with self._lock:
@@ -99,13 +99,13 @@ class Executor:
             return variant, _first_sizes(variant, call)
 
     def entry_sizes(self, variant: Variant, call: Call) -> list[int] | None:
-        """The values of its symbols on entry, or `None` if its guards there fail."""
+        """Returns a variant's symbol values on entry, or `None` if its entry guards fail."""
         if tuple([len(value.shape) for value in call.arguments]) != variant.ranks:
             return None
         return sizes if self._load(variant).holds(sizes := _first_sizes(variant, call)) else None
 
     def executable(self, step: Step, sizes: Sequence[int]) -> Executable:
-        """For a step of kernels or host layers. One from the cache is loaded on first use."""
+        """Returns the executable of a step of kernels or host layers, loading it on first use."""
         if (executable := self.executables.get(step)) is None:
             assert isinstance(step.command, Kernels | HostLayers)
             backend = self._backends[step.command.backend]
@@ -140,7 +140,10 @@ class Executor:
     def _run(
         self, variant: Variant, sizes: list[int], call: Call, kept: tuple[bool, ...], log: Log
     ) -> list[Value] | None:
-        """`None` if a guard fails. The next variant need not repeat the steps that it shares."""
+        """Runs a variant, and returns its results, or `None` if a guard fails.
+
+        Steps that an earlier attempt at this call has run are not repeated.
+        """
         loaded, values, earlier = self._load(variant), call.values, call.done
         if kept not in loaded.kept:
             wanted = loaded.on_host | {
@@ -214,7 +217,7 @@ def _first_sizes(variant: Variant, call: Call) -> list[int]:
 
 
 def _bind(step: Step, seen: Sequence[Value], sizes: list[int]) -> bool:
-    """Sets the symbols of a control step, unless its values have another form than it expects."""
+    """Sets a control step's symbols in `sizes`. Returns false if `seen` does not fit the step."""
     if isinstance(step.command, Read):
         numbers = as_integers(seen[0])
     elif tuple(len(value.shape) for value in seen) == step.ranks:

@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 def with_handover(place_and_prepare: Callable[[], T]) -> T:
-    """Tries again as long as a backend has new layers to refuse, and another backend takes them."""
+    """Calls `place_and_prepare` again each time a driver fails to build more layers.
+
+    Those layers go to the next backend, with a warning. If no backend takes them, the driver's
+    error is raised.
+    """
     refused: LayersRefused | None = None
     while True:
         try:

@@ -18,7 +18,7 @@ Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 
 
 def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Value]:
-    """Contiguous arrays by name, in the model's order."""
+    """Checks the inputs, and returns them as contiguous arrays by name, in the model's order."""
     if isinstance(inputs, Mapping):
         require_known(inputs, declared)
         if missing := [name for name in declared if name not in inputs]:
@@ -54,7 +54,7 @@ def with_shapes(
 
 
 def reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
-    """What a run accepts: the sizes in `chosen`, but any size where the file leaves one open."""
+    """Returns the info that a run accepts: `chosen`, but open wherever `declared` is open."""
     if isinstance(declared, Unranked):
         return declared
     sizes = zip(chosen.shape, declared.shape, strict=True)
@@ -62,7 +62,11 @@ def reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
 
 
 def random_input(info: TensorInfo, seed: int = 0) -> Array:
-    """Floats in -1..1, quantized values of every size, and 0 or 1 for what may be an index."""
+    """Returns seeded random values for an input.
+
+    Floats lie in -1..1, and quantized and 8-bit values cover their whole range. Other integers,
+    which may be indices, are 0 or 1.
+    """
     generator = np.random.default_rng(seed)
     if info.is_float:
         return generator.uniform(-1, 1, info.shape).astype(info.dtype)
@@ -78,7 +82,11 @@ def given_or_random(
     usual_shapes: Mapping[str, Sequence[int]],
     shapes: Mapping[str, Sequence[int]],
 ) -> dict[str, Array]:
-    """A random input has the shape that was asked for, or its usual one, or 1 where dynamic."""
+    """Returns the checked `inputs`, or seeded random inputs if that is `None`.
+
+    A random input takes its shape from `shapes`, or else from `usual_shapes`, or else has 1 for
+    each dynamic dimension.
+    """
     infos = with_shapes(declared, shapes)
     if inputs is not None:
         return on_host(conform(inputs, infos))
@@ -101,7 +109,7 @@ def _listed(declared: Mapping[str, TensorInfo]) -> str:
 
 @lru_cache(64)
 def _has_shape(wanted: tuple[int | None, ...], is_unranked: bool, shape: Shape) -> bool:
-    """Remembered, since a language model's many caches all have one shape."""
+    """Whether `shape` fits `wanted`. Memoized, since a language model's caches share one shape."""
     sizes = zip(wanted, shape, strict=False)
     return is_unranked or (len(wanted) == len(shape) and all(w in (None, n) for w, n in sizes))
 

@@ -55,7 +55,7 @@ def load(
     model is written to the cache folder but its kernels' code.
     """
     kept = layer_names(keep_float32)
-    with ThreadPoolExecutor(1) as pool:  # Reading a file and starting a driver take about as long.
+    with ThreadPoolExecutor(1) as pool:  # Read the file while the driver starts.
         opening = pool.submit(open_cached, source, signature, cache)
         try:
             chosen = open_backends(backends, device, precision, kept, profile)
@@ -101,17 +101,17 @@ class Model:
 
     @property
     def placement(self) -> list[Placed]:
-        """One row for each layer. With dynamic shapes it is that of the last run."""
+        """The backend of each layer. With dynamic shapes, this describes the last run."""
         return self._program.placement if self._program else []
 
     @property
     def executables(self) -> list[Executable]:
-        """What the last run ran, in order, or what was compiled at load."""
+        """The executables of the last run in order, or those compiled at load before any run."""
         return self._program.executables if self._program else []
 
     @property
     def launches(self) -> int:
-        """The kernels that the last run launched, or that were compiled at load."""
+        """The number of kernels that the last run launched, or that were compiled at load."""
         return self._program.last.launches if self._program else 0
 
     @property
@@ -129,7 +129,7 @@ class Model:
     def run(self, inputs: Inputs, on_device: Collection[str]) -> dict[str, Any]: ...
 
     def run(self, inputs: Inputs, on_device: Collection[str] = ()) -> dict[str, Any]:
-        """Takes a dict by name, a list in the order of `inputs`, or one bare array.
+        """Runs the model on a dict by name, a list in the order of `inputs`, or a single array.
 
         The outputs that are named in `on_device` come back as `DeviceArray`s.
         """
@@ -219,7 +219,7 @@ class Model:
 
     def _new_program(self) -> Program:
         source, cache = self._source, None
-        # CpuRef alone is the judge, and reads the model for itself.
+        # A model on CpuRef alone serves as the reference, so it does not use the cache.
         is_compiled = any(backend.device for backend in self.backends)
         file = source and (source.adapted or source)
         if isinstance(file, ModelFile) and file.is_cacheable and is_compiled:
@@ -242,7 +242,7 @@ class Model:
         return tuple(map(names.__contains__, self.outputs))
 
     def _review(self, program: Program) -> None:
-        """Checks the names of layers once all are known, and warns once of slow ones."""
+        """Checks `keep_float32`'s names once all layers are known, and warns of slow layers."""
         variants = [*program.last.variants]
         if self._unchecked_names and variants and program.is_whole:
             names, self._unchecked_names = self._unchecked_names, ()
@@ -268,7 +268,7 @@ def _owned(results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
 
 
 def as_compiled(declared: Mapping[str, TensorInfo], variant: Variant) -> dict[str, TensorInfo]:
-    """The outputs with the shapes that they were found to have."""
+    """Returns the declared outputs with the shapes and types that compilation found."""
     return {
         name: TensorInfo(
             (size if isinstance(size, int) else None for size in spec.shape),

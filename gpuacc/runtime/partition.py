@@ -15,7 +15,8 @@ from gpuacc.module.format import Placed
 from gpuacc.runtime.placement import is_copied
 
 HOST = "host"
-"""Stands for the backend of layers that are calls from Python, wherever they are placed."""
+"""The backend name for layers that call Python (`Debug`, `PreCompiled`), wherever they are placed.
+"""
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,19 @@ class Partition:
     backend: str
     network: Network
     inputs: list[Tensor]
-    """The tensors of the whole network that it reads, in the order of its own inputs."""
+    """The whole network's tensors that the partition reads, in the order of its own inputs."""
     outputs: list[Tensor]
     control: Node | None = None
-    """Its one layer, if that is a control layer or becomes a loop."""
+    """The partition's only layer, if that is a control layer or becomes a loop."""
 
 
 def partition(
     network: Network, placed: Mapping[Node, Placed], backends: Sequence[Backend]
 ) -> list[Partition]:
-    """In an order of execution. A backend keeps going while it can, to save copies.
+    """Splits a network into partitions, in order of execution.
 
-    Nothing moves past a control layer, since later layers may need the symbols that it binds.
+    Each backend runs as many layers in a row as it can, to save copies. No layer moves past a
+    control layer, since later layers may need the symbols that it binds.
     """
     nodes = [node for node in placed if not is_copied(node)]
     calls = {node: HOST for node in nodes if isinstance(node.layer, Debug | PreCompiled)}
@@ -72,7 +74,7 @@ def partition(
 def extract(
     whole: Network, nodes: Collection[Node], outputs: Sequence[Tensor]
 ) -> tuple[Network, list[Tensor]]:
-    """A network of copies of `nodes`, and the tensors that its inputs stand for."""
+    """Copies `nodes` into a new network, and returns it with the original tensors of its inputs."""
     network = Network().continue_from(whole)
     inputs: list[Tensor] = []
     copies: dict[Tensor, Tensor] = {}

@@ -15,7 +15,7 @@ from gpuacc.module.format import Placed
 
 
 def is_copied(node: Node) -> bool:
-    """Whether it needs no data, so that each partition that reads it has a copy of it."""
+    """Whether a node depends only on constants and sizes, so partitions can each have a copy."""
     return node.is_static or isinstance(node.layer, FromSizes)
 
 
@@ -55,7 +55,7 @@ def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
         done = {t for t in (*node.inputs, *node.outputs) if not (unread[t] or t.is_static)}
         live_bytes -= sum(t.info.nbytes for t in done if not (t.producer and is_copied(t.producer)))
     for backend, peak in peaks.items():
-        backend.memory_refusals(peak)  # One guard, so that a far larger shape is placed anew.
+        backend.memory_refusals(peak)  # Adds one guard, so that a far larger shape is placed again.
 
     # A layer on constants is evaluated once, at load, for the backend that reads its result.
     readers: dict[Tensor, str | None] = {}
@@ -80,7 +80,7 @@ def require_placed(rows: Sequence[Placed]) -> None:
 
 
 def layer_names(names: Collection[str]) -> tuple[str, ...]:
-    """One bare name is not its letters."""
+    """Accepts one name as well as a collection of names."""
     return (names,) if isinstance(names, str) else tuple(names)
 
 

@@ -1,4 +1,4 @@
-"""Compiles a model ahead, into a layer of other networks."""
+"""Compiles a model ahead of time, as a layer for use in other networks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpuacc.runtime.program import Program
 
 
 def precompile(source: ModelLike, backend: str, device: DeviceChoice | None = None) -> PreCompiled:
-    """A layer with the model's inputs and outputs, in order. Its shapes must be fixed."""
+    """Compiles a model of fixed shapes into a layer with the same inputs and outputs."""
     opened, (chosen,) = open_model(source), open_backends([backend], device)
     if opened.variables or len(opened.usual_shapes) < len(opened.inputs):
         raise UnsupportedError("a model with variables or dynamic shapes cannot be precompiled")

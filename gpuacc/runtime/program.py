@@ -24,13 +24,14 @@ if TYPE_CHECKING:
     from gpuacc.runtime.compiler import Compiler, Prepare
 
 Tracer = Callable[[Call, bool, bool], Network]
-"""The model for a call: whether its arguments hold data, and whether to serve other shapes too."""
+"""Traces the model for a call. The flags are `has_data` and `is_general`, as in `tracing.trace`."""
 
 
 class Program:
-    """The first shape is compiled with constant sizes, since many programs never bring a second.
+    """Runs a model's compiled module, and compiles a new variant when a call needs one.
 
-    From the second on, the sizes that the model leaves open are symbols.
+    The first shape is compiled with constant sizes, since many programs never use a second. From
+    the second shape on, the sizes that the model leaves open are symbols.
     """
 
     def __init__(
@@ -43,11 +44,11 @@ class Program:
         self.main = (cache and cache.read()) or Function()
         self._cache, self._from_cache = cache, set(self.main.variants)
         self.last = Log()
-        """The last run, or what was compiled ahead."""
+        """The log of the last run, or of the last `prepare`."""
         self._outer: Sequence[int] = ()
         self._tracer, self._backends = tracer, backends
         self._prepare: Prepare = lambda backend, network: backend.prepare(network, progress)
-        # Through a proxy, since a cycle would keep device memory after `close`.
+        # Use a proxy, since a reference cycle would keep device memory after `close`.
         proxy = weakref.proxy(self)
         self._executor = Executor(backends, lambda *call: proxy._compile(*call), progress)
 
@@ -55,7 +56,7 @@ class Program:
     def of(
         network: Network, backends: Sequence[Backend], progress: Progress | None = None
     ) -> Program:
-        """Of a network as it stands, for the shapes and the symbols' values that it has now."""
+        """Compiles an already traced network, for its current shapes and symbol values."""
 
         def tracer(call: Call, has_data: bool, is_general: bool) -> Network:
             if main.variants:
@@ -70,7 +71,7 @@ class Program:
 
     @property
     def variants(self) -> list[Variant]:
-        """Those of the last run, the model's own first, with those of branches not taken."""
+        """The variants of the last run, the model's own first, including branches not taken."""
         top = [variant for variant in self.last.variants if variant in self.main.variants]
         return list(dict.fromkeys([*top, *self.last.variants, *_nested(top)]))
 
@@ -107,12 +108,15 @@ class Program:
         return None
 
     def run_on_host(self, inputs: Sequence[Array]) -> list[Array]:
-        """For a program that is prepared."""
+        """Runs a prepared program, and returns all its results as NumPy arrays."""
         kept = (False,) * len(self.main.variants[0].results)
         return [np.asarray(value) for value in self.run(inputs, kept)]
 
     def run(self, inputs: Sequence[Value], kept: tuple[bool, ...]) -> list[Value]:
-        """The results that are `kept` may be `DeviceArray`s. Any may be an input or another."""
+        """Runs the module. Results flagged in `kept` may be `DeviceArray`s.
+
+        A result may be the same object as an input or as another result.
+        """
         log = Log()
         with _HostMemory():
             try:
@@ -130,7 +134,7 @@ class Program:
 
     @cached_property
     def _compiler(self) -> Compiler:
-        from gpuacc.runtime.compiler import Compiler  # A warm start needs none of it.
+        from gpuacc.runtime.compiler import Compiler  # A cached module needs no compiler.
 
         return Compiler(self._backends, self._prepare, self._executor.executables)
 
@@ -181,7 +185,7 @@ def _nested(variants: Collection[Variant]) -> Iterator[Variant]:
 
 
 class _HostMemory:
-    """A class, since every run enters it and a generator takes microseconds."""
+    """Turns `MemoryError` into `DeviceError`. It is a class, since `contextmanager` is slower."""
 
     def __enter__(self) -> None:
         pass
@@ -189,5 +193,5 @@ class _HostMemory:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if isinstance(error, MemoryError):
             raise DeviceError("the host is out of memory; try smaller inputs") from None
-        if isinstance(error, StopIteration):  # It would end the caller's `map` in silence.
+        if isinstance(error, StopIteration):  # It would silently end the caller's `map`.
             raise RuntimeError("gpuacc raised StopIteration, which is a bug") from error

@@ -1,4 +1,4 @@
-"""Modules on disk. Their constants lie apart, in packs that are mapped and that modules share."""
+"""Stores modules on disk. Their constants go in separate packs, which modules share and map."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Store:
         self._packs: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
         """The bytes of each pack, for as long as a constant of some variant is a view of them."""
         self._places: dict[str, Place] = {}
-        """Where each constant lies that was read or written, by its digest."""
+        """The place of each constant that was read or written, keyed by its digest."""
 
     def read(self, name: str) -> Function | None:
         """Returns the module of this name, or `None` if it is missing or any part is damaged."""
@@ -65,7 +65,7 @@ class Store:
             constant.values = self._constant(*self._key(constant)).values
 
     def _open_known_packs(self, digests: set[str], index: dict[str, Any]) -> list[Array]:
-        """Keeps the places of those constants that a sound pack holds, and returns the packs."""
+        """Opens the intact packs that hold any of these constants, and records their places."""
         known: dict[str, Any] = index | self._places
         self._places, packs = {}, []
         for digest in digests & known.keys():
@@ -110,7 +110,7 @@ class Store:
             return pack
         path = self._folder / Path(name).name
         with path.open("rb") as file:
-            # Read, and not through the map, so that weights which no run uses stay on disk.
+            # Checksum by reading, not through the map, so that unused weights stay out of memory.
             checksum, chunk = 0, memoryview(bytearray(_CHUNK_BYTES))
             while count := file.readinto(chunk):
                 checksum = zlib.crc32(chunk[:count], checksum)

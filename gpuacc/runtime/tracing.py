@@ -17,7 +17,11 @@ from gpuacc.runtime.executor import Call
 def trace(
     source: Source, accepted: Mapping[str, TensorInfo], call: Call, has_data: bool, is_general: bool
 ) -> Network:
-    """The call's arguments are the inputs and the state. `accepted` tells which sizes are open."""
+    """Traces a model for a call, whose arguments are the inputs and then the state.
+
+    `accepted` tells which sizes are open. With `is_general`, those become symbols. With `has_data`,
+    front ends may read the arguments' values.
+    """
     if not (is_general or source.always_varies):
         return _traced(source, {}, call, has_data, any(i.is_dynamic for i in accepted.values()))
     try:

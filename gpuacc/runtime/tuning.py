@@ -1,4 +1,4 @@
-"""Tunes each OpenCL partition of a model, those of its loops and branches too."""
+"""Tunes each OpenCL partition of a model, including those in loops and branches."""
 
 from __future__ import annotations
 

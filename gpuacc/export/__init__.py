@@ -20,14 +20,14 @@ from gpuacc.version import VERSION
 
 _TAKEN_NAMES = re.compile(
     "run|all|clean|install|test|gpuacc(_.*)?|"
-    "std.*|errno|fcntl|strings?|time|unistd|dlfcn|features|math|limits|assert",
+    "std.*|errno|fcntl|strings?|time|unistd|dlfcn|features|math|limits|assert|windows",
     re.IGNORECASE,
 )
-"""Those of make's targets, and of headers that the model's own would hide."""
+"""The names of make's targets, and of system headers that the model's header would hide."""
 
 
 def library_name(stem: str) -> str:
-    """A name for C, from a file's."""
+    """Returns a name for a C library, made from the name of the model's file."""
     name = re.sub(r"[^a-z0-9]+", "_", stem.lower()).strip("_")[:48]
     return name if _is_usable(name) else f"model_{name}".rstrip("_")
 
@@ -40,7 +40,10 @@ def export(
     name: str,
     progress: Progress | None = None,
 ) -> Compiled:
-    """`arrays` are usual inputs. Other sizes of their dynamic dimensions are compiled too."""
+    """Writes the library into `folder`.
+
+    `arrays` are usual inputs. Other sizes of their dynamic dimensions are compiled too.
+    """
     if not _is_usable(name):
         raise InputError(f"{name!r} cannot name a C library; try {library_name(name)!r}")
     compiled = Compiled(source, arrays, backend, progress)

@@ -32,11 +32,11 @@ from gpuacc.runtime.placement import require_layers
 from gpuacc.runtime.tracing import trace
 
 _NOT_TAKEN = (ModelError, InputError, UnsupportedError)
-"""A model need not take the sizes that are made up for it."""
+"""The errors of a model that does not take the sizes that were made up for it."""
 
 
 class _Planned(Executable):
-    """Kernels that need no device. A run, which finds the variants of subgraphs, is CpuRef's."""
+    """Holds kernels without a device. CpuRef makes the runs that find the subgraphs' variants."""
 
     def __init__(self, command: Kernels, network: Network) -> None:
         self.command, self._network = command, network
@@ -68,7 +68,7 @@ class Compiled:
     ) -> None:
         self.source, self.backend, self.main = source, backend, Function()
         self.plans: list[Plan] = []
-        """Of the model's kernels."""
+        """The plans of all the model's kernels."""
         self._progress = progress
         self._executor = Explorer([], self._variant, None)
         self._changed: list[tuple[Function, Call]] = []
@@ -96,7 +96,7 @@ class Compiled:
                 self.outputs[name] = info.with_shape(a if a == b else None for a, b in sizes)
 
     def checks(self) -> Iterator[Check]:
-        """The self-test's cases for the plain kernels, and for the fast paths that are used."""
+        """Yields the self-test's cases for the plain kernels, and for the fast paths in use."""
         paths = {p for plan in self.plans for k in plan.kernels for p in k.schedule.fast_paths}
         kind, profile = self.backend.name, self.backend.target.profile
         for name, case, target in checks.planned(kind, profile, sorted(paths)):
@@ -137,7 +137,7 @@ class Compiled:
         return variant
 
     def _prepare(self, _: Backend, network: Network) -> Executable:
-        """What the host would make, from constants and sizes, is also made by kernels."""
+        """Plans kernels for a network, even for one that Python would compute on the host."""
         backend = self.backend
         # Only a GPU's compiler may refuse a schedule, or leave it too few registers.
         if backend.device and not backend.target.for_cpu:

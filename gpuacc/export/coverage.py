@@ -1,4 +1,4 @@
-"""What else an export is compiled for, beside the inputs that it is given."""
+"""Makes up the other sizes and choices that an export is compiled for, beside the given inputs."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from gpuacc.module.format import Branch, Read, Step
 from gpuacc.runtime.executor import Executor, Log
 
 _MOST_COMBINED = 2
-"""Of more dynamic dimensions, one at a time leaves its usual bucket."""
+"""With more dynamic dimensions than this, only one at a time leaves its usual bucket."""
 _FEW, _MANY = (3, 5, 7, 6), (64, 96, 128, 160)
-"""Sizes for each dimension. They differ, so that no two share a symbol."""
+"""The sizes to try for each dimension. They differ, so that no two dimensions share a symbol."""
 
 
 class Explorer(Executor):
     """Notes the choices that the data makes, and can make one of them another way."""
 
     forced: Mapping[str, Array] = {}
-    """By step, in place of what it reads."""
+    """By a step's name, the value that the step gets in place of the one that it reads."""
     others: dict[str, list[Array]]
-    """By step, what else it might have read."""
+    """By a step's name, other values that the step might have read."""
 
     def _step(
         self, step: Step, inputs: list[Value], sizes: list[int], kept: list[bool], log: Log
@@ -41,7 +41,7 @@ class Explorer(Executor):
 
 
 def grown(shapes: Sequence[Shape], first: Sequence[Shape]) -> Iterator[list[Shape]]:
-    """A subgraph's arguments, with a few and with many of whatever has changed since `first`."""
+    """Yields the shapes with a small and then a large size wherever they differ from `first`."""
     for size in (_FEW[-1], _MANY[-1]):
         yield [
             tuple(n if n == old else size for n, old in zip(shape, earlier, strict=True))
@@ -52,10 +52,10 @@ def grown(shapes: Sequence[Shape], first: Sequence[Shape]) -> Iterator[list[Shap
 
 
 def other_shapes(source: Source, arrays: Mapping[str, Array]) -> Iterator[list[Shape]]:
-    """The inputs' shapes with each dynamic dimension in each bucket: 1, a few, and many."""
+    """Yields the inputs' shapes with each dynamic dimension in each bucket: 1, a few, and many."""
 
     def dimensions(name: str) -> list[tuple[object, int] | None]:
-        """Those of one name are one. Without names, those of one axis and size are."""
+        """Returns keys that are equal for dimensions of one name, or else of one axis and size."""
         info, shape = source.inputs[name], arrays[name].shape
         labels = source.dimension_names.get(name) or [None] * len(shape)
         declared = [None] * len(shape) if isinstance(info, Unranked) else info.shape

@@ -25,7 +25,8 @@ def write_folder(folder: Path, contents: Mapping[str, Sequence[memoryview]]) -> 
                 "Move it, or choose another folder"
             )
     make_folder(folder)
-    # Both contents count as ours, so an export that is cut short can be run again.
+    # The old and the new contents both count as ours, so that
+    # an export that is cut short can be run again.
     both = {name: [digest, _digest_at(folder / name)] for name, digest in digests.items()}
     known = {name: [*filter(None, pair)] for name, pair in both.items()}
     write_whole(folder / _MANIFEST, json.dumps(written | known, indent=1).encode())

@@ -23,13 +23,13 @@ _EXTENSIONS = {
     "matrix_dots": ("cl_nv_compiler_options",),
     **{f"dot_{name}": (extension,) for name, extension in DOT_EXTENSIONS.items()},
 }
-"""By fast path. Where there are several, it is the one that the profile has."""
+"""The extension that each fast path needs. Of several, it needs the first that the profile has."""
 
 
 def needs_of(
     plans: Sequence[Plan], profile: DeviceProfile
 ) -> tuple[dict[str, int], list[int], list[str]]:
-    """The plain fields of C's `needs`, its largest work-group by axis, and its extensions."""
+    """Returns the scalar fields of C's `needs`, the largest work-group, and the extensions."""
     schedules = [kernel.schedule for plan in plans for kernel in plan.kernels]
     paths = {path for schedule in schedules for path in schedule.fast_paths}
     extensions = {

@@ -14,7 +14,7 @@ from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.export.compiling import Check, Compiled
 from gpuacc.export.needs import needs_of
-from gpuacc.export.syntax import braced, evaluation, string
+from gpuacc.export.syntax import braced, evaluation, string, string_pieces
 from gpuacc.export.weights import Weights
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.module.constants import Constant
@@ -43,30 +43,32 @@ Fields = dict[str, object]
 
 
 class Tables:
+    """Collects the C definitions and the weights of a compiled model."""
+
     def __init__(self, compiled: Compiled) -> None:
         self.weights, self.most_axes = Weights(), 1
         self._compiled, self._profile = compiled, compiled.backend.target.profile
         self._names: dict[tuple[str, str], str] = {}
-        """Of each definition, by its text without the name."""
+        """The name of each C definition, by the text before and after that name."""
         self._functions: list[Function] = []
         self._constants: dict[Buffer, int] = {}
         self._kernels: dict[KernelCode, tuple[int, int]] = {}
-        """The number of each kernel, and that of its program."""
+        """The number of each kernel, and the number of its program."""
         self._programs: list[list[KernelCode]] = [[]]
         self._most_scratch = self._dispatch_count = self._argument_count = 0
 
     @property
     def definitions(self) -> list[str]:
-        """Each comes after those that it uses."""
+        """The C definitions, each of which comes after those that it uses."""
         return [f"{before}{name}{after}" for (before, after), name in self._names.items()]
 
     def whole(self, description: str) -> tuple[str, str]:
-        """The initializers of the description, which has that name, and of the module."""
+        """Returns the initializers of the variable named `description` and of the module."""
         compiled, array = self._compiled, self._array
         self._function(compiled.main)
         tests = [test for check in compiled.checks() for test in self._tests(check)]
         functions: list[str] = []
-        while len(functions) < len(self._functions):  # Printing one may find more.
+        while len(functions) < len(self._functions):  # Printing a function may find more.
             function = self._functions[len(functions)]
             variants = [*map(self._variant, function.variants)]
             functions.append(braced(function.outer, len(variants), array("variant", variants)))
@@ -264,7 +266,9 @@ class Tables:
 
     def _program(self, batch: Sequence[KernelCode]) -> str:
         options = build_options(self._profile, (path for code in batch for path in code.fast_paths))
-        return braced(string(program_source(batch)), string(" ".join(("-w", *options))))
+        pieces = [*string_pieces(program_source(batch))]
+        flags = string(" ".join(("-w", *options)))
+        return braced(len(pieces), self._array("char *const", pieces), flags)
 
     def _constant_entry(self, buffer: Buffer) -> str:
         assert buffer.contents is not None

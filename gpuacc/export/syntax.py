@@ -1,8 +1,10 @@
-"""C for strings, initializers and a module's expressions."""
+"""Writes strings, initializers and a module's expressions in C."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from gpuacc.module.expressions import Expression
@@ -15,32 +17,59 @@ _FUNCTIONS = {
     "max": "maximum",
 }
 _PLAIN = set(range(32, 127)) - set(b'"\\?')
-"""Two question marks may start a trigraph."""
+"""The bytes that need no escape in a literal. Two question marks may start a trigraph."""
+_LONGEST_STRING = 4095
+"""Every C99 compiler takes a literal of this many bytes. MSVC takes 65,535."""
 
 
 def string(text: str) -> str:
-    """A literal of its UTF-8, with a line of source for each of its own."""
+    """Returns a string literal of the text in UTF-8, with a line of C for each line of text."""
+    return _literal(text.encode(errors="backslashreplace"))
+
+
+def string_pieces(text: str) -> Iterator[str]:
+    """Yields literals that any compiler takes, and that together hold the text."""
+    rest = text.encode(errors="backslashreplace")
+    while rest:
+        end = rest.rfind(b"\n", 0, _LONGEST_STRING) + 1 or _LONGEST_STRING
+        yield _literal(rest[:end])
+        rest = rest[end:]
+
+
+def _literal(content: bytes) -> str:
     escaped = (
         chr(byte) if byte in _PLAIN else '\\n"\n"' if byte == 10 else f"\\{byte:03o}"
-        for byte in text.encode(errors="backslashreplace")
+        for byte in content
     )
     return f'"{"".join(escaped)}"'
 
 
+def quoted_in_comment(name: str) -> str:
+    """Returns a name as a JSON string in ASCII that neither ends a C comment nor starts one."""
+    return re.sub(r"(?<=\*)/|/(?=\*)", r"\\u002f", json.dumps(name))
+
+
+def integer(number: int) -> str:
+    """Returns a signed literal. Without a suffix, MSVC reads 2**31 to 2**32 - 1 as unsigned."""
+    if number == -(2**63):
+        return "INT64_MIN"
+    return f"{number:d}" if abs(number) < 2**31 else f"{number:d}LL"
+
+
 def braced(*parts: object, **fields: object) -> str:
-    """An initializer, by position or by name."""
+    """Returns an initializer whose members are given by position or by name."""
     texts = [*map(str, parts), *(f".{name} = {value}" for name, value in fields.items())]
     return f"{{{', '.join(texts)}}}"
 
 
 def evaluation(expressions: Sequence[Expression]) -> tuple[list[str], list[str]]:
-    """Statements over the symbols `s`, and then the name or the literal of each value."""
+    """Returns statements that read the symbols `s`, and a variable or literal for each value."""
     names: dict[Expression, str] = {}
     statements = ["(void)s;"]
 
     def text(expression: Expression) -> str:
         if isinstance(expression, int):
-            return f"{expression:d}" if expression > -(2**63) else "INT64_MIN"
+            return integer(expression)
         kind, *operands = expression
         if kind == "s":
             return f"s[{operands[0]:d}]"

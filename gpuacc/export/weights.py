@@ -8,7 +8,7 @@ from gpuacc.module.constants import ALIGNMENT, Constant
 
 
 class Weights:
-    """Each constant once, at an aligned offset."""
+    """Holds each distinct constant once, at an aligned offset."""
 
     def __init__(self) -> None:
         self.parts: list[memoryview] = []
@@ -24,7 +24,7 @@ class Weights:
         return self._offsets[constant.digest]
 
     def checksum(self) -> int:
-        """Fletcher's two sums over words of 32 bits, as the C library makes them."""
+        """Returns Fletcher's two sums over 32-bit words, as the C library computes them."""
         low = high = 0
         for values, padding in zip(self.parts[::2], self.parts[1::2], strict=True):
             words = np.frombuffer(b"".join((values, padding)), "<u4")

@@ -10,5 +10,7 @@ target_link_libraries(${name} PUBLIC ${dollar}{CMAKE_DL_LIBS})
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
     add_executable(run run.c)
     target_link_libraries(run ${name})
+    # The expression keeps Visual Studio from putting the program in a sub-folder, away from its weights.
+    set_target_properties(run PROPERTIES C_STANDARD 99 RUNTIME_OUTPUT_DIRECTORY $<1:${dollar}{CMAKE_BINARY_DIR}>)
     configure_file(${name}.weights ${name}.weights COPYONLY)
 endif()

@@ -1,7 +1,9 @@
 CFLAGS ?= -O2 -Wall -Wextra
-LDLIBS ?= -ldl
+IS_WINDOWS := $(filter mingw32 windows,$(subst -, ,$(shell $(CC) -dumpmachine)))
+LDLIBS ?= $(if $(IS_WINDOWS),,-ldl)
+PROGRAM := run$(if $(IS_WINDOWS),.exe)
 
-run: run.c lib${name}.a
+$(PROGRAM): run.c lib${name}.a
 	$(CC) -std=c99 $(CFLAGS) $(LDFLAGS) run.c lib${name}.a $(LDLIBS) -o $@
 
 lib${name}.a: ${name}.c $(wildcard *.h)
@@ -10,4 +12,4 @@ lib${name}.a: ${name}.c $(wildcard *.h)
 
 .PHONY: clean
 clean:
-	$(RM) run lib${name}.a ${name}.o
+	$(RM) $(PROGRAM) lib${name}.a ${name}.o

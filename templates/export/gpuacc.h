@@ -8,16 +8,16 @@
 typedef enum {
     GPUACC_OK = 0,
     GPUACC_BAD_ARGUMENT,  /* A pointer is null, or an input's shape or length is not the model's. */
-    GPUACC_BAD_WEIGHTS,   /* They cannot be read, or are not those that were exported. */
+    GPUACC_BAD_WEIGHTS,   /* The weights cannot be read, or are not those that were exported. */
     GPUACC_NO_DEVICE,     /* There is no OpenCL library, or no device that meets the kernels' needs. */
     GPUACC_WRONG_DEVICE,  /* The device failed the self-test: its driver computes wrongly. */
     GPUACC_NOT_COMPILED,  /* The sizes are outside those that were exported. */
-    GPUACC_INVALID_DATA,  /* Such as an index out of range. The model and its state are unharmed. */
+    GPUACC_INVALID_DATA,  /* An index is out of range, for example. The model and its state are unharmed. */
     GPUACC_OUT_OF_MEMORY,
     GPUACC_DRIVER_FAILED
 } gpuacc_status;
 
-/* Where a function takes one, it may be null. */
+/* A function that takes a pointer to an error also accepts null. */
 typedef struct {
     gpuacc_status status;
     char message[1024];
@@ -37,7 +37,7 @@ static inline size_t gpuacc_type_bytes(gpuacc_type type) {
 
 /* An input or an output, as the model declares it. */
 typedef struct {
-    const char *name; /* UTF-8. */
+    const char *name; /* In UTF-8. */
     gpuacc_type type;
     int rank;
     const int64_t *shape; /* -1 for a size that may change. */
@@ -54,7 +54,7 @@ typedef struct {
     size_t weights_bytes;
 } gpuacc_description;
 
-/* Dense and row-major, in the processor's byte order. */
+/* A tensor's data is dense and row-major, in the processor's byte order. */
 typedef struct {
     const void *data;
     size_t bytes;
@@ -62,12 +62,13 @@ typedef struct {
     const int64_t *shape; /* An input with no size that may change can leave this null. */
 } gpuacc_tensor;
 
-/* Zeros are the defaults, except that the weights must be given in one of the two ways. */
+/* Zeros are the defaults, except that the weights must be given, as a path or in memory.
+   On Windows a path is in UTF-8, or else in the process's code page. */
 typedef struct {
     const char *weights_path;
-    const void *weights; /* Read only while the model is created. */
+    const void *weights; /* They are read only while the model is created. */
     size_t weights_bytes;
-    const char *cache_folder; /* For compiled programs. It must exist, and be the app's own. */
+    const char *cache_folder; /* It keeps compiled programs. It must exist, and be the app's own. */
     const char *library;      /* The OpenCL library, if it is in none of the usual places. */
     const char *device;       /* A part of the name of the device or of its platform. */
 } gpuacc_options;

@@ -28,7 +28,7 @@ typedef struct {
     const module *module;
     gpuacc_error error;
     opencl cl;
-    char *cache_folder, device_name[256], driver[256];
+    char *cache_folder, device_name[256], device_version[512], driver_version[256];
     handle device, context, queue;
     handle *programs;
     handle *kernels; /* A kernel object for each dispatch, so that its arguments stay set. */
@@ -67,7 +67,7 @@ static gpuacc_status checked(runtime *r, int32_t code, const char *call) {
             return fail(r, GPUACC_OUT_OF_MEMORY, "the host is out of memory"); \
     } while (0)
 
-/* Fletcher's two sums, over words of 32 bits. The last is filled with zeros. */
+/* Fletcher's two sums, over words of 32 bits. The last word is padded with zeros. */
 static uint64_t checksum(const void *data, size_t bytes) {
     uint64_t low = 0, high = 0;
     for (size_t at = 0; at < bytes; at += 4) {
@@ -99,77 +99,72 @@ static gpuacc_status check_extensions(runtime *r) {
 
 static gpuacc_status check_needs(runtime *r) {
     const needs *n = &r->module->needs;
-    char version[512] = "";
     int major = 0, minor = 0;
     size_t items = 0, axes[16] = {0};
     uint64_t local_bytes = 0, floats = 0;
     uint32_t has_images = 0;
-    CL(GetDeviceInfo, r->device, CL_DRIVER_VERSION, sizeof r->driver, r->driver, NULL);
-    CL(GetDeviceInfo, r->device, CL_DEVICE_VERSION, sizeof version, version, NULL);
+    CL(GetDeviceInfo, r->device, CL_DRIVER_VERSION, sizeof r->driver_version, r->driver_version, NULL);
+    CL(GetDeviceInfo, r->device, CL_DEVICE_VERSION, sizeof r->device_version, r->device_version, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof items, &items, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axes, axes, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof local_bytes, &local_bytes, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_IMAGE_SUPPORT, sizeof has_images, &has_images, NULL);
-    if (sscanf(version, "OpenCL %1d.%1d", &major, &minor) != 2 || 10 * major + minor < n->version)
+    if (sscanf(r->device_version, "OpenCL %1d.%1d", &major, &minor) != 2 || 10 * major + minor < n->version)
         return lacks(r, "the version of OpenCL");
     if (items < n->work_items || axes[0] < n->work_group[0] || axes[1] < n->work_group[1] || axes[2] < n->work_group[2])
         return lacks(r, "the size of work-group");
     if (local_bytes < n->local_bytes) return lacks(r, "the local memory");
     if (n->images && !has_images) return lacks(r, "images");
     if (n->exact_division && !(floats & CL_CORRECTLY_ROUNDED)) return lacks(r, "correctly rounded division");
-#if defined(__x86_64__) && defined(__GNUC__)
-    if (n->vnni && !__builtin_cpu_supports("avx512vnni")) return lacks(r, "AVX-512 VNNI");
-#endif
+    if (n->vnni && !has_avx512_vnni()) return lacks(r, "AVX-512 VNNI");
     return check_extensions(r);
 }
 
-/* A cached program is its binary and then the binary's checksum. A fault in the cache only costs time. */
+/* Adds a string and its terminator to an FNV-1a hash. */
+static uint64_t hashed(uint64_t key, const char *text) {
+    do key = (key ^ (unsigned char)*text) * 0x100000001b3u;
+    while (*text++);
+    return key;
+}
+
+/* Returns whether there is a cache. Mali's driver version is always "3.0", and its release is in the device's version. */
 static int cache_path(const runtime *r, const program *p, char *path, size_t room) {
-    const char *const parts[] = {r->device_name, r->driver, p->options, p->source};
-    uint64_t key = 0xcbf29ce484222325u; /* FNV-1a */
-    for (int i = 0; i < 4; ++i)
-        for (const char *c = parts[i]; *c; ++c) key = (key ^ (unsigned char)*c) * 0x100000001b3u;
+    const char *const identity[] = {r->device_name, r->device_version, r->driver_version, p->options};
+    uint64_t key = 0xcbf29ce484222325u;
     if (!r->cache_folder) return 0;
+    for (size_t i = 0; i < sizeof identity / sizeof *identity; ++i) key = hashed(key, identity[i]);
+    for (uint32_t i = 0; i < p->piece_count; ++i) key = hashed(key, p->pieces[i]);
     return (size_t)snprintf(path, room, "%s/gpuacc-%016llx.bin", r->cache_folder, (unsigned long long)key) < room;
 }
 
+/* A cached program is its binary and then the binary's checksum. A fault in the cache only costs time. */
 static handle cached_program(runtime *r, const program *p, const char *path) {
-    FILE *file = fopen(path, "rb");
-    const long length = file && !fseek(file, 0, SEEK_END) ? ftell(file) : 0;
-    unsigned char *content = length > 8 && !fseek(file, 0, SEEK_SET) ? malloc((size_t)length) : NULL;
+    mapped_file file;
     handle built = NULL;
-    if (content && fread(content, (size_t)length, 1, file)) {
-        const size_t bytes = (size_t)length - 8;
-        const unsigned char *binary = content;
-        const uint64_t sum = checksum(content, bytes);
-        int32_t code = 0;
-        if (!memcmp(&sum, content + bytes, 8))
-            built = r->cl.CreateProgramWithBinary(r->context, 1, &r->device, &bytes, &binary, NULL, &code);
-        if (built && (code || r->cl.BuildProgram(built, 1, &r->device, p->options, NULL, NULL))) {
-            r->cl.ReleaseProgram(built);
-            built = NULL;
-        }
+    int32_t code = 0;
+    if (!map_file(path, &file)) return NULL;
+    const unsigned char *binary = file.data;
+    const size_t bytes = file.bytes > 8 ? file.bytes - 8 : 0;
+    const uint64_t sum = checksum(binary, bytes);
+    if (bytes && !memcmp(&sum, binary + bytes, 8))
+        built = r->cl.CreateProgramWithBinary(r->context, 1, &r->device, &bytes, &binary, NULL, &code);
+    if (built && (code || r->cl.BuildProgram(built, 1, &r->device, p->options, NULL, NULL))) {
+        r->cl.ReleaseProgram(built);
+        built = NULL;
     }
-    free(content);
-    if (file) fclose(file);
+    unmap_file(&file);
     return built;
 }
 
 static void cache_program(runtime *r, handle built, const char *path) {
-    char partial[4200];
     size_t bytes = 0;
     if (r->cl.GetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL) || !bytes) return;
     unsigned char *binary = malloc(bytes + 8);
     if (binary && !r->cl.GetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL)) {
         const uint64_t sum = checksum(binary, bytes);
         memcpy(binary + bytes, &sum, 8);
-        snprintf(partial, sizeof partial, "%s.XXXXXX", path);
-        const int file = mkstemp(partial);
-        if (file >= 0) {
-            const int is_whole = write(file, binary, bytes + 8) == (ssize_t)(bytes + 8);
-            if (close(file) || !is_whole || rename(partial, path)) remove(partial);
-        }
+        replace_file(path, binary, bytes + 8);
     }
     free(binary);
 }
@@ -187,11 +182,11 @@ static gpuacc_status build_failure(runtime *r, handle built, int32_t code) {
 
 static gpuacc_status build_program(runtime *r, int number) {
     const program *p = &r->module->programs[number];
-    char path[4096];
+    char path[LONGEST_PATH];
     const int has_cache = cache_path(r, p, path, sizeof path);
     handle built;
     if (has_cache && (r->programs[number] = cached_program(r, p, path))) return GPUACC_OK;
-    CL_NEW(built, CreateProgramWithSource, r->context, 1, &p->source, NULL);
+    CL_NEW(built, CreateProgramWithSource, r->context, p->piece_count, p->pieces, NULL);
     const int32_t refusal = r->cl.BuildProgram(built, 1, &r->device, p->options, NULL, NULL);
     if (refusal) {
         const gpuacc_status status = build_failure(r, built, refusal);

@@ -11,7 +11,8 @@ static int64_t bytes_of(const value *v) {
     return bytes;
 }
 
-/* It grows by a quarter more than is needed, so that a tensor that keeps growing seldom moves. */
+/* Gives a block room for `bytes`. A block that grows gets a quarter more, so
+   that a tensor that keeps growing seldom moves. */
 static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
     if (bytes < 0 || (uint64_t)bytes > SIZE_MAX / 2) return fail(r, GPUACC_OUT_OF_MEMORY, "a tensor is too large");
     if (b->memory && b->bytes >= (size_t)bytes) return GPUACC_OK;
@@ -24,7 +25,7 @@ static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
     return GPUACC_OK;
 }
 
-/* The smallest free block that is large enough, or else any free one, or else a new one. */
+/* Takes the smallest free block that is large enough, or else any free block, or else a new one. */
 static gpuacc_status take(runtime *r, int64_t bytes, block **taken) {
     block *best = NULL, *any = NULL;
     for (block *b = r->blocks; b; b = b->next) {
@@ -160,7 +161,7 @@ static gpuacc_status launch(runtime *r, const dispatch *d, block *const *memory,
 /* Finds a block for each of a step's buffers, and makes its outputs. `ports` starts with the inputs,
    and each of those is replaced by a reference that the caller releases. */
 static gpuacc_status find_memory(runtime *r, const step *s, const int64_t *sizes, value *ports, block **memory) {
-    const value *pasts[s->buffer_count + 1];
+    const value **pasts = ON_STACK(const value *, s->buffer_count);
     for (int i = 0; i < s->buffer_count; ++i) {
         const buffer *b = &s->buffers[i];
         if (b->role == ROLE_SCRATCH) TRY(reserve(r, memory[i] = &r->scratch[i], sizes[i]));
@@ -190,10 +191,10 @@ static gpuacc_status find_memory(runtime *r, const step *s, const int64_t *sizes
     return GPUACC_OK;
 }
 
-/* `ports` has the inputs, and gets the outputs after them. */
+/* Launches a step's kernels. `ports` has the inputs, and gets the outputs after them. */
 static gpuacc_status run_kernels(runtime *r, const step *s, const int64_t *symbols, value *ports) {
-    int64_t sizes[s->size_count + 1];
-    block *memory[s->buffer_count + 1];
+    int64_t *sizes = ON_STACK(int64_t, s->size_count);
+    block **memory = ON_STACK(block *, s->buffer_count);
     int first_failed = s->fault_count;
     s->evaluate(symbols, sizes);
     TRY(find_memory(r, s, sizes, ports, memory));
@@ -232,11 +233,12 @@ static gpuacc_status push(runtime *r, value *stack, const value *item) {
     return copy(r, item->block->memory, stack->block->memory, used, more);
 }
 
-/* The inputs are the most iterations, a first condition, the carried values and the captured ones. */
+/* Runs a loop. Its inputs are the most iterations, a first condition, the carried values and the captured ones. */
 static gpuacc_status repeat(runtime *r, const step *s, const int64_t *symbols, const value *inputs, value *outputs) {
     const int carried = s->split, outer = r->module->functions[s->functions[0]].outer;
-    int64_t own[outer + 1], sizes[s->size_count + 1], most, going; /* The last symbol is the iteration. */
-    value arguments[s->input_count], results[1 + s->output_count];
+    int64_t *own = ON_STACK(int64_t, outer + 1); /* The body's last symbol is the iteration. */
+    int64_t *sizes = ON_STACK(int64_t, s->size_count), most, going;
+    value *arguments = ON_STACK(value, s->input_count), *results = ON_STACK(value, 1 + s->output_count);
     memcpy(own, symbols, (size_t)outer * sizeof *own);
     for (int i = 2; i < s->input_count; ++i) arguments[i - 2] = i - 2 < carried ? shared(inputs[i]) : inputs[i];
     s->evaluate(symbols, sizes);
@@ -281,7 +283,7 @@ static gpuacc_status bind_symbols(runtime *r, const step *s, const value *ports,
 }
 
 static gpuacc_status run_step(runtime *r, const step *s, int64_t *symbols, value *values, int *holds) {
-    value ports[s->input_count + s->output_count + 1], *outputs = ports + s->input_count;
+    value *ports = ON_STACK(value, s->input_count + s->output_count), *outputs = ports + s->input_count;
     int64_t is_then;
     for (int i = 0; i < s->input_count; ++i) ports[i] = values[s->inputs[i]];
     if (s->kind == KERNELS) TRY(run_kernels(r, s, symbols, ports));
@@ -294,14 +296,14 @@ static gpuacc_status run_step(runtime *r, const step *s, int64_t *symbols, value
     return bind_symbols(r, s, ports, symbols, holds);
 }
 
-/* `holds` is false, and there are no results, if a guard fails. */
+/* Runs a variant's steps. If a guard fails, `holds` is false and there are no results. */
 static gpuacc_status run_variant(runtime *r, const variant *v, const int64_t *outer, int outer_count,
                                  const value *arguments, value *results, int *holds) {
-    int64_t symbols[v->symbol_count + 1];
-    value values[v->value_count + 1];
+    int64_t *symbols = ON_STACK(int64_t, v->symbol_count);
+    value *values = ON_STACK(value, v->value_count);
     int known = 0;
-    memset(symbols, 0, sizeof symbols);
-    memset(values, 0, sizeof values);
+    memset(symbols, 0, (size_t)v->symbol_count * sizeof *symbols);
+    memset(values, 0, (size_t)v->value_count * sizeof *values);
     *holds = 0;
     for (; known < outer_count; ++known) symbols[known] = outer[known];
     for (int i = 0; i < v->argument_count; ++i) {
@@ -316,7 +318,8 @@ static gpuacc_status run_variant(runtime *r, const variant *v, const int64_t *ou
     return GPUACC_OK;
 }
 
-/* `outer` has `extra` symbols after the caller's. The caller releases the results. */
+/* Runs the first variant of a function whose guards hold. `outer` has the caller's symbols and
+   `extra` more. The caller releases the results. */
 static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results) {
     const function *f = &r->module->functions[number];
     int holds = 0;

@@ -1,4 +1,4 @@
-/* Creates, runs and destroys a model. Its own source gives these functions their public names. */
+/* Creates, runs and destroys a model. The model's own source file gives these functions their public names. */
 
 static gpuacc_status fetch(runtime *r, const value *v, result *into) {
     const size_t bytes = (size_t)bytes_of(v);
@@ -39,7 +39,7 @@ static int agrees(const result *actual, const stored_tensor *expected, const cha
 
 static gpuacc_status run_self_test(runtime *r, const self_test *t, const char *weights) {
     const char *trust = getenv("GPUACC_TRUST_DEVICE");
-    value values[t->input_count + t->output_count], *outputs = values + t->input_count;
+    value *values = ON_STACK(value, t->input_count + t->output_count), *outputs = values + t->input_count;
     if (trust && !strcmp(trust, "1")) return GPUACC_OK;
     TRY(load_tensors(r, weights, t->tensors, t->input_count, values));
     TRY(call(r, t->function, NULL, 0, values, outputs));
@@ -85,53 +85,80 @@ static gpuacc_status enter_device(runtime *r, const char *weights) {
     return GPUACC_OK;
 }
 
-/* How like the one that the model was exported for `r->device` is: 2 by name, 1 by type, or 0.
-   It is -1 if the options name another. */
-static gpuacc_status likeness(runtime *r, handle platform, const char *wanted, int *score) {
+/* How a device compares with the one that the model was exported for. */
+typedef enum { NOT_WANTED, OTHER_TYPE, SAME_TYPE, SAME_NAME } likeness;
+
+static gpuacc_status compare_device(runtime *r, handle platform, const char *wanted, likeness *found) {
     char platform_name[256] = "";
     bitfield type = 0;
     CL(GetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_NAME, sizeof r->device_name, r->device_name, NULL);
     CL(GetDeviceInfo, r->device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
-    *score = !strcmp(r->device_name, r->module->description->device) ? 2 : (type & r->module->needs.type) != 0;
-    if (wanted && !strstr(r->device_name, wanted) && !strstr(platform_name, wanted)) *score = -1;
+    if (wanted && !strstr(r->device_name, wanted) && !strstr(platform_name, wanted)) *found = NOT_WANTED;
+    else if (!strcmp(r->device_name, r->module->description->device)) *found = SAME_NAME;
+    else *found = type & r->module->needs.type ? SAME_TYPE : OTHER_TYPE;
     return GPUACC_OK;
 }
 
-/* Takes the first device that works. If none does, the error is that of the most alike. */
-static gpuacc_status find_device(runtime *r, const char *wanted, const char *weights) {
+typedef struct {
+    const char *wanted, *weights;
+    gpuacc_error first_failure;
+} device_search;
+
+/* Enters the first of a library's devices that has this likeness and works, and returns whether there was one. */
+static int enter_any(runtime *r, const opencl *cl, likeness sought, device_search *search) {
     enum { MOST = 16 };
     handle platforms[MOST], devices[MOST];
     uint32_t platform_count = 0, count = 0;
-    gpuacc_error first = {GPUACC_OK, ""};
-    if (r->cl.GetPlatformIDs(MOST, platforms, &platform_count)) platform_count = 0;
-    for (int round = 2; round >= 0; --round) {
-        for (uint32_t p = 0; p < platform_count && p < MOST; ++p) {
-            if (r->cl.GetDeviceIDs(platforms[p], 0xFFFFFFFF, MOST, devices, &count)) continue;
-            for (uint32_t d = 0; d < count && d < MOST; ++d) {
-                int score = -1;
-                r->device = devices[d];
-                gpuacc_status status = likeness(r, platforms[p], wanted, &score);
-                if (!status && score != round) continue;
-                if (!status && !enter_device(r, weights)) return GPUACC_OK;
-                if (!first.status) first = r->error;
-                leave_device(r);
-            }
+    r->cl = *cl;
+    if (cl->GetPlatformIDs(MOST, platforms, &platform_count)) return 0;
+    for (uint32_t p = 0; p < platform_count && p < MOST; ++p) {
+        if (cl->GetDeviceIDs(platforms[p], 0xFFFFFFFF, MOST, devices, &count)) continue;
+        for (uint32_t d = 0; d < count && d < MOST; ++d) {
+            likeness found = NOT_WANTED;
+            r->device = devices[d];
+            const gpuacc_status status = compare_device(r, platforms[p], search->wanted, &found);
+            if (!status && found != sought) continue;
+            if (!status && !enter_device(r, search->weights)) return 1;
+            if (!search->first_failure.status) search->first_failure = r->error;
+            leave_device(r);
         }
     }
-    r->error = first;
-    return first.status ? first.status : fail(r, GPUACC_NO_DEVICE, "no OpenCL device%s was found", wanted ? " of that name" : "");
+    return 0;
+}
+
+/* Opens one library after another until a device of the export's type works, and only then tries other types.
+   A board's loader may know no driver, or only a CPU's, while the GPU's own library lies beside it. */
+static gpuacc_status find_device(runtime *r, const gpuacc_options *options, const char *weights) {
+    enum { USUAL = sizeof usual_libraries / sizeof *usual_libraries };
+    const char *const *paths = options->library ? &options->library : usual_libraries;
+    const int path_count = options->library ? 1 : USUAL;
+    device_search search = {options->device, weights, {GPUACC_OK, ""}};
+    opencl libraries[USUAL];
+    int opened = 0;
+    for (int i = 0; i < path_count; ++i) {
+        opencl *cl = &libraries[opened];
+        int is_new = open_opencl(paths[i], cl);
+        /* Several paths may lead to one library. */
+        for (int j = 0; is_new && j < opened; ++j) is_new = libraries[j].GetPlatformIDs != cl->GetPlatformIDs;
+        if (!is_new) continue;
+        if (enter_any(r, cl, SAME_NAME, &search) || enter_any(r, cl, SAME_TYPE, &search)) return GPUACC_OK;
+        ++opened;
+    }
+    for (int i = 0; i < opened; ++i)
+        if (enter_any(r, &libraries[i], OTHER_TYPE, &search)) return GPUACC_OK;
+    r->error = search.first_failure;
+    if (r->error.status) return r->error.status;
+    if (opened) return fail(r, GPUACC_NO_DEVICE, "no OpenCL device%s was found", options->device ? " of that name" : "");
+    if (options->library) return fail(r, GPUACC_NO_DEVICE, "%s cannot be opened, or is no library of OpenCL 1.2", options->library);
+    return fail(r, GPUACC_NO_DEVICE, "no OpenCL library was found; " NO_LIBRARY_ADVICE);
 }
 
 static gpuacc_status start(runtime *r, const gpuacc_options *options, const char *weights, size_t bytes) {
     const module *m = r->module;
-    const size_t places = sizeof usual_libraries / sizeof *usual_libraries;
-    int has_library = options->library && open_library(options->library, &r->cl);
     if (bytes != m->description->weights_bytes || checksum(weights, bytes) != m->checksum)
         return fail(r, GPUACC_BAD_WEIGHTS, "the weights are damaged, or are another export's: %zu bytes, where %zu were written",
                     bytes, m->description->weights_bytes);
-    for (size_t i = 0; !options->library && !has_library && i < places; ++i) has_library = open_library(usual_libraries[i], &r->cl);
-    if (!has_library) return fail(r, GPUACC_NO_DEVICE, "no OpenCL library was found; on Android, name libOpenCL.so in the manifest");
     if (options->cache_folder) {
         ALLOCATE(r->cache_folder, strlen(options->cache_folder));
         strcpy(r->cache_folder, options->cache_folder);
@@ -146,18 +173,15 @@ static gpuacc_status start(runtime *r, const gpuacc_options *options, const char
     ALLOCATE(r->first_state, m->state_count);
     ALLOCATE(r->results, m->description->output_count);
     ALLOCATE(r->outputs, m->description->output_count);
-    return find_device(r, options->device, weights);
+    return find_device(r, options, weights);
 }
 
 static gpuacc_status start_from_file(runtime *r, const gpuacc_options *options) {
-    const int file = open(options->weights_path, O_RDONLY);
-    const off_t length = file < 0 ? -1 : lseek(file, 0, SEEK_END);
-    void *weights = length > 0 ? mmap(NULL, (size_t)length, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
-    const gpuacc_status status = weights != MAP_FAILED
-        ? start(r, options, weights, (size_t)length)
-        : fail(r, GPUACC_BAD_WEIGHTS, "cannot read %s: %s", options->weights_path, length ? strerror(errno) : "it is empty");
-    if (weights != MAP_FAILED) munmap(weights, (size_t)length);
-    if (file >= 0) close(file);
+    mapped_file file;
+    if (!map_file(options->weights_path, &file))
+        return fail(r, GPUACC_BAD_WEIGHTS, "cannot read %s: %s", options->weights_path, file.problem);
+    const gpuacc_status status = start(r, options, file.data, file.bytes);
+    unmap_file(&file);
     return status;
 }
 
@@ -219,7 +243,7 @@ static gpuacc_status accept_input(runtime *r, int position, const gpuacc_tensor 
 static gpuacc_status run_once(runtime *r, const gpuacc_tensor *inputs) {
     const int input_count = r->module->description->input_count, state_count = r->module->state_count;
     const int output_count = r->module->description->output_count;
-    value arguments[input_count + state_count + 1], results[output_count + state_count + 1];
+    value *arguments = ON_STACK(value, input_count + state_count), *results = ON_STACK(value, output_count + state_count);
     for (int i = 0; i < input_count; ++i) TRY(accept_input(r, i, &inputs[i], &arguments[i]));
     memcpy(arguments + input_count, r->state, (size_t)state_count * sizeof(value));
     TRY(call(r, 0, NULL, 0, arguments, results));

@@ -8,12 +8,13 @@ typedef int guard_function(const int64_t *symbols);
 typedef void sizes_function(const int64_t *symbols, int64_t *sizes);
 
 typedef struct {
-    size_t offset, bytes; /* In the weights. */
+    size_t offset, bytes; /* Its place in the weights. */
     uint32_t channel_type; /* 0 for a buffer. */
-    size_t width, height;  /* Of an image, in texels. */
+    size_t width, height;  /* An image's size, in texels. */
 } constant;
 
-typedef struct { const char *source, *options; } program;
+/* A program's source comes in pieces, since compilers limit the length of a string. */
+typedef struct { uint32_t piece_count; const char *const *pieces, *options; } program;
 typedef struct { const char *name; int program; size_t work_items; } kernel;
 
 /* A step's buffers start with its scratch buffers. gpuacc/module/kernels.py explains the roles. */
@@ -96,7 +97,7 @@ typedef struct {
     size_t work_items, work_group[3];
     uint64_t local_bytes;
     int images, exact_division, vnni;
-    const char *const *extensions; /* Ends with null. */
+    const char *const *extensions; /* The list ends with null. */
 } needs;
 
 typedef struct {

@@ -1,5 +1,4 @@
 /* The part of OpenCL 1.2 that a model uses. It is found at run time, so a build needs no SDK. */
-#include <dlfcn.h>
 
 typedef struct opaque *handle;
 typedef uint64_t bitfield;
@@ -57,30 +56,30 @@ enum {
     F(int32_t, ReleaseContext, handle)
 
 typedef struct {
-#define F(result, name, ...) result (*name)(__VA_ARGS__);
+#define F(result, name, ...) result (OPENCL_CALL *name)(__VA_ARGS__);
     OPENCL_FUNCTIONS(F)
 #undef F
 } opencl;
 
-#if UINTPTR_MAX > 0xffffffffu
-#define VENDOR_LIB "/vendor/lib64/"
-#else
-#define VENDOR_LIB "/vendor/lib/"
-#endif
+typedef void *(*function_finder)(const char *name);
 
-static const char *const usual_libraries[] = {
-    "libOpenCL.so.1", "libOpenCL.so", VENDOR_LIB "libOpenCL.so", "/system" VENDOR_LIB "libOpenCL.so",
-    VENDOR_LIB "egl/libGLES_mali.so", "/system" VENDOR_LIB "egl/libGLES_mali.so",
-    VENDOR_LIB "libPVROCL.so", "libmali.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL",
-};
+static any_function opencl_function(void *library, function_finder find, const char *name) {
+    void *const address = find ? find(name) : NULL;
+    return address ? as_function(address) : library_function(library, name);
+}
 
-/* Whether the library has every function. It stays open, since drivers do not survive unloading. */
-static int open_library(const char *path, opencl *cl) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL), *found = library;
+/* Returns whether the library has every function. It stays open, since drivers do not survive unloading. */
+static int open_opencl(const char *path, opencl *cl) {
+    void *const library = load_library(path);
+    if (!library) return 0;
+    /* The library of a Pixel must be switched on, and then hands out its functions itself. */
+    const any_function enable = library_function(library, "enableOpenCL");
+    if (enable) enable();
+    const function_finder find = (function_finder)library_function(library, "loadOpenCLPointer");
 #define F(result, name, ...) \
-    found = found ? dlsym(library, "cl" #name) : NULL; \
-    memcpy(&cl->name, &found, sizeof found);
+    cl->name = (result (OPENCL_CALL *)(__VA_ARGS__))opencl_function(library, find, "cl" #name); \
+    if (!cl->name) return 0;
     OPENCL_FUNCTIONS(F)
 #undef F
-    return found != NULL;
+    return 1;
 }

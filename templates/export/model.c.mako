@@ -1,18 +1,11 @@
 /* Written by gpuacc ${version}: the compiled module as tables, and the functions of ${name}.h. */
 #define _POSIX_C_SOURCE 200809L
+#define _CRT_SECURE_NO_WARNINGS 1
 #include "${name}.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define MOST_AXES ${t.most_axes + 1}
 
+#include "gpuacc_system.h"
 #include "gpuacc_opencl.h"
 #include "gpuacc_module.h"
 #include "gpuacc_device.h"

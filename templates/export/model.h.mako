@@ -1,8 +1,9 @@
+<%! from gpuacc.export.syntax import quoted_in_comment %>\
 /* A model that gpuacc ${version} exported. It needs only an OpenCL driver.
 
 % for role, infos in (("Input", inputs), ("Output", outputs)):
-% for info in infos.values():
-   ${role} ${loop.index}: ${info.dtype.name}${str([-1 if n is None else n for n in info.shape])}
+% for label, info in infos.items():
+   ${role} ${loop.index}, ${quoted_in_comment(label)}: ${info.dtype.name}${str([-1 if n is None else n for n in info.shape])}
 % endfor
 % endfor
 
@@ -18,7 +19,7 @@ extern "C" {
 
 typedef struct ${name}_model ${name}_model;
 
-/* The inputs and the outputs, in the model's order. */
+/* Lists the inputs and the outputs, in the model's order. */
 extern const gpuacc_description ${name}_description;
 
 /* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and
@@ -29,15 +30,15 @@ gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **mode
    model, and last until its next run. A run that fails leaves the state as it was. */
 gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error);
 
-/* From now on an output stays on the device: a run gives its shape, and null for its data. A later
-   run feeds it to the input if that input's data and shape are null. A key-value cache then grows
-   in place. */
+/* Keeps an output on the device from now on: a run gives its shape, and null for its data. A later
+   run feeds that output to `input` if the input's data and shape are null. A key-value cache then
+   grows in place. */
 gpuacc_status ${name}_keep(${name}_model *model, int output, int input, gpuacc_error *error);
 
 /* Clears variable tensors and kept outputs, which otherwise carry over from one run to the next. */
 void ${name}_reset_state(${name}_model *model);
 
-/* The model may be null. */
+/* Frees the model, which may be null. */
 void ${name}_destroy(${name}_model *model);
 
 #ifdef __cplusplus

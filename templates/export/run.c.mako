@@ -1,11 +1,42 @@
 /* Runs the model on raw files: one for each input, and then one for each output. */
 #define _POSIX_C_SOURCE 200809L
+#define _CRT_SECURE_NO_WARNINGS 1
 #include "${name}.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define PATH_SEPARATORS "/\\:"
+
+static double milliseconds(void) {
+    LARGE_INTEGER ticks, ticks_per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&ticks_per_second);
+    return (double)ticks.QuadPart * 1e3 / (double)ticks_per_second.QuadPart;
+}
+
+/* Windows searches for a program without putting its folder into the first argument. */
+static const char *program_path(const char *first_argument) {
+    static char path[4096];
+    return GetModuleFileNameA(NULL, path, sizeof path) ? path : first_argument;
+}
+#else
 #include <time.h>
+#define PATH_SEPARATORS "/"
+
+static double milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static const char *program_path(const char *first_argument) {
+    return first_argument;
+}
+#endif
 
 enum { INPUTS = ${len(inputs)}, OUTPUTS = ${len(outputs)}, MOST_AXES = ${t.most_axes + 1} };
 
@@ -77,10 +108,12 @@ static void write_output(int number, const gpuacc_tensor *output, const char *pa
     printf("]\n");
 }
 
-static double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+static const char *weights_beside(const char *program) {
+    static char path[4096];
+    int folder_length = (int)strlen(program);
+    while (folder_length && !strchr(PATH_SEPARATORS, program[folder_length - 1])) --folder_length;
+    snprintf(path, sizeof path, "%.*s${name}.weights", folder_length, program);
+    return path;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -89,14 +122,11 @@ static int ascending(const void *a, const void *b) {
 
 int main(int count, char **words) {
     enum { MOST_RUNS = 100000 };
-    static char beside[4096];
     static double times[MOST_RUNS];
-    const char *slash = strrchr(words[0], '/');
-    gpuacc_options options = {beside, NULL, 0, NULL, NULL, NULL};
+    gpuacc_options options = {weights_beside(program_path(words[0])), NULL, 0, NULL, NULL, NULL};
     gpuacc_error error;
     const gpuacc_tensor *outputs = NULL;
     long runs = 1;
-    snprintf(beside, sizeof beside, "%.*s${name}.weights", slash ? (int)(slash - words[0]) + 1 : 0, words[0]);
     for (++words, --count; count >= 2 && !strncmp(words[0], "--", 2); words += 2, count -= 2) {
         if (!strcmp(words[0], "--shape")) read_shape(words[1]);
         else if (!strcmp(words[0], "--weights")) options.weights_path = words[1];

@@ -12,7 +12,8 @@ from gpuacc.export import export
 from gpuacc.frontends import open_model
 from tests.support.machine import device_for
 
-WARNINGS = "-Wall -Wextra -Werror"
+# MSVC has no variable-length arrays, and limits the length of strings, as -pedantic does.
+WARNINGS = "-Wall -Wextra -Werror -Wvla -pedantic"
 SANITIZED = f"-g {WARNINGS} -fsanitize=address,undefined -fno-sanitize-recover=all"
 # The driver's compiler leaks, and brings allocators of its own.
 SANITIZER_OPTIONS = "detect_leaks=0:alloc_dealloc_mismatch=0"

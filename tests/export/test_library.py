@@ -1,5 +1,6 @@
 """What the C library checks, how it links, and what an export may overwrite."""
 
+import json
 import re
 import subprocess
 
@@ -50,7 +51,7 @@ def for_profile(content, folder, feeds=FEEDS, profile="mali-g610"):
 
 
 def test_two_models_link_into_one_app_and_names_stay_text(square):
-    name, app = '*/ "%s\\n??/\n#error é', square.folder.parent
+    name, app = '*/*/ "%s\\n??/\n#error é', square.folder.parent
     model = ModelProto.FromString(parsed("(float[3] x) => (float[3] y) { y = Neg(x) }"))
     model.graph.input[0].name = model.graph.node[0].input[0] = model.graph.node[0].name = name
     Exported(model.SerializeToString(), {name: FEEDS["x"]}, "CpuAcc", app / "second", "other")
@@ -59,6 +60,9 @@ def test_two_models_link_into_one_app_and_names_stay_text(square):
     subprocess.run(["cc", *SANITIZED.split(), "app.c", *libraries], cwd=app, check=True)
     command = ["env", f"ASAN_OPTIONS={SANITIZER_OPTIONS}", "./a.out"]
     assert subprocess.check_output(command, cwd=app).decode() == f"-4 {name}"
+    header = (app / "second/other.h").read_text("ascii")
+    listed = re.findall(r"(Input|Output) 0, (.*): float32\[3\]", header)
+    assert [(role, json.loads(text)) for role, text in listed] == [("Input", name), ("Output", "y")]
 
 
 def test_damaged_weights_are_refused(square, tmp_path):
@@ -66,6 +70,8 @@ def test_damaged_weights_are_refused(square, tmp_path):
     for content in (whole[:-4], whole[:9] + bytes([whole[9] ^ 1]) + whole[10:]):
         path.write_bytes(content)
         assert "the weights are damaged" in square.failure(FEEDS, "--weights", path)
+    path.write_bytes(b"")
+    assert "it is empty" in square.failure(FEEDS, "--weights", path)
     assert "cannot read" in square.failure(FEEDS, "--weights", tmp_path / "none")
 
 

@@ -123,13 +123,13 @@ class Builder:
         return x if same_shape(x.shape, shape) else self.add(layers.Reshape(shape), x)
 
     def expanded(self, x: Tensor, *axes: int) -> Tensor:
-        """With new axes of length 1, at these places of the result."""
+        """Inserts axes of length 1 at these places of the result."""
         rank, sizes = x.info.rank + len(axes), iter(x.shape)
         new = normalize_axis_tuple(axes, rank)
         return self.reshaped(x, [1 if axis in new else next(sizes) for axis in range(rank)])
 
     def squeezed(self, x: Tensor, axes: Sequence[int] | None) -> Tensor:
-        """Without these axes of length 1, or by default without any."""
+        """Removes these axes of length 1, or by default all such axes."""
         gone = normalize_axis_tuple(
             axes or [a for a, n in enumerate(x.shape) if n == 1], x.info.rank
         )
@@ -165,7 +165,7 @@ class Builder:
         return self.add(layer, x)
 
     def taken(self, x: Tensor, axis: int, index: int) -> Tensor:
-        """One index along an axis, which goes away."""
+        """Takes one index along an axis, and removes the axis."""
         shape = list(x.shape)
         length = shape.pop(axis)
         if not -length <= index < length:
@@ -185,7 +185,7 @@ class Builder:
         return self.add(layers.Pad(tuple(widths)), x) if is_wider else x
 
     def gather_or_zero(self, x: Tensor, cells: Array) -> Tensor:
-        """From the flattened axes after the first two. The cell past the last holds 0."""
+        """Gathers from the flattened axes after the first two. The cell past the last holds 0."""
         flat = self.reshaped(x, (*x.shape[:2], math.prod(x.shape[2:])))
         return self.gather(self.padded(flat, [(0, 0), (0, 0), (0, 1)]), cells, 2)
 

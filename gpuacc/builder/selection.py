@@ -36,7 +36,7 @@ def places(op: Builder, mask: Tensor) -> Tensor:
 
 
 def coordinates(op: Builder, x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Of the elements that are not zero, as [axis, element]."""
+    """Returns the coordinates of the elements that are not zero, as [axis, element]."""
     shape, column = x.shape, (x.info.rank, 1)
     strides = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     steps = op.math("div", places(op, op.cast(x, bool)), op.sizes(strides, np.int32, column))

@@ -26,7 +26,7 @@ _MOVERS = (layers.Reshape, layers.Transpose, layers.BroadcastTo, layers.Tile, la
 
 
 def _toward_zero(a: int, b: int) -> int:
-    """As `ElementwiseBinary` divides."""
+    """Divides integers as `ElementwiseBinary` does, where a divisor of 0 gives 0."""
     if b == 0:
         return 0
     return abs(a) // abs(b) * (1 if (a >= 0) == (b > 0) else -1)
@@ -56,7 +56,7 @@ _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
 
 
 class _Undecided(Exception):
-    """Only a guard could tell."""
+    """A comparison of sizes cannot be answered without a guard."""
 
 
 def objects(sizes: Iterable[int], shape: Shape) -> Array:
@@ -81,7 +81,7 @@ def followed(node: Node) -> list[Array] | None:
 
 
 def _counted(node: Node) -> list[Array] | None:
-    """The sums of one integer that is broadcast, as a mask of ones is."""
+    """Returns a sum over one broadcast integer, such as a mask of ones, as sizes."""
     layer, source = node.layer, node.inputs[0].producer if node.inputs else None
     is_sum = isinstance(layer, layers.Reduce) and layer.operation == "sum"
     if not (is_sum and source and isinstance(source.layer, layers.BroadcastTo) and node.varies):

@@ -59,7 +59,7 @@ def sample_of(network: Network) -> Sample:
 
 
 def _read(network: Network, tensor: Tensor) -> tuple[Array, range]:
-    """Its values in the sample, and the symbols that a run binds to them."""
+    """Returns the tensor's values in the sample, and the symbols that a run binds to them."""
     sample, shape = sample_of(network), tuple(map(int, tensor.shape))
     if tensor in sample.bound:
         return sample.bound[tensor]

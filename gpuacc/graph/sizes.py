@@ -2,6 +2,7 @@
 
 Only `typical` and `broadcast_operand` add guards. A predicate here returns false if it cannot prove
 its claim for all shapes, so the caller's path for false must be right for every shape.
+In particular, a size that `varies` may be 1 or 0, if it is computed from others, as n - 1 is.
 """
 
 from __future__ import annotations

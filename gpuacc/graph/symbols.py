@@ -24,7 +24,7 @@ from gpuacc.graph.polynomials import Polynomial
 from gpuacc.module.expressions import Expression
 
 LEAST_SYMBOL = 2
-"""Sizes of 0 and 1 stay plain numbers, since emptiness and broadcasting depend on them."""
+"""Input sizes of 0 and 1 stay plain numbers, since emptiness and broadcasting depend on them."""
 _FEW, _FEW_LIMIT, _MANY = 4, 8, 256
 """Schedules assume `_FEW` for a symbol below `_FEW_LIMIT`, and `_MANY` for any other."""
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {

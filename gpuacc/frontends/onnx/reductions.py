@@ -14,7 +14,7 @@ from gpuacc.graph import Shape, Tensor
 
 
 def _reduced_axes(op: OnnxOperation) -> tuple[Shape, bool]:
-    """The axes, and whether they stay."""
+    """Returns the reduced axes, and whether the result keeps them with a size of 1."""
     everything = () if op.get("noop_with_empty_axes", 0) else tuple(range(op[0].info.rank))
     return op.axes() or everything, bool(op.get("keepdims", 1))
 
@@ -30,7 +30,7 @@ def reduction(operation: str, op: OnnxOperation) -> Tensor:
 
 
 def sum_of(before: str | None, after: str | None = None) -> Converter:
-    """A sum between two elementwise functions."""
+    """Returns a converter that applies `before` to each element, sums, and applies `after`."""
 
     def convert(op: OnnxOperation) -> Tensor:
         x = op[0] if op[0].info.is_float or not after else op.cast(op[0], np.float64)

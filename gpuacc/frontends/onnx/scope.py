@@ -37,7 +37,7 @@ class Scope:
     network: Network
     opset: int
     functions: Mapping[str, Function]
-    """The model's own."""
+    """The functions that the model defines."""
     call_graph: CallGraph[str]
     run_count: Tensor | None = None
     """How often the model has run, if it draws random numbers."""
@@ -45,7 +45,7 @@ class Scope:
     """`None` stands for an optional input that a function was not given."""
     sequences: ChainMap[str, TensorSequence] = field(default_factory=ChainMap)
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    """Of the call of the enclosing function."""
+    """The attributes of the call of the enclosing function."""
     path: tuple[str, ...] = ()
     """The nodes that this scope lies within."""
 
@@ -182,7 +182,7 @@ class Scope:
 
 
 def _free_names(graph: Graph) -> list[str]:
-    """Those that a graph reads, or its subgraphs do, and that it does not define."""
+    """Returns the names that a graph or its subgraphs read, and that it does not define."""
     defined, read = {"", *graph.inputs, *graph.constants}, []
     for node in graph.nodes:
         inner = (value for value in node.attributes.values() if isinstance(value, Graph))

@@ -59,7 +59,7 @@ class OnnxSource(Source):
             self.variables = {_RUN_COUNT: np.zeros((), np.uint32)}
 
     def feed_initializers(self, names: Iterable[str]) -> None:
-        """Makes inputs of them."""
+        """Turns the named initializers into inputs."""
         constants = dict(self._graph.constants)
         for name in names:
             if name not in constants:

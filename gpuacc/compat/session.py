@@ -60,7 +60,7 @@ class InferenceSession:
         **load_options: Any,
     ) -> None:
         is_path = isinstance(path_or_bytes, str | os.PathLike)
-        # Libraries read `_model_path`, `_model_bytes`, `_sess_options` and `_providers`.
+        # Libraries read these private attributes of ONNX Runtime's session.
         self._model_path = str(path_or_bytes) if is_path else None
         self._model_bytes = None if is_path else path_or_bytes
         self._sess_options = sess_options or SessionOptions()

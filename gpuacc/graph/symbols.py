@@ -69,6 +69,8 @@ class Symbols:
         self._facts: set[tuple[str, Polynomial]] = set()
         self._quotients: dict[tuple[Polynomial, Polynomial], int] = {}
         """The quotients computed since the last guard. A new guard may simplify them."""
+        self._is_proven: dict[Polynomial, bool] = {}
+        """The answers of `is_nonnegative` since the last guard."""
 
     def bind(self, values: Iterable[int]) -> range:
         """Adds symbols that each run sets, and returns their numbers for `symbol` or `equate`."""
@@ -110,14 +112,19 @@ class Symbols:
             self.guards.append((relation, self.expression(rest), -number))
             self._narrow(relation, rest, -number)
             self._quotients.clear()
+            self._is_proven.clear()
         self._facts.add((relation, difference))
 
     def is_nonnegative(self, polynomial: Polynomial) -> bool:
         """Whether the guards prove that the polynomial is at least 0. False may mean unknown."""
-        if (">=", polynomial) in self._facts or poly.lowest(polynomial, self._ranges) >= 0:
+        if (">=", polynomial) in self._facts:
             return True
-        relaxed = self._without_a_quotient(polynomial)
-        return relaxed is not None and self.is_nonnegative(relaxed)
+        if polynomial not in self._is_proven:
+            self._is_proven[polynomial] = poly.lowest(polynomial, self._ranges) >= 0 or (
+                (relaxed := self._without_a_quotient(polynomial)) is not None
+                and self.is_nonnegative(relaxed)
+            )
+        return self._is_proven[polynomial]
 
     def quotient(self, a: Polynomial, b: Polynomial) -> int:
         """Returns a // b. Index arithmetic asks for the same few quotients thousands of times."""

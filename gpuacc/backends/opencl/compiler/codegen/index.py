@@ -123,7 +123,7 @@ class Index:
     def is_multiple_of(self, unit: int) -> bool:
         return divides(unit, self.offset) and all(divides(unit, f) for _, f in self.terms)
 
-    @property
+    @cached_property
     def lane_stride(self) -> int | None:
         """The distance between neighbouring lanes, or `None` if it is not constant."""
         stride = 0
@@ -141,6 +141,16 @@ class Index:
         return (stride := self.lane_stride) is not None and same(stride, 1)
 
     def at_lane(self, lane: int) -> Index:
+        # A quotient and its remainder share a dividend, so the work would double at each depth.
+        if lane not in self._at_lanes:
+            self._at_lanes[lane] = self._with_lane(lane)
+        return self._at_lanes[lane]
+
+    @cached_property
+    def _at_lanes(self) -> dict[int, Index]:
+        return {}
+
+    def _with_lane(self, lane: int) -> Index:
         result = Index(offset=self.offset)
         for atom, factor in self.terms:
             if isinstance(atom, Division):

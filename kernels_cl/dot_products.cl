@@ -54,8 +54,7 @@ static intN add_quadsN(intN sums, intN quants, intN weights) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quants), "v"(weights));
     return sums;
 #else
-    return sums + (quants & 255) * (weights << 24 >> 24) + (quants >> 8 & 255) * (weights << 16 >> 24)
-        + (quants >> 16 & 255) * (weights << 8 >> 24) + (quants >> 24 & 255) * (weights >> 24);
+    return add_quads_by_partsN(sums, quants, weights);
 #endif
 }
 
@@ -96,7 +95,14 @@ static intN add_small_quadsN(intN sums, intN quants, intN weights) {
     const intN pairs = __builtin_astype(__builtin_ia32_pmaddubsw256(__builtin_astype(quants, bytes), __builtin_astype(weights, bytes)), intN);
     return add_pairsN(sums, pairs, (intN)(0x10001));
 #else
-    return sums + (quants & 255) * (weights << 24 >> 24) + (quants >> 8 & 255) * (weights << 16 >> 24)
-        + (quants >> 16 & 255) * (weights << 8 >> 24) + (quants >> 24 & 255) * (weights >> 24);
+    return add_quads_by_partsN(sums, quants, weights);
 #endif
+}
+
+// The same as add_quads, with no instruction that a driver may get wrong.
+static intN add_quads_by_partsN(intN sums, intN quants, intN weights) {
+    return sums + (quants & 255) * (weights << 24 >> 24)
+        + (quants >> 8 & 255) * (weights << 16 >> 24)
+        + (quants >> 16 & 255) * (weights << 8 >> 24)
+        + (quants >> 24 & 255) * (weights >> 24);
 }

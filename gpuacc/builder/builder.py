@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -149,8 +150,12 @@ class Builder:
         return x if same_shape(x.shape, shape) else self.add(layers.BroadcastTo(tuple(shape)), x)
 
     def transposed(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        is_same = tuple(order) == tuple(range(x.info.rank))
-        return x if is_same else self.add(layers.Transpose(tuple(order)), x)
+        if tuple(order) == tuple(range(x.info.rank)):
+            return x
+        result = self.add(layers.Transpose(tuple(order)), x)
+        if x.packed:
+            result.packed = replace(x.packed, is_transposed=not x.packed.is_transposed)
+        return result
 
     def moved(self, x: Tensor, axis: int, destination: int) -> Tensor:
         order = list(range(x.info.rank))

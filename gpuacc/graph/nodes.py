@@ -12,6 +12,16 @@ from gpuacc.graph.sizes import contains, varies
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A front end's statement of how a matrix is stored, so that layers can keep it so."""
+
+    layer: Layer
+    """Makes the matrix from `parts`, with padding after its last column."""
+    parts: tuple[Tensor, ...]
+    is_transposed: bool = False
+
+
 @dataclass(eq=False)
 class Tensor:
     """A value in a network: an input, a constant (with `data`) or a result (with `producer`)."""
@@ -19,6 +29,7 @@ class Tensor:
     info: TensorInfo
     data: Array | None = field(default=None, repr=False)
     producer: Node | None = field(default=None, repr=False)
+    packed: Packed | None = field(default=None, repr=False)
 
     @staticmethod
     def of(values: ArrayLike, quantization: Quantization | None = None) -> Tensor:

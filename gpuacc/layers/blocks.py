@@ -1,4 +1,4 @@
-"""Weights of 2, 4 or 8 bits, in blocks that each have a scale and a zero point."""
+"""Layers over weights that are packed in blocks, in any `WeightFormat`."""
 
 from __future__ import annotations
 
@@ -9,73 +9,97 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuacc.graph import Array, Layer, TensorInfo, rules
+from gpuacc.quant.formats import Affine, WeightFormat
+from gpuacc.quant.formats.base import CODE_BITS
 
 BLOCK_UNIT = 16
 """The weights in a block of a `BlockFullyConnected` are a multiple of this."""
 _ROWS_AT_ONCE = 4096
-"""The reference makes floats of so many, since a vocabulary's would take gigabytes."""
+"""The reference dequantizes so many rows at a time, since a vocabulary's would take gigabytes."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class DequantizeBlocks(Layer):
-    """(value - zero point) * scale, as [..., all the blocks' weights] in the scales' type.
+class _OverBlocks(Layer):
+    bits: int = 4
+    """Stands for `format=Affine(bits)`, whose tables are scales and optionally zero points."""
+    format: WeightFormat = None  # type: ignore[assignment]
 
-    Inputs: uint8 [..., blocks, bytes], with unsigned values from each byte's low bits on; scales
-    [..., blocks]; and optionally zero points like them, which by default are 2^(bits - 1).
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "format", self.format or Affine(self.bits))
+        object.__setattr__(self, "bits", self.format.bits)
+
+    def block_size(self, codes: TensorInfo) -> int:
+        return self.format.block_size(codes.shape[-1])
+
+    def _weight_problems(self, codes: TensorInfo, *tables: TensorInfo) -> list[str]:
+        names = self.format.tables
+        if not len(names) - self.format.optional_tables <= len(tables) <= len(names):
+            return [f"{len(tables)} tables were given, but the format has {', '.join(names)}"]
+        first, *others = ({name: table} for name, table in zip(names, tables, strict=False))
+        reasons = (
+            rules.holds(self.bits in CODE_BITS, f"bits is {self.bits}, not 2, 4 or 8")
+            + rules.type_is("uint8", weights=codes)
+            + rules.type_any_of(rules.FLOATS, **first)
+            + [r for t in others for r in rules.type_any_of(("uint8", "int8", *rules.FLOATS), **t)]
+            + rules.rank_at_least(2, weights=codes)
+        )
+        return reasons or [
+            f"{name}, {table}, cannot cover the rows of {codes} in equal shares"
+            for name, table in zip(names, tables, strict=False)
+            if not self._covers(table, codes)
+        ]
+
+    def _covers(self, table: TensorInfo, codes: TensorInfo) -> bool:
+        """Whether each entry covers whole blocks, or an equal part of one."""
+        if table.rank != codes.rank - 1 or table.shape[:-1] != codes.shape[:-2]:
+            return False
+        entries, blocks = table.shape[-1], codes.shape[-2]
+        if entries == blocks or not (entries and blocks):
+            return entries == blocks
+        if entries < blocks:
+            return blocks % entries == 0
+        return entries % blocks == 0 and self.block_size(codes) % (entries // blocks) == 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DequantizeBlocks(_OverBlocks):
+    """Gives the weights as [..., all the blocks' weights], in the type of the first table.
+
+    Inputs: the codes as uint8 [..., blocks, bytes], and the format's tables as [..., entries].
     """
 
-    arity = (2, 3)
-
-    bits: int = 4
-
-    def block_size(self, packed: TensorInfo) -> int:
-        return packed.shape[-1] * 8 // self.bits
+    arity = (2, None)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        packed, scales, *zeros = inputs
-        named = dict(zip(("scales", "zero_points"), inputs[1:], strict=False))
-        return (
-            rules.holds(self.bits in (2, 4, 8), f"bits is {self.bits}, not 2, 4 or 8")
-            + rules.type_is("uint8", weights=packed)
-            + rules.type_any_of(rules.FLOATS, scales=scales)
-            + [r for z in zeros for r in rules.type_any_of(("uint8", *rules.FLOATS), zero_points=z)]
-            + (rules.rank_at_least(2, weights=packed) or rules.shape_is(packed.shape[:-1], **named))
-        )
+        return self._weight_problems(*inputs)
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        packed, scales = inputs[:2]
-        return scales.with_shape((*scales.shape[:-1], scales.shape[-1] * self.block_size(packed)))
+        codes, first = inputs[:2]
+        return first.with_shape((*codes.shape[:-2], codes.shape[-2] * self.block_size(codes)))
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
-        packed, scales, *zeros = arrays
-        values = unpacked(packed, self.bits).astype(np.promote_types(scales.dtype, np.float32))
-        values -= zeros[0][..., None] if zeros else 2 ** (self.bits - 1)
-        return np.asarray(values * scales[..., None]).reshape(*scales.shape[:-1], -1)
+        return self.format.dequantized(arrays[0], arrays[1:])
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlockFullyConnected(Layer):
+class BlockFullyConnected(_OverBlocks):
     """Inputs: [..., depth], and the `DequantizeBlocks` inputs of weights [units, depth].
 
     The last block may reach past the depth. Gives [..., units].
     """
 
-    arity = (3, 4)
+    arity = (3, None)
 
-    bits: int = 4
     may_round_input: bool = False
-    """Whether kernels may round the input to 8 bits, with a scale for every 32 values."""
-
-    @property
-    def blocks(self) -> DequantizeBlocks:
-        return DequantizeBlocks(bits=self.bits)
+    """Whether kernels may quantize the input to 8 bits, with a scale for every 32 values."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
-        x, packed, *_ = inputs
+        x, codes, *_ = inputs
         reasons = rules.type_any_of(rules.FLOATS, input=x) + rules.rank_at_least(1, input=x)
-        if reasons := reasons + (rules.rank_is(3, weights=packed) or self.blocks.check(inputs[1:])):
+        reasons += rules.rank_is(3, weights=codes) or self._weight_problems(*inputs[1:])
+        if reasons:
             return reasons
-        size, depth, blocks = self.blocks.block_size(packed), x.shape[-1], packed.shape[1]
+        size, depth, blocks = self.block_size(codes), x.shape[-1], codes.shape[1]
         return rules.holds(
             size and not size % BLOCK_UNIT, f"a block of {size} is no multiple of {BLOCK_UNIT}"
         ) or rules.holds(
@@ -89,15 +113,9 @@ class BlockFullyConnected(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         x, columns = arrays[0].astype(np.float64), []
         for first in range(0, len(arrays[1]), _ROWS_AT_ONCE):
-            rows = [array[first : first + _ROWS_AT_ONCE] for array in arrays[1:]]
-            columns.append(x @ self.blocks.compute(rows, inputs[1:])[:, : x.shape[-1]].T)
+            codes, *tables = (array[first : first + _ROWS_AT_ONCE] for array in arrays[1:])
+            columns.append(x @ self.format.dequantized(codes, tables)[:, : x.shape[-1]].T)
         return np.concatenate(columns, -1)
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         return math.prod(inputs[0].shape) * inputs[1].shape[0]
-
-
-def unpacked(packed: Array, bits: int) -> Array:
-    """The unsigned values in the bytes of the last axis."""
-    fields = [packed >> shift & 2**bits - 1 for shift in range(0, 8, bits)]
-    return np.stack(fields, -1).reshape(*packed.shape[:-1], -1)

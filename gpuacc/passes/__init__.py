@@ -4,7 +4,12 @@ from functools import partial
 
 from gpuacc.graph import Network
 from gpuacc.passes import armnn, integer_cells, movement, recurrent, statistics, windows  # noqa: F401 (they register their layers)
-from gpuacc.passes.attention import attention, rotary_embedding, unbind_before_turning
+from gpuacc.passes.attention import (
+    attention,
+    rotary_embedding,
+    scale_before_transposing,
+    unbind_before_turning,
+)
 from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import Keeps, decompose
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
@@ -39,7 +44,7 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
         rms_normalization,
     )
     folds = fold_padding, fold_scaling, fold_flatten
-    patterns = rotary_embedding, attention, unbind_before_turning
+    patterns = rotary_embedding, attention, scale_before_transposing, unbind_before_turning
     network = stay_in_bytes(network)
     return join_siblings(rewrite(network, fold_constants, merge_views, *folds, *patterns))
 

@@ -94,6 +94,24 @@ def attention(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replac
     return graph.reshaped(result, (*q.shape[:-1], v.shape[-1]))
 
 
+def scale_before_transposing(
+    graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]
+) -> Replacement:
+    """Moves PyTorch's scaling of the keys before their transpose, which one query then skips."""
+    scaling = inputs[-1].producer
+    if layer != layers.BatchMatMul() or not (scaling and same(inputs[0].shape[-2], 1)):
+        return None
+    if not (isinstance(scaling.layer, ElementwiseBinary) and scaling.output.info.is_float):
+        return None
+    keys, factor = scaling.inputs
+    is_number = same(factor.info.size, 1) and same_shape(keys.shape, scaling.output.shape)
+    if not (is_number and (turn := keys.producer) and isinstance(turn.layer, Transpose)):
+        return None
+    graph.absorb(scaling)
+    scaled = graph.add(scaling.layer, turn.inputs[0], factor)
+    return graph.add(layer, inputs[0], graph.add(turn.layer, scaled))
+
+
 class _Match:
     """Walks back from the weights to the product. Each method steps over what it recognises."""
 

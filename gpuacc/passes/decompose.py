@@ -99,22 +99,11 @@ def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
 
 @parts.register
-def _(layer: DequantizeBlocks, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    packed, scales, *zeros = inputs
-    wide = np.promote_types(scales.info.dtype, np.float32)
-    fields = graph.math("shift_right", graph.expanded(packed, -1), np.arange(0, 8, layer.bits))
-    values = graph.reshaped(graph.math("and", fields, 2**layer.bits - 1), (*scales.shape, -1))
-    factor, *centre = (graph.expanded(graph.cast(x, wide), -1) for x in (scales, *zeros))
-    steps = graph.math("sub", graph.cast(values, wide), *centre or [2 ** (layer.bits - 1)])
-    real = graph.cast(graph.math("mul", steps, factor), scales.info.dtype)
-    return graph.reshaped(real, layer.infer([x.info for x in inputs]).shape)
-
-
-@parts.register
 def _(layer: BlockFullyConnected, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     """Its own kernels compute in float32."""
     x = inputs[0]
     if all(tensor.info.dtype.itemsize <= 4 for tensor in inputs):
         return None
-    weights = graph.sliced(graph.add(layer.blocks, *inputs[1:]), 1, slice(x.shape[-1]))
+    weights = graph.add(DequantizeBlocks(format=layer.format), *inputs[1:])
+    weights = graph.sliced(weights, 1, slice(x.shape[-1]))
     return graph.add(FullyConnected(), x, graph.cast(weights, x.info.dtype))

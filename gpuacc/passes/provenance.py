@@ -40,6 +40,12 @@ class Rewritten(Network):
         super().__init__()
         self.provenance: defaultdict[Tensor, list[Provenance]] = defaultdict(list)
         """Empty for what a layer makes on the way to its outputs."""
+        self.repacked: dict[object, tuple[Tensor, Tensor]] = {}
+        """By `weights_key`: constant weights, and the same values as a kernel has them packed."""
+
+    def note_repacked(self, weights: Tensor, packed: Tensor) -> None:
+        if weights.data is not None and packed.data is not None:
+            self.repacked[weights_key(weights)] = weights, packed
 
     def inherit(self, tensor: Tensor, network: Network, node: Node, position: int) -> None:
         """Notes that `tensor` equals an output of a node of the network before."""
@@ -62,6 +68,12 @@ class Rewritten(Network):
         """Notes that `tensor` holds these tensors of the network before, side by side."""
         held = (h for part in parts for h in network.provenance[part])
         self.provenance[tensor] = [replace(h, is_partial=True) for h in held]
+
+
+def weights_key(constant: Tensor) -> object:
+    """Is equal for tied weights, which a front end gives as views of one array."""
+    matrix = np.asarray(constant.data)
+    return matrix.ctypes.data, matrix.shape, matrix.strides, matrix.dtype
 
 
 def provenance_of(network: Network, tensor: Tensor) -> list[Provenance]:

@@ -1,7 +1,8 @@
-## Loops for a `RowGroups` schedule, in which `s.items_per_row` work-items share each row.
+## Loops and reductions for a `RowGroups` schedule `s`, in which work-items share each row.
+<%! from gpuacc.backends.opencl.compiler.families.elementwise import combine %>
 
-## Runs the caller's body for `row`. Spare work-items repeat the last row, so that they reach every
-## barrier, and `is_live` tells them not to store.
+## Runs the caller's body for each `row` of the work-item. Spare work-items repeat the last row, so
+## that they reach every barrier, and `is_live` tells them not to store.
 <%def name="each_row(rows)">
 ${k.sizes(ROWS=rows)}
 const int item = ${k.local_id(0)};
@@ -20,7 +21,7 @@ for (int row = first_row; row < min(first_row + ${k.size(s.block)}, ROWS); ++row
 
 ## Runs the caller's body for this work-item's share of a row: in vectors, then in single elements.
 <%def name="each_element(length, width)">
-<% vectors, tail = divmod(length, width); body = caller.body %>
+<% (vectors, tail), body = divmod(length, width), caller.body %>
 for (int i = item; i < ${k.size(vectors)}; i += ${s.items_per_row}) {
     ${body(at=ix.variable("i", vectors) * width + ix.lanes(width), width=width)}
 }
@@ -31,57 +32,68 @@ for (int i = item; i < ${k.size(tail)}; i += ${s.items_per_row}) {
 % endif
 </%def>
 
-## Declares `name` as the reduction of the `term` that the caller's body declares, known to every work-item of the row.
-## With `across`, lanes are separate reductions; otherwise they are neighbouring elements of one.
+## Declares `name` as the reduction of the `term` that the caller's body declares. Every work-item
+## of the row gets it. With `across`, each lane is a reduction of its own; without, the lanes are
+## neighbouring elements of one.
 <%def name="reduce(name, operation, start, dtype, length, across=False)">
 <%
     body, width = caller.body, s.width
-    step = 1 if across else width
-    vectors, tail = divmod(length, step)
-    result_width = width if across else 1
-    vector, result = c.register(dtype, width), c.register(dtype, result_width)
-    first = c.literal(start, dtype)
+    stride, result_width = (1, width) if across else (width, 1)
+    vectors, tail = divmod(length, stride)
+    vector, first = c.register(dtype, width), c.literal(start, dtype)
+    lanes, chunk = name + "_lanes", 256 * s.items_per_row
 %>
-${vector} ${name}_lanes = (${vector})(${first});
+${vector} ${lanes} = (${vector})(${first});
 // Short chunks keep the rounding error of a long sum small.
-for (int chunk = item; chunk < ${k.size(vectors)}; chunk += ${256 * s.items_per_row}) {
+for (int chunk = item; chunk < ${k.size(vectors)}; chunk += ${chunk}) {
     ${vector} partial = (${vector})(${first});
-    for (int i = chunk; i < min(chunk + ${256 * s.items_per_row}, ${k.size(vectors)}); i += ${s.items_per_row}) {
-        ${body(at=ix.variable("i", vectors) * step + ix.lanes(step), width=width)}
+    for (int i = chunk; i < min(chunk + ${chunk}, ${k.size(vectors)}); i += ${s.items_per_row}) {
+        ${body(at=ix.variable("i", vectors) * stride + ix.lanes(stride), width=width)}
         partial = ${combine(operation, dtype, width, "partial", "term")};
     }
-    ${name}_lanes = ${combine(operation, dtype, width, f"{name}_lanes", "partial")};
+    ${lanes} = ${combine(operation, dtype, width, lanes, "partial")};
 }
-<% lanes = f"{name}_lanes" %>
 % while width > result_width:
-<% width //= 2 %>
-const ${c.register(dtype, width)} ${name}_by_${width} = ${combine(operation, dtype, width, f"{lanes}.lo", f"{lanes}.hi")};
-<% lanes = f"{name}_by_{width}" %>
+<%
+    width //= 2
+    halves, lanes = (lanes + ".lo", lanes + ".hi"), name + "_by_" + str(width)
+%>
+const ${c.register(dtype, width)} ${lanes} = ${combine(operation, dtype, width, *halves)};
 % endwhile
-${result} ${name} = ${lanes};
+${c.register(dtype, result_width)} ${name} = ${lanes};
 % if k.may_be_nonzero(tail):
 for (int i = item; i < ${k.size(tail)}; i += ${s.items_per_row}) {
-    ${body(at=ix.variable("i", tail) + vectors * step, width=1)}
+    ${body(at=ix.variable("i", tail) + vectors * stride, width=1)}
     ${name} = ${combine(operation, dtype, 1, name, "term")};
 }
 % endif
 % if s.sub_groups and operation == "add" and np.dtype(dtype).itemsize <= 4:
-__local ${result} ${name}_shares[${s.items_per_row}];
-${name} = (${result})(${", ".join(f"sub_group_reduce_add({c.lane(name, n, result_width)})" for n in range(result_width))});
+${add_in_sub_groups(name, dtype, result_width)}
+% elif s.items_per_row > 1:
+${share_through_local_memory(name, operation, dtype, result_width)}
+% endif
+</%def>
+
+<%def name="add_in_sub_groups(name, dtype, width)">
+__local ${c.register(dtype, width)} ${name}_shares[${s.items_per_row}];
+% for n in range(width):
+${c.lane(name, n, width)} = sub_group_reduce_add(${c.lane(name, n, width)});
+% endfor
 if (get_sub_group_local_id() == 0) ${name}_shares[get_sub_group_id()] = ${name};
 barrier(CLK_LOCAL_MEM_FENCE);
 ${name} = ${name}_shares[0];
 for (int i = 1; i < get_num_sub_groups(); ++i) ${name} += ${name}_shares[i];
-% elif s.items_per_row > 1:
-__local ${result} ${name}_shares[${s.rows_per_group}][${s.items_per_row}];
+</%def>
+
+<%def name="share_through_local_memory(name, operation, dtype, width)">
+__local ${c.register(dtype, width)} ${name}_shares[${s.rows_per_group}][${s.items_per_row}];
 ${name}_shares[${k.local_id(1)}][item] = ${name};
 barrier(CLK_LOCAL_MEM_FENCE);
 ${name} = ${name}_shares[${k.local_id(1)}][0];
 for (int i = 1; i < ${s.items_per_row}; ++i) {
-    const ${result} share = ${name}_shares[${k.local_id(1)}][i];
-    ${name} = ${combine(operation, dtype, result_width, name, "share")};
+    const ${c.register(dtype, width)} share = ${name}_shares[${k.local_id(1)}][i];
+    ${name} = ${combine(operation, dtype, width, name, "share")};
 }
-% endif
 </%def>
 
 ## Declares the `mean` and the `factor` by which a `RowStandardization` treats this row of `x`.
@@ -92,14 +104,27 @@ ${k.sizes(LENGTH=length)}
 <%call expr="reduce('total', 'add', 0, dtype, length)" args="at, width">
 ${k.read("term", x, row * length + at, width)}
 </%call>
-// A row of equal values must have just that mean, or the factor would magnify the difference.
-const ${scalar} mean = ${"true_quotient(total, LENGTH)" if scalar == "float" else "total / LENGTH"};
-% else:
+% endif
+% if not norm.centres:
 const ${scalar} mean = 0;
+% elif scalar == "float":
+// A row of equal values must have just that mean, or the factor would magnify the difference.
+const float mean = true_quotient(total, LENGTH);
+% else:
+const ${scalar} mean = total / LENGTH;
 % endif
 <%call expr="reduce('spread', 'add', 0, dtype, length)" args="at, width">
 ${k.read("element", x, row * length + at, width)}
 const ${c.register(dtype, width)} term = (element - mean) * (element - mean);
 </%call>
 const ${scalar} factor = 1 / sqrt(spread / LENGTH + ${c.literal(norm.epsilon, dtype)});
+</%def>
+
+## A statement that stores lanes in a private or local array of floats.
+<%def name="put(value, array, at, width)">
+% if width > 1:
+vstore${width}(${value}, 0, ${array} + ${k.first(at)});
+% else:
+${array}[${k.first(at)}] = ${value};
+% endif
 </%def>

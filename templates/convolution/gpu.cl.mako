@@ -1,88 +1,147 @@
-<%namespace name="tile" file="/convolution/tile.cl.mako"/>
-<%namespace name="gpu" file="/convolution/gpu_tile.cl.mako"/>
+## Given: the names of windows.cl.mako; `Words`; whether the GPU `steps_pointers`; and a `GpuTiles`.
 ## The form of the loops follows what `make gpu-compilers` counts. Their bounds are arguments, since
 ## a compiler that knows them unrolls until registers spill.
+<%namespace name="windows" file="/convolution/windows.cl.mako"/>
+<%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <%
-    x = k.inputs[0]
+    x, weights = k.inputs
     words, count = Words(k, s), s.words(p)
     across, down, splits = s.work_group
-    step = s.loop_step(p)
-    assert s.unroll == 1 or count % (s.unroll * splits * step) == 0
-    is_one_step = not k.varies(count) and (count, splits) == (step, 1)
-    is_padded = any(map(any, window.padding))
+    # The words of the input that one load brings.
+    piece = s.loop_step(p)
+    assert s.unroll == 1 or count % (s.unroll * splits * piece) == 0
+    is_one_piece = not k.varies(count) and (count, splits) == (piece, 1)
     if is_padded and steps_pointers:
-        k.table("zeros", np.full(max(p.k_per_tap, 2), zero, k.storage(x)), "zeros")
-    # In `offset`. Mali scales no address, so what is added to a pointer is in bytes.
+        windows.declare_zeros()
+    # What a word adds to `offset`. Mali scales no address, so a pointer moves in bytes.
     word = s.together * (k.storage(x).itemsize if steps_pointers else 1)
-    piece, stride = words.vector(step), 1 if s.in_image else s.panel
+    stride, element = 1 if s.in_image else s.panel, c.stored(k.storage(x))
+
     def bound(name, size):
-        return k.size(size) if k.varies(size) else k.scalar(name, np.int32(size))
-    def weights(n, j):
-        if s.in_image:
-            return words.texel(f"texel + {j * across}", f"w + {n}")
-        return words.weights("w" if steps_pointers else "weights + w", n * s.panel + j * across * 4)
+        return k.size(size) if k.varies(size) else k.argument(name, size)
 %>
 ## Declares where row `i` has a tap's channels: from element `at{i}`, if `inside{i}` holds.
 ## They are found anew for each tap, since keeping each row's place would take too many registers.
 <%def name="padded_rows()">
 <%
-    batch, height, width, _ = k.inputs[0].shape
-    is_batched, is_one_line = k.may_be_nonzero(batch - 1), k.divides(s.rows, window.output_size((height, width))[1])
+    batch, height, width, _ = x.shape
+    (top, _), (left, _) = window.padding
+    is_batched = k.may_be_nonzero(batch - 1)
+    is_one_line = k.divides(s.rows, window.output_size((height, width))[1])
 %>
-int x = first_x, y = first_y, image = ${"first_image" if is_batched else 0};
+int x = first_x;
+int y = first_y;
+int image = ${"first_image" if is_batched else 0};
 % for i in range(s.rows):
 % if i and is_one_line:
-const int top${i} = top0, left${i} = left0 + ${i * window.stride[1]}, at${i} = at0 + ${i * window.stride[1]} * CHANNELS;
+const int top${i} = top0;
+const int left${i} = left0 + ${i * window.stride[1]};
+const int at${i} = at0 + ${i * window.stride[1]} * CHANNELS;
 % else:
 % if i:
-if (++x == OUT_WIDTH) x = 0, ++y;
-${f"if (y == OUT_HEIGHT && first_row + {i} < M) y = 0, ++image;" * is_batched}
+if (++x == OUT_WIDTH) { x = 0; ++y; }
 % endif
-const int top${i} = y * ${window.stride[0]} + dy - ${k.size(window.padding[0][0])}, left${i} = x * ${window.stride[1]} + dx - ${k.size(window.padding[1][0])};
+% if i and is_batched:
+if (y == OUT_HEIGHT && first_row + ${i} < M) { y = 0; ++image; }
+% endif
+const int top${i} = y * ${window.stride[0]} + dy - ${k.size(top)};
+const int left${i} = x * ${window.stride[1]} + dx - ${k.size(left)};
 const int at${i} = ((image * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + group * K_PER_TAP;
 % endif
 const bool inside${i} = within(top${i}, HEIGHT) & within(left${i}, WIDTH);
 % endfor
 </%def>
-// A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums 1/${splits} of the channels.
-// Images are NHWC, and a word is ${s.together} channel(s).
+## Padding reads zeros, and a row past the end reads the first. Where there is no choice of pointer,
+## Mesa makes the address again in the loop.
+<%def name="row_pointers()">
+% for i in range(s.rows):
+__global const char *pixel${i} = (__global const char *)
+% if is_padded:
+    (inside${i} ? input + (uint)at${i} : zeros);
+% else:
+    (within(at${i}, ${k.size(x.info.size)}) ? input + (uint)at${i} : input);
+% endif
+% endfor
+</%def>
+## Adds one piece of each row to the sums, and moves on to the work-item's next.
+<%def name="add_piece()">
+% for i, name in enumerate(c.names("x", s.rows)):
+% if steps_pointers:
+__global const ${element} *next${i} = (__global const ${element} *)(pixel${i} + offset);
+const ${words.vector(piece)} ${name} = ${words.input("0", piece, "next%d" % i)};
+% elif is_padded:
+const int next${i} = (inside${i} ? at${i} : 0) + offset;
+${tile.load_or_padding(words, name, piece, "next%d" % i, "inside%d" % i)}
+% else:
+const int next${i} = at${i} + offset;
+const ${words.vector(piece)} ${name} = ${words.input("next%d" % i, piece)};
+% endif
+% endfor
+<%tile:multiply words="${words}" count="${piece}" args="n, j">
+% if s.in_image:
+${words.read_image}(weights, (int2)(texel + ${j * across}, w + ${n}))
+% else:
+${words.weights("w" if steps_pointers else "weights + w", n * s.panel + j * across * 4)}
+% endif
+</%tile:multiply>
+w += ${splits * piece * stride};
+offset += ${splits * piece * word};
+</%def>
+// A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums
+// 1/${splits} of the channels. Images are NHWC, and a word is ${s.together} channel(s).
 % if s.in_image:
 // Each row of the weights' image has one word of every filter.
 % else:
 // Weights are [group][panel][tap][word][${s.panel} filters].
 % endif
-// A work-group shares one panel, in which neighbouring work-items read and write neighbouring vectors.
+// A work-group shares one panel. Neighbouring work-items read and write neighbouring vectors.
 ${k.signature}
 {
-    ${tile.sizes()}
+    ${windows.sizes()}
     const int WORDS = K_PER_TAP / ${s.together};
-    const int panel = ${k.group_id(0)}, group = ${k.group_id(2) if k.may_be_nonzero(p.groups - 1) else 0}, split = ${k.local_id(2) if splits > 1 else 0};
+    const int panel = ${k.group_id(0)};
+    const int group = ${k.group_id(2) if k.may_be_nonzero(p.groups - 1) else 0};
+    const int split = ${k.local_id(2) if splits > 1 else 0};
     const int first_row = min((int)${k.global_id(1)} * ${s.rows}, M);
     % if splits == 1:
     if (first_row == M) return;
     % endif
-    ${tile.clear()}
-    ${gpu.clear_totals(words)}
+    ${windows.clear_sums()}
+    ${tile.clear_totals(words)}
+    // Where the weights start.
     % if s.in_image:
     const int texel = (group * PANELS + panel) * ${s.panel // 4} + ${k.local_id(0)};
-    int w = split * ${step};
+    int w = split * ${piece};
     % else:
-    const uint first_weight = ((group * PANELS + panel) * ${k.size(p.taps)} * WORDS + split * ${step}) * ${s.panel} + (int)${k.local_id(0)} * 4;
-    ${f"__global const {c.stored(k.storage(k.inputs[1]))} *w = weights + first_weight" if steps_pointers else "int w = first_weight"};
+    const int first_word = (group * PANELS + panel) * ${k.size(p.taps)} * WORDS + split * ${piece};
+    const uint first_weight = first_word * ${s.panel} + (int)${k.local_id(0)} * 4;
+    % if steps_pointers:
+    __global const ${c.stored(k.storage(weights))} *w = weights + first_weight;
+    % else:
+    int w = first_weight;
     % endif
+    % endif
+    // Where the rows start.
     % if is_padded:
-    const int row = min(first_row, M - 1), line = quotient(row, OUT_WIDTH);
-    const int first_x = modulo(row, OUT_WIDTH), first_y = modulo(line, OUT_HEIGHT), first_image = quotient(line, OUT_HEIGHT);
-    % elif is_pointwise and steps_pointers:
-    const int ${", ".join(f"start{i} = first_row * CHANNELS + group * K_PER_TAP + {i} * CHANNELS" for i in range(s.rows))};
+    const int row = min(first_row, M - 1);
+    const int line = quotient(row, OUT_WIDTH);
+    const int first_x = modulo(row, OUT_WIDTH);
+    const int first_y = modulo(line, OUT_HEIGHT);
+    const int first_image = quotient(line, OUT_HEIGHT);
     % else:
     % for i in range(s.rows):
+    % if is_pointwise and steps_pointers:
+    const int start${i} = first_row * CHANNELS + group * K_PER_TAP + ${i} * CHANNELS;
+    % else:
     const int row${i} = min(first_row + ${i}, M - 1);
-    ${tile.window_start(i)}
+    ${windows.start(i)}
+    % endif
     % endfor
     % endif
+    // The sums, tap by tap.
     % if p.taps == 1:
-    const int dy = 0, dx = 0;
+    const int dy = 0;
+    const int dx = 0;
     % else:
     for (int dy = 0; dy < ${bound("span_y", window.span[0])}; dy += ${window.dilation[0]})
     for (int dx = 0; dx < ${bound("span_x", window.span[1])}; dx += ${window.dilation[1]})
@@ -92,40 +151,36 @@ ${k.signature}
         ${padded_rows()}
         % else:
         % for i in range(s.rows):
-        const int at${i} = start${i}${"" if is_pointwise else " + (dy * WIDTH + dx) * CHANNELS"};
+        % if is_pointwise:
+        const int at${i} = start${i};
+        % else:
+        const int at${i} = start${i} + (dy * WIDTH + dx) * CHANNELS;
+        % endif
         % endfor
         % endif
-        % for i in range(s.rows) if steps_pointers else ():
-        ## Padding reads zeros, and a row past the end reads the first. Where there is no choice of
-        ## pointer, Mesa makes the address again in the loop.
-        <% condition, otherwise = (f"inside{i}", "zeros") if is_padded else (f"within(at{i}, {k.size(x.info.size)})", "input") %>
-        __global const char *pixel${i} = (__global const char *)(${condition} ? input + (uint)at${i} : ${otherwise});
-        % endfor
-        ${"uint" if steps_pointers else "int"} offset = split * ${step * word};
-        ${"" if is_one_step else f"while (offset < {bound('end', count * word)}) "}{
+        % if steps_pointers:
+        ${row_pointers()}
+        % endif
+        ${"uint" if steps_pointers else "int"} offset = split * ${piece * word};
+        % if not is_one_piece:
+        while (offset < ${bound("end", count * word)})
+        % endif
+        {
             % for _ in range(s.unroll):
             {
-                % for i in range(s.rows):
-                % if steps_pointers:
-                const ${piece} x${i} = ${words.input("0", step, f"((__global const {c.stored(k.storage(x))} *)(pixel{i} + offset))")};
-                % else:
-                ${gpu.load_or_padding(words, f"x{i}", step, f"(inside{i} ? at{i} : 0) + offset" if is_padded else f"at{i} + offset", is_padded and f"inside{i}")}
-                % endif
-                % endfor
-                ${gpu.multiply(words, step, weights)}
-                w += ${splits * step * stride}, offset += ${splits * step * word};
+                ${add_piece()}
             }
             % endfor
         }
-        % if not k.divides(splits * step, count):
-        w += (WORDS + split * ${step} - (int)offset / ${word}) * ${stride};
+        % if not k.divides(splits * piece, count):
+        w += (WORDS + split * ${piece} - (int)offset / ${word}) * ${stride};
         % endif
     }
-    ${gpu.subtract_totals(words)}
+    ${tile.subtract_totals(words)}
     const int first_vector = panel * ${across * s.vectors} + ${k.local_id(0)};
     % if splits == 1:
-    ${gpu.store(across)}
+    ${tile.store(across)}
     % else:
-    ${gpu.merge_and_store(across, bound("splits", splits))}
+    ${tile.merge_and_store(across, bound("splits", splits))}
     % endif
 }

@@ -1,47 +1,67 @@
-<%namespace name="tile" file="/convolution/tile.cl.mako"/>
-<%namespace name="gpu" file="/convolution/gpu_tile.cl.mako"/>
+## Given: the names of windows.cl.mako, `Words`, and a `SubGroupTiles` schedule.
+## The loops' bounds are arguments, since a compiler that knows them unrolls until registers spill.
+<%! from gpuacc.backends.opencl.compiler.families.gemm.gpu import CHUNK %>
+<%namespace name="windows" file="/convolution/windows.cl.mako"/>
+<%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <%
-    words, count = Words(k, s), s.words(p)
-    step, piece = words.step, words.vector(words.step)
-    rows_per_load = CHUNK // step
-    loads = range(ceil_div(s.rows, rows_per_load))
-    is_padded = any(map(any, window.padding))
+    assert s.work_group[0] == CHUNK and not s.in_image
+    words = Words(k, s)
+    # The words of one row that the sub-group loads at a time.
+    piece = words.step
+    rows_per_load = CHUNK // piece
+    loads = ceil_div(s.rows, rows_per_load)
+    owned, insides = c.names("own", loads), c.names("inside", loads)
+    taps = 1 if is_pointwise else k.argument("taps", p.taps)
+    end = k.argument("end", p.k_per_tap)
 %>
-// A sub-group of ${CHUNK} computes ${s.rows} pixel(s) by ${s.panel} filters, and loads each of their inputs once:
-// its lanes take ${step} word(s) of ${rows_per_load} pixels at a time, and hand them round.
-// Images are NHWC. Weights are [group][panel][tap][word][${s.panel} filters], and a word is ${s.together} channel(s).
+// A sub-group of ${CHUNK} computes ${s.rows} pixel(s) by ${s.panel} filters, and loads each input
+// once: its lanes take ${piece} word(s) of ${rows_per_load} pixels at a time, and hand them round.
+// Weights are [group][panel][tap][word][${s.panel} filters], and a word is ${s.together}
+// channel(s).
 __attribute__((intel_reqd_sub_group_size(${CHUNK})))
 ${k.signature}
 {
-    ${tile.sizes()}
-    const int panel = ${k.group_id(0)}, group = ${k.group_id(2)}, seat = get_sub_group_local_id();
+    ${windows.sizes()}
+    const int panel = ${k.group_id(0)};
+    const int group = ${k.group_id(2)};
+    const int seat = get_sub_group_local_id();
     const int first_row = (${k.group_id(1)} * ${s.work_group[1]} + get_sub_group_id()) * ${s.rows};
-    % for n in loads:
-    const int row${n} = min(first_row + ${n * rows_per_load} + quotient(seat, ${step}), M - 1);
-    ${tile.window_start(n)}
+    % for n in range(loads):
+    const int row${n} = min(first_row + ${n * rows_per_load} + quotient(seat, ${piece}), M - 1);
+    ${windows.start(n)}
     % endfor
-    ${tile.clear()}
-    ${gpu.clear_totals(words)}
-    int w = (group * PANELS + panel) * ${p.taps * count * s.panel} + seat * 4;
-    ## As an argument, the bound keeps compilers from unrolling the loop until registers spill.
-    for (int tap = 0; tap < ${1 if is_pointwise else k.scalar("taps", np.int32(p.taps))}; ++tap) {
-        ${"" if is_pointwise else tile.tap_offsets()}
-        const int shift = ${"" if is_pointwise else "(dy * WIDTH + dx) * CHANNELS + "}modulo(seat, ${step}) * ${s.together};
-        % for n in loads:
-        const bool inside${n} = ${tile.inside(n) if is_padded else "true"};
+    ${windows.clear_sums()}
+    ${tile.clear_totals(words)}
+    int w = (group * PANELS + panel) * ${p.taps * s.words(p) * s.panel} + seat * 4;
+    for (int tap = 0; tap < ${taps}; ++tap) {
+        % if is_pointwise:
+        const int shift = modulo(seat, ${piece}) * ${s.together};
+        % else:
+        ${windows.tap_offsets()}
+        const int shift = (dy * WIDTH + dx) * CHANNELS + modulo(seat, ${piece}) * ${s.together};
+        % endif
+        % for n in range(loads):
+        const bool inside${n} = ${windows.inside(n) if is_padded else "true"};
         const int at${n} = inside${n} ? start${n} + shift : 0;
         % endfor
-        for (int channel = 0; channel < ${k.scalar("end", np.int32(p.k_per_tap))}; channel += ${step * s.together}, w += ${step * s.panel}) {
-            % for n in loads:
-            ${gpu.load_or_padding(words, f"own{n}", 1, f"at{n} + channel", is_padded and f"inside{n}")}
+        for (int channel = 0; channel < ${end}; channel += ${piece * s.together}) {
+            % for n, (own, inside) in enumerate(zip(owned, insides)):
+            ${tile.load_or_padding(words, own, 1, "at%d + channel" % n, is_padded and inside)}
             % endfor
             % for i in range(s.rows):
-            const ${piece} x${i} = (${piece})(${", ".join(f"sub_group_broadcast(own{i // rows_per_load}, {i % rows_per_load * step + n})" for n in range(step))});
+            <% own, first = owned[i // rows_per_load], i % rows_per_load * piece %>
+            const ${words.vector(piece)} x${i} = (${words.vector(piece)})(
+                % for n in range(piece):
+                sub_group_broadcast(${own}, ${first + n})${");" if loop.last else ","}
+                % endfor
             % endfor
-            ${gpu.multiply(words, step, lambda n, j: words.weights("weights + w", n * s.panel + j * CHUNK * 4))}
+            <%tile:multiply words="${words}" count="${piece}" args="n, j">
+            ${words.weights("weights + w", n * s.panel + j * CHUNK * 4)}
+            </%tile:multiply>
+            w += ${piece * s.panel};
         }
     }
-    ${gpu.subtract_totals(words)}
+    ${tile.subtract_totals(words)}
     const int first_vector = panel * ${CHUNK * s.vectors} + seat;
-    ${gpu.store(CHUNK)}
+    ${tile.store(CHUNK)}
 }

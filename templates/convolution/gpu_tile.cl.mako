@@ -1,13 +1,18 @@
-## What the GPU's tiled GEMMs share. `words` is their `Words`.
+## How a GPU's GEMM multiplies and stores its tile of `sum{i}_{j}`, whose vectors have four lanes.
+## `words` is the GEMM's `Words`. Given: the problem `p` with `m`, `n` and `groups`; the
+## `sum_dtype`.
 
+## Declares the total of each row's input, which the weights' zero point needs.
 <%def name="clear_totals(words)">
 % if words.weights_zero:
-int ${", ".join(f"total{i} = 0" for i in range(s.rows))};
+% for i in range(s.rows):
+int total${i} = 0;
+% endfor
 % endif
 </%def>
 
-## Declares `name` as words of the input, or as padding unless `inside` holds. The load is made
-## either way, which costs less than a branch, so `at` must be within the input.
+## Declares `name` as `count` words of the input, or as padding unless `inside` holds. The load is
+## made either way, which costs less than a branch, so `at` must be within the input.
 <%def name="load_or_padding(words, name, count, at, inside)">
 ${words.vector(count)} ${name} = ${words.input(at, count)};
 % if inside:
@@ -15,31 +20,40 @@ ${name} = ${inside} ? ${name} : (${words.vector(count)})(${words.padding});
 % endif
 </%def>
 
-## Adds `count` words to each sum. Row `i` has them in `x{i}`, and `weights(n, j)` is an expression
+## Adds `count` words to each sum. Row `i` has them in `x{i}`. The caller's body is an expression
 ## for word `n` of the columns of vector `j`.
-<%def name="multiply(words, count, weights)">
-<% inputs = [[c.lane(f"x{i}", n, count) for n in range(count)] for i in range(s.rows)] %>
-## Weights are used as they come, so few wait in registers. Halves are summed before they widen.
-% for first in (0,) if s.halves else range(count):
-<% taken = range(count) if s.halves else (first,) %>
+<%def name="multiply(words, count)">
+<%
+    inputs = [[c.lane(x, n, count) for n in range(count)] for x in c.names("x", s.rows)]
+    weights, sums = c.names("w", count, s.vectors), c.names("sum", s.rows, s.vectors)
+    # Weights are used as they come, so few wait in registers. float16 is summed before it widens.
+    rounds = [range(count)] if s.halves else [[n] for n in range(count)]
+%>
+% for taken in rounds:
 % for j in range(s.vectors):
 % for n in taken:
-const ${words.vector(4)} w${n}_${j} = ${weights(n, j)};
+const ${words.vector(4)} ${weights[n][j]} = ${capture(caller.body, n=n, j=j).strip()};
 % endfor
 % for i in range(s.rows):
-${words.accumulate(f"sum{i}_{j}", [inputs[i][n] for n in taken], [f"w{n}_{j}" for n in taken])}
+${words.accumulate(sums[i][j], [(inputs[i][n], weights[n][j]) for n in taken])}
 % endfor
 % endfor
 % endfor
-% for i in range(s.rows) if words.weights_zero else ():
-${words.count(f"total{i}", inputs[i])}
+% if words.weights_zero:
+% for total, own in zip(c.names("total", s.rows), inputs):
+${words.count(total, own)}
 % endfor
+% endif
 </%def>
 
 <%def name="subtract_totals(words)">
-% for i in range(s.rows) if words.weights_zero else ():
-${" ".join(f"sum{i}_{j} -= {words.weights_zero} * total{i};" for j in range(s.vectors))}
+% if words.weights_zero:
+% for i in range(s.rows):
+% for j in range(s.vectors):
+sum${i}_${j} -= ${words.weights_zero} * total${i};
 % endfor
+% endfor
+% endif
 </%def>
 
 ## Stores the tile, whose rows and vectors are so far apart, from `first_row` and `first_vector`.
@@ -49,7 +63,8 @@ ${" ".join(f"sum{i}_{j} -= {words.weights_zero} * total{i};" for j in range(s.ve
 % for i in range(s.rows):
 % for j in range(s.vectors):
 if (first_row + ${i * row_spacing} < M) {
-    const int row = first_row + ${i * row_spacing}, vector = first_vector + ${j * vector_spacing};
+    const int row = first_row + ${i * row_spacing};
+    const int vector = first_vector + ${j * vector_spacing};
     const ${c.register(sum_dtype, 4)} sum = sum${i}_${j};
     ${text}
 }
@@ -57,23 +72,25 @@ if (first_row + ${i * row_spacing} < M) {
 % endfor
 </%def>
 
-## Adds up the tiles of the work-items that differ in `split` alone, `count` of them, and stores that.
+## Adds up the tiles of the `count` work-items that differ in `split` alone, and stores the result.
 <%def name="merge_and_store(vector_spacing, count)">
 <%
     across, down, splits = s.work_group
-    vector, places = c.register(sum_dtype, 4), [(i, j) for i in range(s.rows) for j in range(s.vectors)]
+    vector = c.register(sum_dtype, 4)
+    sums = [name for line in c.names("sum", s.rows, s.vectors) for name in line]
 %>
-__local ${vector} shares[${splits}][${len(places)}][${across * down}];
+__local ${vector} shares[${splits}][${len(sums)}][${across * down}];
 const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
-% for n, (i, j) in enumerate(places):
-shares[split][${n}][seat] = sum${i}_${j};
+% for place, name in enumerate(sums):
+shares[split][${place}][seat] = ${name};
 % endfor
 barrier(CLK_LOCAL_MEM_FENCE);
 // Those that shared the tile's sums now share its vectors.
-% for first in range(0, len(places), splits):
-if (split < ${len(places) - first}) {
+% for first in range(0, len(sums), splits):
+if (split < ${len(sums) - first}) {
     const int place = ${first} + split;
-    const int row = first_row + quotient(place, ${s.vectors}), vector = first_vector + modulo(place, ${s.vectors}) * ${vector_spacing};
+    const int row = first_row + quotient(place, ${s.vectors});
+    const int vector = first_vector + modulo(place, ${s.vectors}) * ${vector_spacing};
     ${vector} sum = shares[0][place][seat];
     for (int other = 1; other < ${count}; ++other) sum += shares[other][place][seat];
     if (row < M) {
@@ -88,9 +105,10 @@ if (split < ${len(places) - first}) {
 <%
     vectors, tail = divmod(p.n, 4)
     line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
+    whole = line + ix.variable("vector", vectors) * 4 + ix.lanes(4)
 %>
 % if k.may_be_nonzero(vectors):
-if (vector < ${k.size(vectors)}) ${k.store("sum", line + ix.variable("vector", vectors) * 4 + ix.lanes(4), 4)}
+if (vector < ${k.size(vectors)}) ${k.store("sum", whole, 4)}
 % endif
 % if k.may_be_nonzero(tail):
 for (int extra = 0; extra < (vector == ${k.size(vectors)} ? ${k.size(tail)} : 0); ++extra) {

@@ -1,3 +1,4 @@
+## Given: `rows` and `columns` of the output, and a `Grid` schedule.
 <%namespace name="grid" file="/common/grid.cl.mako"/>
 // Each output is an expression of the inputs. Tensors are dense and row-major.
 ${k.signature}

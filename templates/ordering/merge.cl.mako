@@ -1,19 +1,27 @@
+## Given: `rows` and `columns` of the output; the length of each sorted `run`; how many of a merged
+## run are `kept`; the names of order.cl.mako; and a `Grid` schedule of single elements.
 <%namespace name="grid" file="/common/grid.cl.mako"/>
 <%namespace name="order" file="/ordering/order.cl.mako"/>
+<% assert s.width == 1 %>
 // Merges each two sorted runs of a row's candidates into one, and keeps its first `kept`. A
 // work-item finds one of those, by a binary search for how many of the left run come before it.
 ${k.signature}
 {
-    const int run = ${k.scalar("run_length", np.int32(run))}, kept = ${k.scalar("kept_length", np.int32(kept))};
+    const int run = ${k.argument("run_length", run)};
+    const int kept = ${k.argument("kept_length", kept)};
     <%grid:each_vector rows="${rows}" columns="${columns}" args="row, column, width">
     ${order.open_row("row")}
-    const int at = ${column.at_lane(0).render(k.size)}, place = modulo(at, kept);
-    const int left = quotient(at, kept) * 2 * run, left_count = min(run, CANDIDATES - left);
-    const int right = left + left_count, right_count = min(run, CANDIDATES - right);
+    const int at = ${k.first(column)};
+    const int place = modulo(at, kept);
+    const int left = quotient(at, kept) * 2 * run;
+    const int left_count = min(run, CANDIDATES - left);
+    const int right = left + left_count;
+    const int right_count = min(run, CANDIDATES - right);
     int before = max(place - right_count, 0);
     for (int most = min(place, left_count); before < most;) {
         const int middle = (before + most) >> 1;
-        const int a = ${order.candidate("left + middle")}, b = ${order.candidate("right + place - middle - 1")};
+        ${order.candidate("a", "left + middle")}
+        ${order.candidate("b", "right + place - middle - 1")}
         ${order.is_worse("comes_later", "a", "b")}
         before = comes_later ? before : middle + 1;
         most = comes_later ? middle : most;
@@ -21,7 +29,8 @@ ${k.signature}
     // Where one run is used up, the other's next is compared with itself.
     const int in_left = before < left_count ? left + before : right + place - before;
     const int in_right = place - before < right_count ? right + place - before : in_left;
-    const int a = ${order.candidate("in_left")}, b = ${order.candidate("in_right")};
+    ${order.candidate("a", "in_left")}
+    ${order.candidate("b", "in_right")}
     ${order.is_worse("takes_right", "a", "b")}
     ${k.store("takes_right ? b : a", row * columns + column, 1)}
     </%grid:each_vector>

@@ -1,16 +1,23 @@
-## The order of a top-k's result. `values` points to a row, and ties go to the lower index.
+## The order of a top-k's result, in which ties go to the lower index.
+## Given: whether the `largest` come first. A second input, if any, lists each row's candidates.
 
 ## Declares `name` as whether element `a` of the row comes after element `b` in the result.
 <%def name="is_worse(name, a, b)">
-<% x = k.inputs[0]; scalar = c.register(x.info.dtype) %>
-<% high, low = (b, a) if largest else (a, b) %>
-const ${scalar} ${name}_high = ${c.load(k.storage(x), "values", high)}, ${name}_low = ${c.load(k.storage(x), "values", low)};
-% if x.info.is_float:
-const bool ${name}_ties = ${name}_high == ${name}_low || (isnan(${name}_high) && isnan(${name}_low));
-const bool ${name} = ${name}_ties ? ${a} > ${b} : ${name}_high > ${name}_low || isnan(${name}_high);
-% else:
-const bool ${name} = ${name}_high == ${name}_low ? ${a} > ${b} : ${name}_high > ${name}_low;
-% endif
+<%
+    x = k.inputs[0]
+    high, low = (b, a) if largest else (a, b)
+%>
+bool ${name};
+{
+    const ${c.register(x.info.dtype)} high = ${c.load(k.storage(x), "values", high)};
+    const ${c.register(x.info.dtype)} low = ${c.load(k.storage(x), "values", low)};
+    % if x.info.is_float:
+    const bool ties = high == low || (isnan(high) && isnan(low));
+    ${name} = ties ? ${a} > ${b} : high > low || isnan(high);
+    % else:
+    ${name} = high == low ? ${a} > ${b} : high > low;
+    % endif
+}
 </%def>
 
 ## Points `values` to row `line`, and `entries` to its candidates if an earlier kernel chose some.
@@ -23,5 +30,11 @@ __global const int *entries = ${k.buffer(k.inputs[1], "candidates")} + ${line} *
 % endif
 </%def>
 
-## The index in the row of the candidate at `place`.
-<%def name="candidate(place)">${f"entries[{place}]" if len(k.inputs) > 1 else place}</%def>
+## Declares `name` as the index in the row of the candidate at `place`.
+<%def name="candidate(name, place)">
+% if len(k.inputs) > 1:
+const int ${name} = entries[${place}];
+% else:
+const int ${name} = ${place};
+% endif
+</%def>

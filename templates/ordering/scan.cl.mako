@@ -1,16 +1,21 @@
+## Given: `layer`, a `CumSum`; the input's `rows`, `length` and `columns`; the `dtype` of its
+## totals; and a `Grid` schedule.
+<%! from gpuacc.backends.opencl.compiler.families.elementwise import combine %>
 <%namespace name="grid" file="/common/grid.cl.mako"/>
+<% is_compensated = dtype.kind == "f" and layer.operation == "add" %>
 // Runs a total along the middle axis of [rows][length][columns], for a vector of columns.
 ${k.signature}
 {
     ${k.sizes(LENGTH=length)}
     <%grid:each_vector rows="${rows}" columns="${columns}" args="row, column, width">
     <%
-        vector, at = c.register(dtype, width), (row * length + ix.variable("i", length)) * columns + column
-        is_compensated = dtype.kind == "f" and layer.operation == "add"
+        vector = c.register(dtype, width)
+        at = (row * length + ix.variable("i", length)) * columns + column
     %>
-    ${vector} total = ${int(layer.operation == "mul")}, lost = 0;
-    for (int step = 0; step < LENGTH; ++step) {
-        const int i = ${"LENGTH - 1 - step" if layer.reverse else "step"};
+    ${vector} total = ${int(layer.operation == "mul")};
+    ${vector} lost = 0;
+    for (int done = 0; done < LENGTH; ++done) {
+        const int i = ${"LENGTH - 1 - done" if layer.reverse else "done"};
         ${k.read("term", k.inputs[0], at, width)}
         % if is_compensated:
         // Carries what rounding loses, since the error of a plain sum grows with its length.

@@ -1,6 +1,11 @@
+## Given: `rows` of `length` values of `dtype`; `norm`, a `RowStandardization`; and a `RowGroups`.
 <%namespace name="reduction" file="/common/rows.cl.mako"/>
 <% x = k.inputs[0] %>
-// ${s.items_per_row} work-item(s) bring one row to ${"mean 0 and " * norm.centres}mean square 1, in ${2 + norm.centres} passes over it.
+% if norm.centres:
+// ${s.items_per_row} work-item(s) bring one row to mean 0 and mean square 1, in three passes.
+% else:
+// ${s.items_per_row} work-item(s) bring one row to mean square 1, in two passes.
+% endif
 ${k.signature}
 {
     <%reduction:each_row rows="${rows}" args="row">

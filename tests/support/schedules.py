@@ -37,8 +37,7 @@ class HalvedCases(Cases):
         return super().case(Reverse((-1,)), self.add(layer, *inputs))
 
 
-def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
-    """Checks the cases against CpuRef, and gives the plan's kernels."""
+def _bound(t, name, chooser, claims):
     device, precision = device_for(name), getattr(t, "precision", "fp32")
     backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
     backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
@@ -52,7 +51,19 @@ def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
         mock.patch.object(programs, "program_source", source or programs.program_source),
         mock.patch.object(weighted, "FEWEST_HALVED_WEIGHTS", 0),
     ):
-        plan, executor = backend.bind(t.net)
+        return backend.bind(t.net)
+
+
+def results_with(t, name, /, chooser=None, **claims):
+    """Gives the plan's kernels and their results."""
+    plan, executor = _bound(t, name, chooser, claims)
+    return plan.kernels, executor.run(list(t.feeds.values()))
+
+
+def run_with(t, name, /, chooser=None, also_uneven=False, **claims):
+    """Checks the cases against CpuRef, and gives the plan's kernels."""
+    plan, executor = _bound(t, name, chooser, claims)
+    precision = getattr(t, "precision", "fp32")
     results = executor.run(list(t.feeds.values()))
     schedules = [kernel.schedule for kernel in plan.kernels]
     for (label, expected), result in zip(t.expected().items(), results, strict=True):

@@ -52,10 +52,14 @@ class Fallbacks:
 
     def bind(self, network: Network, target: Target, attempt: Callable[[Target], T]) -> T:
         """Repeats `attempt` with ever simpler schedules, until the driver takes all the kernels."""
-        chooser, first = _Avoiding(target.chooser), None
+        chooser, first, given_up = _Avoiding(target.chooser), None, set[str]()
+
+        def allows(path: str) -> bool:
+            return path not in given_up and target.allows(path)
+
         while True:
             try:
-                bound = attempt(replace(target, chooser=chooser))
+                bound = attempt(replace(target, chooser=chooser, allows=allows))
             except PlanRefused as error:
                 if not self.enabled:
                     raise
@@ -65,7 +69,9 @@ class Fallbacks:
                     continue
                 self.were_needed = True
                 if not chooser.avoid(schedules):
-                    raise self._hand_over(network, error) from error
+                    if paths <= given_up:
+                        raise self._hand_over(network, error) from error
+                    given_up |= paths  # Float16 arithmetic is chosen before any schedule is.
                 first = first or error.cause
             else:
                 if first:

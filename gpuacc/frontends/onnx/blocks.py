@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from gpuacc import layers
-from gpuacc.builder.blocks import packed_product, packed_rows, real_matrix
+from gpuacc.builder.blocks import packed_matrix, packed_product, packed_rows, real_matrix
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.layers.blocks import BLOCK_UNIT
+from gpuacc.quant.formats import Affine
 
 _INT8_ACCURACY = 4
 
@@ -67,23 +67,20 @@ def constant_matrix(
 
 
 def _matrix(op: OnnxOperation, packed: Tensor, rows: int, depth: int) -> Tensor:
-    """From packed bytes, the scales in input 2, and the zero points in input 3."""
-    layer, size = (
-        layers.DequantizeBlocks(bits=op.choice("bits", 4, 2, 8)),
-        op.get("block_size", 128),
-    )
+    """Returns the matrix of these packed bytes. Input 2 has its scales, and 3 its zero points."""
+    bits, size = op.choice("bits", 4, 2, 8), op.get("block_size", 128)
     if packed.info.dtype != np.uint8:
         raise ModelError(f"{packed.info} is not packed in bytes")
     blocks, flat = math.ceil(depth / size), op.reshaped(packed, (rows, -1))
-    whole = op.padded(flat, [(0, 0), (0, blocks * size * layer.bits // 8 - flat.shape[1])])
+    whole = op.padded(flat, [(0, 0), (0, blocks * size * bits // 8 - flat.shape[1])])
     parts = [op.reshaped(whole, (rows, blocks, -1)), op.reshaped(op[2], (rows, blocks))]
     if zeros := op.optional(3):
         if not zeros.info.is_float:
-            shifts = np.arange(0, 8, layer.bits)
+            shifts = np.arange(0, 8, bits)
             fields = op.math("shift_right", op.reshaped(zeros, (rows, -1, 1)), shifts)
-            zeros = op.math("and", fields, 2**layer.bits - 1)
+            zeros = op.math("and", fields, 2**bits - 1)
         parts.append(op.sliced(op.reshaped(zeros, (rows, -1)), 1, slice(blocks)))
-    return op.sliced(op.add(layer, *parts), 1, slice(depth))
+    return packed_matrix(op, Affine(bits), parts, depth)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -16,6 +16,7 @@ from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.external_data import ExternalData
 from gpuacc.frontends.onnx.narrow_types import WIDER
 from gpuacc.frontends.onnx.ordering import topological_order
+from gpuacc.frontends.onnx.tied import tied_weights
 from gpuacc.frontends.onnx.wire import without_weights
 from gpuacc.frontends.source import reading
 from gpuacc.graph import Array, Tensor, TensorInfo
@@ -146,6 +147,8 @@ def read_graph(graph: onnx.GraphProto, data: ExternalData) -> Graph:
         with reading(f"initializer {name!r}"):
             is_narrow = name in narrow and isinstance(tensor, onnx.TensorProto)
             constants[name] = Tensor.of((_widened if is_narrow else _plain)(tensor, data))
+    tables = (node.input[0] for node in graph.node if node.op_type == "Gather" and node.input)
+    constants |= tied_weights(constants, tables)
     return _graph(
         # Before IR version 4, initializers had to be listed as inputs too.
         [value.name for value in graph.input if value.name not in constants],

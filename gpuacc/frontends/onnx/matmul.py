@@ -22,7 +22,7 @@ def matmul(op: OnnxOperation) -> Tensor:
 
 
 def _product(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
-    return packed_product(op, a, b, is_turned=True) or op.matmul(a, b)
+    return packed_product(op, a, b, is_transposed=True) or op.matmul(a, b)
 
 
 def gemm(op: OnnxOperation) -> Tensor:

@@ -1,19 +1,24 @@
-"""Products with weights that stay packed in blocks."""
+"""GEMMs with weights that stay packed in blocks."""
 
+import itertools
 from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+from gpuacc.backends.opencl.compiler.families.blocks import BlockGemm
+from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import BlockFullyConnected, FullyConnected, Gather, LayerNormalization
-from tests.support.cases import Cases, relative_l2
+from tests.support.cases import Cases, assert_close, relative_l2
 from tests.support.kernel_cases import block_case
 from tests.support.machine import device_for, exhaustive, load, require_work_groups
 from tests.support.schedules import (
     EVERY_FEATURE,
     has_cpu_kernels,
     preferring,
+    results_with,
     run_every_candidate,
     run_with,
 )
@@ -63,6 +68,38 @@ def test_work_items_that_share_sums_and_load_whole_steps(claims):
 @pytest.mark.exhaustive
 def test_every_schedule(backend):
     assert len(run_every_candidate(products(), backend, also_uneven=False)) >= 8
+
+
+@pytest.mark.parametrize(("name", "claims"), [("CpuAcc", {}), ("GpuAcc", EVERY_FEATURE)])
+def test_no_schedule_changes_how_the_input_is_quantized(name, claims):
+    """Each candidate is planned, so that none of the dozens has to be compiled."""
+    t, profile = products(), replace(device_for(name).profile, **claims)
+    counts, kinds = [1], set()
+    for rank in itertools.takewhile(lambda rank: rank < max(counts), itertools.count()):
+
+        def chooser(problem, candidates, rank=rank):
+            counts.append(len(candidates))
+            return candidates[min(rank, len(candidates) - 1)]
+
+        plan = Plan.of(t.net, replace(Target.of(name, profile), chooser=chooser))
+        layers = [node.layer for node in plan.lowered.network.live_nodes()]
+        kinds.add(tuple(x.product.roundings for x in layers if isinstance(x, BlockGemm)))
+    assert max(counts) > 2 and len(kinds) == 1
+
+
+def test_a_quantized_input_without_a_dot_instruction_gives_the_same_answer(backend):
+    t, claims = Cases(), EVERY_FEATURE if backend == "GpuAcc" else {"vector_width": 8}
+    layer = BlockFullyConnected(may_round_input=True)
+    t.case(layer, t.input((11, 96)), t.constant((20, 3, 16), "uint8"), t.constant((20, 3)))
+    if backend == "CpuAcc" and not has_cpu_kernels():
+        pytest.skip("this driver's CpuAcc has a GPU's kernels")
+    plain = preferring(lambda s: getattr(s, "dot", "") == "parts")
+    (_, (usual,)), (kernels, (other,)) = (
+        results_with(t, backend, chooser, **claims) for chooser in (None, plain)
+    )
+    assert dots_of(kernels) == {"parts"}
+    assert_close(other, usual)
+    assert 1e-4 < relative_l2(other, *t.expected().values()) < 0.015
 
 
 def test_a_normalization_before_a_gemv_is_part_of_it(backend):

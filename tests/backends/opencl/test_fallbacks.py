@@ -10,11 +10,14 @@ import gpuacc
 from gpuacc import Device, DeviceError, GpuAccWarning
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.layers import Convolution2d, Pooling2d
 from tests.support.cases import Cases, assert_close
 from tests.support.faults import plant, plant_where, unbuildable
+from tests.support.kernel_cases import gemms
 from tests.support.machine import device_for, limited_device, load
 from tests.support.onnx_models import parsed
+from tests.support.schedules import run_with
 
 
 @pytest.fixture
@@ -71,6 +74,16 @@ def test_only_the_refused_kernel_gets_a_simpler_schedule(monkeypatch, t):
     results = executor.run(list(t.feeds.values()))
     for result, expected in zip(results, t.expected().values(), strict=True):
         assert_close(result, expected)
+
+
+def test_refused_float16_arithmetic_gives_way_to_float32(monkeypatch):
+    t = gemms("halved")
+    plant_where(monkeypatch, lambda k: "half_arithmetic" in k.schedule.fast_paths, unbuildable)
+    monkeypatch.setattr(SelfTest, "passes", lambda self, check: True)
+    monkeypatch.setattr(SelfTest, "finds_fault", lambda self, paths: False)
+    with pytest.warns(GpuAccWarning, match="simpler kernels.*too complex"):
+        kernels = run_with(t, "GpuAcc", float16=True)
+    assert not any("half_arithmetic" in kernel.schedule.fast_paths for kernel in kernels)
 
 
 def test_a_layer_whose_kernels_never_build_goes_to_the_next_backend(monkeypatch, t):

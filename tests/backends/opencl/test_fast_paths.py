@@ -147,6 +147,8 @@ def test_every_problem_has_a_plain_schedule(dtype, for_cpu, monkeypatch):
     monkeypatch.setattr(weighted, "FEWEST_HALVED_WEIGHTS", 0)
     for profile in BUILT_IN.values():
         target = Target(replace(profile, cpu_features=("AVX512VNNI",)), for_cpu, True, simplest)
+        # Float16 arithmetic changes the answer, so it is not left to a schedule.
+        target = replace(target, allows=lambda path: path != "half_arithmetic")
         for t in (gemms(dtype), reductions()):
             assert {k.schedule.fast_paths for k in Plan.of(t.net, target).kernels} == {frozenset()}
 

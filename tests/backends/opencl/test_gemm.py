@@ -1,11 +1,13 @@
 import itertools
 
+import numpy as np
 import pytest
 
 from gpuacc import Quantization, layers
-from gpuacc.layers import BatchMatMul, Transpose
+from gpuacc.layers import BatchMatMul, ElementwiseBinary, Transpose
 from tests.support.cases import I8, U8, Cases, assert_close
 from tests.support.machine import load
+from tests.support.schedules import has_cpu_kernels
 
 
 def test_each_transpose_setting_equals_numpy(any_backend):
@@ -62,3 +64,11 @@ def test_transposed_and_three_dimensional_windows(backend, dtype, qparams):
     )
     t.case(layers.Pooling3d("max" if qparams else "average", (3, 2, 2), **window), volume)
     t.check(backend)
+
+
+def test_a_cpu_does_not_transpose_scaled_keys_for_one_query():
+    t = Cases()
+    keys = t.add(Transpose((0, 2, 1)), t.input((3, 50, 16)))
+    scaled = t.add(ElementwiseBinary("mul"), keys, t.net.constant(np.float32([0.25])))
+    t.case(BatchMatMul(), t.input((3, 1, 16)), scaled)
+    assert t.check("CpuAcc").launches == 1 or not has_cpu_kernels()

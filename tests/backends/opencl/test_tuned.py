@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 import gpuacc
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
@@ -12,18 +14,22 @@ from gpuacc.frontends import open_model
 from tests.support.machine import samples
 
 
-def test_every_released_result_is_used_before_and_after_saving(models, tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_released_result_is_used_before_and_after_saving(
+    models, tmp_path, monkeypatch, version
+):
     monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
     released = samples("released")
     profile = gpuacc.device_profile(released / "profile-v1.json")
     path = TunedSchedules(profile, "GpuAcc", "fp32").path
     path.parent.mkdir()
-    shutil.copyfile(released / "tuning-v1.json", path)
-    stored = migrate(json.loads(path.read_text()))
-    assert len(stored) == len(json.loads(path.read_text())["schedules"]) == 11
+    shutil.copyfile(released / f"tuning-v{version}.json", path)
+    document = json.loads(path.read_text())
+    stored = migrate(document) if version == 1 else document["results"]
+    assert len(stored) == len(document["schedules" if version == 1 else "results"]) == 11
     source = open_model(models / "resnet8_float.tflite")
 
-    for _ in ("format 1", "format 2"):
+    for _ in ("as released", "as saved again"):
         store, chosen = TunedSchedules(profile, "GpuAcc", "fp32"), {}
 
         def chooser(problem, candidates, store=store, chosen=chosen):
@@ -36,6 +42,12 @@ def test_every_released_result_is_used_before_and_after_saving(models, tmp_path,
             assert row["schedule"].items() <= chosen[store.key(row["problem"])].items()
         store.save({})
         assert json.loads(path.read_text())["format_version"] == 2
+
+
+def test_every_field_of_the_released_profile_is_read():
+    path = samples("released") / "profile-v1.json"
+    stored, profile = json.loads(path.read_text()), gpuacc.device_profile(path)
+    assert json.loads(profile.to_json()).items() >= stored.items()
 
 
 def test_the_problems_of_a_cpu_migrate():

@@ -21,7 +21,9 @@ def test_transposes_turn_tiles():
     t.case(Transpose((0, 3, 1, 2)), t.input((1, 5, 7, 37), "int8", I8))
     t.case(Transpose((1, 0)), t.input((48, 32), "float16"))
     t.case(Concat(1), *(t.add(Transpose((1, 0)), t.input((n, 32), "int32")) for n in (21, 19)))
-    assert [kernel.name[:4] for kernel in run_with(t, "CpuAcc", vector_width=16)] == ["turn"] * 4
+    assert [kernel.name[:9] for kernel in run_with(t, "CpuAcc", vector_width=16)] == [
+        "transpose"
+    ] * 4
 
 
 def test_parts_of_rows_that_vectors_straddle():

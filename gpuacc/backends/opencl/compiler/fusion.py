@@ -31,6 +31,7 @@ from gpuacc.passes.quantized import is_relabelling
 Use: TypeAlias = tuple[Node, int]
 """A node, and the position of one of its inputs."""
 _View = Reshape | Transpose | Slicing | BroadcastTo
+_ReadsOnce = Transpose | Slicing | Pad | Concat | RotaryEmbedding
 
 _MOST_NODES = 32
 _RESERVED_ARGUMENT_BYTES = 64
@@ -66,7 +67,7 @@ class Group:
 
     @property
     def owns_output(self) -> bool:
-        return any(isinstance(n.layer, AnchorOp) and n.layer.owns_output for n in self.nodes)
+        return any(map(owns_output, self.nodes))
 
     @property
     def view_of(self) -> Tensor | None:
@@ -135,7 +136,7 @@ def pair(
 def _leaders(
     nodes: list[Node], uses: dict[Tensor, list[Use]], outputs: set[Tensor]
 ) -> dict[Node, Node]:
-    """For each layer that could run in the store of an anchor op, the latest such anchor op."""
+    """Maps each layer that could run in the store of an anchor op to the latest such anchor op."""
     order = {node: position for position, node in enumerate(nodes)}
     leaders: dict[Node, Node] = {}
     for node in nodes:
@@ -143,9 +144,7 @@ def _leaders(
             leaders[tensor.producer]
             for tensor in node.inputs
             if tensor.producer in leaders
-            and not (
-                isinstance(tensor.producer.layer, AnchorOp) and tensor.producer.layer.owns_output
-            )
+            and not owns_output(tensor.producer)
             and tensor not in outputs
             and all(map(_keeps_index, uses[tensor]))
         ]
@@ -154,6 +153,10 @@ def _leaders(
         elif anchors:
             leaders[node] = max(anchors, key=order.__getitem__)
     return leaders
+
+
+def owns_output(node: Node) -> bool:
+    return isinstance(node.layer, AnchorOp) and node.layer.owns_output
 
 
 def keeps_bytes(node: Node) -> bool:
@@ -176,16 +179,13 @@ def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None])
         return detour is None
     is_view = isinstance(node.layer, _View)
     is_product = isinstance(node.layer, ElementwiseBinary) and node.layer.operation == "mul"
-    is_free = is_view or (
-        is_product and node.output.info.is_float and same(node.output.info.size, 1)
-    )
+    is_one_float = node.output.info.is_float and same(node.output.info.size, 1)
+    is_free = is_view or (is_product and is_one_float)
     while detour is not None:
         reader = detour[0].layer
         if isinstance(reader, AnchorOp):
             return reader.inlines(detour[1], is_view)
-        if not (
-            is_free or isinstance(reader, Transpose | Slicing | Pad | Concat | RotaryEmbedding)
-        ):
+        if not (is_free or isinstance(reader, _ReadsOnce)):
             return False
         detour = detours[detour[0]]
     return True

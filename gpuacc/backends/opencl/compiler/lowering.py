@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import ClassVar
 
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.block import is_injective
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
 from gpuacc.layers import Cast
 from gpuacc.passes.folding import fold_constants
+from gpuacc.passes.provenance import Rewritten
 from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
 
@@ -42,7 +43,7 @@ class AnchorOp(Primitive):
     """Whether the template reads its own output back, so that nothing can be fused after it."""
 
     def inlines(self, position: int, is_view: bool) -> bool:
-        """Whether it takes in a layer that makes this input. A view only changes the index."""
+        """Whether the layer that makes this input may be fused. A view only changes the index."""
         return self.inlines_inputs
 
     @abstractmethod
@@ -80,7 +81,7 @@ def split(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     return None
 
 
-def lower_network(network: Network, target: Target) -> Network:
+def lower_network(network: Network, target: Target) -> Rewritten:
     def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
         results = None if target.for_cpu else split(layer, graph, inputs, target)
         results = results or lower(layer, graph, inputs, target)

@@ -15,20 +15,20 @@ from gpuacc.graph.sizes import current
 @dataclass(frozen=True)
 class Pool:
     sizes: tuple[int, ...]
-    """For the current sizes. The largest come first, so that all plans' pools fit together."""
+    """The buffers' bytes at the current sizes, largest first, so that plans' pools fit together."""
     slots: dict[Tensor, int]
 
 
-def share_buffers(steps: Sequence[Iterable[Tensor]], nbytes: Callable[[Tensor], int]) -> Pool:
-    """A tensor lives from the first step that names it to the last.
+def share_buffers(kernels: Sequence[Iterable[Tensor]], nbytes: Callable[[Tensor], int]) -> Pool:
+    """Gives each tensor a buffer. A tensor lives from the first kernel that names it to the last.
 
     The largest are placed first, so that a small one with a long life holds no large buffer idle.
     """
-    lives: dict[Tensor, int] = {}  # With a bit for each step.
-    for step, tensors in enumerate(steps):
+    lives: dict[Tensor, int] = {}  # With a bit for each kernel.
+    for kernel, tensors in enumerate(kernels):
         for tensor in tensors:
-            life = lives.get(tensor, 1 << step)
-            lives[tensor] = (2 << step) - (life & -life)
+            life = lives.get(tensor, 1 << kernel)
+            lives[tensor] = (2 << kernel) - (life & -life)
     needs = {tensor: current(nbytes(tensor)) for tensor in lives}
     sizes: list[int] = []
     taken: list[int] = []

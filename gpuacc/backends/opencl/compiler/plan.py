@@ -1,4 +1,4 @@
-"""From a network to rendered kernels and a layout of memory. No device is needed."""
+"""Turns a network into rendered kernels and a layout of memory. No device is needed."""
 
 from __future__ import annotations
 
@@ -8,28 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.arguments import Arguments, Part
-from gpuacc.backends.opencl.compiler.codegen.writer import (
-    Kernel,
-    KernelSpec,
-    KernelWriter,
-    rendered,
-)
-from gpuacc.backends.opencl.compiler.families import map_spec, may_pair, paired_spec
+from gpuacc.backends.opencl.compiler.codegen.writer import Kernel, KernelWriter, rendered
+from gpuacc.backends.opencl.compiler.families.gemm.panels import gather_from_panels
+from gpuacc.backends.opencl.compiler.families.maps import map_spec
+from gpuacc.backends.opencl.compiler.families.pairs import may_pair, paired_spec
 from gpuacc.backends.opencl.compiler.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.compiler.fusion import Group, fuse, pair
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.compiler.memory import Pool, share_buffers
 from gpuacc.backends.opencl.compiler.parts import write_in_parts
-from gpuacc.backends.opencl.compiler.precision import Halves
 from gpuacc.backends.opencl.compiler.state import grow_in_place
 from gpuacc.backends.opencl.compiler.target import Target
-from gpuacc.backends.opencl.compiler.tying import tie_tables
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
 from gpuacc.passes.caches import growing_caches
+from gpuacc.passes.precision import Halves
 
 _LENT_BYTES = 2**18
 
@@ -44,7 +41,7 @@ class LoweredGraph:
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
         self.target = target
-        self.network = tie_tables(lower_network(optimized, target))
+        self.network = gather_from_panels(lower_network(optimized, target))
         inputs, outputs = self.network.inputs, self.network.outputs
         self._owners = {inputs[cache.past]: outputs[cache.present] for cache in caches}
         self.states = set(self._owners.values())
@@ -59,7 +56,7 @@ class LoweredGraph:
         self.specs = [self._kernel_spec(group) for group in self.groups]
 
     def owner(self, tensor: Tensor) -> Tensor:
-        """The tensor whose memory `tensor` is a view of, or itself."""
+        """Returns the tensor whose memory `tensor` is a view of, or itself."""
         return self._owners.get(tensor, tensor)
 
     def parts_of(self, whole: Tensor) -> list[tuple[Group, Part]]:

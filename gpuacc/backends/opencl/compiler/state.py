@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, emit
 from gpuacc.backends.opencl.compiler.families.attention import (
     MOST_APPENDING_HEADS,
     AppendingAttention,

@@ -30,9 +30,8 @@ def device_refusals(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     if reasons := _tensor_refusals(named, target.profile):
         return reasons
     if isinstance(layer, Recurrent) and _goes_step_by_step(layer, inputs, target):
-        if reasons := _tensor_refusals(
-            [("a working copy", layer.products_info(inputs))], target.profile
-        ):
+        products = [("a working copy", layer.products_info(inputs))]
+        if reasons := _tensor_refusals(products, target.profile):
             return reasons
         inputs = layer.one_step(inputs)
     try:

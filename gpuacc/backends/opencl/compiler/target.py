@@ -13,10 +13,10 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.graph.sizes import map_sizes, typical
 
 if TYPE_CHECKING:
-    from gpuacc.backends.opencl.compiler.precision import Halves
+    from gpuacc.passes.precision import Halves
 
 _MOST_STEPS = 2**18
-"""At a microsecond for each read from memory, a quarter of a second. Watchdogs allow 0.5 to 10."""
+"""So many reads from memory take up to a quarter of a second. Watchdogs allow 0.5 to 10."""
 
 
 class Schedule(Protocol):
@@ -24,7 +24,7 @@ class Schedule(Protocol):
 
     @property
     def kind(self) -> str:
-        """Names it in tuning files, as do the names of its fields."""
+        """The schedule's name in tuning files, which also hold the names of its fields."""
 
     @property
     def work_group(self) -> tuple[int, ...]: ...
@@ -38,7 +38,7 @@ class Schedule(Protocol):
 
 
 def paths(**needs: object) -> frozenset[str]:
-    """The names of the fast paths whose value is true."""
+    """Returns the names of the fast paths whose value is true."""
     return frozenset(name for name, is_needed in needs.items() if is_needed)
 
 
@@ -62,7 +62,7 @@ def best_guess(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
 
 
 def simplest(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
-    """The one that asks least of a compiler: no extension or local memory, and small tiles."""
+    """Picks the schedule that asks least of a compiler: no fast path, and small tiles."""
 
     def demands(schedule: Schedule) -> tuple[int, int, int]:
         sizes = (value for value in vars(schedule).values() if isinstance(value, int) and value)
@@ -86,7 +86,7 @@ class Target:
     keep_float32: frozenset[str] = frozenset()
     """The model's layers whose kernels read and write float32 in spite of `half_storage`."""
     halves: Halves | None = None
-    """What `half_storage` comes to for the network that is being lowered."""
+    """Which tensors `half_storage` keeps as float16, in the network that is being lowered."""
     allows: Callable[[str], bool] = any_path
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
     shares_weights: bool = False
@@ -120,7 +120,7 @@ class Target:
         return min(quirks_of(self.profile).most_loop_steps // 2 or _MOST_STEPS, _MOST_STEPS)
 
     def require_steps(self, steps: int) -> None:
-        """`steps` is about how often one work-item loops."""
+        """Refuses a GPU's kernel whose work-items would loop `steps` times, if that is unsafe."""
         if not self.for_cpu and steps > self.most_steps:
             raise UnsupportedError(
                 f"a work-item would loop {steps:,} times, over the {self.most_steps:,} that are "
@@ -130,7 +130,7 @@ class Target:
     def choose(
         self, problem: Problem, candidates: Sequence[S], others: Callable[[], Iterable[S]] = tuple
     ) -> S:
-        """`others` gives the problem's further valid schedules, for a stored result to name."""
+        """Picks a schedule that works here. A stored result may also name one of the `others`."""
         profile, failures = self.profile, set[str]()
 
         def usable(schedules: Iterable[S]) -> Iterator[S]:

@@ -139,7 +139,5 @@ class Context:
         channel = getattr(cl.channel_type, CHANNEL_TYPES[constant.dtype.name])
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         texels = cl.ImageFormat(cl.channel_order.RGBA, channel)
-        raw = np.frombuffer(constant.raw, np.uint8)
-        return cl.create_image(
-            self.device.context, flags, texels, (width // 4, height), hostbuf=raw
-        )
+        raw, size = np.frombuffer(constant.raw, np.uint8), (width // 4, height)
+        return cl.create_image(self.device.context, flags, texels, size, hostbuf=raw)

@@ -133,14 +133,10 @@ class StateTransfer:
         if source := self._own_rows(value):
             copy(queue, rows.buffer, source.buffer, byte_count=outer * length * line)
         elif isinstance(value, BufferArray) and value.context is self._context:
-            shape = {
-                "region": (line, length),
-                "src_pitches": (line,),
-                "dst_pitches": (outer * line,),
-            }
+            pitches = {"src_pitches": (line,), "dst_pitches": (outer * line,)}
             for n in range(outer):
                 places = {"src_origin": (0, n * length), "dst_origin": (n * line, 0)}
-                copy(queue, rows.buffer, value.buffer, **places, **shape)
+                copy(queue, rows.buffer, value.buffer, region=(line, length), **places, **pitches)
         else:
             stored = np.ascontiguousarray(np.moveaxis(np.asarray(value), axis, 0))
             self._context.start_copy(queue, rows.buffer, as_bytes(stored))

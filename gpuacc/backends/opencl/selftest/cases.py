@@ -39,16 +39,16 @@ class Example:
 class Case:
     network: Network
     examples: list[Example]
-    """Two, since a buffer that no kernel writes may still hold an earlier check's right answer."""
+    """There are two, since a buffer that no kernel writes may hold an earlier right answer."""
     precision: str
 
     @property
     def tolerance(self) -> float:
-        """For floats, as a share of the answer's largest value. Integers must be equal."""
+        """Floats may differ by this share of the answer's largest value. Integers may not."""
         return _TOLERANCES[self.precision]
 
     def fault(self, results: list[Array], answers: list[Array]) -> str | None:
-        """What is wrong with these results, if anything."""
+        """Returns what is wrong with these results, if anything."""
         for name, result, answer in zip(self.network.outputs, results, answers, strict=True):
             right = result == answer
             if answer.dtype.kind == "f":
@@ -98,7 +98,7 @@ class _Builder:
 
 @cache
 def plain_case(has_int64: bool = True) -> Case:
-    """Floats, quantized values and 64-bit integers in one network, which is built at once."""
+    """Tests floats, quantized values and 64-bit integers in one network, which builds faster."""
     b = _Builder()
     _float_convolution(b, channels=9)
     if not has_int64:
@@ -113,7 +113,7 @@ def plain_case(has_int64: bool = True) -> Case:
 
 @cache
 def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
-    """Between them, these are offered every fast path. The cheapest to build come first."""
+    """Returns cases that between them may take every fast path, the quickest to build first."""
     sums, product, convolution, halves, depthwise = (_Builder() for _ in range(5))
     sums.output("a sum of rows", Reduce("sum", (1,)), sums.input((3, 1028)))
     _quantized_product(product, depth=80)
@@ -146,13 +146,8 @@ def _block_product(rows: int) -> Case:
     peaks = b.network.constant(np.array([127, *[-127] * 31] * 3, np.float32))
     x = b.add(ElementwiseBinary("max"), b.add(Cast(np.float32), x), peaks)
     layer = BlockFullyConnected(may_round_input=True)
-    b.output(
-        "a product of 4-bit weights",
-        layer,
-        x,
-        b.constant((21, 3, 16), "uint8"),
-        b.constant((21, 3)),
-    )
+    codes, scales = b.constant((21, 3, 16), "uint8"), b.constant((21, 3))
+    b.output("a product of 4-bit weights", layer, x, codes, scales)
     return b.case()
 
 

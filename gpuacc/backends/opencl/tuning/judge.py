@@ -15,8 +15,8 @@ from gpuacc.graph.evaluate import static_value
 from gpuacc.passes.provenance import provenance_of
 
 _TOLERANCES = {2: 5e-3, 4: 1e-4, 8: 1e-10}
-"""By bytes of a float: the largest difference, over the tensor's largest value."""
-_AFTER_ROUNDED_INPUT = 2e-2
+"""The largest difference, as a share of a tensor's largest value, by the bytes of its floats."""
+_AFTER_QUANTIZED_INPUT = 2e-2
 _ROUNDINGS = ("round", "floor", "ceil", "sign")
 _MOST_FLIPPED = 0.01
 """The share of elements that may fall the other way, where a kernel rounds inexact floats."""
@@ -29,7 +29,7 @@ class Judge:
         self._unanswered: set[Tensor] = set()
 
     def verdicts(self, plan: Plan, executor: Executor) -> list[bool | None]:
-        """For each kernel, whether it is right, or `None` if CpuRef has no answer to go by.
+        """Returns whether each kernel is right, or `None` if CpuRef has no answer to go by.
 
         Each right value replaces the kernel's, so no error reaches the next. A kernel whose output
         is none of the model's tensors shares the verdict of the kernels that read it.
@@ -61,7 +61,7 @@ class Judge:
                 nodes = [node for at in involved for node in lowered.groups[at].nodes]
                 least = _TOLERANCES[2] * lowered.target.half_storage
                 if any(plan.kernels[at].rounds_input for at in involved):
-                    least = _AFTER_ROUNDED_INPUT
+                    least = _AFTER_QUANTIZED_INPUT
                 is_right = _agree(actual, expected, nodes, least)
                 for at in involved:
                     verdicts[at] = is_right and verdicts[at] is not False
@@ -71,7 +71,7 @@ class Judge:
 
 
 def _agree(actual: Array, expected: Array, nodes: Sequence[Node], least: float) -> bool:
-    """`nodes` made `actual`. `least` is the tolerance that its way of computing needs."""
+    """Whether the result of `nodes` is as expected, with a tolerance of at least `least`."""
     if expected.dtype.kind in "iub":
         right = actual == expected
     else:

@@ -38,7 +38,7 @@ class TunedSchedules:
 
     @property
     def results(self) -> list[tuple[str, str]]:
-        """Those for this backend and precision."""
+        """The stored problems and schedules for this backend and precision."""
         own = self._variant.items()
         return sorted(row for row in self._schedules.items() if own <= json.loads(row[0]).items())
 
@@ -46,9 +46,8 @@ class TunedSchedules:
         return _text({**self._variant, **problem})
 
     def __call__(self, problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
-        return named(
-            self._schedules.get(self.key(problem)) if self._schedules else None, candidates
-        )
+        name = self._schedules.get(self.key(problem)) if self._schedules else None
+        return named(name, candidates)
 
     def save(self, found: Mapping[str, str]) -> None:
         """Adds to the file as it is now, since another process may have tuned meanwhile."""
@@ -67,7 +66,7 @@ class TunedSchedules:
         write_whole(self.path, json.dumps(document, indent=1).encode())
 
     def _read(self) -> dict[str, str] | None:
-        """Empty if the file is missing or damaged, and `None` if a newer gpuacc wrote it."""
+        """Returns no results for a missing or damaged file, and `None` for a newer gpuacc's."""
         try:
             stored = json.loads(self.path.read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
@@ -83,7 +82,7 @@ def name_of(schedule: Schedule) -> str:
 
 
 def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:
-    """The first schedule that has all the fields in `name`, or else the best guess.
+    """Returns the first schedule that has all the fields in `name`, or else the best guess.
 
     An earlier gpuacc ranked them otherwise, so its choice may no longer be among the candidates.
     """
@@ -91,10 +90,8 @@ def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:
         return candidates[0]
     wanted = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}.items()
     others = candidates.others() if isinstance(candidates, Candidates) else ()
-    matches = (
-        s for s in chain(candidates, others) if wanted <= {"kind": s.kind, **vars(s)}.items()
-    )
-    return next(matches, candidates[0])
+    valid = chain(candidates, others)
+    return next((s for s in valid if wanted <= {"kind": s.kind, **vars(s)}.items()), candidates[0])
 
 
 def _text(fields: Mapping[str, Any]) -> str:

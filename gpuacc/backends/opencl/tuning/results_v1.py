@@ -33,7 +33,7 @@ _TUPLES = {
 
 
 def migrate(document: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The "results" of format 2. A damaged entry is left out."""
+    """Returns the "results" of format 2. A damaged entry is left out."""
     results = []
     for key, schedule in dict(document["schedules"]).items():
         with suppress(AttributeError, LookupError, SyntaxError, TypeError, ValueError):

@@ -7,11 +7,12 @@ timed with the caches as a real run leaves them.
 from __future__ import annotations
 
 import math
+import operator
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl.compiler.plan import Plan
@@ -27,7 +28,7 @@ from gpuacc.graph import Array, Network
 LEVELS = {"rapid": (3, 5), "normal": (6, 10), "exhaustive": (10**6, 25)}
 """The most candidates for each kernel, and the timed runs of each."""
 _LEAST_GAIN = 0.03
-"""A smaller one may be noise."""
+"""A smaller gain in time may be noise."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,7 @@ class Tuning:
     tuned_milliseconds: float = 0
 
     def __add__(self, other: Tuning) -> Tuning:
-        return Tuning(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Tuning(*map(operator.add, astuple(self), astuple(other)))
 
 
 class Tuner:
@@ -105,7 +104,7 @@ class Tuner:
         return Tuning(tried, self._rejected, len(winners), sum(default.values()) / 1e6, tuned / 1e6)
 
     def _try_default(self) -> tuple[dict[str, float], set[str]]:
-        """Each problem's first candidate that builds."""
+        """Times each problem's first candidate that builds."""
         while True:
             try:
                 return self._try({})
@@ -137,7 +136,7 @@ class Tuner:
         return self._try_surviving(dict(items[:middle])) | self._try_surviving(dict(items[middle:]))
 
     def _try(self, choices: Mapping[str, str]) -> tuple[dict[str, float], set[str]]:
-        """The nanoseconds spent on each problem, and those whose kernels gave CpuRef's answer."""
+        """Returns the nanoseconds spent on each problem, and the problems with right answers."""
         chosen: dict[int, tuple[str, Schedule]] = {}
 
         def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:

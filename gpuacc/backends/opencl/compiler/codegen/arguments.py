@@ -80,9 +80,7 @@ class SizeArgument:
     size: int
 
 
-Argument: TypeAlias = (
-    Tensor | Written | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
-)
+Argument = Tensor | Written | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
@@ -126,9 +124,8 @@ class Arguments:
     def updated(self, tensor: Tensor, label: str) -> str:
         """Declares a tensor that the kernel both writes and reads. Call it before any read."""
         declaration = f"__global {c.stored(self.storage(tensor))} *"
-        return self._declare(
-            tensor, label, declaration, Written(tensor, Access.READ | Access.WRITE)
-        )
+        written = Written(tensor, Access.READ | Access.WRITE)
+        return self._declare(tensor, label, declaration, written)
 
     def image(self, tensor: Tensor, label: str) -> str:
         return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))
@@ -139,13 +136,13 @@ class Arguments:
         return self._declare(key, label, f"const {c.stored(number.dtype)}", number)
 
     def fault(self, message: str) -> str:
-        """A statement that makes the run raise `InputError(message)`. The earliest check wins."""
+        """Returns C that makes the run raise `InputError(message)`. The earliest check wins."""
         buffer, number = FaultBuffer(), FaultNumber(message)
         pointer = self._declare(buffer, "first_fault", "volatile __global int *restrict", buffer)
         return f"atomic_min({pointer}, {self._declare(number, 'fault', 'const int', number)});"
 
     def table(self, key: Hashable, values: Array, label: str) -> Tensor:
-        """A constant that the writer makes. It is declared only if it has several elements."""
+        """Makes a constant for the kernel, which is a buffer only if it has several elements."""
         table = self._tables.setdefault(key, Tensor.of(values))
         if values.size > 1:
             self.buffer(table, label)
@@ -154,7 +151,7 @@ class Arguments:
         return table
 
     def size(self, value: int) -> str:
-        """C for a size or a stride. One that varies is a polynomial of the kernel's arguments."""
+        """Returns C for a size. One that varies is a polynomial of the kernel's arguments."""
         if not isinstance(value, Size):
             return marked(value) if value > 0 else str(value)
         products = []

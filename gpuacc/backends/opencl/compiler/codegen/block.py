@@ -23,7 +23,7 @@ class LanesDiverge(Exception):
 
 @singledispatch
 def emit(layer: Layer, site: Site) -> str:
-    """A C expression for a layer's output at a site. Families register their layers here."""
+    """Returns C for a layer's output at a site. Families register their layers here."""
     raise NotImplementedError(layer.kind)
 
 
@@ -45,7 +45,7 @@ class Block:
         self._numbers = count()
 
     def value(self, tensor: Tensor, index: Index, width: int) -> str:
-        """The name of a variable that holds `width` lanes of `tensor`."""
+        """Returns the name of a variable that holds `width` lanes of `tensor`."""
         if tensor in self.given:
             return self.given[tensor]
         key = (tensor, index, width)
@@ -68,7 +68,7 @@ class Block:
 
     @contextmanager
     def scope(self, heading: str) -> Iterator[None]:
-        """A braced block, whose variables end with it."""
+        """Opens a braced block, whose variables end with it."""
         outer = dict(self._known)
         self.lines.append(f"{heading} {{")
         yield
@@ -76,13 +76,12 @@ class Block:
         self._known = outer
 
     def load(self, tensor: Tensor, index: Index, width: int) -> str:
-        """An expression that reads lanes from memory, at once if they are neighbours."""
+        """Returns C that reads lanes from memory, at once if they are neighbours."""
         vector = c.register(tensor.info.dtype, width)
         if width > 1 and index.lane_stride == 0:
             return f"({vector})({self.load(tensor, index, 1)})"
         if width > 1 and not index.is_contiguous:
-            parts = (self.load(tensor, index.at_lane(lane), 1) for lane in range(width))
-            return f"({vector})({', '.join(parts)})"
+            return c.vector(vector, (self.load(tensor, index.at_lane(n), 1) for n in range(width)))
         if tensor.data is not None and tensor.data.size == 1:
             return self.arguments.scalar(tensor, tensor.data, "constant_value")
         first, arguments = index.at_lane(0), self.arguments
@@ -106,8 +105,7 @@ class Block:
         except LanesDiverge:
             del self.lines[written:]
             self._known = known
-            parts = [self.value(tensor, index.at_lane(lane), 1) for lane in range(width)]
-            return f"({vector})({', '.join(parts)})"
+            return c.vector(vector, [self.value(tensor, index.at_lane(n), 1) for n in range(width)])
 
 
 @dataclass(frozen=True)
@@ -125,15 +123,15 @@ class Site:
         return c.suffix(self.width)
 
     def read(self, position: int, index: Index) -> str:
-        """Lanes of an input, from a flat index of its own."""
+        """Returns lanes of an input, from a flat index of its own."""
         return self.block.value(self.node.inputs[position], index, self.width)
 
     def operands(self) -> list[str]:
-        """Each input, broadcast to the output."""
+        """Returns each input, broadcast to the output."""
         return [self._broadcast(tensor) for tensor in self.node.inputs]
 
     def parameter(self, label: str, values: ArrayLike, dtype: DTypeLike = np.int32) -> str:
-        """Numbers from the host, broadcast to the output."""
+        """Passes numbers from the host to the kernel, and broadcasts them to the output."""
         return self._broadcast(self.table(label, np.asarray(values, dtype)))
 
     def table(self, label: str, values: Array) -> Tensor:
@@ -141,24 +139,24 @@ class Site:
         return self.block.arguments.table((self.node, label), values, f"op_{label}")
 
     def constant(self, value: float, dtype: DTypeLike) -> str:
-        """A literal in every lane."""
+        """Returns a vector with this literal in every lane."""
         return f"({c.register(dtype, self.width)})({c.literal(value, dtype)})"
 
     def let(self, dtype: DTypeLike, expression: str) -> str:
         return self.block.let(dtype, self.width, expression)
 
     def uniform(self, index: Index) -> str:
-        """The text of an index that must be the same in every lane."""
+        """Returns C for an index that must be the same in every lane."""
         if index.lane_stride != 0:
             raise LanesDiverge
         return self.block.text(index)
 
     def coordinate(self, expression: str, bound: int) -> Index:
-        """An index that the kernel computes, and that the caller keeps within [0, bound)."""
+        """Makes an index of a C expression, which the caller keeps within [0, bound)."""
         return variable(self.block.let(np.int32, 1, expression), bound)
 
     def looked_up(self, label: str, table: Array, position: Index, bound: int) -> Index:
-        """The index `table[position]`."""
+        """Returns the index `table[position]`."""
         self.uniform(position)
         entries = self.table(label, table.astype(np.int32))
         return self.coordinate(self.block.value(entries, position, 1), bound)

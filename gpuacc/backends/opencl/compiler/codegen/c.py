@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -28,7 +29,7 @@ SUPPORTED = tuple(_STORED)
 
 
 def register_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """The type that kernels compute in: anything narrow is widened to 32 bits."""
+    """Returns the type that kernels compute in: anything narrow is widened to 32 bits."""
     dtype = np.dtype(dtype)
     if dtype.itemsize >= 4:
         return dtype
@@ -36,7 +37,7 @@ def register_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def widest(count: int) -> int:
-    """The widest vector of at most `count` lanes."""
+    """Returns the widest vector of at most `count` lanes."""
     return next(width for width in (16, 8, 4, 2, 1) if width <= count)
 
 
@@ -56,10 +57,20 @@ def lane(vector: str, index: int, width: int) -> str:
     return f"{vector}.s{index:x}" if width > 1 else vector
 
 
+def names(stem: str, *counts: int) -> list[Any]:
+    """Returns names for unrolled variables: `names("sum", 2, 3)[1][2]` is "sum1_2"."""
+    count, *inner = counts
+    return [names(f"{stem}{n}_", *inner) if inner else f"{stem}{n}" for n in range(count)]
+
+
+def vector(kind: str, parts: Iterable[object]) -> str:
+    """Returns a vector literal, such as "(int2)(a, b)"."""
+    return f"({kind})({', '.join(map(str, parts))})"
+
+
 def convert(value: str, dtype: DTypeLike, width: int) -> str:
-    return (
-        f"convert_{stored(dtype, width)}({value})" if width > 1 else f"({stored(dtype)})({value})"
-    )
+    kind = stored(dtype, width)
+    return f"convert_{kind}({value})" if width > 1 else f"({kind})({value})"
 
 
 def literal(value: float, dtype: DTypeLike) -> str:
@@ -76,7 +87,7 @@ def literal(value: float, dtype: DTypeLike) -> str:
 
 
 def load(dtype: DTypeLike, pointer: str, index: str, width: int = 1, aligned: bool = False) -> str:
-    """An expression, in the register type, for `width` neighbours from `pointer[index]`."""
+    """Returns C, in the register type, for `width` neighbours from `pointer[index]`."""
     if np.dtype(dtype) == np.float16:
         if width > 1 and not aligned:
             return f"load_halves{width}({pointer} + ({index}))"
@@ -111,5 +122,5 @@ def store(dtype: DTypeLike, value: str, pointer: str, index: str, width: int, al
 
 @cache
 def _name(dtype: np.dtype[Any]) -> str:
-    """NumPy works it out anew each time."""
+    """Caches the name, which NumPy works out anew each time."""
     return dtype.name

@@ -45,7 +45,7 @@ Term: TypeAlias = tuple[Atom, int]
 
 @dataclass(frozen=True)
 class Index:
-    """offset + the sum of atom * factor."""
+    """A flat index, which is its offset plus the sum of each atom times its factor."""
 
     terms: tuple[Term, ...] = ()
     offset: int = 0
@@ -55,17 +55,15 @@ class Index:
         factors: dict[Atom, int] = {}
         for atom, factor in terms:
             factors[atom] = factors.get(atom, 0) + factor
-        kept = (
-            (a, f) for a, f in factors.items() if may_be_nonzero(f) and may_be_nonzero(a.bound - 1)
-        )
-        return Index(tuple(kept), offset)
+        kept = ((atom, f) for atom, f in factors.items() if may_be_nonzero(f))
+        return Index(tuple((atom, f) for atom, f in kept if may_be_nonzero(atom.bound - 1)), offset)
 
     @cached_property
     def high(self) -> int:
         return self.offset + sum(f * (atom.bound - 1) for atom, f in self.terms if f > 0)
 
     def is_below(self, limit: int) -> bool:
-        """Whether it is so for all sizes."""
+        """Whether the index is below `limit` at every size."""
         return at_most(self.high + 1, limit)
 
     def __add__(self, other: Index | int) -> Index:
@@ -110,7 +108,7 @@ class Index:
         return whole + quotient, modulo
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
-        """(whole, rest) with self = whole * divisor + rest, and nothing negative in rest."""
+        """Returns (whole, rest) with self = whole * divisor + rest, and no negative in rest."""
         parts = [
             (atom, *(divmod(f, divisor) if f < 0 or divides(divisor, f) else (0, f)))
             for atom, f in self.terms
@@ -186,16 +184,14 @@ def lanes(width: int) -> Index:
 
 
 def unravel(flat: Index, shape: Shape) -> list[Index]:
-    """The coordinates of a flat index."""
+    """Returns the coordinates of a flat index."""
+    if not shape:
+        return []
     coordinates = []
     for size in reversed(shape[1:]):
         flat, coordinate = divmod(flat, size)
         coordinates.append(coordinate)
-    return (
-        [flat if varies(shape[0]) or shape[0] > 1 else Index(), *reversed(coordinates)]
-        if shape
-        else []
-    )
+    return [flat if varies(shape[0]) or shape[0] > 1 else Index(), *reversed(coordinates)]
 
 
 def ravel(coordinates: Sequence[Index], shape: Shape) -> Index:
@@ -207,7 +203,7 @@ def strides_of(shape: Shape) -> Shape:
 
 
 def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
-    """Where element `flat` of a view with this shape and these strides lies."""
+    """Returns where element `flat` of a view with this shape and these strides lies."""
     merged: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
         if merged and same(merged[-1][1], size * stride):
@@ -219,7 +215,7 @@ def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
 
 
 def broadcast(flat: Index, shape: Shape, operand: Shape) -> Index:
-    """The element of `operand` that is broadcast to element `flat` of `shape`."""
+    """Returns the element of `operand` that is broadcast to element `flat` of `shape`."""
     padded = (1,) * (len(shape) - len(operand)) + operand
     axes = zip(padded, shape, strides_of(padded), strict=True)
     strides = [s if (varies(n) and same(n, whole)) or n != 1 else 0 for n, whole, s in axes]

@@ -1,7 +1,7 @@
 """Makes one kernel of those that differ only in their sizes, which spares a driver much compiling.
 
-Sizes reach a kernel's body between marks. Those on which its kin agree become plain numbers again,
-and the others arguments.
+A kernel's body is rendered with each size between marks. Where bodies differ only in those, a size
+on which they all agree becomes a plain number again, and any other becomes an argument.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ def marked(size: int) -> str:
 
 
 def shared(bodies: Sequence[str], kinds: Sequence[Hashable | None]) -> list[tuple[str, Sizes]]:
-    """Each body with `size_n` for its nth new argument, and their values.
+    """Returns each body with `size_n` for its nth new argument, and those arguments' values.
 
-    Only bodies of one kind are kin, and `None` has no kin.
+    Only bodies of one kind may share a kernel, and those of the kind `None` never do.
     """
     pieces = [_MARKED.split(body) for body in bodies]
     families: defaultdict[Hashable, list[list[str]]] = defaultdict(list)
@@ -32,9 +32,8 @@ def shared(bodies: Sequence[str], kinds: Sequence[Hashable | None]) -> list[tupl
 
     def settled(own: list[str], kind: Hashable | None) -> tuple[str, Sizes]:
         columns = list(zip(*families[kind, *own[::2]], strict=True))
-        values = {
-            column: n for column, n in zip(columns, own[1::2], strict=True) if len({*column}) > 1
-        }
+        pairs = zip(columns, own[1::2], strict=True)
+        values = {column: size for column, size in pairs if len({*column}) > 1}
         if kind is None or len(values) > MOST_SIZES:
             return "".join(own), []
         names = {column: f"size_{n}" for n, column in enumerate(values)}

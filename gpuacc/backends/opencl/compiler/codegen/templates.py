@@ -36,7 +36,7 @@ class Templates(TemplateLookup):  # type: ignore[misc]
             return super().get_template(uri)
 
     def _module_path(self, filename: str, uri: str) -> str | None:
-        """`None`, as on a second try, has Mako compile in memory."""
+        """Returns where Mako caches a template. On a second try, `None` keeps it in memory."""
         if uri in self._entries or (folder := cache.private_folder("templates")) is None:
             return None
         # Mako goes by dates, which do not tell apart two installations that share a cache.

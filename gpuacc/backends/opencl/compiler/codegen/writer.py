@@ -37,14 +37,14 @@ class KernelSpec:
 
     template: str
     label: str
-    """Starts the kernel's name."""
+    """The start of the kernel's name."""
     schedule: Schedule
     items: Shape
     """The work-items that have work. The launch rounds them up to whole work-groups."""
     names: Mapping[str, Any]
-    """For the template."""
+    """The names that the template is given."""
     rounds_input: bool = False
-    """Whether it rounds floats to bytes, as its layer allows and the reference does not."""
+    """Whether the kernel quantizes its input, as its layer allows and the reference does not."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Kernel:
     name: str
     source: str
     arguments: tuple[Argument, ...]
-    """The first are the places of the kernel's result."""
+    """The first arguments are the places of the kernel's result."""
     grid: Shape
     schedule: Schedule
     origins: tuple[str, ...]
@@ -119,27 +119,39 @@ class KernelWriter:
 
     def sizes(self, **sizes: int) -> str:
         """Declares named sizes."""
-        return f"const int {', '.join(f'{n} = {self.size(v)}' for n, v in sizes.items())};"
+        return "\n".join(f"const int {name} = {self.size(size)};" for name, size in sizes.items())
 
     def scalar(self, label: str, value: Any) -> str:
         return self.arguments.scalar(label, value, label)
 
+    def argument(self, label: str, value: int) -> str:
+        """Passes an int as an argument, so that a compiler cannot unroll a loop up to it."""
+        return self.scalar(label, np.int32(value))
+
+    def centred(self, value: str, zero: Any, label: str = "input_zero") -> str:
+        """Returns C for a quantized value less its zero point, or for itself if that is `None`."""
+        return value if zero is None else f"{value} - {self.scalar(label, zero)}"
+
+    def first(self, at: Index) -> str:
+        """Returns C for the place of an index's first lane."""
+        return at.at_lane(0).render(self.size)
+
     def is_fused(self, tensor: Tensor) -> bool:
-        """Whether this kernel computes it, so that it lies in no memory."""
+        """Whether this kernel computes the tensor, which then lies in no memory."""
         return tensor.producer in self._nodes
 
     def source(self, view: Tensor) -> Tensor:
-        """The tensor in memory of which this is a fused view."""
+        """Returns the tensor in memory of which `view` is a fused view."""
         while view.producer and self.is_fused(view):
             view = view.producer.inputs[0]
         return view
 
     def load(self, tensor: Tensor, at: Index, width: int = 1) -> str:
-        """An expression for lanes of a tensor that lies in memory."""
+        """Returns C for lanes of a tensor that lies in memory."""
         return self._block().load(tensor, at, width)
 
     def read(self, name: str, tensor: Tensor, at: Index, width: int) -> str:
-        """Statements that declare `name` as lanes of a tensor, fused or in memory."""
+        """Returns statements that declare `name` as lanes of a tensor, fused or in memory."""
         block = self._block()
         vector = c.register(tensor.info.dtype, width)
         if not self.is_fused(tensor):
@@ -148,21 +160,21 @@ class KernelWriter:
         return f"{vector} {name};\n{_braced(block)}"
 
     def fetch(self, tensor: Tensor, at: Index) -> str:
-        """Statements that have a CPU prefetch an element of a tensor in memory, or of a view."""
+        """Returns statements that have a CPU prefetch an element of a tensor, or of a view."""
         block = self._block()
         block.only_fetches = True
         block.value(tensor, at, 1)
         return _braced(block)
 
     def feed(self, name: str, value: str, at: Index, width: int) -> str:
-        """Statements that take the first anchor op's result to `name`, as the second's input."""
+        """Returns statements that turn the first anchor op's result into the second's input."""
         feeder, core = self._anchors
         block, fed = self._after(feeder, value, width), core.inputs[0]
         block.lines.append(f"{name} = {block.value(fed, at, width)};")
         return f"{c.register(fed.info.dtype, width)} {name};\n{_braced(block)}"
 
     def store(self, value: str | None, at: Index, width: int) -> str:
-        """Statements that take the template's result through the fused layers to memory."""
+        """Returns statements that take the template's result through fused layers to memory."""
         block = self._after(self._anchors[-1], value, width) if value else self._block()
         block.lines.append(self.write(block.value(self.output, at, width), at, width))
         return _braced(block)
@@ -176,9 +188,8 @@ class KernelWriter:
         return "\n".join(["{", finished, *writes, "}"])
 
     def stored(self, at: Index, width: int) -> str:
-        """An expression that reads the output back."""
-        text = at.at_lane(0).render(self.size)
-        return c.load(self.storage(self.output), "output", text, width)
+        """Returns C that reads the output back."""
+        return c.load(self.storage(self.output), "output", self.first(at), width)
 
     def body(self) -> str:
         spec, helpers = self.spec, {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
@@ -188,7 +199,7 @@ class KernelWriter:
         """Gives the body its head. `body` and `sizes` are as `sharing` leaves them."""
         spec, work_group = self.spec, self.spec.schedule.work_group
         for position, size in enumerate(sizes):
-            self.scalar(f"size_{position}", np.int32(size))
+            self.argument(f"size_{position}", size)
         shape = ", ".join(map(str, (*work_group, 1, 1)[:3]))
         # Named by content, so that identical kernels are compiled once.
         content = repr((shape, self._quirks, self.arguments.declarations, body))
@@ -232,7 +243,7 @@ class KernelWriter:
                 lanes = ((c.lane(f"({value})", n, width), at.at_lane(n), 1) for n in range(width))
                 return "\n".join(["{", *(self._write_to(name, *lane) for lane in lanes), "}"])
             at = moved
-        text, is_aligned = at.at_lane(0).render(self.size), at.at_lane(0).is_multiple_of(width)
+        text, is_aligned = self.first(at), at.at_lane(0).is_multiple_of(width)
         if part.offset is not None:
             text, is_aligned = f"{name}_offset + {text}", is_aligned and divides(width, part.offset)
         return c.store(self.storage(part.whole), value, name, text, width, is_aligned)

@@ -1,54 +1,7 @@
-"""How each family of layers becomes kernels. Importing a family registers its layers."""
+"""How each family of layers becomes kernels. Importing this package registers all their layers."""
 
-from gpuacc.backends.opencl.compiler.families import (
-    attention,
-    blocks,
-    depthwise,
-    elementwise,
-    gemm,
-    indexing,
-    layout,
-    logic,
-    matmul,
-    ordering,
-    pooling,
-    quantized,
-    quantized_rows,
-    recurrent,
-    reduction,
-    regions,
-    resize,
-    rotary,
-    sequences,
-    splitting,
-    suppression,
-)
-from gpuacc.backends.opencl.compiler.families.maps import map_spec
-from gpuacc.backends.opencl.compiler.families.pairs import may_pair, paired_spec
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "attention",
-    "blocks",
-    "depthwise",
-    "elementwise",
-    "gemm",
-    "indexing",
-    "layout",
-    "logic",
-    "map_spec",
-    "matmul",
-    "may_pair",
-    "ordering",
-    "paired_spec",
-    "pooling",
-    "quantized",
-    "quantized_rows",
-    "recurrent",
-    "reduction",
-    "regions",
-    "resize",
-    "rotary",
-    "sequences",
-    "splitting",
-    "suppression",
-]
+for family in iter_modules(__path__):
+    import_module(f"{__name__}.{family.name}")

@@ -11,20 +11,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import lanes
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit, lanes
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import same, typical, varies
 from gpuacc.layers import Attention
-from gpuacc.layers.attention import HIDING, Zeroes
+from gpuacc.layers.attention import Zeroes
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 MOST_APPENDING_HEADS = 8
-"""The rows that one work-group can always take, and so can give a new key before any reads it."""
+"""One work-group can always take so many rows, and so write a new key before any row reads it."""
 _CHUNK = 64
 _SPLITS = 8
 _FEWEST_ROWS_IN_LANES = 12
@@ -32,10 +29,7 @@ _FEWEST_ROWS_IN_LANES = 12
 
 @dataclass(frozen=True, kw_only=True)
 class AppendingAttention(Attention):
-    """One query's, whose last key and value are yet to be written to their caches.
-
-    Those two are its last inputs.
-    """
+    """Attention of one query, which first writes its last two inputs to the key and value cache."""
 
     arity = (5, 6)
 
@@ -77,11 +71,10 @@ class RowTiles:
     stages: bool = False
     """Whether a work-group loads each chunk of keys once, into local memory."""
     kind = "attention_rows"
-    template = "rows"
 
     @property
     def unroll(self) -> int:
-        """The vectors of each key whose loads are under way together, and a quarter of the values'.
+        """A work-item loads so many vectors of each key at once, and four times as many values.
 
         A work-item with one row has few neighbours to hide its waits, and registers to spare.
         """
@@ -99,14 +92,13 @@ class RowTiles:
 
 @dataclass(frozen=True)
 class LaneTiles:
-    """For a CPU. Vectors lie across the rows, so that the softmax needs no shuffle."""
+    """A CPU's schedule. Vectors lie across the rows, so that the softmax needs no shuffle."""
 
     vectors: int
     width: int
     unrolled: int
     """The keys, and then the channels, whose sums are in registers at once."""
     kind = "attention_lanes"
-    template = "lanes"
     work_group = (1, 1, 1)
     splits = 1
     local_bytes = 0
@@ -139,14 +131,10 @@ def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneT
     row_registers = 11 + ceil_div(p.width, across * width) * width
     tallest = max((target.architecture.item_registers - 34) // row_registers, 1)
     heights = [n for n in (4, 2, 1) if n <= min(tallest, max(rows // 4, 1))]
-    shared = [
-        schedule
-        for height in heights
-        for down in (
-            [rows] if appends else dict.fromkeys(min(n, ceil_div(rows, height)) for n in (4, 8))
-        )
-        for schedule in tiles(height, across, down)
-    ]
+    shared: list[RowTiles] = []
+    for height in heights:
+        downs = [rows] if appends else dict.fromkeys(min(n, ceil_div(rows, height)) for n in (4, 8))
+        shared += [s for down in downs for s in tiles(height, across, down)]
     if target.architecture.item_registers <= 64:
         return [*shared, *alone]
     staged = [_staged(s, p) for s in shared]
@@ -155,16 +143,13 @@ def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneT
 
 
 def _staged(s: RowTiles, p: Sizes) -> RowTiles:
-    return replace(
-        s,
-        splits=2 * s.splits if s.splits > 1 else 1,
-        local_bytes=s.local_bytes + 4 * _CHUNK * (p.depth + s.width),
-        stages=True,
-    )
+    local_bytes = s.local_bytes + 4 * _CHUNK * (p.depth + s.width)
+    splits = 2 * s.splits if s.splits > 1 else 1
+    return replace(s, splits=splits, local_bytes=local_bytes, stages=True)
 
 
 def averaged(zeroes: Zeroes, sums: str, total: str, width: int) -> str:
-    """C for the result, from the weighted sums and the total of the weights."""
+    """Returns C for the result, from the weighted sums and the total of the weights."""
     is_zero = {"blind": f"{total} == 0", "all": f"!({total} > 0)"}.get(zeroes)
     result = f"{sums} * (1 / {total})"
     return f"{is_zero} ? (float{c.suffix(width)})(0) : {result}" if is_zero else result
@@ -172,7 +157,7 @@ def averaged(zeroes: Zeroes, sums: str, total: str, width: int) -> str:
 
 @dataclass(frozen=True)
 class FlashAttention(AnchorOp):
-    """Inputs: those of its layer. With splits, it gives what `MergeSplits` takes."""
+    """Takes the inputs of its layer. With splits, it gives the input of `MergeSplits`."""
 
     layer: Attention
     sizes: Sizes
@@ -199,18 +184,18 @@ class FlashAttention(AnchorOp):
             "layer": self.layer,
             "has_bias": self.has_bias,
             "appends": isinstance(self.layer, AppendingAttention),
-            "for_cpu": target.for_cpu,
-            "has_few_registers": not target.for_cpu and target.architecture.item_registers <= 64,
+            "has_few_registers": target.architecture.item_registers <= 64,
             "averaged": partial(averaged, self.layer.zeroes),
             "CHUNK": _CHUNK,
-            "HIDING": HIDING,
         }
-        return KernelSpec(f"attention/{s.template}", s.kind, s, s.items(self.sizes), names)
+        way = "lanes" if isinstance(s, LaneTiles) else "rows"
+        template = f"attention/{'cpu' if target.for_cpu else 'gpu'}_{way}"
+        return KernelSpec(template, s.kind, s, s.items(self.sizes), names)
 
 
 @dataclass(frozen=True)
 class MergeSplits(Primitive):
-    """From each split's unscaled sums, then each one's largest score, and then each one's total."""
+    """Joins the splits of a row, which holds their unscaled sums, largest scores and totals."""
 
     splits: int
     zeroes: Zeroes
@@ -262,14 +247,13 @@ def _(layer: Attention, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
 
 
 def _by_key(graph: Rewriter, bias: Tensor, p: Sizes, tile: int) -> Tensor:
-    """As [batch, group, key, row], each of which may be 1. Layers share the one mask."""
+    """Returns the bias as [batch, group, key, row], each of which may be 1."""
     batch, heads, queries, keys = bias.shape
     if same(heads, 1) and same(queries, 1):
         return graph.reshaped(bias, (batch, 1, keys, 1))
     groups, sharing = (1, 1) if same(heads, 1) else (p.groups, p.sharing)
-    turned = graph.transposed(
-        graph.reshaped(bias, (batch, groups, sharing, queries, keys)), (0, 1, 4, 3, 2)
-    )
-    rows = graph.broadcast(turned, (batch, groups, keys, p.queries, p.sharing))
+    bias = graph.reshaped(bias, (batch, groups, sharing, queries, keys))
+    by_key = graph.transposed(bias, (0, 1, 4, 3, 2))
+    rows = graph.broadcast(by_key, (batch, groups, keys, p.queries, p.sharing))
     rows = graph.reshaped(rows, (batch, groups, keys, p.rows))
     return graph.padded(rows, [(0, 0)] * 3 + [(0, round_up(p.rows, tile) - p.rows)])

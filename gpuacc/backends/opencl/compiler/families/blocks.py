@@ -1,7 +1,8 @@
-"""Products with weights that stay packed in blocks, and are unpacked in registers.
+"""GEMMs whose weights stay packed in any `WeightFormat`, and are unpacked in registers.
 
-A *step* is the 16 or 32 terms of a sum that share a scale. Where the input may be rounded, a step
-of it is its signed bytes, in the order in which the weights unpack, then its scale and its total.
+A *slice* is the 16 or 32 terms of a sum that the kernels take at a time, all from one block. Where
+the input is quantized, a slice of it is its signed bytes, in the order in which the codes unpack,
+then its scale and its total.
 """
 
 from __future__ import annotations
@@ -9,57 +10,59 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.compiler.families.elementwise import combine
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit
 from gpuacc.backends.opencl.compiler.families.gemm import int8
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import LONGEST_ON_STACK
-from gpuacc.backends.opencl.compiler.families.gemm.tiled import in_panels
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import narrowed
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import same, typical
-from gpuacc.layers import BlockFullyConnected
+from gpuacc.layers import BlockFullyConnected, DequantizeBlocks
 from gpuacc.passes.rewrite import Replacement, Rewriter
+from gpuacc.quant.formats import Unpacking, WeightFormat
 
 _GPU_PANEL = 16
 """A word of each of these columns fills a cache line."""
 _LONGEST_IN_LOCAL_MEMORY = 3072
-"""More would leave room for too few work-groups."""
+"""A longer staged input would leave room for too few work-groups."""
 _CPU_BLOCK_ROWS = 128
-_BYTES_AHEAD = 4096
-"""How far a CPU's GEMV fetches its weights before it uses them."""
 
 
 @dataclass(frozen=True)
 class BlockProduct:
-    """[M, K] times [K, N]."""
+    """The problem of an input [M, K] and weights [K, N], whose blocks lie along K."""
 
     m: int
     n: int
     k: int
     block: int
-    bits: int
-    may_round_input: bool
+    format: WeightFormat
+    roundings: int = 0
+    """0 keeps the input as floats, 1 quantizes it, and 2 also quantizes what that lost."""
     groups = 1
 
     @property
-    def step(self) -> int:
+    def slice(self) -> int:
         return math.gcd(self.block, 32)
 
     @property
-    def steps(self) -> int:
-        return self.k // self.step
+    def slices(self) -> int:
+        return self.k // self.slice
 
     @property
-    def rounded_words(self) -> int:
-        """Of one step of the rounded input."""
-        return self.step // 4 + 2
+    def quantized_words(self) -> int:
+        """The 32-bit words in one slice of the quantized input."""
+        return self.slice // 4 + 2
+
+    @property
+    def is_cpu_gemv(self) -> bool:
+        return same(self.m, 1) and self.k <= 2 * LONGEST_ON_STACK
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class BlockTiles:
     work_group: tuple[int, ...]
     """A GEMM's work-items across the columns, down the rows and, if it is shared, along the sum."""
     dot: str = ""
-    """Whose instruction multiplies rounded inputs. Without one, the weights become floats."""
+    """Whose instruction multiplies a quantized input; "parts" needs none."""
     block: int = 1
     """A GEMM's tiles, or a GEMV's panels, that one work-item takes."""
     splits: int = 0
@@ -81,14 +84,15 @@ class BlockTiles:
     """Whether a GEMV's work-group first computes the input for itself."""
     local_bytes: int = 0
     whole_steps: bool = False
-    """Whether a GPU's GEMM has all the loads of a step under way together."""
+    """Whether a GPU's GEMM has all the loads of a slice under way together."""
     kind = "blocks"
     rows_per_group = 1
     sub_groups = False
 
     @property
     def fast_paths(self) -> frozenset[str]:
-        return paths(**{f"dot_{self.dot}": self.dot}, local_memory=self.local_bytes)
+        is_instruction = self.dot not in ("", "parts")
+        return paths(**{f"dot_{self.dot}": is_instruction}, local_memory=self.local_bytes)
 
     @property
     def items_per_row(self) -> int:
@@ -111,24 +115,34 @@ class BlockTiles:
         return across, down, *self.work_group[2:]
 
 
-def _cpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
-    features, width = target.profile.cpu_features, target.vector_width
-    # Only x86 has vectors of eight floats.
-    dots = ["vnni"] * ("AVX512VNNI" in features) + ["pmaddubsw"] * (width >= 8 and p.bits < 8)
-    vectors, candidates = 3 if width == 16 else 2, []
-    for dot in [*dots * p.may_round_input, ""]:
-        if same(p.m, 1) and p.k <= 2 * LONGEST_ON_STACK:
-            panels, cores = ceil_div(p.n, vectors * width), target.profile.compute_units
-            blocks = (ceil_div(panels, cores * share) for share in (2, 1, 4))
-            candidates += [BlockTiles(1, vectors, width, (1, 1), dot, n, 1, True) for n in blocks]
-            continue
-        # Products of bytes need a second set of sums.
-        tallest = (8 if width == 16 else 4) // (2 if dot else 1)
-        for rows in (min(n, typical(p.m)) for n in (tallest, tallest * 3 // 4)):
-            candidates.append(
-                BlockTiles(rows, vectors, width, (1, 1), dot, _CPU_BLOCK_ROWS // rows)
-            )
-    return candidates
+def _dots(p: BlockProduct, target: Target) -> list[str]:
+    """Returns the instructions for which it pays to quantize the input, the best first."""
+    if target.for_cpu:
+        # Only x86 has vectors of eight floats.
+        has_pairs = target.vector_width >= 8 and p.format.bits < 8
+        return ["vnni"] * ("AVX512VNNI" in target.profile.cpu_features) + ["pmaddubsw"] * has_pairs
+    is_slower = same(p.m, 1) or target.architecture.dots == "none"
+    return [] if is_slower else int8.offered_dots(target.profile)
+
+
+def _roundings(p: BlockProduct, target: Target) -> int:
+    """Settles how the input is quantized, so that every schedule gives the same answer."""
+    best = next((dot for dot in _dots(p, target) if target.allows(f"dot_{dot}")), None)
+    # A GEMV waits for memory, so with VNNI it has time to add what the first rounding lost.
+    return 0 if not best else 2 if best == "vnni" and p.is_cpu_gemv else 1
+
+
+def _cpu_schedules(p: BlockProduct, dot: str, target: Target) -> list[BlockTiles]:
+    width = target.vector_width
+    vectors = 3 if width == 16 else 2
+    if p.is_cpu_gemv:
+        panels, cores = ceil_div(p.n, vectors * width), target.profile.compute_units
+        blocks = (ceil_div(panels, cores * share) for share in (2, 1, 4))
+        return [BlockTiles(1, vectors, width, (1, 1), dot, n, 1, True) for n in blocks]
+    # Products of bytes need a second set of sums.
+    tallest = (8 if width == 16 else 4) // (2 if dot else 1)
+    heights = (min(n, typical(p.m)) for n in (tallest, tallest * 3 // 4))
+    return [BlockTiles(n, vectors, width, (1, 1), dot, _CPU_BLOCK_ROWS // n) for n in heights]
 
 
 def _nearest(wanted: float, counts: Sequence[int]) -> list[int]:
@@ -136,8 +150,8 @@ def _nearest(wanted: float, counts: Sequence[int]) -> list[int]:
 
 
 def _gpu_gemvs(p: BlockProduct, target: Target) -> list[BlockTiles]:
-    # Where the GPU has room, idle work-items cost less than a second step for a few.
-    wanted, across = min(4 * target.busy_items / p.n, 1.4 * p.steps), _GPU_PANEL // 4
+    # Where the GPU has room, idle work-items cost less than a second slice for a few.
+    wanted, across = min(4 * target.busy_items / p.n, 1.4 * p.slices), _GPU_PANEL // 4
     shared = [
         BlockTiles(1, 1, 4, (across * splits, 1), "", 1, splits, stages, size)
         for stages in (True, False)[p.k > _LONGEST_IN_LOCAL_MEMORY :]
@@ -147,29 +161,27 @@ def _gpu_gemvs(p: BlockProduct, target: Target) -> list[BlockTiles]:
     return [*shared, *(BlockTiles(1, 1, 4, (size, 1)) for size in (32, 1))]
 
 
-def _gpu_schedules(p: BlockProduct, target: Target) -> list[BlockTiles]:
+def _gpu_schedules(p: BlockProduct, dot: str, target: Target) -> list[BlockTiles]:
     if same(p.m, 1):
         return _gpu_gemvs(p, target)
     gpu, m, candidates = target.architecture, typical(p.m), []
-    dots = int8.offered_dots(target.profile) * (p.may_round_input and gpu.dots != "none")
     has_room = gpu.item_registers > 64
-    for dot in (*dots, ""):
-        for rows in (4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,):
-            s = BlockTiles(min(rows, m), 1, 4, (1, 1), dot, whole_steps=gpu.loads_ahead)
-            wanted = min(8 * target.busy_items / (p.n * ceil_div(m, s.rows)), p.steps)
-            candidates += [
-                replace(s, work_group=(8, 4, n), local_bytes=8 * 4 * n * s.rows * 16)
-                if n > 1
-                else replace(s, work_group=(16, 4))
-                for n in _nearest(wanted, (1, 2, 4, 8))
-            ]
-            candidates += [replace(s, work_group=group) for group in ((8, 16), (8, 4), (1, 1))]
+    for rows in (4, 8) if has_room and not dot else (4, 2) if has_room or not dot else (2,):
+        s = BlockTiles(min(rows, m), 1, 4, (1, 1), dot, whole_steps=gpu.loads_ahead)
+        wanted = min(8 * target.busy_items / (p.n * ceil_div(m, s.rows)), p.slices)
+        candidates += [
+            replace(s, work_group=(8, 4, n), local_bytes=8 * 4 * n * s.rows * 16)
+            if n > 1
+            else replace(s, work_group=(16, 4))
+            for n in _nearest(wanted, (1, 2, 4, 8))
+        ]
+        candidates += [replace(s, work_group=group) for group in ((8, 16), (8, 4), (1, 1))]
     return candidates
 
 
 @dataclass(frozen=True)
-class RoundedSteps(AnchorOp):
-    """Rounds each step of a matrix's rows to signed bytes."""
+class QuantizeSlices(AnchorOp):
+    """Quantizes each slice of a matrix's rows to signed bytes."""
 
     inlines_inputs = owns_output = True
 
@@ -177,20 +189,17 @@ class RoundedSteps(AnchorOp):
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         p = self.product
-        return TensorInfo((p.m, p.steps * p.rounded_words), np.int32)
+        return TensorInfo((p.m, p.slices * p.quantized_words), np.int32)
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         p = self.product
-        schedule = choose_grid(p.m, p.steps, target, effort=4, widest=1)
-        names = {"p": p, "width": target.vector_width}
-        return KernelSpec(
-            "blocks/round", "round_steps", schedule, schedule.items(p.m, p.steps), names
-        )
+        size, names = (p.m, p.slices), {"p": p, "lanes": target.vector_width}
+        return grid_spec("blocks/quantize", "quantize", size, target, names, effort=4, widest=1)
 
 
 @dataclass(frozen=True)
 class BlockGemm(AnchorOp):
-    """Inputs: a matrix or its `RoundedSteps`; and in panels the words, scales and zero points."""
+    """Inputs: a matrix or its `QuantizeSlices`; and in panels the codes and each table."""
 
     product: BlockProduct
     schedule: BlockTiles
@@ -204,40 +213,57 @@ class BlockGemm(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         p, s = self.product, self.schedule
         is_signed = int8.takes_signed_input(s.dot, target.profile)
-        names: dict[str, Any] = {
+        names = {
             "p": p,
             "operands": len(inputs),
             "is_signed": is_signed,
-            "function": int8.SignShift(is_signed, False, 0, 0).function(s.dot),
-            "for_cpu": target.for_cpu,
+            "dot_function": int8.dot_function(s.dot, is_signed),
             "sum_dtype": np.float32,
             "norm": None,
-            "AHEAD": _BYTES_AHEAD,
-            "combine": combine,
         }
         kind = "gemv" if s.splits else "gemm"
-        label = f"{kind}_int{p.bits}_{s.rows}x{s.tile}"
-        return KernelSpec(f"blocks/{kind}", label, s, s.items(p), names, bool(s.dot))
+        template = f"blocks/{'cpu' if target.for_cpu else 'gpu'}_{kind}"
+        label = f"{kind}_int{p.format.bits}_{s.rows}x{s.tile}"
+        return KernelSpec(template, label, s, s.items(p), names, bool(p.roundings))
 
 
 @lower.register
 def _(
     layer: BlockFullyConnected, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
-    (x, packed, *factors), y = inputs, layer.infer([tensor.info for tensor in inputs])
-    n, blocks, _ = map(int, packed.shape)
-    block, depth = int(layer.blocks.block_size(packed.info)), int(x.shape[-1])
-    m = math.prod(x.shape[:-1])
-    p = BlockProduct(m, n, blocks * block, block, layer.bits, layer.may_round_input)
+    (x, codes, *tables), y = inputs, layer.infer([tensor.info for tensor in inputs])
+    n, blocks, _ = map(int, codes.shape)
+    block, depth = int(layer.block_size(codes.info)), int(x.shape[-1])
+    p = BlockProduct(m := math.prod(x.shape[:-1]), n, blocks * block, block, layer.format)
     target.require_steps(p.k)
-    s = target.choose(
-        {"kind": "block_gemm", **vars(p)},
-        (_cpu_schedules if target.for_cpu else _gpu_schedules)(p, target),
-    )
+    if layer.may_round_input and layer.format.has_plain_levels:
+        p = replace(p, roundings=_roundings(p, target))
+    schedules = _cpu_schedules if target.for_cpu else _gpu_schedules
+    dots = [*_dots(p, target), "parts"] if p.roundings else [""]
+    problem = {"kind": "block_gemm", "m": m, "n": n, "k": p.k, "block": block, "bits": layer.bits}
+    problem["may_round_input"] = layer.may_round_input
+    s = target.choose(problem, [s for dot in dots for s in schedules(p, dot, target)])
     rows = graph.padded(graph.reshaped(x, (m, depth)), [(0, 0), (0, p.k - depth)])
-    if s.dot and not s.stages:
-        rows = graph.add(RoundedSteps(replace(p, n=0)), rows)
-    words = in_panels(graph, graph.reshaped(packed, (1, n, -1)), s.panel, 4)
-    tables = (graph.reshaped(narrowed(graph, table), (1, n, blocks)) for table in factors)
-    sums = graph.add(BlockGemm(p, s), rows, words, *(in_panels(graph, t, s.panel) for t in tables))
+    if p.roundings and not s.stages:
+        rows = graph.add(QuantizeSlices(replace(p, n=0)), rows)
+    panels = [in_panels(graph, graph.reshaped(codes, (1, n, -1)), s.panel, 4)]
+    panels += [in_panels(graph, graph.expanded(narrowed(graph, t), 0), s.panel) for t in tables]
+    for stored, packed in zip(inputs[1:], panels, strict=True):
+        graph.network.note_repacked(stored, packed)
+    sums = graph.add(BlockGemm(p, s), rows, *panels)
     return graph.cast(graph.reshaped(sums, y.shape), y.dtype)
+
+
+@emit.register
+def _(layer: DequantizeBlocks, site: Site) -> str:
+    form, y = layer.format, site.node.output.info
+    byte, field = divmod(site.index, 8 // form.bits)
+    position, shift = site.uniform(site.index % y.shape[-1]), site.uniform(field * form.bits)
+    wide, entries = c.register_dtype(y.dtype), {}
+    for n, (name, table) in enumerate(zip(form.tables, site.node.infos[1:], strict=False), 1):
+        entry = site.read(n, site.index // (y.shape[-1] // table.shape[-1]))
+        entries[name] = c.convert(entry, wide, site.width)
+    at = Unpacking(entries, f"({position})", site.n)
+    level = form.level_source(f"({site.read(0, byte)} >> ({shift}) & {2**form.bits - 1})", at)
+    centred = f"({c.convert(level, wide, site.width)} - ({form.zero_source(at)}))"
+    return f"{centred} * ({form.scale_source(at)}) - ({form.minimum_source(at) or 0})"

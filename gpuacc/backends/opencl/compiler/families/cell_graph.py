@@ -8,10 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen import Index, c
 from gpuacc.backends.opencl.compiler.codegen.arguments import Arguments
 from gpuacc.backends.opencl.compiler.codegen.block import Block
-from gpuacc.backends.opencl.compiler.codegen.index import Index
 from gpuacc.graph import Layer, Network, Node, Shape, Tensor, TensorInfo
 from gpuacc.layers import ElementwiseBinary, FullyConnected
 from gpuacc.layers.recurrent import Recurrent
@@ -27,11 +26,11 @@ class CellGraph:
     states: Sequence[Tensor]
     next_states: Sequence[Tensor]
     feed: Node
-    """The product of the input, which is taken for all steps at once."""
+    """The GEMM of the input, which is computed for all time steps at once."""
     invariant: Sequence[Node]
     """The nodes that read only weights."""
     gemvs: Sequence[Node]
-    """The products of the states, in order. They have no bias."""
+    """The GEMVs of the states, in order. They have no bias."""
     others: Sequence[Node]
 
     @property
@@ -43,7 +42,7 @@ class CellGraph:
 
     @property
     def held(self) -> list[Tensor]:
-        """What a kernel keeps in arrays while it takes a step."""
+        """The tensors that a kernel keeps in arrays during one time step."""
         ends = (tensor for node in self.gemvs for tensor in (node.inputs[0], node.output))
         return list(dict.fromkeys([*self.states, *ends, *self.next_states]))
 
@@ -54,7 +53,7 @@ class CellGraph:
 
 @lru_cache(16)
 def cell_graph(layer: Recurrent, widths: Shape) -> CellGraph:
-    """`widths` are those of the states."""
+    """Builds the graph of one time step, for states of these `widths`."""
     layer = replace(layer, masked=False)
     shapes: dict[str, Shape] = {"input": (1, 1)}
     shapes |= {name: (1, width) for name, width in zip(layer.states, widths, strict=True)}

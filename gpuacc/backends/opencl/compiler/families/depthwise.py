@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
+    centring,
     exact_sums,
     finish,
     plain_weights,
     sum_dtype,
-    zero_point,
 )
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
@@ -42,20 +41,13 @@ class DepthwiseSums(AnchorOp):
         y = self.infer(inputs)
         batch, height, width, channels = y.shape
         run = _run_length(y, self.window, target)
-        rows = batch * height * ceil_div(width, run)
-        path = "half_arithmetic" * self.in_halves
-        schedule = choose_grid(rows, channels, target, run * self.window.size[0], path=path)
+        names = {"window": self.window, "y": y, "run": run, "zero": centring(inputs[0])}
+        names["multiply_add"] = target.architecture.half_multiply_add
         label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
-        names = {
-            "window": self.window,
-            "y": y,
-            "run": run,
-            "multiply_add": target.architecture.half_multiply_add,
-            "rows": rows,
-            "zero": zero_point(inputs[0]),
-        }
-        return KernelSpec(
-            "convolution/depthwise", label, schedule, schedule.items(rows, channels), names
+        ways, effort = ["half_arithmetic" if self.in_halves else ""], run * self.window.size[0]
+        size = batch * height * ceil_div(width, run), channels
+        return grid_spec(
+            "convolution/depthwise", label, size, target, names, effort=effort, ways=ways
         )
 
 
@@ -66,7 +58,7 @@ def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
 
 
 def cheapest_run(width: int, window: Window, longest: int) -> int:
-    """The run of pixels that covers a row of `width` with the fewest loads."""
+    """Returns the run of pixels that covers a row of `width` with the fewest loads."""
     overlap = max(window.span[1] - window.stride[1], 0)
     return min(
         range(1, longest + 1),
@@ -75,7 +67,7 @@ def cheapest_run(width: int, window: Window, longest: int) -> int:
 
 
 def _may_sum_halves(x: TensorInfo, weights: TensorInfo, target: Target) -> bool:
-    """Halves are loaded as whole vectors, and a longer sum of them would round too much."""
+    """Float16 values are loaded as whole vectors, and a long sum of them would round too much."""
     _, height, width, filters = weights.shape
     is_plain = x.shape[3] == filters and divides(4, filters) and height * width <= _MOST_HALF_TERMS
     return is_plain and target.profile.float16 and not target.for_cpu
@@ -92,6 +84,7 @@ def _(
     def sums(x: Tensor, weights: Tensor) -> Tensor:
         plain = plain_weights(graph, weights, target, may_halve)
         in_halves = may_halve and are_halves(graph, x, plain, target)
+        in_halves = in_halves and target.allows("half_arithmetic")
         return graph.add(DepthwiseSums(layer.window(weights.shape), in_halves), x, plain)
 
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit
 from gpuacc.backends.opencl.compiler.families import quantized
 from gpuacc.backends.opencl.compiler.families.rounding import correctly_rounded
 from gpuacc.backends.opencl.compiler.lowering import lower
@@ -54,7 +53,7 @@ _FLOAT_FUNCTIONS = {
     "rsqrt": "1.0f / sqrt({x})",
     "sign": "isnan({x}) ? {x} : sign({x})",
 }
-"""The others have the same name in OpenCL C."""
+"""Functions that are not listed have the same name in OpenCL C."""
 FLOAT_OPERATIONS = {
     "pow": "pow({x}, {y})",
     "atan2": "atan2({x}, {y})",
@@ -108,7 +107,7 @@ _OWN_FUNCTIONS = {
     "RINT": ("nearest_whole", "rint"),
     "TANH": ("hyperbolic_tangent", "tanh"),
 }
-"""The kernel library's for float32, and the driver's for float64."""
+"""Each has the kernel library's function for float32, and the driver's for float64."""
 
 
 def formula(text: str, dtype: np.dtype[Any], width: int, **operands: str) -> str:
@@ -137,7 +136,7 @@ def clamped(site: Site, value: str, bounds: Clamp) -> str:
 
 
 def wrapped(value: str, dtype: np.dtype[Any], width: int) -> str:
-    """A 32-bit register cut down to a narrower integer type."""
+    """Returns C that cuts a 32-bit register down to a narrower integer type."""
     if dtype.kind not in "iu" or dtype.itemsize >= 4:
         return value
     return c.convert(c.convert(value, dtype, width), np.int32, width)
@@ -190,7 +189,7 @@ def _(
 
 
 def _one_addend(layer: Layer, graph: Rewriter, x: Tensor, bias: Tensor) -> Tensor | None:
-    """Joins a bias to the constant that an 8-bit product's zero points leave for each filter."""
+    """Joins a bias to the constant that an 8-bit GEMM's zero points leave for each filter."""
     add, source = ElementwiseBinary("add"), x.producer
     while source and isinstance(source.layer, Reshape):
         source = source.inputs[0].producer
@@ -203,9 +202,8 @@ def _one_addend(layer: Layer, graph: Rewriter, x: Tensor, bias: Tensor) -> Tenso
     )
     if not (are_rows and same(sums.info.size, x.info.size) and bias.info.rank <= x.info.rank):
         return None
-    return graph.add(
-        add, graph.reshaped(sums, x.shape), graph.add(add, graph.reshaped(term, bias.shape), bias)
-    )
+    addend = graph.add(add, graph.reshaped(term, bias.shape), bias)
+    return graph.add(add, graph.reshaped(sums, x.shape), addend)
 
 
 @emit.register

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, typical, varies
 
 _CPU_BLOCK_VECTORS = 256
-"""Less work than this for a work-item, and a CPU driver's overhead shows."""
+"""With fewer vectors for each work-item, a CPU driver's overhead shows."""
 
 
 @dataclass(frozen=True)
@@ -41,27 +43,27 @@ class Grid:
 
 
 def vector_width(columns: int, target: Target) -> int:
-    """The widest vector that the columns fill, or half of that if it leaves no tail."""
+    """Returns the widest vector that the columns fill, or half of that if it leaves no tail."""
     if varies(columns):
-        return (
-            min(target.vector_width, 8)
-            if known_factor(columns) < 4
-            else vector_width(known_factor(columns), target)
-        )
+        factor = known_factor(columns)
+        return min(target.vector_width, 8) if factor < 4 else vector_width(factor, target)
     width = c.widest(min(columns, target.vector_width))
     return width // 2 if columns % width and width > 4 and columns % (width // 2) == 0 else width
 
 
 def choose_grid(
-    rows: int, columns: int, target: Target, effort: int = 1, widest: int = 16, path: str = ""
+    rows: int,
+    columns: int,
+    target: Target,
+    effort: int = 1,
+    widest: int = 16,
+    ways: Sequence[str] = ("",),
 ) -> Grid:
-    """`effort` is about the number of loads for one vector. On a GPU, `path` is preferred."""
+    """`effort` is about the loads for one vector. `ways` are a GPU's fast paths to try."""
     target.require_steps(effort)
     width = min(vector_width(columns, target), widest)
     if not target.for_cpu:
-        candidates = [
-            Grid(width, group, path=p) for p in (path, "") for group in (64, 128, 256, 32, 8, 1)
-        ]
+        candidates = [Grid(width, n, path=p) for p in ways for n in (64, 128, 256, 32, 8, 1)]
     else:
         vectors = ceil_div(columns, width)
         block = max(_CPU_BLOCK_VECTORS // typical(effort), 1)
@@ -69,3 +71,12 @@ def choose_grid(
         candidates = [Grid(width, 0, (maximum(size // vectors, 1), size)) for size in sizes]
     problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
     return target.choose(problem, candidates)
+
+
+def grid_spec(
+    template: str, label: str, size: Shape, target: Target, names: dict[str, Any], **options: Any
+) -> KernelSpec:
+    """Schedules a grid of `size`, which its template knows as `rows` and `columns`."""
+    (rows, columns), s = size, choose_grid(size[0], size[1], target, **options)
+    names = {"rows": rows, "columns": columns, **names}
+    return KernelSpec(template, label, s, s.items(rows, columns), names)

@@ -6,12 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import Index, ravel, unravel
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import Index, KernelSpec, Site, c, emit, ravel, unravel
 from gpuacc.backends.opencl.compiler.families.elementwise import combine, wrapped
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
@@ -22,12 +19,10 @@ _MOST_BANDS = 64
 
 
 def picked(site: Site, position: Index, length: int) -> Index:
-    """Element `position` of the indices, brought within [0, length)."""
+    """Returns element `position` of the indices, brought within [0, length)."""
     site.uniform(position)
-    index, size = (
-        site.block.value(site.node.inputs[1], position, 1),
-        site.block.arguments.size(length),
-    )
+    index = site.block.value(site.node.inputs[1], position, 1)
+    size = site.block.arguments.size(length)
     return site.coordinate(
         f"{index} < 0 ? ({index} < -{size} ? 0 : {index} + {size})"
         f" : ({index} < {size} ? {index} : {size} - 1)",
@@ -43,9 +38,8 @@ def _(layer: Gather, site: Site) -> str:
     outer, inner = math.prod(data.shape[shared:axis]), math.prod(data.shape[axis + 1 :])
     batch, before, position, after = unravel(site.index, (batches, outer, count, inner))
     chosen = picked(site, batch * count + position, data.shape[axis])
-    return site.read(
-        0, ravel([batch, before, chosen, after], (batches, outer, data.shape[axis], inner))
-    )
+    shape = batches, outer, data.shape[axis], inner
+    return site.read(0, ravel([batch, before, chosen, after], shape))
 
 
 @emit.register
@@ -64,9 +58,8 @@ def _(layer: GatherNd, site: Site) -> str:
     position, after = divmod(site.index, inner)
     chosen = [picked(site, position * depth + axis, n) for axis, n in enumerate(lengths)]
     batch = position // math.prod(indices.shape[shared:-1]) if shared else Index()
-    return site.read(
-        0, ravel([batch, *chosen, after], (math.prod(data.shape[:shared]), *lengths, inner))
-    )
+    shape = math.prod(data.shape[:shared]), *lengths, inner
+    return site.read(0, ravel([batch, *chosen, after], shape))
 
 
 @dataclass(frozen=True)
@@ -93,27 +86,16 @@ class BandedScatter(AnchorOp):
             band = target.most_steps // 4
         bands = ceil_div(slots, band)
         count = self.piece[1] if self.piece else indices.size // depth
-        schedule = choose_grid(bands, columns, target, effort=band + count * depth)
 
         def updated(width: int) -> str:
             if self.operation == "replace":
                 return "update"
-            return wrapped(
-                combine(self.operation, data.dtype, width, "old", "update"), data.dtype, width
-            )
+            combined = combine(self.operation, data.dtype, width, "old", "update")
+            return wrapped(combined, data.dtype, width)
 
-        names = {
-            "band": band,
-            "piece": self.piece,
-            "bands": bands,
-            "slots": slots,
-            "columns": columns,
-            "updated": updated,
-        }
-        label = f"scatter_{c.stored(data.dtype)}"
-        return KernelSpec(
-            "ordering/scatter", label, schedule, schedule.items(bands, columns), names
-        )
+        names = {"band": band, "piece": self.piece, "slots": slots, "updated": updated}
+        label, effort = f"scatter_{c.stored(data.dtype)}", band + count * depth
+        return grid_spec("ordering/scatter", label, (bands, columns), target, names, effort=effort)
 
 
 @lower.register

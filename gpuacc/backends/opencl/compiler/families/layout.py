@@ -8,16 +8,17 @@ from itertools import accumulate, count
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import (
+from gpuacc.backends.opencl.compiler.codegen import (
     Index,
+    Site,
+    c,
+    emit,
     lanes,
     ravel,
     strided,
-    strides_of,
     unravel,
 )
+from gpuacc.backends.opencl.compiler.codegen.index import strides_of
 from gpuacc.backends.opencl.compiler.families.matmul import stored_transposed
 from gpuacc.backends.opencl.compiler.families.quantized import lookup
 from gpuacc.backends.opencl.compiler.lowering import lower
@@ -199,7 +200,7 @@ def _by_parts(
 
 
 def _below(site: Site, index: Index, limit: int) -> str:
-    """The condition index < limit. All lanes agree on it if no vector straddles the limit."""
+    """Returns C for index < limit. All lanes agree on it if no vector straddles the limit."""
     first = index.at_lane(0)
     if index.is_contiguous and divides(site.width, limit) and first.is_multiple_of(site.width):
         index = first

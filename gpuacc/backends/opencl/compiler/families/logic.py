@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit
 from gpuacc.backends.opencl.compiler.lowering import lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Tensor
@@ -55,9 +54,8 @@ def _(layer: Select, site: Site) -> str:
 @emit.register
 def _(layer: Require, site: Site) -> str:
     (x, values), arguments = site.operands(), site.block.arguments
-    outside = (
-        f"{values} < {arguments.size(layer.start)} || {values} >= {arguments.size(layer.stop)}"
-    )
+    start, stop = arguments.size(layer.start), arguments.size(layer.stop)
+    outside = f"{values} < {start} || {values} >= {stop}"
     with site.block.scope(f"if (any({outside}))" if site.width > 1 else f"if ({outside})"):
         site.block.lines.append(arguments.fault(layer.message))
     return x

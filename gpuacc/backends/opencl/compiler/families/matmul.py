@@ -8,23 +8,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.codegen.index import strides_of
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.compiler.families.gemm import int8
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import LONGEST_ON_STACK
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.compiler.families.grid import choose_grid
 from gpuacc.backends.opencl.compiler.families.quantized import Requantize
-from gpuacc.backends.opencl.compiler.families.weighted import exact_sums, zero_point
+from gpuacc.backends.opencl.compiler.families.weighted import centring, exact_sums, zero_point
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
 from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical, varies
-from gpuacc.layers import BatchMatMul, ElementwiseBinary, Transpose
+from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
-_FEWEST_ROWS_TO_TURN = 16
+_FEWEST_ROWS_TO_TRANSPOSE = 16
 _WIDE_TILE_REGISTERS = 96
 
 
@@ -40,9 +39,8 @@ class StridedGemm(AnchorOp):
     """The result is stored transposed by this. The columns stay last."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        return TensorInfo(
-            (self.shape[axis] for axis in self.order), c.register_dtype(inputs[0].dtype)
-        )
+        shape = (self.shape[axis] for axis in self.order)
+        return TensorInfo(shape, c.register_dtype(inputs[0].dtype))
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, rows, columns = self.shape
@@ -52,7 +50,7 @@ class StridedGemm(AnchorOp):
         tiles = math.prod(batch) * ceil_div(rows, height) * ceil_div(columns, vectors * width)
         depth = 4 if not target.for_cpu and divides(4, self.k) else 1
         dot = _dot(inputs, self.k, target) if depth == 4 else ""
-        schedule = choose_grid(tiles, 1, target, self.k * height, path=dot and f"dot_{dot}")
+        schedule = choose_grid(tiles, 1, target, self.k * height, ways=(dot and f"dot_{dot}", ""))
         sign_shift = None
         if schedule.path:
             is_signed = int8.takes_signed_input(dot, target.profile)
@@ -65,18 +63,18 @@ class StridedGemm(AnchorOp):
             "batches": math.prod(batch),
             "tiles": tiles,
             "depth": depth,
-            "dot": dot,
+            "dot_function": sign_shift and int8.dot_function(dot, sign_shift.signed_input),
             "sign_shift": sign_shift,
             "dtype": y.dtype,
             "output_strides": [stored[self.order.index(axis)] for axis in range(y.rank)],
-            "zeros": [zero_point(x) if x.quantization else None for x in inputs],
+            "zeros": [*map(centring, inputs)],
         }
         label = f"matmul_{c.stored(inputs[0].dtype)}_{height}x{vectors * width}"
         return KernelSpec("gemm/strided", label, schedule, schedule.items(tiles, 1), names)
 
 
 def _tile(rows: int, columns: int, outputs: int, target: Target) -> tuple[int, int, int]:
-    """Its rows, its vectors and their width."""
+    """Returns the rows of a work-item's tile, its vectors and their width."""
     width = c.widest(min(columns, target.vector_width))
     if target.for_cpu:
         tallest, most_vectors = 8 if target.vector_width == 16 else 4, 2
@@ -89,7 +87,7 @@ def _tile(rows: int, columns: int, outputs: int, target: Target) -> tuple[int, i
 
 
 def _dot(inputs: Sequence[TensorInfo], k: int, target: Target) -> str:
-    """Whose instruction multiplies the operands four at a time, if any does."""
+    """Returns the dot instruction that multiplies the operands four at a time, if any does."""
     are_bytes = all(x.type_name in rules.QUANTIZED_8 for x in inputs)
     if not are_bytes or k > int8.LONGEST_SUM or target.architecture.dots == "none":
         return ""
@@ -97,7 +95,7 @@ def _dot(inputs: Sequence[TensorInfo], k: int, target: Target) -> str:
 
 
 def _spans(columns: int, vectors: int, width: int) -> list[tuple[int, int]]:
-    """The tile's (vectors, lanes), then narrower ones for runs that have too few columns for it."""
+    """Returns the tile's (vectors, lanes), and then narrower ones for rows with fewer columns."""
     spans = list(dict.fromkeys([(vectors, width), (1, min(width, 8)), (1, 1)]))
     fits = (n for n, span in enumerate(spans, 1) if at_most(math.prod(span), columns))
     return spans[: next(fits, None)]
@@ -107,8 +105,8 @@ def _spans(columns: int, vectors: int, width: int) -> list[tuple[int, int]]:
 def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     y = layer.infer([tensor.info for tensor in inputs])
     a, b = (
-        graph.add(Transpose.swapping(-1, -2, x.info.rank), x) if turned else x
-        for x, turned in zip(inputs, (layer.transpose_a, layer.transpose_b), strict=True)
+        graph.add(Transpose.swapping(-1, -2, x.info.rank), x) if is_transposed else x
+        for x, is_transposed in zip(inputs, (layer.transpose_a, layer.transpose_b), strict=True)
     )
     k = a.shape[-1]
     if not k:
@@ -116,10 +114,10 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         a, first = _beneath_transposes(a, y.rank, needs_rows=False)
-        # Turning the second operand once lets a CPU read wide vectors, and a GPU's neighbouring
+        # Transposing the second operand lets a CPU read wide vectors, and a GPU's neighbouring
         # work-items read neighbouring addresses. A GPU gains only if many rows read it.
-        turns = target.for_cpu or typical(y.shape[-2]) >= _FEWEST_ROWS_TO_TURN
-        b, second = _beneath_transposes(b, y.rank, needs_rows=turns)
+        needs_rows = target.for_cpu or typical(y.shape[-2]) >= _FEWEST_ROWS_TO_TRANSPOSE
+        b, second = _beneath_transposes(b, y.rank, needs_rows)
         return graph.add(StridedGemm(y.shape, k, first, second, tuple(range(y.rank))), a, b)
 
     if target.for_cpu and (dots := _as_dot_products(graph, a, b)):
@@ -139,36 +137,34 @@ def _as_groups(graph: Rewriter, a: Tensor, b: Tensor, target: Target) -> Tensor 
     )
     if not (target.for_cpu and are_bytes and same_shape(batch, b.shape[:-2])) or varies(*batch, k):
         return None
-    if typical(m) < _FEWEST_ROWS_TO_TURN or k > LONGEST_ON_STACK:
+    if typical(m) < _FEWEST_ROWS_TO_TRANSPOSE or k > LONGEST_ON_STACK:
         return None
     groups = math.prod(batch)
-    pixels = graph.moved(graph.reshaped(a, (groups, m, k)), 0, 1)
+    rows = graph.moved(graph.reshaped(a, (groups, m, k)), 0, 1)
+    pixels = graph.reshaped(rows, (1, 1, m, groups * k))
     filters = graph.reshaped(graph.moved(b, -1, -2), (groups * n, k))
-    sums = tiled(
-        graph, graph.reshaped(pixels, (1, 1, m, groups * k)), filters, POINTWISE, groups, target
-    )
+    sums = tiled(graph, pixels, filters, POINTWISE, groups, target)
     return graph.reshaped(graph.moved(graph.reshaped(sums, (m, groups, n)), 1, 0), (*batch, m, n))
 
 
 def _as_dot_products(graph: Rewriter, a: Tensor, b: Tensor) -> Tensor | None:
-    """One row times a transposed matrix, as a decoder's query meets its keys, turns nothing."""
-    turn, last, scaling = b.producer, b.info.rank - 1, None
-    if turn and isinstance(turn.layer, ElementwiseBinary) and same(turn.inputs[1].info.size, 1):
-        scaling, turn = turn, turn.inputs[0].producer  # PyTorch scales the keys once turned.
-    if not (turn and isinstance(turn.layer, Transpose) and turn.layer.order[-2:-1] == (last,)):
-        return None
-    if not same_shape(turn.output.shape, b.shape):
+    """Multiplies one row by a transposed matrix, such as a query by keys, with no transpose."""
+    transpose, last = b.producer, b.info.rank - 1
+    if not (
+        transpose
+        and isinstance(transpose.layer, Transpose)
+        and transpose.layer.order[-2:-1] == (last,)
+    ):
         return None
     if a.info.dtype != np.float32 or not same(a.shape[-2], 1) or not at_most(16, a.shape[-1]):
         return None
-    *batch, depth, columns = turn.layer.order
-    keys = graph.transposed(turn.inputs[0], (*batch, columns, depth))
-    keys = graph.add(scaling.layer, keys, scaling.inputs[1]) if scaling else keys
+    *batch, depth, columns = transpose.layer.order
+    keys = graph.transposed(transpose.inputs[0], (*batch, columns, depth))
     return graph.expanded(graph.reduce("sum", graph.math("mul", a, keys), [-1]), -2)
 
 
 def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor, Shape]:
-    """The tensor to read for `x`, and the strides of the axes of `x` in it."""
+    """Returns the tensor to read for `x`, and the strides of the axes of `x` in it."""
     shape, order, source = x.shape, tuple(range(x.info.rank)), x
     found = (x, strides_of(shape))
     while source.producer and isinstance(layer := source.producer.layer, Transpose):
@@ -181,7 +177,7 @@ def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor,
 
 
 def stored_transposed(graph: Rewriter, layer: Transpose, x: Tensor) -> Tensor | None:
-    """A GEMM that stores its result already transposed, if `x` is one and that is free."""
+    """If a GEMM makes `x`, returns one that stores its result transposed, where that is free."""
     source = graph.sole_producer(x)
     if not (source and isinstance(gemm := source.layer, StridedGemm)):
         return None

@@ -6,10 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.compiler.families.elementwise import combine
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Tensor, TensorInfo
@@ -19,12 +17,12 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _LEAST_CHUNK = 1024
 _LARGEST_HEAP = 512
-"""On a GPU. For a larger k, a long row is sorted by merging."""
+"""For a larger k, a GPU sorts a long row by merging."""
 
 
 @dataclass(frozen=True)
 class BestIndices(AnchorOp):
-    """The indices of the best `k` of each chunk of the last axis, in order.
+    """Gives the indices of the best `k` of each chunk of the last axis, in order.
 
     A second input, if there is one, holds the indices that are still candidates.
     """
@@ -34,7 +32,7 @@ class BestIndices(AnchorOp):
     k: int
     largest: bool
     chunk: int = 0
-    """0 makes each row one chunk."""
+    """The length of a chunk, or 0 if each row is one chunk."""
 
     def chunks(self, inputs: Sequence[TensorInfo]) -> int:
         return inputs[-1].shape[-1] // self.chunk if self.chunk else 1
@@ -45,17 +43,14 @@ class BestIndices(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x, chunks = inputs[0], self.chunks(inputs)
         rows, longest = math.prod(x.shape[:-1]) * chunks, 2 * self.chunk or inputs[-1].shape[-1]
-        schedule = choose_grid(rows, 1, target, effort=longest * typical(self.k).bit_length())
-        names = {"rows": rows, "count": self.k, "largest": self.largest}
-        names |= {"chunk": self.chunk, "chunks": chunks}
-        return KernelSpec(
-            "ordering/top_k", f"top_k_{c.stored(x.dtype)}", schedule, schedule.items(rows, 1), names
-        )
+        names = {"count": self.k, "largest": self.largest, "chunk": self.chunk, "chunks": chunks}
+        label, effort = f"top_k_{c.stored(x.dtype)}", longest * typical(self.k).bit_length()
+        return grid_spec("ordering/top_k", label, (rows, 1), target, names, effort=effort)
 
 
 @dataclass(frozen=True)
 class MergeRuns(AnchorOp):
-    """Joins each two sorted runs of indices, and keeps `kept` of them. Inputs as `BestIndices`."""
+    """Merges pairs of sorted runs of indices, and keeps `kept` of each. Inputs as `BestIndices`."""
 
     run: int
     kept: int
@@ -68,11 +63,9 @@ class MergeRuns(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         *batch, columns = self.infer(inputs).shape
-        rows = math.prod(batch)
-        schedule = choose_grid(rows, columns, target, effort=self.run.bit_length(), widest=1)
-        names = {"rows": rows, "columns": columns, **vars(self)}
+        size, effort = (math.prod(batch), columns), self.run.bit_length()
         label = f"merge_{c.stored(inputs[0].dtype)}"
-        return KernelSpec("ordering/merge", label, schedule, schedule.items(rows, columns), names)
+        return grid_spec("ordering/merge", label, size, target, vars(self), effort=effort, widest=1)
 
 
 @lower.register
@@ -111,27 +104,10 @@ class Scan(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), axis = inputs, self.layer.axis % inputs[0].rank
-        rows, length, columns = (
-            math.prod(x.shape[:axis]),
-            x.shape[axis],
-            math.prod(x.shape[axis + 1 :]),
-        )
-        schedule = choose_grid(rows, columns, target, effort=length)
-        names = {
-            "layer": self.layer,
-            "rows": rows,
-            "length": length,
-            "columns": columns,
-            "dtype": c.register_dtype(x.dtype),
-            "combine": combine,
-        }
-        return KernelSpec(
-            "ordering/scan",
-            f"scan_{c.stored(x.dtype)}",
-            schedule,
-            schedule.items(rows, columns),
-            names,
-        )
+        size, length = (math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])), x.shape[axis]
+        names = {"layer": self.layer, "length": length, "dtype": c.register_dtype(x.dtype)}
+        label = f"scan_{c.stored(x.dtype)}"
+        return grid_spec("ordering/scan", label, size, target, names, effort=length)
 
 
 @lower.register

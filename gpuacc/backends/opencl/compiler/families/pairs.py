@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.families.blocks import BlockGemm
 from gpuacc.backends.opencl.compiler.families.gemm import bands
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm

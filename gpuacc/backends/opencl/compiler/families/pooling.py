@@ -8,14 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit
 from gpuacc.backends.opencl.compiler.families.elementwise import combine
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.quantized import ToQuantized, to_quantized
 from gpuacc.backends.opencl.compiler.families.reduction import ReduceAxes
-from gpuacc.backends.opencl.compiler.families.weighted import zero_point
+from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Shape, Tensor, TensorInfo
@@ -41,23 +39,21 @@ class WindowReduce(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         (x,), y = inputs, self.infer(inputs)
-        rows, channels = math.prod(y.shape[:3]), y.shape[3]
-        schedule = choose_grid(rows, channels, target, effort=math.prod(self.window.size))
+        size, effort = (math.prod(y.shape[:3]), y.shape[3]), math.prod(self.window.size)
         names = {
             "window": self.window,
             "y": y,
-            "rows": rows,
             "start": c.literal(identity(self.operation, x.dtype), y.dtype),
-            "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
+            "zero": centring(x) if self.operation == "add" else None,
             "reduce": lambda width, a, b: combine(self.operation, y.dtype, width, a, b),
         }
         label = f"pool_{self.operation}_{c.stored(x.dtype)}"
-        return KernelSpec("pooling/window", label, schedule, schedule.items(rows, channels), names)
+        return grid_spec("pooling/window", label, size, target, names, effort=effort)
 
 
 @dataclass(frozen=True)
 class QuantizedMean(ToQuantized):
-    """Inputs: sums of centred values, and counts. It is the mean of raw values that is rounded."""
+    """Divides sums of centred values by counts, rounding as the mean of the stored values would."""
 
     clamp: Clamp
 
@@ -100,7 +96,7 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
 
 
 def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
-    """The divisor of each window's mean."""
+    """Returns the divisor of each window's mean."""
     if not varies(*image):
         counts = layer.counts(image).astype(np.float32)
         return Tensor.of(counts.flat[:1] if np.ptp(counts) == 0 else counts)

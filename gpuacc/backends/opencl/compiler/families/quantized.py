@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit
 from gpuacc.backends.opencl.compiler.lowering import Primitive, lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Array, Layer, Node, Quantization, Tensor, TensorInfo
@@ -54,12 +53,12 @@ class Requantize(ToQuantized):
     clamp: Clamp = UNBOUNDED
     rounding: Rounding = "twice"
     count: int = 1
-    """Also divides by this, in the manner of a mean."""
+    """The result is also divided by this count, as a mean is."""
 
 
 @dataclass(frozen=True)
 class HighByte(ToQuantized):
-    """The upper half of int16 values."""
+    """Gives the upper byte of int16 values."""
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0] >> 8
@@ -78,7 +77,7 @@ def activation(layer: Activation, graph: Rewriter, x: Tensor) -> Tensor:
 
 
 def tabulated(layer: Layer, graph: Rewriter, x: Tensor) -> Tensor:
-    """A layer that maps each quantized value on its own, as a table of all its results."""
+    """Replaces a layer that maps each quantized value on its own by a table of all its results."""
     quants = Tensor.of(tables.every_value(x.info), x.info.qparams)
     table = static_value(Node(layer, (quants,), layer.kind, ()).output)
     return lookup(graph, x, table, *layer.outputs([x.info]))
@@ -114,13 +113,10 @@ def arithmetic(layer: ElementwiseBinary, site: Site) -> str:
 
 
 def centred(site: Site, position: int) -> str:
-    """An input less its zero point, if it has one."""
+    """Returns C for an input less its zero point, if it has one."""
     info, value = site.node.infos[position], site.operands()[position]
-    value = (
-        value
-        if c.register_dtype(info.dtype) == np.int32
-        else c.convert(value, np.int32, site.width)
-    )
+    if c.register_dtype(info.dtype) != np.int32:
+        value = c.convert(value, np.int32, site.width)
     if not info.quantization:
         return value
     zero = site.parameter(f"input_zero_{'ab'[position]}", info.qparams.arrays(info.rank)[1])
@@ -213,7 +209,7 @@ def _(layer: Prelu, site: Site) -> str:
 
 @lower.register
 def _(layer: Quantize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
-    """Without `fma`, the quick way to an exact quotient is closed."""
+    """A device without `fma` has no quick exact quotient, so it divides before it quantizes."""
     (x,), y = inputs, layer.infer([inputs[0].info])
     scales = y.qparams.arrays(y.rank)[0]
     if target.architecture.has_fma or x.info.quantization or np.all(scales == 1):
@@ -251,7 +247,7 @@ def _(layer: Quantize, site: Site) -> str:
 
 
 def _largest(x: Tensor, depth: int = 8) -> float:
-    """A bound on the size of its values. It is infinite or NaN unless they are all numbers."""
+    """Returns a bound on a tensor's magnitude, which is finite only if it holds no NaN."""
     if x.info.dtype.kind in "iu":
         return 2.0 ** (8 * x.info.dtype.itemsize)
     if x.data is not None:

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.compiler.families.elementwise import combine
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.reduction import RowSoftmax, choose_row_groups
 from gpuacc.backends.opencl.compiler.families.weighted import zero_point
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
@@ -24,7 +22,7 @@ from gpuacc.quant.affine import quantized_range
 
 @dataclass(frozen=True)
 class Formula:
-    """OpenCL C for the three steps of the template. `{distance}` is a place in a table."""
+    """OpenCL C for the three phases of the template. `{distance}` is a place in a table."""
 
     name: str
     term: str
@@ -55,9 +53,8 @@ def _softmax(layer: Softmax, x: TensorInfo, y: TensorInfo) -> Formula:
     if isinstance(layer, LogSoftmax):
         tables["exponents"] = softmax.exponents(scale).astype(np.int32)
         logarithm = "const int logarithm = fixed_logarithm(convert_int_sat(total))"
-        steps = (
-            f"rounding_shift(sub_sat(exponents[{{distance}}], logarithm), {softmax.LOG_STEP_BITS})"
-        )
+        difference = "sub_sat(exponents[{distance}], logarithm)"
+        steps = f"rounding_shift({difference}, {softmax.LOG_STEP_BITS})"
         return Formula("log_softmax", term, (logarithm,), steps, tables)
     reciprocal = (
         "const int bits = 64 - clz(total)",
@@ -82,7 +79,7 @@ def _l2_normalization(x: TensorInfo) -> Formula:
 
 @dataclass(frozen=True)
 class QuantizedRow(AnchorOp):
-    """A layer that works along the last axis."""
+    """Computes a quantized softmax or L2 normalization along the last axis."""
 
     inlines_inputs = True
 
@@ -99,7 +96,6 @@ class QuantizedRow(AnchorOp):
         names = {
             "rows": rows,
             "length": length,
-            "combine": combine,
             "formula": formula,
             "zero": zero_point(x),
             "output": (y.qparams.zero_point, *quantized_range(y)),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import LanesDiverge, Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit
+from gpuacc.backends.opencl.compiler.codegen.block import LanesDiverge
 from gpuacc.backends.opencl.compiler.codegen.index import variable
 from gpuacc.backends.opencl.compiler.families.elementwise import clamped
 from gpuacc.layers.cell_parts import FixedPoint, Moment, Squash, Standardize

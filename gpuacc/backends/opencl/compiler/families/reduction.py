@@ -7,25 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.index import Index, strided, strides_of
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
-from gpuacc.backends.opencl.compiler.families.elementwise import combine, formula
+from gpuacc.backends.opencl.compiler.codegen import Index, KernelSpec, c, strided
+from gpuacc.backends.opencl.compiler.codegen.index import strides_of
+from gpuacc.backends.opencl.compiler.families.elementwise import formula
 from gpuacc.backends.opencl.compiler.families.grid import vector_width
 from gpuacc.backends.opencl.compiler.families.quantized import Requantize
-from gpuacc.backends.opencl.compiler.families.weighted import zero_point
+from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import known_factor, maximum, same, typical, varies
-from gpuacc.layers import (
-    Cast,
-    LayerNormalization,
-    Reduce,
-    Reshape,
-    Softmax,
-    Transpose,
-)
+from gpuacc.layers import Cast, LayerNormalization, Reduce, Reshape, Softmax, Transpose
 from gpuacc.layers.reduction import identity
 from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -35,7 +27,7 @@ _CPU_ITEM_LOADS = 256
 _LONGEST_KEPT_ROW = 4096
 """A CPU keeps a row's exponentials on its stack, instead of computing them twice."""
 _SCRATCH_BYTES_PER_ITEM = 32
-"""One vector of four 64-bit numbers, or several scalars."""
+"""A work-item shares one vector of four 64-bit numbers, or several scalars."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class RowGroups:
     items_per_row: int
     """The work-items that share one row."""
     rows_per_group: int
-    """In a work-group. 0 for a CPU, where one work-item takes `block` rows."""
+    """This is 0 for a CPU, where one work-item takes `block` rows."""
     block: int = 1
     sub_groups: bool = False
     """Whether a row is added up within sub-groups first, and then through local memory."""
@@ -60,12 +52,8 @@ class RowGroups:
 
     @property
     def local_bytes(self) -> int:
-        return (
-            (self.items_per_row > 1)
-            * self.items_per_row
-            * self.rows_per_group
-            * _SCRATCH_BYTES_PER_ITEM
-        )
+        sharing = self.items_per_row * self.rows_per_group if self.items_per_row > 1 else 0
+        return sharing * _SCRATCH_BYTES_PER_ITEM
 
     def items(self, rows: int) -> Shape:
         return self.items_per_row, ceil_div(rows, self.block)
@@ -74,7 +62,7 @@ class RowGroups:
 def choose_row_groups(
     rows: int, steps: int, width: int, target: Target, passes: int = 3
 ) -> RowGroups:
-    """For `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
+    """Schedules `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
     if target.for_cpu:
         candidates = [RowGroups(width, 1, 0, maximum(_CPU_ITEM_LOADS // maximum(steps, 1), 1))]
     else:
@@ -114,10 +102,7 @@ class ReduceAxes(AnchorOp):
         (x,), y = inputs, self.infer(inputs)
         strides, length = strides_of(x.shape), math.prod(x.shape[axis] for axis in self.axes)
         kept = [axis for axis in range(x.rank) if axis not in self.axes]
-        innermost = max(
-            (axis for axis in range(x.rank) if varies(x.shape[axis]) or x.shape[axis] > 1),
-            default=-1,
-        )
+        innermost = max((axis for axis, n in enumerate(x.shape) if varies(n) or n > 1), default=-1)
         # Vectors lie along whichever is contiguous: the outputs, or the elements of one reduction.
         across = innermost in kept
         if across:
@@ -143,8 +128,7 @@ class ReduceAxes(AnchorOp):
             "dtype": y.dtype,
             "operation": self.operation,
             "start": identity(self.operation, x.dtype),
-            "zero": zero_point(x) if x.quantization and self.operation == "add" else None,
-            "combine": combine,
+            "zero": centring(x) if self.operation == "add" else None,
         }
         label = f"reduce_{self.operation}_{c.stored(x.dtype)}"
         return KernelSpec("reduction/reduce", label, schedule, schedule.items(rows), names)
@@ -182,7 +166,7 @@ class RowSoftmax(AnchorOp):
         length, dtype = x.shape[-1], c.register_dtype(x.dtype)
         rows, width = math.prod(x.shape[:-1]), vector_width(length, target)
         schedule = choose_row_groups(rows, length // width, width, target)
-        names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
+        names = {"rows": rows, "length": length, "dtype": dtype}
         names |= {"beta": c.literal(beta, dtype), "exp": partial(formula, "{EXP}", dtype)}
         names["keeps_terms"] = target.for_cpu and not varies(length) and length <= _LONGEST_KEPT_ROW
         label = f"softmax_{c.stored(x.dtype)}"
@@ -200,7 +184,7 @@ def _(layer: Softmax, graph: Rewriter, inputs: Sequence[Tensor], target: Target)
 
 
 def softmax_in_parts(graph: Rewriter, layer: Softmax, source: Tensor) -> Tensor:
-    """As reductions, whose vectors may lie across the rows, and whose rows may be of any length."""
+    """Builds a softmax from reductions, which take rows of any length and vectors across them."""
     x, axes = widened(graph, source), [layer.axis]
     shifted = graph.math("sub", x, graph.reduce("max", x, axes, keep=True))
     terms = graph.math("exp", graph.math("mul", shifted, layer.beta))
@@ -224,11 +208,9 @@ class RowStandardization(AnchorOp):
         (rows, length), dtype = inputs[0].shape, self.infer(inputs).dtype
         width = vector_width(length, target)
         schedule = choose_row_groups(rows, length // width, width, target)
-        names = {"rows": rows, "length": length, "dtype": dtype, "combine": combine}
-        names["norm"] = self
-        return KernelSpec(
-            "reduction/standardize", "standardize", schedule, schedule.items(rows), names
-        )
+        names = {"rows": rows, "length": length, "dtype": dtype, "norm": self}
+        items = schedule.items(rows)
+        return KernelSpec("reduction/standardize", "standardize", schedule, items, names)
 
 
 @lower.register
@@ -236,10 +218,7 @@ def _(
     layer: LayerNormalization, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     x, *affine = inputs
-    rows = graph.add(
-        Reshape((math.prod(x.shape[: layer.axis]), math.prod(x.shape[layer.axis :]))), x
-    )
-    result = graph.reshaped(
-        graph.add(RowStandardization(layer.epsilon, layer.centres), rows), x.shape
-    )
-    return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)
+    shape = math.prod(x.shape[: layer.axis]), math.prod(x.shape[layer.axis :])
+    rows = graph.add(RowStandardization(layer.epsilon, layer.centres), graph.reshaped(x, shape))
+    result = scaled_and_shifted(graph, graph.reshaped(rows, x.shape), affine)
+    return graph.cast(result, x.info.dtype)

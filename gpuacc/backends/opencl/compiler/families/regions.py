@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.elementwise import combine
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
@@ -34,25 +33,22 @@ class Bins(AnchorOp):
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         layer, y = self.layer, self.infer(inputs)
         align = layer if isinstance(layer, RoiAlign) else None
-        rows, channels = math.prod(y.shape[:3]), y.shape[3]
-        # For a box that covers the image. No box takes more than a few times the whole image.
+        size = math.prod(y.shape[:3]), y.shape[3]
+        # Loops are counted for a box that covers the image, since none takes much longer.
         pixels = map(ceil_div, inputs[0].shape[1:3], layer.size)
         asked = align.samples if align else (0, 0)
         target.require_steps(math.prod(n or most for n, most in zip(asked, pixels, strict=True)))
-        schedule = choose_grid(rows, channels, target, effort=_USUAL_LOADS)
+        operation = "add" if align and align.method == "average" else "max"
         names = {
             "y": y,
-            "rows": rows,
             "align": align,
             "scale": np.array(layer.scale, np.float32),
             "farthest": c.literal(FARTHEST, np.float32),
             "most_samples": [most_adaptive_samples(n) for n in inputs[0].shape[1:3]],
-            "reduce": partial(
-                combine, "add" if align and align.method == "average" else "max", y.dtype
-            ),
+            "reduce": partial(combine, operation, y.dtype),
         }
         label = f"roi_{'align' if align else 'pool'}_{c.stored(inputs[0].dtype)}"
-        return KernelSpec("regions/bins", label, schedule, schedule.items(rows, channels), names)
+        return grid_spec("regions/bins", label, size, target, names, effort=_USUAL_LOADS)
 
 
 @lower.register
@@ -77,10 +73,9 @@ class Keypoints(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         count, side, _, keypoints = inputs[0].shape
-        schedule = choose_grid(count * keypoints, 1, target, effort=side * side)
         names = {"tolerance": np.float32(self.tolerance), "longest": c.literal(LONGEST_STEP, "f")}
-        items = schedule.items(count * keypoints, 1)
-        return KernelSpec("regions/keypoints", "keypoints", schedule, items, names)
+        size = count * keypoints, 1
+        return grid_spec("regions/keypoints", "keypoints", size, target, names, effort=side * side)
 
 
 @lower.register

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import Index, ravel, unravel
+from gpuacc.backends.opencl.compiler.codegen import Index, Site, c, emit, ravel, unravel
 from gpuacc.backends.opencl.compiler.lowering import lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Shape, Tensor
@@ -24,9 +22,8 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 @lower.register
 def _(layer: Resize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,) = inputs
-    if not varies(*x.shape[1:3], *layer.size) or (
-        layer.method != "nearest" and x.info.quantization
-    ):
+    blends_quantized = layer.method != "nearest" and x.info.quantization
+    if blends_quantized or not varies(*x.shape[1:3], *layer.size):
         return None
     if repeats := _repeats(layer, x.shape[1:3]):
         (batch, height, width, channels), (down, across) = x.shape, repeats
@@ -54,7 +51,7 @@ def _(layer: Resize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
 
 
 def _repeats(layer: Resize, image: Shape) -> list[int] | None:
-    """How often each row and each column is repeated, if that is all that the layer does."""
+    """Returns how often each row and each column is repeated, if the layer does no more."""
     rule = layer.coordinates, layer.rounding.partition("_")[0]
     is_plain = rule in (("asymmetric", "floor"), ("half_pixel", "round"))
     counts = [int(scale or 0) for scale in layer.scales or ()]
@@ -64,7 +61,7 @@ def _repeats(layer: Resize, image: Shape) -> list[int] | None:
 
 
 def _positions(layer: Resize, graph: Rewriter, axis: int, length: int) -> Tensor:
-    """As the layer computes them in NumPy, rounding for rounding."""
+    """Returns the source position of each cell, with the same roundings as the reference."""
     source, target = (graph.size(span, np.float32) for span in layer.spans(axis, length))
     cells = graph.arange(layer.size[axis], np.float32)
     if layer.coordinates.startswith("half_pixel"):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import LanesDiverge, Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import broadcast, lanes
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit, lanes
+from gpuacc.backends.opencl.compiler.codegen.block import LanesDiverge
+from gpuacc.backends.opencl.compiler.codegen.index import broadcast
 from gpuacc.layers import RotaryEmbedding
 
 

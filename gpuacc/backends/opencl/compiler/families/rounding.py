@@ -11,8 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, c, emit
 from gpuacc.backends.opencl.compiler.lowering import Primitive
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Layer, Tensor, TensorInfo
@@ -24,7 +23,7 @@ from gpuacc.quant.affine import UNBOUNDED
 
 @dataclass(frozen=True)
 class Rounded(Primitive, Elementwise):
-    """A function of `rounding.cl`."""
+    """Calls a function of `rounding.cl`."""
 
     function: str
 
@@ -40,7 +39,7 @@ def _(layer: Rounded, site: Site) -> str:
 def correctly_rounded(
     layer: Layer, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Tensor | None:
-    """What stands for a layer that divides or takes a root, if the device needs that."""
+    """Replaces a layer that divides or takes a root, if the device's own are not exact."""
     x = inputs[0].info
     if target.profile.exact_division or not x.is_float or c.register_dtype(x.dtype) != np.float32:
         return None

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.block import is_injective
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
 from gpuacc.backends.opencl.compiler.families.cell_graph import CellBlock, CellGraph, cell_graph
-from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.compiler.families.gemm.tiled import packed_weights
+from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Layer, Shape, Tensor, TensorInfo
@@ -22,18 +21,18 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _MOST_STACK_BYTES = 2**18
 _MOST_WEIGHTS_FOR_A_CORE = 2**20
-"""With more, and few rows, a CPU does better to share each step among its cores."""
+"""With more weights, and few rows, a CPU does better to share each step among its cores."""
 _MOST_WEIGHTS_FOR_A_GROUP = 2**18
-"""The same for a GPU's compute units."""
+"""With more weights, a GPU does better to share each step among its compute units."""
 _MOST_MULTIPLY_ADDS = 2**27
-"""Of one compute unit in one launch, which keeps a slow GPU far from a display's watchdog."""
+"""One compute unit does no more in a launch, which keeps a slow GPU far from a watchdog."""
 _STEP_OVERHEAD = 2**13
 """A step's barriers and activations, counted as multiply-adds."""
 
 
 @dataclass(frozen=True)
 class Steps:
-    """A work-group takes `rows` of the batch. Each work-item sums `vectors` of a product."""
+    """A work-group takes `rows` of the batch. Each work-item sums `vectors` of a GEMV."""
 
     rows: int
     vectors: int
@@ -41,8 +40,6 @@ class Steps:
     group: int
     local_bytes: int = 0
     kind = "steps"
-    together = 1
-    in_image = False
 
     @property
     def work_group(self) -> Shape:
@@ -96,18 +93,13 @@ def _(
     results = graph.add(
         StepLoop(layer, schedule),
         *(real[tensor] for tensor in (cell.feed.output, *cell.states, *cell.vectors)),
-        *(
-            packed_weights(graph, w, Gemm(1, w.shape[0], w.shape[1], 1, 1, 4), schedule)
-            for w in matrices
-        ),
+        *(in_panels(graph, graph.expanded(w, 0), schedule.panel) for w in matrices),
         *[inputs[-1]] * layer.masked,
     )
 
     def part(start: int, stop: int | None, width: int) -> Tensor:
         taken = graph.add(StridedSlice.along(0, 3, start, stop), results)
-        return (
-            taken if width == max(widths) else graph.add(StridedSlice.along(2, 3, 0, width), taken)
-        )
+        return taken if width == max(widths) else graph.sliced(taken, 2, slice(width))
 
     sequence = part(len(widths), None, widths[0])
     if not layer.time_major:
@@ -130,10 +122,8 @@ class StepLoop(AnchorOp):
     schedule: Steps
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        (steps, batch), widths = (
-            _steps_and_batch(self.layer, inputs[0]),
-            _widths(self.layer, inputs),
-        )
+        steps, batch = _steps_and_batch(self.layer, inputs[0])
+        widths = _widths(self.layer, inputs)
         return TensorInfo((steps + len(widths), batch, max(widths)))
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
@@ -165,7 +155,7 @@ def _lengths_held(cell: CellGraph, columns: int) -> dict[Tensor, int]:
 
 
 def _schedules(cell: CellGraph, steps: int, batch: int, target: Target) -> list[Steps]:
-    """Those that fit the device, the best guess first."""
+    """Returns the schedules that fit the device, the best guess first."""
     width, profile = target.vector_width, target.profile
     vectors = ceil_div(cell.gemvs[0].output.info.size, width)
 
@@ -186,6 +176,6 @@ def _schedules(cell: CellGraph, steps: int, batch: int, target: Target) -> list[
 
 
 def _loop_steps(cell: CellGraph, s: Steps) -> int:
-    """About how often a work-item loops in one step."""
+    """Estimates how often a work-item loops in one time step."""
     shapes = (node.inputs[1].shape for node in cell.gemvs)
     return sum(ceil_div(columns, s.panel) * (depth + 16) for columns, depth in shapes)

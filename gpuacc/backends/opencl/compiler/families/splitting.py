@@ -21,35 +21,25 @@ from gpuacc.backends.opencl.compiler.lowering import lower, split
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor
 from gpuacc.graph.sizes import divides, varies
-from gpuacc.layers import (
-    BatchMatMul,
-    CumSum,
-    ElementwiseBinary,
-    FullyConnected,
-    Pad,
-    Reduce,
-    Reshape,
-    Slice,
-    Transpose,
-)
+from gpuacc.layers import BatchMatMul, CumSum, FullyConnected, Pad, Reshape, Slice, Transpose
 from gpuacc.layers.reduction import identity
 from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _PIECE = 1024
 _FEWEST_SPREAD = 2**16
-"""The terms from which a second launch costs less than a work-group's walk over them."""
+"""From this many terms on, a second launch costs less than one work-group's walk over them."""
 _CACHED_ELEMENTS = 2**15
 _LONGEST_SCAN = 8 * _PIECE
 
 
 def _is_long_row(length: int, target: Target) -> bool:
-    """Up to here, 16 work-items that share a row can go over it three times."""
+    """Whether 16 work-items that share the row cannot safely go over it three times."""
     return length > 4 * target.most_steps
 
 
 def _in_pieces(graph: Rewriter, x: Tensor, axis: int, fill: float, piece: int = _PIECE) -> Tensor:
-    """Makes an axis into two: the pieces, and the place in each. `fill` ends the last piece."""
+    """Splits an axis into the pieces and the place in each. `fill` pads the last piece."""
     axis, length = axis % x.info.rank, x.shape[axis]
     count = ceil_div(length, piece)
     if not divides(piece, length):
@@ -136,9 +126,9 @@ def _(layer: CumSum, graph: Rewriter, inputs: Sequence[Tensor], target: Target) 
     start = identity(layer.operation, source.info.dtype)
     pieces = _in_pieces(graph, _in_registers(graph, source), axis, start)
     within = graph.add(replace(layer, axis=axis + 1), pieces)
-    total = Reduce("sum" if layer.operation == "add" else "prod", (axis + 1,), keep_dims=True)
-    before = graph.add(replace(layer, axis=axis, exclusive=True), graph.add(total, pieces))
-    joined = graph.add(ElementwiseBinary(layer.operation), before, within)
+    totals = graph.reduce("sum" if layer.operation == "add" else "prod", pieces, [axis + 1], True)
+    before = graph.add(replace(layer, axis=axis, exclusive=True), totals)
+    joined = graph.math(layer.operation, before, within)
     padded = (*source.shape[:axis], pieces.shape[axis] * _PIECE, *source.shape[axis + 1 :])
     result = graph.add(Slice((0,) * len(padded), source.shape), graph.add(Reshape(padded), joined))
     return graph.cast(result, source.info.dtype)
@@ -157,7 +147,7 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         return graph.add(Transpose.swapping(-3, -2, x.info.rank), x) if is_depth_last else x
 
     a, b = batched(inputs[0], not layer.transpose_a), batched(inputs[1], layer.transpose_b)
-    sums = graph.add(Reduce("sum", (-3,)), graph.add(layer, a, b))
+    sums = graph.reduce("sum", graph.add(layer, a, b), [-3])
     return graph.cast(sums, infos[0].dtype)
 
 

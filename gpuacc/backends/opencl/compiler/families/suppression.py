@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.builder.selection import compacted
@@ -19,7 +19,7 @@ from gpuacc.graph.sizes import minimum
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _MOST_BOXES = 2**24
-"""The kernel holds their indices as floats."""
+"""The kernel holds the boxes' indices as floats, which are exact up to here."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Suppress(AnchorOp):
 
 
 def _chosen(graph: Rewriter, op: Suppress, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The boxes' indices and their scores, each [images, classes, limit]."""
+    """Returns the chosen boxes' indices and their scores, each [images, classes, limit]."""
     rows, limit = graph.add(op, boxes, scores), minimum(op.limit, scores.shape[2])
     indices, finals = (graph.sliced(rows, 2, slice(n * limit, (n + 1) * limit)) for n in (0, 1))
     return graph.cast(indices, np.int32), finals
@@ -94,9 +94,8 @@ def _pair(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _corners(graph: Rewriter, centres: Tensor, sizes: Tensor) -> Tensor:
     halves = graph.math("mul", sizes, 0.5)
-    return graph.add(
-        layers.Concat(2), *(graph.math(way, centres, halves) for way in ("sub", "add"))
-    )
+    low, high = graph.math("sub", centres, halves), graph.math("add", centres, halves)
+    return graph.add(layers.Concat(2), low, high)
 
 
 @lower.register
@@ -117,9 +116,8 @@ def _(
         graph.broadcast(graph.along(graph.arange(n, np.int32), axis, chosen), chosen.shape)
         for axis, n in enumerate(chosen.shape[:2])
     )
-    rows = graph.add(
-        layers.Concat(1), *(graph.reshaped(x, (size, 1)) for x in (images, labels, chosen))
-    )
+    columns = (graph.reshaped(x, (size, 1)) for x in (images, labels, chosen))
+    rows = graph.add(layers.Concat(1), *columns)
     is_real = graph.reshaped(graph.math("greater_equal", chosen, 0), (size,))
     return compacted(graph, is_real, rows, graph.reshaped(finals, (size,)))
 
@@ -129,10 +127,9 @@ def _(
     layer: layers.DetectionPostProcess, graph: Rewriter, inputs: Sequence[Tensor], target: Target
 ) -> Replacement:
     encodings, scores, anchors = (_reals(graph, x) for x in inputs)
-    steps = graph.math(
-        "div", graph.sliced(encodings, 2, slice(4)), graph.like(scores, layer.scales)
-    )
-    (moves, growths), (centres, sizes) = _pair(graph, steps), _pair(graph, anchors)
+    scales = graph.like(scores, layer.scales)
+    scaled = graph.math("div", graph.sliced(encodings, 2, slice(4)), scales)
+    (moves, growths), (centres, sizes) = _pair(graph, scaled), _pair(graph, anchors)
     centres = graph.math("add", graph.math("mul", moves, sizes), centres)
     boxes = _corners(graph, centres, graph.math("mul", graph.math("exp", growths), sizes))
     return _selected(layer, graph, boxes, scores)
@@ -172,9 +169,10 @@ def _selected(
 def _together(
     graph: Rewriter, op: Suppress, boxes: Tensor, scores: Tensor, each: int, spacing: int | None
 ) -> tuple[list[Tensor], Tensor]:
-    """The rows' anchors, classes and scores, and the anchors that are counted.
+    """Suppresses all classes together, and returns the rows and the anchors that are counted.
 
-    A box has up to `each` rows. With a `spacing`, they start that far apart and count as one.
+    A row is an anchor, a class and a score, and a box has up to `each` rows. With a `spacing`, the
+    rows of two boxes start that far apart, and a box counts once.
     """
     best = graph.expanded(graph.reduce("max", scores, [2]), 1)
     chosen = graph.squeezed(_chosen(graph, op, boxes, best)[0], [1])

@@ -14,18 +14,18 @@ import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.families.quantized import HighByte, Requantize
-from gpuacc.backends.opencl.compiler.precision import FLOAT16_MAX
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
 from gpuacc.layers.weighted import Weighted
+from gpuacc.passes.precision import FLOAT16_MAX
 from gpuacc.passes.rewrite import Rewriter
 from gpuacc.quant.affine import UNBOUNDED, centred
 from gpuacc.quant.fixed_point import INT32_MAX
 from gpuacc.quant.ratios import product_ratio
 
 FEWEST_HALVED_WEIGHTS = 10_000
-"""Halving fewer saves nothing, and their short sums do not average the roundings away."""
+"""Float16 saves nothing on fewer weights, and their short sums do not average its errors away."""
 _FIRST_TRIED = 256
 
 
@@ -34,14 +34,19 @@ def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
 
 
 def zero_point(x: TensorInfo) -> np.ndarray[Any, Any]:
-    """The stored value that stands for 0."""
+    """Returns the stored value that stands for 0."""
     return np.array(x.qparams.zero_point if x.quantization else 0, x.dtype)
+
+
+def centring(x: TensorInfo) -> np.ndarray[Any, Any] | None:
+    """Returns what a kernel subtracts from each value before it sums them, if anything."""
+    return zero_point(x) if x.quantization else None
 
 
 def plain_weights(
     graph: Rewriter, weights: Tensor, target: Target, however_few: bool = False
 ) -> Tensor:
-    """Weights with no zero point left to subtract, in the narrowest type that serves."""
+    """Returns the weights with their zero point subtracted, in the narrowest type that serves."""
     info, values = weights.info, weights.data
     if not info.quantization:
         halve = target.half_storage and info.dtype == np.float32 and values is not None
@@ -57,7 +62,7 @@ def plain_weights(
 
 
 def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
-    """In 16 bits if that changes no value, as with weights that were published so."""
+    """Returns a constant in 16 bits if no value changes, as for weights that were published so."""
     values = constant.data
     if values is None or values.dtype != np.float32:
         return constant
@@ -87,7 +92,7 @@ def exact_sums(
     axes: Shape,
     sums: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """`sums(x, weights)`, which runs over `axes` of the weights.
+    """Returns `sums(x, weights)`, which runs over `axes` of the weights, free of overflow.
 
     Kernels sum integers in 32 bits. Where 16-bit values could overflow that, their two bytes are
     summed apart and joined in 64 bits, which costs a GPU less than 64-bit products would.
@@ -95,16 +100,10 @@ def exact_sums(
     wide = [t for t in (x, weights) if t.info.type_name == "QSymmS16"]
     if not wide or _largest_sum(x, weights, axes) <= INT32_MAX:
         return sums(x, weights)
-    high, low = (
-        exact_sums(graph, half, weights, axes, sums)
-        if wide[0] is x
-        else exact_sums(graph, x, half, axes, sums)
-        for half in _halves(graph, wide[0])
-    )
-    raised = graph.add(
-        ElementwiseBinary("mul"), graph.cast(high, np.int64), Tensor.of(np.int64(256))
-    )
-    return graph.add(ElementwiseBinary("add"), raised, graph.cast(low, np.int64))
+    pairs = ((byte, weights) if wide[0] is x else (x, byte) for byte in _bytes_of(graph, wide[0]))
+    high, low = (exact_sums(graph, *pair, axes, sums) for pair in pairs)
+    raised = graph.math("mul", graph.cast(high, np.int64), 256)
+    return graph.math("add", raised, graph.cast(low, np.int64))
 
 
 def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
@@ -117,7 +116,7 @@ def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
     return reach(x.info) * int(np.abs(centred(weights.data, weights.info)).sum(axes).max())
 
 
-def _halves(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
+def _bytes_of(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
     qparams = x.info.qparams
     high, low = (
         Quantization(qparams.scales, z, qparams.axis) for z in np.divmod(qparams.zero_points, 256)
@@ -126,16 +125,14 @@ def _halves(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def finish(layer: Weighted, graph: Rewriter, inputs: Sequence[Tensor], sums: Tensor) -> Tensor:
-    """From channels-last sums to the layer's output."""
+    """Adds the bias to channels-last sums, and requantizes or clamps them as the layer says."""
     x, weights, *biases = inputs
     infos = [tensor.info for tensor in inputs]
     y = layer.infer(infos)
     result = graph.add(Reshape(y.shape), sums)
     for bias in biases:
         dtype = np.int64 if x.info.type_name == "QSymmS16" else sums.info.dtype
-        result = graph.add(
-            ElementwiseBinary("add"), *(graph.cast(t, dtype) for t in (result, bias))
-        )
+        result = graph.math("add", graph.cast(result, dtype), graph.cast(bias, dtype))
     if y.quantization:
         ratio = product_ratio(x.info, weights.info, y).tolist()
         rounding = layer.rounding(infos)

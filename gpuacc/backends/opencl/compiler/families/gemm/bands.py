@@ -9,8 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.codegen import c
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.depthwise import DepthwiseSums, cheapest_run
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles, cpu_paths, tile_rows
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, TiledGemm
@@ -34,7 +33,7 @@ class Bands:
     width: int
     together: int
     run: int
-    """Pixels in the depthwise convolution's."""
+    """Pixels in the depthwise convolution's tile."""
     band: int
     kind = "bands"
     work_group = (1, 1, 1)
@@ -42,7 +41,7 @@ class Bands:
 
     @property
     def fast_paths(self) -> frozenset[str]:
-        """Those of the GEMM's schedule, which was chosen before."""
+        """The kernel takes the paths of the GEMM's schedule, which was chosen before."""
         return cpu_paths(self.together)
 
     @property
@@ -79,16 +78,15 @@ def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
     overlap = max(window.size[0] - window.stride[0], 0)
 
     def finish_time(band: int) -> float:
-        """Each band makes again the rows that it shares, and some core always starts late."""
+        """Each band recomputes the rows that it shares, and some core always starts late."""
         rounds = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
         return (rounds + 0.2) * (band * window.stride[0] + overlap + 0.5)
 
     rows = tile_rows(x.shape[2], tiles.vectors, target.vector_width, tiles.together)
     run = cheapest_run(breadth, window, min(8, breadth))
     bands = sorted({ceil_div(height, count) for count in range(1, height + 1)}, key=finish_time)
-    candidates = [
-        Bands(rows, tiles.vectors, tiles.width, tiles.together, run, n) for n in bands[:4]
-    ]
+    tile = rows, tiles.vectors, tiles.width, tiles.together
+    candidates = [Bands(*tile, run, band) for band in bands[:4]]
     depthwise = {"output": y.shape, "window": window.size, "stride": window.stride}
     s = target.choose(first.gemm.problem("gemm_depthwise") | depthwise, candidates)
     names = first.names(feeder.infos[0]) | {"second": window, "y": y, "middle_zero": zero_point(x)}

@@ -13,12 +13,12 @@ from gpuacc.graph import Shape
 from gpuacc.graph.sizes import map_sizes, maximum, minimum, typical, varies
 
 _CACHE_BYTES = 256 * 1024
-"""What may be counted on to stay in one core's own cache."""
+"""So many bytes may be counted on to stay in one core's own cache."""
 _FEW_TILES = 16
 _MOST_ROWS = 12
 _LONGEST_RUN = 14
 LONGEST_ON_STACK = 8192
-"""Gathered windows and staged rows lie on a CPU thread's stack."""
+"""The most terms of a gathered window or a staged row, which lie on a CPU thread's stack."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,7 @@ class CpuTiles:
 
     def items(self, p: Gemm) -> Shape:
         down, across = self.block
-        return (
-            ceil_div(p.m, self.rows * down),
-            ceil_div(p.n, self.panel * across),
-            p.groups,
-        )
+        return ceil_div(p.m, self.rows * down), ceil_div(p.n, self.panel * across), p.groups
 
 
 def cpu_paths(together: int) -> frozenset[str]:
@@ -97,9 +93,8 @@ def cpu_schedules(
             line = replace(p, m=typical(breadth))
             for rows, vectors, width in _tiles(line, *options, panel, _LONGEST_RUN)[:3]:
                 block = _block(in_runs(actual, breadth, rows), rows, vectors * width, True, target)
-                candidates.append(
-                    CpuTiles(rows, vectors, width, block, True, together, in_runs=True)
-                )
+                tiles = CpuTiles(rows, vectors, width, block, True, together)
+                candidates.append(replace(tiles, in_runs=True))
         for rows, vectors, width in shapes if together == ways[0] else shapes[:1]:
             down, across = _block(actual, rows, vectors * width, gathers, target)
             tiles = CpuTiles(rows, vectors, width, (down, across), gathers, together)
@@ -108,12 +103,12 @@ def cpu_schedules(
 
 
 def in_runs(p: Gemm, breadth: int, rows: int) -> Gemm:
-    """The problem with each output row filled up to whole runs."""
+    """Returns the problem with each output row filled up to whole runs."""
     return replace(p, m=p.m // breadth * round_up(breadth, rows))
 
 
 def tile_rows(count: int, vectors: int, native: int, together: int = 1) -> int:
-    """The height of the float32 or int32 tile that covers `count` rows in the fewest cycles."""
+    """Returns the height of the tile of 32-bit sums that covers `count` rows in fewest cycles."""
     tallest = (_registers(native, 4, together) - 1) // vectors - 1
     heights = range(1, min(tallest, _MOST_ROWS, count) + 1)
     return min(heights, key=lambda rows: ceil_div(count, rows) * _step_cycles(rows, vectors))
@@ -126,7 +121,7 @@ def _registers(native: int, sum_bytes: int, together: int) -> int:
 
 @cache
 def _step_cycles(rows: int, vectors: int) -> float:
-    """Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to."""
+    """A core does two multiply-adds or two loads a cycle, and a sum is ready after four."""
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.15 * (rows + 2 * vectors)
 
 
@@ -139,7 +134,7 @@ def _tiles(
     panel: tuple[int, int] | None = None,
     tallest: int = _MOST_ROWS,
 ) -> list[tuple[int, int, int]]:
-    """The best (rows, vectors, width). `panel` fixes the last two."""
+    """Returns the best tiles, as (rows, vectors, width). `panel` fixes the last two."""
     registers = _registers(native, p.sum_bytes, together)
     # Each row of a window in the image needs a pointer, and those share 16 general registers.
     most_rows = min(tallest if p.taps == 1 or gathers else 8, p.m)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.families.gemm import int8, winograd
-from gpuacc.backends.opencl.compiler.families.gemm.tiled import PackWords
+from gpuacc.backends.opencl.compiler.families.gemm.panels import PackWords
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Shape, Tensor, TensorInfo
@@ -68,7 +68,7 @@ def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Ta
 
 @dataclass(frozen=True)
 class ExactResults(AnchorOp):
-    """From products as [tile, 36 x filter] to the sums of the convolution of `images`."""
+    """Transforms products [tile, 36 x filter] back to the sums of the convolution of `images`."""
 
     window: Window
     images: Shape
@@ -86,6 +86,4 @@ class ExactResults(AnchorOp):
             "inverse": pow(_FACTOR**2 >> _SHIFT, -1, 2**32),
             "shift": _SHIFT,
         }
-        return winograd.tile_kernel(
-            "winograd_sums", self.images, self.window, shape[3], target, **names
-        )
+        return winograd.tile_kernel("sums", self.images, self.window, shape[3], target, **names)

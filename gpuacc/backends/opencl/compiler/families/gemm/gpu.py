@@ -38,6 +38,7 @@ class GpuTiles:
     unroll: int = 1
     """The steps in one pass of the loop, whose loads are then under way together."""
     width = 4
+    gathers = in_runs = False
     kind = template = "gpu"
 
     @property
@@ -64,25 +65,21 @@ class GpuTiles:
         )
 
     def words(self, p: Gemm) -> int:
-        """For each tap. The last is padded if the channels do not fill it."""
+        """Counts the words of one tap. The last is padded if the channels do not fill it."""
         return ceil_div(p.k_per_tap, self.together)
 
     def step(self, p: Gemm) -> int:
-        """The words of the input in one load."""
+        """Counts the words of the input in one load."""
         widths = (8, 4, 2, 1) if self.halves else (4, 2, 1)
         return next(n for n in widths if divides(n, self.words(p)))
 
     def loop_step(self, p: Gemm) -> int:
-        """The words in a step of its loop. The three channels of a photo are one."""
+        """Counts the words in one step of the loop, which takes a photo's three channels whole."""
         return 3 if same(self.words(p), 3) else self.step(p)
 
     def items(self, p: Gemm) -> Shape:
         across, _, splits = self.work_group
-        return (
-            ceil_div(p.n, self.panel) * across,
-            ceil_div(p.m, self.rows),
-            p.groups * splits,
-        )
+        return ceil_div(p.n, self.panel) * across, ceil_div(p.m, self.rows), p.groups * splits
 
     @property
     def registers(self) -> int:
@@ -92,11 +89,11 @@ class GpuTiles:
 
     @property
     def steps_in_flight(self) -> int:
-        """Of four words each. Their loads take one wait."""
+        """The steps of four words whose loads are waited for together."""
         return self.unroll
 
     def step_cost(self, gpu: Architecture) -> float:
-        """Of four words, in multiply-adds. A load costs less if neighbours share it."""
+        """Estimates a step of four words, in multiply-adds. A shared load costs less."""
         across, down, _ = self.work_group
         loads = self.rows * (1 + 2 / across) + 4 * self.vectors * (1 + 2 / down)
         return 16 * self.rows * self.vectors + gpu.load_cost * loads
@@ -114,7 +111,7 @@ class SubGroupTiles(GpuTiles):
 
     @property
     def registers(self) -> int:
-        """Of 8 lanes each, which is what Intel's limit counts. A sub-group's value takes two."""
+        """Intel's limit counts registers of 8 lanes, so a sub-group's value takes two."""
         weights = 4 * self.vectors * min(CHUNK // self.rows, 4)
         # With dots, Intel's compiler spills the tallest tile that fits floats.
         return 2 * (self.rows * (4 * self.vectors + 2 + bool(self.dot)) + weights + 8)
@@ -138,7 +135,7 @@ class StagedTiles(GpuTiles):
 
     @property
     def registers(self) -> int:
-        """Its share of the next chunk waits in registers too."""
+        """A work-item's share of the next chunk waits in registers too."""
         across, down, _ = self.work_group
         share = CHUNK * self.rows // across + 4 * CHUNK * self.vectors // down
         # Compilers keep the share's addresses, and Intel's more weights for its dot instruction.
@@ -153,7 +150,7 @@ class StagedTiles(GpuTiles):
 
 @dataclass(frozen=True)
 class MatrixTiles(StagedTiles):
-    """Staged halves or 8-bit values, which each warp of 32 multiplies in NVIDIA's matrix units."""
+    """Each warp of 32 multiplies staged float16 or 8-bit values in NVIDIA's matrix units."""
 
     kind = template = "gpu_matrix"
 

@@ -48,7 +48,7 @@ def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
 
 
 def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
-    """The problem with typical sizes, and whether the weights' shape is fixed."""
+    """Returns the problem with typical sizes, and whether the weights' shape is fixed."""
     return map_sizes(p, typical), not varies(p.taps, p.k_per_tap, p.n)
 
 
@@ -97,7 +97,7 @@ def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
 
 
 def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
-    """The smallest tile with each way to read and multiply: the default first, a plain one last."""
+    """Returns the smallest tile of each way to read and multiply, from the default to the plain."""
     dots = [""]
     if p.operands == "bytes" and not varies(p.k_per_tap):
         fast, plain = offered_dots(profile), ["parts"] * divides(4, p.k_per_tap) or [""]
@@ -107,11 +107,12 @@ def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTil
     sides = (p.taps * round_up(p.k_per_tap, 4), p.groups * round_up(p.n, 128) // 4)
     prefers_images = quirks_of(profile).prefers_images and profile.images
     may_use_image = prefers_images and is_fixed and max(sides) <= _LARGEST_IMAGE
+    # NVIDIA's matrix units make exact products of float16, so its other schedules must too.
+    halves = p.operands == "halves" and not quirks_of(profile).inline_ptx
     return [
         GpuTiles(1, 1, (1, 1, 1), 0, dot, halves, in_image)
-        for dot, halves, in_image in product(dots, (True, False), (True, False))
-        if not halves or (p.operands == "halves" and profile.float16)
-        # An image holds floats, halves or packed words.
+        for dot, in_image in product(dots, (True, False))
+        # An image holds float32, float16 or packed words.
         if not in_image or (may_use_image and (dot or p.operands in ("floats", "halves")))
     ]
 
@@ -141,7 +142,7 @@ def _in_registers(p: Gemm, way: GpuTiles, gpu: Architecture) -> Iterator[GpuTile
 
 
 def _sharing(p: Gemm, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
-    """The schedules in which neighbours share what they load."""
+    """Yields the schedules in which neighbours share what they load."""
     arithmetic = (way.dot, way.halves)
     if "cl_intel_subgroups" in profile.extensions and way.words(p) >= CHUNK:
         for (rows, vectors), down in product(_TILES[:5], (4, 8)):

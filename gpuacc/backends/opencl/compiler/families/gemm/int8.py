@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
+from gpuacc.backends.opencl.compiler.codegen import Site, emit
 from gpuacc.backends.opencl.compiler.lowering import Primitive, lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.devices import DeviceProfile
@@ -24,7 +24,7 @@ from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.rewrite import Rewriter
 
 LONGEST_SUM = 2**14
-"""So that no term, and no two together, overflow 32 bits."""
+"""Up to this length, no term of the formula, and no two together, overflow 32 bits."""
 DOT_EXTENSIONS = {
     "arm": "cl_arm_integer_dot_product_int8",
     "qualcomm": "cl_qcom_dot_product8",
@@ -33,13 +33,18 @@ DOT_EXTENSIONS = {
 
 
 def offered_dots(profile: DeviceProfile) -> list[str]:
-    """Whose dot instructions a GPU's driver has, the vendor's own first."""
+    """Returns the dot instructions that a GPU's driver has, the vendor's own first."""
     listed = [name for name, needed in DOT_EXTENSIONS.items() if needed in profile.extensions]
     return ["nvidia"] * quirks_of(profile).inline_ptx + listed
 
 
 def takes_signed_input(dot: str, profile: DeviceProfile) -> bool:
     return dot == "arm" or (dot == "khronos" and architecture_of(profile).dots == "signed")
+
+
+def dot_function(dot: str, signed_input: bool) -> str:
+    """Returns the kernel library's function for that instruction and that sign."""
+    return f"dot_by_{dot}" + "_signed" * (dot == "khronos" and signed_input)
 
 
 def are_bytes(x: Tensor, weights: Tensor) -> bool:
@@ -58,13 +63,9 @@ class SignShift:
     input_zero: int
     weights_zero: int
 
-    def function(self, dot: str) -> str:
-        """The kernel library's function for that instruction and these signs."""
-        return f"dot_by_{dot}" + "_signed" * (dot == "khronos" and self.signed_input)
-
     @staticmethod
     def of(x: TensorInfo, weights: TensorInfo, signed_input: bool) -> SignShift:
-        """The weights are always signed."""
+        """Recodes the input to the sign that is asked for, and the weights to signed bytes."""
         shift = 128 * ((x.dtype == np.int8) - signed_input)
         weights_zero = weights.qparams.zero_points[0] - 128 * (weights.dtype == np.uint8)
         return SignShift(signed_input, bool(shift), x.qparams.zero_point + shift, weights_zero)
@@ -84,7 +85,7 @@ class SignedBytes(Primitive, Elementwise):
 
 @dataclass(frozen=True)
 class ConstantTerm(Primitive):
-    """The third term, from signed weights as [filter, ...]."""
+    """Computes the formula's third term, from signed weights as [filter, ...]."""
 
     folds = True
 
@@ -106,7 +107,7 @@ def _(layer: SignedBytes, site: Site) -> str:
 
 @lower.register
 def _(layer: ConstantTerm, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Tensor:
-    """For weights that arrive at run time."""
+    """Computes the term in kernels, for weights that arrive at run time."""
     (weights,), shift = inputs, layer.sign_shift
     terms = graph.math("sub", graph.cast(weights, np.int32), shift.weights_zero)
     totals = graph.reduce("sum", terms, range(1, weights.info.rank))

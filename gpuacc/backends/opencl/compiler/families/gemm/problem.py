@@ -12,17 +12,17 @@ _FEWEST_SHARED_WEIGHTS = 2**16
 _FEW_ROWS, _USUAL_ROWS = 8, 256
 
 Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
-"""What schedules may count on. With any but "plain", the weights are constant, or a CPU's bytes.
+"""What schedules may assume. Unless "plain", the weights are constant, or are a CPU's bytes.
 
 floats: the sums are float32.
-halves: they are, and the input, the weights and the kernel's output are stored as float16.
+halves: as floats, and the input, the weights and the kernel's output are stored as float16.
 bytes:  the input and the weights are 8-bit values, each with one zero point.
 """
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """`groups` products of [M, K] and [K, N]. A convolution has a tap for each filter position."""
+    """`groups` GEMMs of [M, K] and [K, N]. A convolution has a tap for each filter position."""
 
     m: int
     n: int
@@ -38,15 +38,15 @@ class Gemm:
         return self.taps * self.k_per_tap
 
     def packed_as(self, target: Target) -> Gemm | None:
-        """The problem whose panels all variants use, if they are to share their weights."""
+        """Returns the problem whose panels all variants use, if they are to share their weights."""
         return replace(self, m=_USUAL_ROWS) if target.shares_weights and self._is_large else None
 
     def waits_for_weights(self, target: Target) -> bool:
-        """Whether reading them takes longer than using them, in this variant or in another."""
+        """Whether reading the weights takes longer than using them, in any variant."""
         return self._is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
 
     def reuses_weights(self, target: Target) -> bool:
-        """Whether using them takes longer than reading them, in every variant that holds them."""
+        """Whether using the weights takes longer than reading them, in every variant."""
         return typical(self.m) > _FEW_ROWS and not self.waits_for_weights(target)
 
     @property

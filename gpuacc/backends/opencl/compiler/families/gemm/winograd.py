@@ -16,45 +16,37 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.compiler.codegen.block import Site, emit
-from gpuacc.backends.opencl.compiler.codegen.index import unravel
-from gpuacc.backends.opencl.compiler.codegen.writer import KernelSpec
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, emit, unravel
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import cpu_paths, tile_rows
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
-from gpuacc.backends.opencl.compiler.families.grid import choose_grid
+from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import sum_dtype
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
-from gpuacc.layers import (
-    ElementwiseBinary,
-    ElementwiseUnary,
-    Reduce,
-    Reshape,
-    StridedSlice,
-)
+from gpuacc.layers import StridedSlice
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
 
 PATCH, TILE = 6, 4
 _FEWEST_CHANNELS_ON_CPU, _FEWEST_CHANNELS_ON_GPU = 32, 64
 _FEWEST_TILES = 4
-"""With fewer, transforming the filters costs a CPU more than is saved."""
+"""With fewer tiles, transforming the filters costs a CPU more than is saved."""
 _FEWEST_CYCLES_ON_GPU = 20_000
-"""Of the direct convolution. What is saved on a shorter one goes into four more launches."""
+"""On a direct convolution of fewer cycles, four more launches cost what Winograd saves."""
 _FEW_TILES, _MOST_TILES_IN_BLOCK = 12, 64
 _LEAST_SHARE = 2**-9
-"""Of the size of a tile's products, which a pixel's terms must reach. Each halving doubles the
+"""A pixel's terms must reach this share of its tile's products. Halving the share doubles the
 worst error, which is about 1e-4 of those terms, and saves ResNet-50 under 1% of its time."""
 _FLOOR = 2**-22
-"""The same, of the patch's peak times the filter's norm: products that cancel have no size."""
+"""Products may cancel, so terms must also reach this share of patch's peak times filter's norm."""
 
 
 @dataclass(frozen=True, eq=False)
 class Transforms:
-    """Of one axis of the patches, the filters and the results."""
+    """The matrices that transform one axis of the patches, the filters and the results."""
 
     patches: Array
     filters: Array
@@ -62,7 +54,7 @@ class Transforms:
 
     @staticmethod
     def at(*points: float) -> Transforms:
-        """Toom-Cook interpolation at these points and at infinity. Only the filters' divides."""
+        """Interpolates at these points and infinity. The filters' matrix has the divisions."""
 
         def evaluation(terms: int) -> Array:
             return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
@@ -78,12 +70,12 @@ _TRANSFORMS = Transforms.at(0, 0.625, -0.625, 1.5, -1.5)
 
 
 def tiles_of(x: Shape, window: Window) -> Shape:
-    """Images, and tiles down and across."""
+    """Returns the count of images, and those of the tiles down and across each."""
     return (x[0], *(ceil_div(n, TILE) for n in window.output_size(x[1:3])))
 
 
 def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
-    # A CPU computes on a file's halves as on floats.
+    # A CPU computes on a file's float16 values in float32.
     is_float = x.info.dtype == np.float32 or (x.info.dtype == np.float16 and target.for_cpu)
     if not is_float or target.half_storage or not suits(x, weights, window, groups, target):
         return False
@@ -91,7 +83,7 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
 
 
 def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
-    """Whether the convolution has the shape for it, whatever its type."""
+    """Whether the convolution has a shape that gains by Winograd, whatever its type."""
     if groups > 1 or window != Window((3, 3), padding=window.padding) or weights.data is None:
         return False
     filters, _, _, channels = weights.shape
@@ -107,18 +99,15 @@ def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Targe
     if not target.for_cpu:  # A varying count of tiles may be far below its typical one.
         largest = max(largest, PATCH**2 * 4 * filters * channels)
     fits = largest < min(target.profile.max_allocation, 2**28)
-    is_wide = min(filters, channels) >= (
-        _FEWEST_CHANNELS_ON_CPU if target.for_cpu else _FEWEST_CHANNELS_ON_GPU
-    )
-    return is_wide and is_enough and is_dense and fits
+    fewest = _FEWEST_CHANNELS_ON_CPU if target.for_cpu else _FEWEST_CHANNELS_ON_GPU
+    return min(filters, channels) >= fewest and is_enough and is_dense and fits
 
 
 def packed_filters(graph: Rewriter, weights: Tensor, panel: int) -> Tensor:
-    """As [panel, channel, tap, filter in panel]."""
+    """Returns the weights as [panel, channel, tap, filter in panel]."""
     filters, _, _, channels = weights.shape
-    padded = graph.padded(
-        graph.reshaped(weights, (filters, 9, channels)), ((0, -filters % panel), (0, 0), (0, 0))
-    )
+    taps = graph.reshaped(weights, (filters, 9, channels))
+    padded = graph.padded(taps, ((0, -filters % panel), (0, 0), (0, 0)))
     return graph.transposed(graph.reshaped(padded, (-1, panel, 9, channels)), (0, 3, 2, 1))
 
 
@@ -132,31 +121,27 @@ def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Ta
     else:
         transformed = graph.add(FilterTransform(), packed)
         products = tiled(graph, patches, transformed, POINTWISE, PATCH**2, target)
-    corners = graph.add(Reshape((patches.shape[2], PATCH, PATCH, channels)), patches)
+    corners = graph.reshaped(patches, (patches.shape[2], PATCH, PATCH, channels))
     for axis in (1, 2):  # Each pixel of a patch goes into one of its corners.
         corners = graph.add(StridedSlice.along(axis, 4, 0, PATCH, PATCH - 1), corners)
-    peaks = graph.add(Reduce("max", (1, 2, 3)), graph.add(ElementwiseUnary("abs"), corners))
-    norms = graph.add(Reduce("sum", (1, 2, 3)), graph.add(ElementwiseUnary("abs"), weights))
-    floors = graph.add(ElementwiseBinary("mul"), norms, Tensor.of(np.float32(_FLOOR)))
+    peaks = graph.reduce("max", graph.math("abs", corners), (1, 2, 3))
+    norms = graph.reduce("sum", graph.math("abs", weights), (1, 2, 3))
+    floors = graph.math("mul", norms, _FLOOR)
     return graph.add(ResultTransform(window), products, x, packed, peaks, floors)
 
 
 def tile_kernel(
     template: str, x: Shape, window: Window, channels: int, target: Target, **names: Any
 ) -> KernelSpec:
-    tiles = tiles_of(x, window)
-    rows = math.prod(tiles)
-    # A GPU has no registers for 36 vectors of four.
-    schedule = choose_grid(rows, channels, target, PATCH**2, widest=16 if target.for_cpu else 1)
-    names |= {"window": window, "tiles": tiles, "rows": rows}
-    return KernelSpec(
-        f"convolution/{template}", template, schedule, schedule.items(rows, channels), names
-    )
+    names |= {"window": window, "tiles": tiles_of(x, window)}
+    size, label = (math.prod(names["tiles"]), channels), f"winograd_{template}"
+    widest = 16 if target.for_cpu else 1  # A GPU has no registers for 36 vectors of four.
+    return grid_spec(f"winograd/{template}", label, size, target, names, effort=36, widest=widest)
 
 
 @dataclass(frozen=True)
 class PatchTransform(AnchorOp):
-    """From NHWC images to [1, 1, tile, 36 x channel]."""
+    """Transforms the patches of NHWC images, and gives [1, 1, tile, 36 x channel]."""
 
     window: Window
     transforms: Transforms
@@ -167,9 +152,7 @@ class PatchTransform(AnchorOp):
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         x = inputs[0].shape
-        return tile_kernel(
-            "winograd_patches", x, self.window, x[3], target, matrix=self.transforms.patches
-        )
+        return tile_kernel("patches", x, self.window, x[3], target, matrix=self.transforms.patches)
 
 
 @dataclass(frozen=True)
@@ -189,12 +172,12 @@ class ResultTransform(AnchorOp):
         x, filters = inputs[1].shape, self.infer(inputs).shape[3]
         run = 16 if target.for_cpu else 4  # The channels between two tests of a direct sum.
         names = {"matrix": _TRANSFORMS.results, "least_share": _LEAST_SHARE, "run": run}
-        return tile_kernel("winograd_results", x, self.window, filters, target, **names)
+        return tile_kernel("results", x, self.window, filters, target, **names)
 
 
 @dataclass(frozen=True)
 class FilterTransform(Primitive):
-    """From filters [1, channel, tap, filter] to those of a 1x1 convolution in 36 groups."""
+    """Transforms filters [1, channel, tap, filter] to those of a 1x1 convolution in 36 groups."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         _, channels, _, filters = inputs[0].shape
@@ -223,7 +206,7 @@ class Chunks:
     block: int
     chunk: int
     lines: int
-    """How many of a patch's six lines it takes."""
+    """How many of a patch's six lines a work-item takes."""
     kind = "chunks"
     vectors = 2
     work_group = (1, 1, 1)
@@ -233,7 +216,7 @@ class Chunks:
 
 @dataclass(frozen=True)
 class PairChunks(Chunks):
-    """Its channels are pairs of 16-bit integers."""
+    """The schedule where each channel is a pair of 16-bit integers."""
 
     fast_paths = cpu_paths(2)
 
@@ -262,7 +245,7 @@ class CpuGemm(AnchorOp):
             "weights_zero": self.weights_zero,
         }
         items = (PATCH // s.lines, ceil_div(tiles, s.block), panels)
-        return KernelSpec("convolution/winograd_gemm", "winograd_gemm", s, items, names)
+        return KernelSpec("winograd/cpu_gemm", "winograd_gemm", s, items, names)
 
 
 def _chunks(tiles: int, channels: int, panels: int, in_pairs: bool, target: Target) -> list[Chunks]:

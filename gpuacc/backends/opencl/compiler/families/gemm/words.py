@@ -9,16 +9,16 @@ import numpy as np
 from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles
-from gpuacc.backends.opencl.compiler.families.gemm.int8 import SignShift
+from gpuacc.backends.opencl.compiler.families.gemm.int8 import SignShift, dot_function
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.compiler.families.weighted import zero_point
+from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.devices.vendors import Architecture
 
 _EACH_BYTE = 0x01010101
 
 
 class Words:
-    """A word is one number, or 32 bits packed with four 8-bit values or two halves."""
+    """A word is one number, or 32 bits packed with four 8-bit values or two float16."""
 
     def __init__(
         self, k: KernelWriter, s: GpuTiles, p: Gemm, sign_shift: SignShift | None, gpu: Architecture
@@ -34,14 +34,12 @@ class Words:
         self._k, self._gpu = k, gpu
         self.weights_zero = ""
         """The weights' zero point. Each sum loses it times the total of its inputs."""
-        self._centre, self._dot = "", sign_shift and sign_shift.function(s.dot)
+        self._dot = sign_shift and dot_function(s.dot, sign_shift.signed_input)
         k.buffer(x, "input")
         (k.image if s.in_image else k.buffer)(weights, "weights")
-        if sign_shift:
-            if sign_shift.weights_zero:
-                self.weights_zero = k.scalar("weights_zero", np.int32(sign_shift.weights_zero))
-        elif x.info.quantization:
-            self._centre = f" - {k.scalar('input_zero', zero_point(x.info))}"
+        self._centre = "" if sign_shift else k.centred("", centring(x.info))
+        if sign_shift and sign_shift.weights_zero:
+            self.weights_zero = k.argument("weights_zero", sign_shift.weights_zero)
 
     def vector(self, count: int) -> str:
         return self.type + c.suffix(count)
@@ -54,44 +52,41 @@ class Words:
         return self._k.scalar("padding", np.uint32(self._sign_shift.input_zero % 256 * _EACH_BYTE))
 
     def input(self, at: str, count: int, pointer: str = "input") -> str:
-        """`count` words, from element `at`."""
+        """Returns C that loads `count` words of the input, from element `at`."""
         if count == 3:  # A vector of three has the size and alignment of four.
-            parts = (
-                self.input(f"{at} + {n * self._schedule.together}", 1, pointer) for n in range(3)
-            )
-            return f"({self.vector(3)})({', '.join(parts)})"
+            places = (f"{at} + {n * self._schedule.together}" for n in range(3))
+            return c.vector(self.vector(3), (self.input(place, 1, pointer) for place in places))
         if not self.is_raw:
             return c.load(self._input, pointer, at, count, aligned=True) + self._centre
         words = f"*(__global const {self.vector(count)} *)({pointer} + ({at}))"
-        return (
-            f"{words} ^ 0x80808080U" if self._sign_shift and self._sign_shift.flips_input else words
-        )
+        is_flipped = self._sign_shift and self._sign_shift.flips_input
+        return f"{words} ^ 0x80808080U" if is_flipped else words
 
     def weights(self, pointer: str, at: str) -> str:
-        """The words of four columns."""
+        """Returns C that loads one word for each of four columns."""
         if self.is_raw:
             return f"*(__global const {self.vector(4)} *)({pointer} + ({at}))"
         return c.load(self._weights, pointer, at, 4, aligned=True)
 
-    def texel(self, across: str, down: str) -> str:
-        """The same, from an image."""
-        kind = {"float": "f", "half": "h", "uint": "ui"}[self.type]
-        return f"read_image{kind}(weights, (int2)({across}, {down}))"
+    @property
+    def read_image(self) -> str:
+        """The function that reads the words of four columns from an image."""
+        return "read_image" + {"float": "f", "half": "h", "uint": "ui"}[self.type]
 
-    def accumulate(self, total: str, inputs: Sequence[str], weights: Sequence[str]) -> str:
+    def accumulate(self, total: str, pairs: Sequence[tuple[str, str]]) -> str:
         """Adds each of the input's words times its four columns of weights."""
-        pairs, s = list(zip(inputs, weights, strict=True)), self._schedule
+        s = self._schedule
         if s.halves:
             partial = "{} * {}".format(*pairs[0])
             for x, w in pairs[1:]:
                 partial = f"{self._gpu.half_multiply_add}((half4)({x}), {w}, {partial})"
             return f"{total} += convert_float4({partial});"
         if not s.dot:
-            return " ".join(f"{total} += {x} * {w};" for x, w in pairs)
+            return "\n".join(f"{total} += {x} * {w};" for x, w in pairs)
         lanes = (
             self._dots(f"{total}.s{n}", [(x, f"{w}.s{n}") for x, w in pairs]) for n in range(4)
         )
-        return " ".join(lanes)
+        return "\n".join(lanes)
 
     def count(self, total: str, inputs: Sequence[str]) -> str:
         """Adds up the quantized values in the input's words."""

@@ -1,12 +1,13 @@
+## Given: the names of common.cl.mako; the `rows` of tiles; the patches' `matrix`; and a `Grid`.
 <%namespace name="grid" file="/common/grid.cl.mako"/>
-<%namespace name="winograd" file="/convolution/winograd.cl.mako"/>
+<%namespace name="winograd" file="/winograd/common.cl.mako"/>
 <%
     x = k.inputs[0]
-    channels = x.shape[3]
     k.buffer(x, "input")
-    scalar, zero = "float", ""
-    if x.info.quantization:
-        scalar, zero = "int", f" - {k.scalar('input_zero', np.int32(x.info.qparams.zero_point))}"
+    channels, qparams = x.shape[3], x.info.quantization
+    scalar, zero = ("int", np.int32(qparams.zero_point)) if qparams else ("float", None)
+    cells = ["cells[%d]" % n for n in range(6)]
+    halfway = ["halfway[%d][j]" % n for n in range(6)]
 %>
 // Transforms one 6x6 patch for a vector of channels: each row, and then each column.
 // Images are NHWC, and the output is [tile][6][6][channel].
@@ -23,16 +24,19 @@ ${k.signature}
         ${vector} cells[6];
         #pragma unroll
         for (int j = 0; j < 6; ++j) {
-            const int y = top + i, x = left + j;
-            cells[j] = within(y, HEIGHT) && within(x, WIDTH) ? ${k.load(x, pixel, width)}${zero} : (${vector})(0);
+            const int y = top + i;
+            const int x = left + j;
+            const bool is_inside = within(y, HEIGHT) && within(x, WIDTH);
+            cells[j] = is_inside ? ${k.centred(k.load(x, pixel, width), zero)} : (${vector})(0);
         }
         % for j, factors in enumerate(matrix):
-        halfway[i][${j}] = ${winograd.dot(factors, [f"cells[{n}]" for n in range(6)], scalar)};
+        halfway[i][${j}] = ${winograd.dot(factors, cells, scalar)};
         % endfor
     </%winograd:each>
     <%winograd:each name="j" count="${6}">
         % for i, factors in enumerate(matrix):
-        ${k.store(capture(winograd.dot, factors, [f"halfway[{n}][j]" for n in range(6)], scalar), (row * 36 + ix.variable("j", 6) + 6 * i) * channels + column, width)}
+        <% at = winograd.in_tile(row, i, channels, column) %>
+        ${k.store(winograd.dot(factors, halfway, scalar), at, width)}
         % endfor
     </%winograd:each>
     </%grid:each_vector>

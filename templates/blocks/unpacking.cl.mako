@@ -1,0 +1,139 @@
+## How every GEMM over packed weights reads them, in any `WeightFormat`. Codes lie in 32-bit words
+## as [panel][word][column in panel], and fill a word from its low bits on. Each table is laid out
+## alike, with entries in place of words. A kernel declares its `panel`, its `column` and a `slice`.
+## Given: the `BlockProduct` as `p`, and the count of the GEMM's own `operands`.
+<%! from gpuacc.quant.formats import Unpacking %>
+
+## Returns the format's tables by name, as the kernel's inputs.
+<%def name="tables()"><% return dict(zip(p.format.tables, k.inputs[2 - operands:])) %></%def>
+
+<%def name="declare()">
+<%
+    k.buffer(k.inputs[1 - operands], "weights")
+    for name, table in tables().items():
+        k.buffer(table, "table_" + name)
+%>
+${k.sizes(N=p.n, PANEL=s.panel, SLICES=p.slices, SLICE_WORDS=p.slice * p.format.bits // 32)}
+% for name, table in tables().items():
+const int ENTRIES_${name} = ${k.size(table.shape[2])};
+% endfor
+</%def>
+
+## Declares the `words` of this slice, and `entry_NAME`, where each table has its first entry.
+<%def name="locate_slice()">
+__global const uint *words = weights + (panel * SLICES + slice) * SLICE_WORDS * PANEL + column;
+% for name, table in tables().items():
+% if table.shape[2] <= p.slices:
+const int along_${name} = quotient(slice, ${p.slices // table.shape[2]});
+% else:
+const int along_${name} = slice * ${table.shape[2] // p.slices};
+% endif
+const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + column;
+% endfor
+</%def>
+
+## An expression for one `word` of the slice, for the columns of vector `j`.
+<%def name="codes(word, j)">\
+*(__global const uint${s.width} *)(words + ${word} * PANEL + ${j * s.width})\
+</%def>
+
+## Returns what the format is told of weight `term` of the slice, for the columns of vector `j`.
+<%def name="at(j, term='0')"><%
+    entries = {}
+    for name, table in tables().items():
+        span, place = p.k // table.shape[2], "entry_%s + %d" % (name, j * s.width)
+        if span < p.slice:
+            place += " + quotient(%s, %d) * PANEL" % (term, span)
+        loaded = c.load(k.storage(table), "table_" + name, place, s.width, True)
+        entries[name] = c.convert(loaded, np.float32, s.width)
+    return Unpacking(entries, "(slice * %d + %s)" % (p.slice, term), c.suffix(s.width))
+%></%def>
+
+<%def name="has_plain_zero()"><% return isinstance(p.format.zero_source(at(0)), int) %></%def>
+
+<%def name="has_minimum()"><% return p.format.minimum_source(at(0)) is not None %></%def>
+
+## Declares the `scale{j}`, `zero{j}` and `minimum{j}` of the slice. Codes that are `flipped` to
+## signed bytes have a zero point that is 128 lower.
+<%def name="factors(flipped=False)">
+% for j in range(s.vectors):
+const float${s.width} scale${j} = ${p.format.scale_source(at(j))};
+const float${"" if has_plain_zero() else s.width} zero${j} =
+    ${p.format.zero_source(at(j))}${" - 128" if flipped else ""};
+% if has_minimum():
+const float${s.width} minimum${j} = ${p.format.minimum_source(at(j))};
+% endif
+% endfor
+</%def>
+
+## Declares `w{n}_{j}` as the real weights of code `n` of `packed{j}`, which is weight `term + n`.
+<%def name="dequantize(n, j)">
+<%
+    bits, w = p.format.bits, s.width
+    code = "as_int%d(packed%d >> %d & %d)" % (w, j, n * bits, 2**bits - 1)
+    level = c.convert(p.format.level_source(code, at(j, "term + %d" % n)), np.float32, w)
+%>
+% if has_plain_zero():
+## A product with a power of two is exact, so the usual zero point costs no subtraction.
+float${w} w${n}_${j} = ${level} * scale${j} - zero${j} * scale${j};
+% else:
+float${w} w${n}_${j} = (${level} - zero${j}) * scale${j};
+% endif
+% if has_minimum():
+w${n}_${j} -= minimum${j};
+% endif
+</%def>
+
+## Adds row `i`'s integer sums of the slice, `dot{i}_{j}`, to its real ones. It needs the scale
+## `unit{i}` and the `total{i}` of the quantized input.
+<%def name="add_dots(i)">
+% for j in range(s.vectors):
+sum${i}_${j} +=
+    (convert_float${s.width}(dot${i}_${j}) * unit${i} - zero${j} * total${i}) * scale${j};
+% if has_minimum():
+sum${i}_${j} -= minimum${j} * total${i};
+% endif
+% endfor
+</%def>
+
+## Declares `name{i}_{j}` of `kind` for each of so many rows, as zeros.
+<%def name="clear(kind, name, rows)">
+% for i in range(rows):
+% for j in range(s.vectors):
+${kind}${s.width} ${name}${i}_${j} = 0;
+% endfor
+% endfor
+</%def>
+
+## Writes one slice of the quantized input to the pointer `to`. The caller's body declares `x`, the
+## 16 values of each `piece`. What the rounding loses goes to the array `residue`, if one is named.
+<%def name="quantize_slice(to, pieces, residue=None)">
+<%
+    # Masking a word leaves every nth code in its four bytes, so the input is put in that order.
+    fields, body = 8 // p.format.bits, caller.body
+    order = np.arange(16).reshape(-1, 4, fields).transpose(0, 2, 1).ravel()
+    swizzle = "".join(format(lane, "x") for lane in order)
+%>
+{
+    float peak = 0;
+    float total = 0;
+    for (int piece = 0; piece < ${pieces}; ++piece) {
+        ${body()}
+        peak = largest_size(x, peak);
+    }
+    const float scale = peak * ${c.literal(1 / 127, np.float32)};
+    const float inverse = peak > 1e-30f ? 127 / peak : 0;
+    for (int piece = 0; piece < ${pieces}; ++piece) {
+        ${body()}
+        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+        const float16 shifted = x * inverse + 12582912.0f;
+        const float16 whole = shifted - 12582912.0f;
+        vstore4(as_int4(convert_char16(as_int16(shifted)).s${swizzle}), piece, ${to});
+        total += lane_sum16(whole);
+        % if residue:
+        vstore16(x - whole * scale, piece, ${residue});
+        % endif
+    }
+    vstore2(as_int2((float2)(scale, scale * total)), 0, ${to} + ${p.slice // 4});
+}
+</%def>

@@ -137,13 +137,13 @@ static gpuacc_status find_device(runtime *r, const gpuacc_options *options, cons
     opencl libraries[USUAL];
     int opened = 0;
     for (int i = 0; i < path_count; ++i) {
-        opencl *cl = &libraries[opened];
-        int is_new = open_opencl(paths[i], cl);
+        opencl cl;
+        int is_new = open_opencl(paths[i], &cl);
         /* Several paths may lead to one library. */
-        for (int j = 0; is_new && j < opened; ++j) is_new = libraries[j].GetPlatformIDs != cl->GetPlatformIDs;
+        for (int j = 0; j < opened; ++j) is_new = is_new && libraries[j].GetPlatformIDs != cl.GetPlatformIDs;
         if (!is_new) continue;
-        if (enter_any(r, cl, SAME_NAME, &search) || enter_any(r, cl, SAME_TYPE, &search)) return GPUACC_OK;
-        ++opened;
+        if (enter_any(r, &cl, SAME_NAME, &search) || enter_any(r, &cl, SAME_TYPE, &search)) return GPUACC_OK;
+        libraries[opened++] = cl;
     }
     for (int i = 0; i < opened; ++i)
         if (enter_any(r, &libraries[i], OTHER_TYPE, &search)) return GPUACC_OK;

@@ -15,6 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpuacc.errors import ModelError
+from gpuacc.files import open_to_keep
 from gpuacc.graph import Array
 
 Held: TypeAlias = Mapping[str, FileIO]
@@ -31,7 +32,7 @@ MOST_OPEN_FILES = 128
 class ExternalData:
     """Gives read-only views of the files of the model at `path`, whose bytes are `content`.
 
-    Those that are `held` open are read from there, whatever has become of their paths.
+    Files that are `held` open are read from there, whatever has become of their paths.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class ExternalData:
         return [location for location in self._contents if location != OWN_BYTES]
 
     def read(self, entries: Mapping[str, str], size: int) -> Array:
-        """The `size` bytes that a tensor's `external_data` entries point to."""
+        """Returns the `size` bytes that a tensor's `external_data` entries point to."""
         location = entries.get("location", "")
         if location not in self._contents:
             self._contents[location] = self._open(location)
@@ -70,22 +71,24 @@ class ExternalData:
             held = self._held.get(location)
             file = Path(held.name) if held else resolve(self._path, location)
             if file not in self._files:
-                with nullcontext(held) if held else FileIO(file) as opened:
-                    self._files[file] = self._bytes_of(opened)
+                self._files[file] = self._bytes_of(file, held)
         except OSError as error:
             raise ModelError(f"cannot read external data {location!r}: {error.strerror}") from None
         return self._files[file]
 
-    def _bytes_of(self, file: FileIO) -> Array:
-        if file.seek(0, os.SEEK_END) >= _SMALLEST_MAP and self._maps < MOST_OPEN_FILES:
+    def _bytes_of(self, path: Path, held: FileIO | None) -> Array:
+        size = held.seek(0, os.SEEK_END) if held else path.stat().st_size
+        if size >= _SMALLEST_MAP and self._maps < MOST_OPEN_FILES:
             self._maps += 1
-            return np.frombuffer(np.memmap(file, np.uint8, "r").data, np.uint8)
-        file.seek(0)
-        return np.frombuffer(file.read(), np.uint8)
+            with nullcontext(held) if held else open_to_keep(path) as file:
+                return np.frombuffer(np.memmap(file, np.uint8, "r").data, np.uint8)
+        with nullcontext(held) if held else FileIO(path) as file:
+            file.seek(0)
+            return np.frombuffer(file.read(), np.uint8)
 
 
 def resolve(model: Path, location: str) -> Path:
-    """The real path of the file that the model at `model` calls `location`, if it may read it."""
+    """Returns the real path of a model's external data. Raises if the model may not read it."""
     relative = os.path.normpath(location)
     named = PureWindowsPath(relative)  # It knows the roots and separators of every system.
     if named.anchor or ".." in named.parts:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpuacc.devices.cache import entry_name, mark_used, private_folder, read_checked, write_checked
 from gpuacc.errors import InputError, ModelError
-from gpuacc.files import write_whole
+from gpuacc.files import open_to_keep, write_whole
 from gpuacc.frontends import ModelLike, open_model, read_model
 from gpuacc.frontends.external_data import MOST_OPEN_FILES, resolve
 from gpuacc.frontends.file_kinds import refuse_other_kinds
@@ -36,11 +36,11 @@ _INTERFACE = (
     "external_locations",
 )
 _LIBRARIES = ("flatbuffers", "mako", "ml_dtypes", "numpy", "onnx", "protobuf", "tflite")
-"""Their versions decide a module too: onnx's schemas hold the bodies of operators, for example."""
+"""The libraries whose versions decide a module. onnx's schemas hold operators' bodies, for one."""
 
 
 def open_cached(model: ModelLike, signature: str | None = None, cache: bool = True) -> Source:
-    """As `open_model`. A plain file comes back as a `ModelFile`, if there is a cache to use."""
+    """Opens a model as `open_model` does, but a plain file as a `ModelFile` if there is a cache."""
     if cache and isinstance(model, str | os.PathLike):
         with suppress(OSError):  # `open_model` names the cause.
             if Path(model).is_file() and (root := private_folder("modules")):
@@ -49,7 +49,7 @@ def open_cached(model: ModelLike, signature: str | None = None, cache: bool = Tr
 
 
 class ModelFile(Source):
-    """`folder` holds what is cached for this content: its interface, its modules and a copy."""
+    """A model on disk. `folder` caches its interface, its compiled modules and a copy of it."""
 
     def __init__(self, path: Path, signature: str | None, root: Path) -> None:
         self._name, self._path, self._signature = str(path), path.absolute(), signature
@@ -57,8 +57,8 @@ class ModelFile(Source):
         self._parsed: Source | None = None
         self.external_digests: list[str] = []
         self._external: dict[str, FileIO] = {}
-        self._files = [self._held(path)]
-        """The model's own, and then the cache's copy."""
+        self._files = [self._held(open_to_keep(path))]
+        """The model's own file, and then the cache's copy once there is one."""
         refuse_other_kinds(self._files[0], self._name)
         self._digest = _digest(self._files[0])
         self.folder = root / entry_name(repr((_code_digest(), self._digest, signature)))
@@ -77,7 +77,7 @@ class ModelFile(Source):
         return self._source().trace(network, inputs)
 
     def release(self, is_needed_later: bool) -> None:
-        """Lets the parsed model go. One that is needed later must outlive a change of its files."""
+        """Frees the parsed model, unless it is needed later and has no copy to be parsed from."""
         with self._lock:
             if is_needed_later and not self._has_copy():
                 self._source()
@@ -102,25 +102,26 @@ class ModelFile(Source):
         raise ModelError(f"{self._name} has changed since it was loaded; load it again")
 
     def _has_copy(self) -> bool:
-        """Makes one if it can. External data is too large for that, so its files stay open."""
+        """Copies the model into the cache if it can. External data is large, and is kept open."""
         if len(self._files) == 1 and len(self._external) == len(self.external_locations):
             with suppress(OSError, InputError, ModelError):
                 if not (copy := self.folder / "model").exists():
                     write_whole(copy, self._content(), 0o600)
-                self._files.append(self._held(copy))
+                self._files.append(self._held(FileIO(copy)))
         return len(self._files) > 1
 
     def _hold_external_data(self) -> None:
         if len(self.external_locations) <= MOST_OPEN_FILES // 2:
             for location in self.external_locations:
-                self._external[location] = self._held(resolve(self._path, location))
+                path = resolve(self._path, location)
+                self._external[location] = self._held(open_to_keep(path))
 
     def _digests_of(self, paths: Sequence[Path]) -> list[str]:
         held = {Path(file.name): file for file in self._external.values()}
         return [_digest(held[path]) if path in held else _digest_at(path) for path in paths]
 
-    def _held(self, path: Path) -> FileIO:
-        file = FileIO(path)
+    def _held(self, file: FileIO) -> FileIO:
+        """Keeps a file open for as long as this object lives."""
         weakref.finalize(self, file.close)
         return file
 
@@ -149,7 +150,7 @@ class ModelFile(Source):
 
 def _digest(file: FileIO) -> str:
     file.seek(0)
-    # In large pieces, since each may have to wait for the interpreter's lock.
+    # The pieces are large, since each may have to wait for the interpreter's lock.
     return hashlib.file_digest(file, "sha256", _bufsize=2**23).hexdigest()
 
 

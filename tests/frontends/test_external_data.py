@@ -1,7 +1,9 @@
 """ONNX weights that lie in other files, or are views of the model's own."""
 
 import os
+import sys
 import tracemalloc
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import onnx
@@ -35,7 +37,10 @@ def written(model, data, location="data", **entries):
 
 def linked(link, target):
     link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(os.path.relpath(target, link.parent))
+    with suppress(OSError) if sys.platform == "win32" else nullcontext():
+        link.symlink_to(os.path.relpath(target, link.parent))
+    if not link.is_symlink():
+        pytest.skip("Windows lets this user make no symbolic link")
     return link
 
 

@@ -99,6 +99,7 @@ def test_a_damaged_file_only_costs_time(path, folder, compiled, damage):
     assert (result(path), compiled) == ([8], [])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows deletes no open file")
 def test_a_loaded_model_outlives_its_file_and_the_cache(path, folder):
     onnx.save(product(1, "batch"), path)
     result(path)
@@ -110,6 +111,7 @@ def test_a_loaded_model_outlives_its_file_and_the_cache(path, folder):
         assert (model.run(np.ones((batch, 8)))["MatMul_0"] == 8).all()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows deletes no open file")
 def test_external_data_is_not_parsed_at_a_cached_start_and_outlives_its_file(path, monkeypatch):
     onnx.save(product(1, "batch"), path, save_as_external_data=True, location="data")
     result(path)
@@ -137,6 +139,7 @@ def test_a_cached_loop_meets_new_shapes(path, compiled):
         assert bool(compiled) == is_new
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
 def test_only_files_are_cached_and_only_for_their_owner(path, folder):
     network = gpuacc.Network()
     network.output(
@@ -158,7 +161,8 @@ def test_the_cache_is_bounded(path, folder, monkeypatch):
 
 def test_packs_are_read_only(path, folder):
     result(path)
-    assert {pack.stat().st_mode & 0o777 for pack in folder.glob("*/*.pack")} == {0o400}
+    bits = 0o700 if sys.platform == "win32" else 0o777
+    assert {pack.stat().st_mode & bits for pack in folder.glob("*/*.pack")} == {0o400}
 
 
 def test_another_version_of_a_library_compiles_anew(path, compiled, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import warnings
@@ -16,6 +17,7 @@ from gpuacc.backends.base import Backend, Executable, HostArray, Progress, Value
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
+from gpuacc.files import LOCKS_OPEN_FILES
 from gpuacc.frontends import ModelLike
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Shape, TensorInfo
@@ -199,8 +201,12 @@ class Model:
     def close(self) -> None:
         """Waits for submitted runs, then frees device memory."""
         self._worker.shutdown()
-        self._program = self._source = None
+        file = self._source and (self._source.adapted or self._source)
+        may_lock = LOCKS_OPEN_FILES and file and file.external_files
+        self._program = self._source = file = None
         self.reset_state()
+        if may_lock:  # Traced networks have reference cycles, and their constants map the files.
+            gc.collect()
 
     def __enter__(self) -> Self:
         return self

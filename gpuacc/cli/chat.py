@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuacc.cli import options
+from gpuacc.cli.pipes import piped_lines, write_utf8_to_pipes
 from gpuacc.cli.terminal import complain, plain
 from gpuacc.errors import InputError
 
@@ -32,7 +33,7 @@ def chat(
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
     max_tokens: Annotated[
         int | None,
-        typer.Option(min=1, help="The most in one answer. Default: the model's own, or 512."),
+        typer.Option(min=1, help="Tokens in one answer. Default: the model's own, or 512."),
     ] = None,
     temperature: Annotated[float | None, typer.Option(help=f"0 is greedy. {_FROM_CONFIG}")] = None,
     top_k: Annotated[int | None, typer.Option(help=_FROM_CONFIG)] = None,
@@ -45,7 +46,7 @@ def chat(
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
 ) -> None:
-    """Talks with a language model. Ctrl-C ends an answer, and Ctrl-D the chat.
+    """Talks with a language model. Ctrl-C ends an answer, and at the prompt ends the chat.
 
     \b
     Example: gpuacc chat smollm2 --prompt "Why is the sky blue?"
@@ -73,6 +74,7 @@ def chat(
     conversation = Conversation(model, system, _say_dropped)
     if not conversation.has_template and system is not None:
         raise InputError(f"{folder} has no chat template, so it takes no system message")
+    write_utf8_to_pipes()
     for question in _questions() if prompt is None else [prompt]:
         try:
             conversation.remember(question, _answer(conversation, question, settings, sampling))
@@ -88,14 +90,17 @@ def _say_dropped(count: int) -> None:
 
 
 def _questions() -> Iterator[str]:
-    is_terminal = sys.stdin.isatty()
+    with suppress(KeyboardInterrupt):
+        yield from filter(str.strip, _typed_lines() if sys.stdin.isatty() else piped_lines())
+
+
+def _typed_lines() -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401 (it gives `input` editing and history)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
-            if (line := input("> " * is_terminal)).strip():
-                yield line
-    print(end="\n" * is_terminal)
+            yield input("> ")
+    print()
 
 
 def _answer(
@@ -142,5 +147,7 @@ def _answer(
 
 def _show_compiling(done: int, total: int) -> None:
     """Shows the compiler's progress after the text so far, and erases it at the end."""
-    note = f" [compiling kernel {done + 1} of {total}]" * (done < total)
-    print(f"\x1b[K{note}" + "\b" * len(note), end="", file=sys.stderr, flush=True)
+    note = f" [compiling kernel {done + 1} of {total}]" if done < total else ""
+    # Spaces erase the last note, since the old console of Windows prints escape sequences.
+    width = len(f" [compiling kernel {total} of {total}]")
+    print(note.ljust(width) + "\b" * width, end="", file=sys.stderr, flush=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +17,7 @@ from gpuacc.cli.terminal import (
     print_json,
     print_table,
     progress_bar,
+    quoted,
     say,
     shortened,
 )
@@ -86,7 +86,7 @@ def compare(
     fed = job.inputs()
     if step[0] > 1 and not json:
         say("One token after 150 agrees. This is the check of a prompt.")
-    advice = [f"--keep-float32={shlex.quote(name)}" for name in result.keep_float32]
+    advice = [f"--keep-float32={quoted(name)}" for name in result.keep_float32]
     if html:
         text = page.render_page(result, plain(model.name), input_lines(fed), advice)
         write_whole(html, text.encode(errors="backslashreplace"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.policy import backend_for, best_device, open_backends, planning_backends
 from gpuacc.cli import options
 from gpuacc.cli.job import Job, input_lines
-from gpuacc.cli.terminal import print_json, progress_bar, say
+from gpuacc.cli.terminal import print_json, progress_bar, quoted, say
 from gpuacc.devices import device_profile
 from gpuacc.errors import InputError
 
@@ -24,7 +24,7 @@ def export(
     output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     inputs: options.InputFiles = None,
     name: Annotated[
-        str | None, typer.Option(help="Starts the library's names. Default: from the file's.")
+        str | None, typer.Option(help="The prefix of the C names. Default: from the model's file.")
     ] = None,
     profile: options.Profile = None,
     backends: options.Backends = None,
@@ -65,4 +65,13 @@ def export(
             say(line)
         say(f"It has {count} variants, for these sizes and for others.")
     say(f"Wrote {name}.h and its library for {backend.name} on {target}.")
-    say(f"Build it with: make -C {shlex.quote(str(output))}")
+    _say_how_to_build(output)
+
+
+def _say_how_to_build(folder: Path) -> None:
+    source, build = quoted(str(folder)), quoted(str(folder / "build"))
+    if sys.platform == "win32":
+        say(f"Build it with: cmake -S {source} -B {build}")
+        say(f"     and then: cmake --build {build} --config Release")
+    else:
+        say(f"Build it with: make -C {source}")

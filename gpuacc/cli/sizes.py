@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping
 
+from gpuacc.cli.terminal import quoted
 from gpuacc.errors import InputError
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape, TensorInfo
@@ -55,7 +55,7 @@ def require_sizes(source: Source, inputs: Mapping[str, TensorInfo]) -> None:
         else:
             options.append(f"{name}={','.join(str(n or 'SIZE') for n in info.shape)}")
     if lines:
-        advice = " ".join(f"--shape {shlex.quote(option)}" for option in dict.fromkeys(options))
+        advice = " ".join(f"--shape {quoted(option)}" for option in dict.fromkeys(options))
         heading = "the answer depends on sizes that the model leaves open:"
         raise InputError("\n".join((heading, *lines, f"Give those that you will use: {advice}")))
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,9 +24,19 @@ def plain(text: object) -> str:
 
 
 def shortened(name: str, most: int = 40) -> str:
-    """Both ends of a name, for a table."""
+    """Cuts the middle out of a name that is too long for a table."""
     half = (most - 3) // 2
     return name if len(name) <= most else f"{name[:half]}...{name[-half:]}"
+
+
+def quoted(argument: str) -> str:
+    """Quotes an argument of a command that the user is advised to type, for this system's shell."""
+    if sys.platform != "win32":
+        return shlex.quote(argument)
+    if re.fullmatch(r"[\w+=:./\\-]+", argument):
+        return argument
+    # list2cmdline quotes only for spaces, but cmd and PowerShell also split at & , ; and more.
+    return '"' + subprocess.list2cmdline([f" {argument}"]).removeprefix('" ')
 
 
 def say(text: str = "") -> None:
@@ -50,14 +63,14 @@ def to_json(document: Any) -> str:
 
 
 def in_units(count: float) -> str:
-    """A number of bytes."""
+    """Writes a number of bytes in the largest unit that it fills."""
     power = min(int(math.log2(max(count, 1)) // 10), 4)
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Progress | None]:
-    """On standard error, and only where that is a terminal."""
+    """Shows a progress bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

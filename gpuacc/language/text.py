@@ -16,7 +16,7 @@ try:
 except ImportError as error:
     raise InputError(
         f"text needs the package {error.name}; install gpuacc with its extra, as "
-        "`pip install '.[language]'` does in a checkout"
+        '`pip install ".[language]"` does in a checkout'
     ) from None
 
 

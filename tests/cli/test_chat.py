@@ -46,6 +46,34 @@ def test_ctrl_c_ends_an_answer_and_not_the_chat(gpuacc, folder, monkeypatch):
     assert prompts[1] == [token for turn in turns for token in (*turn, END)] + [*b"answer:"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_pipes_keep_their_letters_where_the_system_has_a_code_page(
+    gpuacc, folder, monkeypatch, encoding
+):
+    prompts, written = [], io.BytesIO()
+    piped = io.BufferedReader(io.BytesIO("Zoë\r\n".encode(encoding)))
+
+    def generated(self, prompt, *_):
+        prompts.append(prompt)
+        yield from "李".encode()
+
+    monkeypatch.setattr(LanguageModel, "_generated", generated)
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped, "cp1252"))
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written, "cp1252", newline=""))
+    assert gpuacc("chat", folder, "--backends", "CpuRef").status == 0
+    assert prompts == [[*"user: Zoë".encode(), END, *b"answer:"]]
+    assert written.getvalue().decode() == "李\n"
+
+
+def test_piped_bytes_that_are_no_text_are_refused(gpuacc, folder, monkeypatch):
+    piped = io.BufferedReader(io.BytesIO(b"\x81\n"))
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped, "cp1252"))
+    done = gpuacc("chat", folder, "--backends", "CpuRef")
+    assert done.status == 2 and "save it as UTF-8" in done.err
+
+
 def test_a_full_context_drops_the_oldest_turns(gpuacc, folder, monkeypatch):
     read, prompts = Reader.read, []
 

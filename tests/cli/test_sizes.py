@@ -39,7 +39,7 @@ def call(tmp_path, monkeypatch, capsys):
 def test_sizes_that_decide_the_answer_are_asked_for(call, name, dimensions, advice):
     done = call(name, dimensions)
     assert (done.status, done.out) == (2, "")
-    assert done.err.endswith(advice)
+    assert done.err.replace('"', "").endswith(advice)  # Windows' shells need quotes.
 
 
 @pytest.mark.parametrize("given", ["--shape tokens=7", "--shape b=1,7", "x.npy x.npy"])

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpuacc.devices import pocl_cache, pocl_threads
+from gpuacc.devices import intel_extra, pocl_cache
 from gpuacc.devices.cache import nvidia_settings, read_binary, write_binary
 from gpuacc.devices.drivers import (
     RUSTICL_ADVICE,
@@ -21,6 +21,7 @@ from gpuacc.devices.drivers import (
     unlisted_driver_adopted,
 )
 from gpuacc.devices.environment import environment
+from gpuacc.devices.pocl_threads import PoclThreads
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.vendors import objections
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
@@ -28,7 +29,7 @@ from gpuacc.errors import DeviceError
 
 _TRIVIAL_KERNEL = "__kernel void probe(__global int *out) { *out = 1; }"
 _USUAL_COMPUTE_UNITS = 4
-"""For a driver that reports none, as rusticl may."""
+"""The compute units to assume where a driver reports none, as rusticl may."""
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Device:
     profile: DeviceProfile
     handle: Any = field(repr=False)
     cache: Path | None = field(default=None, repr=False)
-    """Holds its compiled programs, in place of the user's cache folder."""
+    """The folder for its compiled programs, in place of the user's cache folder."""
 
     @property
     def name(self) -> str:
@@ -108,18 +109,18 @@ class Discovery:
 
 
 def devices() -> list[Device]:
-    """Every OpenCL device of every platform, usable or not: see `Device.problem`."""
+    """Returns every OpenCL device of every platform, usable or not: see `Device.problem`."""
     return list(discover().devices)
 
 
 def first_cause(error: Exception) -> str:
-    """The line of a driver's message, which may hold a whole build log, that says most."""
+    """Returns the most telling line of a driver's message, which may hold a whole build log."""
     lines = str(error).splitlines() or [type(error).__name__]
     return next((line for line in lines if "error:" in line), lines[0]).strip()
 
 
 def opencl() -> Any:
-    """pyopencl, imported on first use so that CpuRef works without an OpenCL loader."""
+    """Returns pyopencl, which is imported on first use so that CpuRef needs no OpenCL loader."""
     if _Process.is_forked:
         raise DeviceError(
             "OpenCL cannot be used after fork: start processes with multiprocessing's "
@@ -135,7 +136,7 @@ class _Process:
 
 @cache
 def _pyopencl() -> Any:
-    # Its caches have no checksum, and raise where they cannot write. It reads this as it loads.
+    # pyopencl's caches have no checksum, and raise where they cannot write.
     with environment({"PYOPENCL_NO_CACHE": os.environ.get("PYOPENCL_NO_CACHE", "1")}):
         import pyopencl
         import pyopencl.characterize
@@ -147,8 +148,12 @@ def _pyopencl() -> Any:
 @cache
 def discover() -> Discovery:
     # Drivers read their settings as they load, which the first listing of devices has them do.
-    with environment(pocl_cache.settle() | pocl_threads.settings() | nvidia_settings()):
-        return _discover()
+    threads = PoclThreads()
+    settings = pocl_cache.settle() | threads.settings | nvidia_settings() | intel_extra.settings()
+    with environment(settings):
+        found = _discover()
+    threads.unpin_openmp(device.handle.platform.version for device in found.devices)
+    return found
 
 
 def _discover() -> Discovery:

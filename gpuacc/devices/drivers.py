@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from gpuacc.devices import intel_extra
+
 ROOT = Path("/")
 RUSTICL_ADVICE = (
     "Mesa's driver rusticl offers a GPU only if RUSTICL_ENABLE names it (radeonsi for AMD, iris, "
@@ -82,7 +84,7 @@ def unlisted_driver_adopted() -> Iterator[None]:
 
 
 def loader_problem(error: ImportError) -> str:
-    """Why pyopencl cannot be imported."""
+    """Says why pyopencl cannot be imported."""
     if re.search(r"symbol\W+cl[A-Z]", str(error)):
         return (
             f"pyopencl calls a function that this OpenCL library lacks ({error}): "
@@ -92,9 +94,9 @@ def loader_problem(error: ImportError) -> str:
 
 
 def driver_problems(has_device: bool, has_gpu: bool) -> list[str]:
-    """What stands between the loader and the drivers, each with its cure."""
+    """Lists the faults that keep the loader from the drivers, each with its cure."""
     if platform.system() not in ("Linux", "Android"):
-        return []
+        return [] if has_device else intel_extra.problems()
     listed, problems = _icd_files(), []
     if not (listed or has_device):
         problems.append(f"there is no .icd file in {' or '.join(map(str, _vendor_places()))}")
@@ -120,7 +122,10 @@ def driver_problems(has_device: bool, has_gpu: bool) -> list[str]:
 
 def installation_advice(needs_loader: bool = False) -> str:
     if platform.system() == "Windows":
-        return "Install your GPU's graphics driver, or Intel's CPU Runtime for OpenCL."
+        return (
+            "Install your GPU's graphics driver, or run on the CPU after "
+            '`pip install ".[intel]"` in a checkout of gpuacc.'
+        )
     if "com.termux" in sys.base_prefix:
         return (
             "Install the loader and the phone's driver: `pkg install ocl-icd opencl-vendor-driver`."
@@ -142,7 +147,7 @@ def installation_advice(needs_loader: bool = False) -> str:
 
 
 def gpu_vendors() -> list[str]:
-    """Of the GPUs that Linux sees, with or without OpenCL."""
+    """Returns the vendors of the GPUs that Linux sees, with or without OpenCL."""
     names = []
     for path in _found(("sys/class/drm/card*/device/vendor",)):
         with suppress(OSError, KeyError):
@@ -167,7 +172,7 @@ def _vendor_places() -> list[Path]:
 
 
 def _icd_files() -> dict[Path, str]:
-    """The library that each names; empty if the file is, or cannot be read."""
+    """Returns the library that each .icd file names, or "" for an empty or unreadable file."""
     listed = {}
     for place in _vendor_places():
         for path in [place] if place.suffix == ".icd" else sorted(place.glob("*.icd")):
@@ -202,7 +207,7 @@ def _found(patterns: tuple[str, ...]) -> list[Path]:
 
 
 def _exports(library: Path, symbol: bytes) -> bool:
-    """Read, not loaded: some builds of these libraries are for graphics alone."""
+    """Searches the file for a symbol without loading it. Some builds are for graphics alone."""
     with (
         suppress(OSError, ValueError),
         library.open("rb") as file,

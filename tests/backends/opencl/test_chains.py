@@ -131,8 +131,8 @@ def test_a_driver_that_fails_on_chains_runs_kernels_one_by_one(monkeypatch, tmp_
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_broken):
     device, taken, start = device_for("CpuAcc"), [], build_pool.BuildPool.start
-    if device.profile.compute_units < 2:
-        pytest.skip("one core has no helper")
+    if device.profile.compute_units < 2 or not build_pool.affordable_helpers():
+        pytest.skip("there is no core or no memory for a helper")
 
     def start_and_wait(pool, *program):
         start(pool, *program)
@@ -154,11 +154,12 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
 def test_threads_keep_to_a_core_only_if_the_process_has_them_all(monkeypatch):
     monkeypatch.delenv("POCL_AFFINITY")
     code = """import os, sys, gpuacc
+from gpuacc.devices.resources import usable_cores
 os.sched_setaffinity(0, [*os.sched_getaffinity(0)][int(sys.argv[1]):])
 own, before = os.sched_getaffinity(0), dict(os.environ)
 gpuacc.devices()
 cores = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
-print(len(own) == os.cpu_count() > 1, any(each != own and len(each) == 1 for each in cores))
+print(usable_cores() == os.cpu_count() > 1, any(each != own and len(each) == 1 for each in cores))
 print(os.environ == before)"""
     has_all, is_pinned, is_unchanged = python("-c", code, 0).stdout.split()
     assert (is_pinned, is_unchanged) == (has_all, "True")

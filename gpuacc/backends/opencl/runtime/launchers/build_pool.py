@@ -20,11 +20,8 @@ import numpy as np
 
 from gpuacc.devices import Device, devices, pocl_cache
 from gpuacc.devices.discovery import opencl
-from gpuacc.devices.helpers import helper_command
+from gpuacc.devices.helpers import affordable_helpers, helper_command
 from gpuacc.module.kernels import BufferArgument, Dispatch
-
-_MOST_HELPERS = 7
-"""Each helper process takes about 200 MB."""
 
 
 class BuildPool:
@@ -39,13 +36,13 @@ class BuildPool:
 
     def start(self, source: str, options: tuple[str, ...]) -> None:
         """Starts helpers on a program that this process has just built."""
-        count = min(self._device.profile.compute_units - 1, len(self._waiting) - 1, _MOST_HELPERS)
+        wanted = min(self._device.profile.compute_units, len(self._waiting)) - 1
         if not (command := helper_command(serve)):
             return
         job = self._device.index, source, options
         # Pinned, all the helpers might compile on one core.
         settings = os.environ | pocl_cache.settings() | {"POCL_AFFINITY": "0"}
-        for _ in range(count):
+        for _ in range(min(wanted, affordable_helpers())):
             with suppress(OSError):
                 pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
                 process = subprocess.Popen(

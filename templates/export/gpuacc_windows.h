@@ -27,7 +27,9 @@ static any_function library_function(void *library, const char *name) {
 static void describe_last_error(char *text, size_t room) {
     const DWORD code = GetLastError();
     const DWORD flags = FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
-    if (!FormatMessageA(flags, NULL, code, 0, text, (DWORD)room, NULL)) snprintf(text, room, "error %lu", (unsigned long)code);
+    DWORD length = FormatMessageA(flags, NULL, code, 0, text, (DWORD)room, NULL);
+    if (!length) snprintf(text, room, "error %lu", (unsigned long)code);
+    while (length && text[length - 1] == ' ') text[--length] = 0;
 }
 
 /* Maps a whole file for reading, and returns whether it could. If not, `file->problem` says why. */

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -12,8 +13,9 @@ from gpuacc import InputError, UnsupportedError
 from gpuacc.backends.policy import planning_backends
 from gpuacc.devices import device_profile
 from gpuacc.export import export, library_name
+from gpuacc.export.syntax import evaluation, string_pieces
 from gpuacc.frontends import open_model
-from tests.export.harness import SANITIZED, SANITIZER_OPTIONS, Exported
+from tests.export.harness import SANITIZED, SANITIZER_OPTIONS, WARNINGS, Exported
 from tests.support.machine import python, without_drivers
 from tests.support.onnx_models import parsed
 
@@ -115,6 +117,27 @@ def test_a_profile_needs_no_device(models, tmp_path):
     done = python(*command, "--output", tmp_path / "out", **without_drivers(tmp_path))
     assert done.returncode == 0, done.stderr
     assert "mnist_create" in (tmp_path / "out/mnist.h").read_text()
+
+
+@pytest.mark.parametrize(
+    ("system", "compiler", "program"),
+    [("Linux", "cc", "run"), ("Windows", "x86_64-w64-mingw32-gcc", "run.exe")],
+)
+def test_cmake_builds_the_program_beside_its_weights(tmp_path, system, compiler, program):
+    if not (shutil.which("cmake") and shutil.which(compiler)):
+        pytest.skip(f"it needs cmake and {compiler}")
+    for_profile(SQUARE, tmp_path)
+    settings = {"SYSTEM_NAME": system, "C_COMPILER": compiler, "C_FLAGS": WARNINGS}
+    options = [f"-DCMAKE_{name}={value}" for name, value in settings.items()]
+    subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "build", *options], check=True)
+    subprocess.run(["cmake", "--build", tmp_path / "build"], check=True)
+    assert {program, "net.weights"} <= {path.name for path in (tmp_path / "build").iterdir()}
+
+
+def test_literals_stay_within_what_msvc_reads():
+    pieces = string_pieces("a" * 5000 + "\n" + "b" * 4000)
+    assert [*pieces] == [f'"{"a" * 4095}"', f'"{"a" * 905}\\n"\n""', f'"{"b" * 4000}"']
+    assert evaluation([-5, -(2**31)])[1] == ["-5", "-2147483648LL"]
 
 
 def test_a_layer_with_no_kernel_is_refused_by_name(tmp_path):

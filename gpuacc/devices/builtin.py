@@ -16,7 +16,7 @@ _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 
 
 def _listed(name: str, vendor: str, version: str, group: int, **seen: Any) -> DeviceProfile:
-    """What the listing does not show gets a modest value, and is marked as assumed."""
+    """Makes a profile from a listing. Missing fields get modest values, marked as assumed."""
     allocation = seen.get("max_allocation", 512 * _MIB)
     usual: dict[str, Any] = {
         "compute_units": 4,
@@ -87,7 +87,7 @@ BUILT_IN = {
 
 
 def device_profile(choice: ProfileChoice) -> DeviceProfile:
-    """A built-in profile by a part of its name, or a saved one by its path."""
+    """Finds a built-in profile by a part of its name, or reads a saved one from its path."""
     if isinstance(choice, DeviceProfile):
         return choice
     path = Path(choice)

@@ -34,7 +34,7 @@ def cache_folder() -> Path:
 
 
 def private_folder(name: str, root: Path | None = None) -> Path | None:
-    """A sub-folder of the cache that only this user can open, or `None` if none can be had.
+    """Returns a sub-folder of the cache that only this user can open, or `None` if it cannot.
 
     Caches hold code and weights, and `root` may be shared or hold other people's files.
     """
@@ -53,7 +53,7 @@ def is_private(folder: Path) -> bool:
 
 
 def entry_name(key: str) -> str:
-    """The name of a cached file or folder. `trim` removes only these, with or without suffixes."""
+    """Names a cached file or folder. `trim` removes only such names, with or without suffixes."""
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
@@ -98,7 +98,7 @@ def remove(entry: Path) -> None:
 
 
 def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote, or `None` if the file is missing or damaged."""
+    """Returns what `write_checked` wrote, or `None` if the file is missing or damaged."""
     with suppress(OSError):
         stored = path.read_bytes()
         content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
@@ -112,7 +112,7 @@ def write_checked(path: Path, content: bytes) -> None:
 
 
 def read_binary(key: str, root: Path | None) -> bytes | None:
-    """A compiled program. A driver trusts one blindly, so it is checked first."""
+    """Reads a compiled program. A driver trusts one blindly, so it is checked first."""
     if (folder := private_folder("programs", root)) is None:
         return None
     mark_used(path := folder / entry_name(key))
@@ -133,7 +133,7 @@ def nvidia_settings() -> dict[str, str]:
 
 
 def _make_private(folder: Path) -> bool:
-    """Whether the folder is the user's own, and now closed to others."""
+    """Closes the user's own folder to others, and returns whether it is now private."""
     found = folder.lstat()
     if found.st_uid != _USER or not stat.S_ISDIR(found.st_mode):
         return False
@@ -143,7 +143,7 @@ def _make_private(folder: Path) -> bool:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """A last line that is a comment in Python, so that a checked file may be a module."""
+    """Returns the checksum as a Python comment, so that a checked file may be a module."""
     digest = hashlib.sha256(os.fsencode(path.name))
     digest.update(content)
     return f"\n#{digest.hexdigest()}\n".encode()

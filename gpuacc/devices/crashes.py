@@ -29,7 +29,7 @@ def noted(record: Path | None, names: Sequence[str]) -> Iterator[None]:
 
 
 def collect(record: Path) -> list[str]:
-    """The names in the notes that dead processes left beside `record`. The notes are deleted."""
+    """Returns the names in the notes that dead processes left beside `record`, and deletes them."""
     names: list[str] = []
     with suppress(OSError):
         for path in record.parent.glob(f"{record.stem}.*.note"):
@@ -53,7 +53,7 @@ def _lock(note: IO[bytes]) -> None:
 
 
 def _blank(note: IO[bytes]) -> None:
-    """So that nobody collects the note between its closing and its deletion."""
+    """Empties a note, so that nobody collects it between its closing and its deletion."""
     with suppress(OSError):
         note.truncate(0)
 

@@ -28,7 +28,7 @@ class DeviceType(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceProfile:
-    """Sizes of memory are in bytes."""
+    """What a device can do. Sizes of memory are in bytes."""
 
     name: str
     vendor: str
@@ -50,7 +50,7 @@ class DeviceProfile:
     max_allocation: int
     shares_host_memory: bool
     float16: bool
-    """Arithmetic in float16. Every device can store it."""
+    """Whether the device computes in float16. Every device can store it."""
     float64: bool
     int64: bool
     exact_division: bool
@@ -103,7 +103,7 @@ class DeviceProfile:
         return DeviceProfile(**values)
 
     def within(self, device: DeviceProfile) -> DeviceProfile:
-        """This profile, less whatever the device that stands in for it cannot do."""
+        """Returns this profile, less whatever the device that stands in for it cannot do."""
         common: dict[str, Any] = {n: min(getattr(self, n), getattr(device, n)) for n in _LIMITS}
         axes = tuple(map(min, self.max_work_item_sizes, device.max_work_item_sizes))
         extensions = tuple(name for name in self.extensions if name in device.extensions)

@@ -18,7 +18,7 @@ _BACKEND_TYPES = {"cpuacc": DeviceType.CPU, "cpuref": DeviceType.CPU, "gpuacc": 
 
 
 def device_type_from_backends(backends: Sequence[str]) -> DeviceType:
-    """The device type that a list of backends stands for. Only the first entry counts."""
+    """Returns the device type that a list of backends stands for. Only the first entry counts."""
     if not backends:
         return DeviceType.CPU
     first = backends if isinstance(backends, str) else backends[0]
@@ -30,7 +30,7 @@ def has_no_problem(device: Device) -> bool:
 
 
 def select_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Device:
-    """The strongest usable device that matches, discrete before integrated."""
+    """Returns the strongest usable device that matches, discrete before integrated."""
     if device := find_device(choice, is_usable):
         return device
     raise DeviceError(explain_absence(f"for {str(choice)!r}", _matching(choice)))
@@ -41,7 +41,7 @@ def find_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Devic
 
 
 def missing_gpu_advice() -> str | None:
-    """For a system that has a GPU, but no OpenCL driver for it."""
+    """Says what to install if the system has a GPU but no OpenCL driver for it."""
     if any(device.type == DeviceType.GPU for device in discover().devices) or not gpu_vendors():
         return None
     return installation_advice()

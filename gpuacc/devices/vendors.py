@@ -24,22 +24,22 @@ vectors differently, and the compiler then loops until memory runs out."""
 @dataclass(frozen=True)
 class Quirks:
     flush_every: int = 0
-    """Kernels between flushes, for drivers that submit nothing until then. 0 is never."""
+    """The kernels between flushes, for a driver that submits nothing until then. 0 is never."""
     declare_work_group: bool = True
     """Whether `reqd_work_group_size` helps the compiler."""
     build_options: tuple[str, ...] = ()
     most_loop_steps: int = 0
-    """After this many in one work-item, the driver silently ends every loop. 0 is never."""
+    """The driver silently ends every loop after this many iterations in a work-item. 0 is never."""
     prefers_images: bool = False
     """Whether reads through images are faster than from buffers."""
     kernels_per_program: int = 16
-    """Each program costs a start some time, but a build shows no progress and ignores Ctrl-C."""
+    """Fewer programs start faster, but a large one builds with no progress and ignores Ctrl-C."""
     copies_kernels: bool = False
-    """Whether each kernel is compiled three times over, but a function that it calls only once."""
+    """Whether the driver compiles each kernel three times, and a called function only once."""
     inline_ptx: bool = False
     """Whether kernels may hold NVIDIA's assembly, the only way to its dot and matrix units."""
     clock_ratio: tuple[int, int] = (1, 1)
-    """So many nanoseconds pass in so many ticks of the events' clock."""
+    """The length of one tick of the events' clock, as a fraction of nanoseconds."""
     host_memory_unit: int = 1
     """An array is used in place only if this divides its address and size. 0 is never."""
 
@@ -69,42 +69,42 @@ class Architecture:
     """
 
     simd_width: int = 64
-    """The work-items that run in step."""
+    """The work-items that run in lockstep."""
     lanes: int = 64
-    """Its float32 multiply-adds in a cycle."""
+    """The float32 multiply-adds of a compute unit in one cycle."""
     resident_items: int = 1024
-    """The most work-items that it holds at once."""
+    """The most work-items that a compute unit holds at once."""
     register_file: int = 65536
     item_registers: int = 96
-    """The most that one work-item can have. Past that, values spill to memory."""
+    """The most registers that one work-item can have. Past that, values spill to memory."""
     local_memory: int | None = None
-    """Its dedicated bytes, or `None` to believe the driver. rusticl calls all of them global."""
+    """The bytes of dedicated local memory, or `None` to believe the driver. rusticl denies any."""
     load_cost: int = 8
     """A rough estimate of the multiply-adds that a work-item's load of 16 bytes is worth."""
     local_load_cost: int = 3
     dots: Literal["mixed", "signed", "none"] = "mixed"
-    """The signs that its 8-bit dot instruction takes. Drivers emulate the others, slowly."""
+    """The signs that the 8-bit dot instruction takes. Drivers emulate the others, slowly."""
     steps_pointers: bool = True
     """False where a load is slow unless the compiler can tell which buffer it reads."""
     half_multiply_add: Literal["mad", "fma"] = "mad"
-    """The function that is one instruction. Intel's `mad` is two, and Adreno has no `fma`."""
+    """The float16 function that is one instruction. Intel's `mad` is two; Adreno lacks `fma`."""
     has_fma: bool = True
-    """Without the instruction, a driver emulates `fma` slowly, or fails to build it."""
+    """Whether `fma` is an instruction. If not, a driver emulates it slowly or fails to build it."""
 
     units_for_group: int = 1
     """The compute units that a work-group is spread over."""
     largest_group: int = 64
-    """Of a GEMM whose work-items load their own operands."""
+    """The largest work-group of a GEMM whose work-items load their own operands."""
     unrolls: tuple[int, ...] = (1,)
-    """The steps that such a GEMM may take in one pass of its loop."""
+    """The factors by which such a GEMM may unroll its loop."""
 
     @property
     def loads_ahead(self) -> bool:
-        """Whether it is known to gain from many loads under way, at the cost of registers."""
+        """Whether the GPU is known to gain from many loads in flight, at the cost of registers."""
         return max(self.unrolls) > 1
 
     def items_held(self, registers: int) -> int:
-        """The resident work-items of a kernel that gives each so many registers."""
+        """Returns how many work-items a compute unit holds if each uses this many registers."""
         waves = max(self.register_file // (registers * self.simd_width), 1)
         return min(waves * self.simd_width, self.resident_items)
 
@@ -147,14 +147,14 @@ def quirks_of(profile: DeviceProfile) -> Quirks:
 
 
 def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
-    """The fast paths that this driver's compiler is known to crash on, so that none is tried."""
+    """Returns the fast paths that this driver's compiler is known to crash on."""
     adreno = re.search(r"Compiler E031\.(\d+)\.(\d+)", profile.driver_version)
     is_old = adreno and (int(adreno[1]), int(adreno[2])) < (38, 11)
     return frozenset(["sub_group_sums"] if is_old else [])
 
 
 def objections(profile: DeviceProfile) -> str:
-    """Source that fails to build where this driver is known to be unusable."""
+    """Returns source that fails to build where this driver is known to be unusable."""
     is_old_pocl = "Portable Computing" in profile.platform and profile.driver_version[:3] == "3.0"
     return _NEEDS_AVX512 if is_old_pocl and profile.cpu_features else ""
 

@@ -34,7 +34,7 @@ class _Record:
 
 
 class Verdicts:
-    """With no `path`, nothing outlives the process."""
+    """One device's verdicts and crashes. With no `path`, they do not outlive the process."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -46,7 +46,7 @@ class Verdicts:
         return self._record.failures
 
     def note(self, check: str, failure: str | None, lasting: bool = True) -> None:
-        """A verdict that is not `lasting` holds for this process, and the next checks again."""
+        """Records a verdict. One that is not `lasting` holds only for this process."""
         if lasting:
             self._update(lambda record: record.failures.update({check: failure}))
         else:
@@ -91,7 +91,7 @@ class Verdicts:
                 write_whole(self._path, json.dumps(vars(stored), indent=1).encode())
 
     def _read(self) -> _Record:
-        """Empty if the file is missing or damaged."""
+        """Returns the stored record, or an empty one if the file is missing or damaged."""
         with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
             record = _Record(**json.loads(self._path.read_bytes())) if self._path else _Record()
             has_reasons = all(r is None or (type(r) is str and r) for r in record.failures.values())
@@ -106,14 +106,14 @@ def is_trusted() -> bool:
 
 
 def verdicts_of(profile: DeviceProfile) -> Verdicts:
-    """`profile` is the device's own. A trusted device starts with no verdict, and saves none."""
+    """Returns the verdicts for a device's own profile. A trusted device reads and saves none."""
     p, forced = profile, os.environ.get("PYOPENCL_BUILD_OPTIONS")
     identity = repr((p.name, p.platform, p.driver_version, p.opencl_version, forced, VERSION))
     return _verdicts(identity, None if is_trusted() else cache_folder())
 
 
 def failed_paths(profile: DeviceProfile) -> frozenset[str]:
-    """The fast paths that are known to fail on the device whose own profile this is.
+    """Returns the fast paths that are known to fail on the device whose own profile this is.
 
     Planning tests each path that it wants, so this may grow while a model is prepared. Nothing is
     tested while `is_trusted()`, so what was planned then is not to be used without it.

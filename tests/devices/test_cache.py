@@ -143,6 +143,8 @@ def test_templates_survive_their_cache(root, monkeypatch, fault):
     ("setting", "suffixes"), [("GPUACC_CACHE_DIR", (".bc", ".so")), ("XDG_CACHE_HOME", "")]
 )
 def test_a_cache_that_is_cut_short_is_rebuilt(tmp_path, monkeypatch, setting, suffixes):
+    if setting == "XDG_CACHE_HOME" and sys.platform == "win32":
+        pytest.skip("Windows has no XDG folders")
     monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
     monkeypatch.delenv("GPUACC_CACHE_DIR", raising=False)
 

@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark benchmark-wide conformance portability gpu-compilers ecosystem
+.PHONY: demo chat test lint benchmark benchmark-wide conformance portability gpu-compilers ecosystem
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
+
+chat: $(VENV)/.has-language
+	$(BIN)/gpuacc chat $(or $(MODEL),hf://HuggingFaceTB/SmolLM2-135M-Instruct) $(ARGS)
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto $(ARGS)

@@ -37,6 +37,7 @@ def bench(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    bits: options.Bits = None,
     keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
     json: options.Json = False,
@@ -50,7 +51,7 @@ def bench(
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.timing import Timeline
 
-    job = Job.read(model, inputs, shape, needs_sizes=True, step=(1, 128))
+    job = Job.read(model, inputs, shape, needs_sizes=True, step=(1, 128), bits=bits)
     require_safe_output(trace, job.files)
     with job.load(backends, device, precision, keep_float32) as loaded:
         load_seconds = time.perf_counter() - job.started

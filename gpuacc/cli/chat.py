@@ -27,7 +27,7 @@ _FROM_CONFIG = "Default: the model's own."
 
 def chat(
     folder: Annotated[
-        Path, typer.Argument(help="An exported decoder's folder, or one .onnx file of it.")
+        Path, typer.Argument(help="A .gguf file, a model's folder, or hf://OWNER/NAME.")
     ],
     prompt: Annotated[str | None, typer.Option(help="Answers this, and ends.")] = None,
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
@@ -45,17 +45,19 @@ def chat(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    bits: options.Bits = None,
 ) -> None:
     """Talks with a language model. Ctrl-C ends an answer, and at the prompt ends the chat.
 
     \b
-    Example: gpuacc chat smollm2 --prompt "Why is the sky blue?"
+    Example: gpuacc chat hf://HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Why is the sky blue?"
     """
     from gpuacc.language import load_language_model
     from gpuacc.language.conversation import Conversation
 
     model = load_language_model(
         folder,
+        bits=bits,
         backends=options.parse_backends(backends),
         device=device,
         precision=precision,

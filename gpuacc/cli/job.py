@@ -15,6 +15,7 @@ from gpuacc.cli.scaling import PictureOptions
 from gpuacc.cli.sizes import require_sizes, sized_inputs, usual_shapes
 from gpuacc.cli.terminal import progress_bar, say
 from gpuacc.errors import InputError
+from gpuacc.frontends.hub import local_path
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Shape
 from gpuacc.runtime import Model, load
@@ -41,6 +42,7 @@ class Job:
         needs_sizes: bool = False,
         step: tuple[int, int] | None = None,
         usual_size: int = 1,
+        bits: int | None = None,
     ) -> Job:
         """Opens a model, and gathers its inputs from `files` and the `--shape` options.
 
@@ -49,8 +51,11 @@ class Job:
         tokens and of cached tokens.
         """
         started, given = time.perf_counter(), options.parse_shapes(shapes)
-        if path.is_dir() and any(path.glob("*config.json")):
-            source, given = _decoder(path, given, step)
+        path = local_path(path, takes_weights=step is not None)
+        if _is_language_model(path):
+            source, given = _decoder(path, given, step, bits)
+        elif bits:
+            raise InputError("--bits is for language models in safetensors or GGUF files")
         else:
             source = open_cached(path)
         inputs = sized_inputs(source, given)
@@ -106,14 +111,22 @@ class Job:
         }
 
 
+def _is_language_model(path: Path) -> bool:
+    if path.suffix in (".onnx", ".tflite"):  # These spare a command the import.
+        return False
+    from gpuacc.language.folder import is_language_model
+
+    return is_language_model(path)
+
+
 def _decoder(
-    path: Path, given: dict[str, Shape], step: tuple[int, int] | None
+    path: Path, given: dict[str, Shape], step: tuple[int, int] | None, bits: int | None
 ) -> tuple[Source, dict[str, Shape]]:
     from gpuacc.language.folder import Folder
 
     if step is None:
-        raise InputError(f"{path} is a language model's folder, which `gpuacc chat` runs")
-    folder, (tokens, context) = Folder.read(path), step
+        raise InputError(f"{path} is a language model, which `gpuacc chat` runs")
+    folder, (tokens, context) = Folder.read(path, bits), step
     room = max((folder.context or tokens + context) - tokens, 0)
     usual = {"tokens": (min(tokens, folder.context or tokens),), "context": (min(context, room),)}
     return folder.decoder(), usual | given

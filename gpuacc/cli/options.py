@@ -14,7 +14,9 @@ from gpuacc.graph import Shape
 
 ModelPath = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", help="A .tflite or .onnx file, or a language model's folder."),
+    typer.Argument(
+        metavar="MODEL", help="A .tflite, .onnx or .gguf file, a folder, or hf://OWNER/NAME."
+    ),
 ]
 InputFiles = Annotated[
     list[str] | None,
@@ -44,6 +46,9 @@ Profile = Annotated[
     ),
 ]
 Precision = Annotated[str, typer.Option("--precision", help="fp32 or fp16.")]
+Bits = Annotated[
+    int | None, typer.Option("--bits", help="Quantizes a language model's floats to 4 or 8 bits.")
+]
 KeepFloat32 = Annotated[
     list[str] | None,
     typer.Option(

@@ -26,6 +26,7 @@ def support(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    bits: options.Bits = None,
     keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
     json: options.Json = False,
@@ -43,7 +44,7 @@ def support(
     absent = None if profile is None else device_profile(profile)
     names, kept = options.parse_backends(backends), keep_float32 or ()
     try:
-        job = Job.read(model, inputs, shape, needs_sizes=True, step=(256, 1792))
+        job = Job.read(model, inputs, shape, needs_sizes=True, step=(256, 1792), bits=bits)
         traced = Traced.of(job.source, job.feeds.arrays)
     except UnsupportedError as error:
         if json:

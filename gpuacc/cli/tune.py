@@ -21,6 +21,7 @@ def tune(
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
+    bits: options.Bits = None,
     keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
     json: options.Json = False,
@@ -30,7 +31,7 @@ def tune(
     \b
     Example: gpuacc tune resnet50.onnx --level rapid --seconds 60
     """
-    job = Job.read(model, None, shape, needs_sizes=True, step=(1, 512))
+    job = Job.read(model, None, shape, needs_sizes=True, step=(1, 512), bits=bits)
     with job.load(backends, device, precision, keep_float32) as loaded:
         with progress_bar("Trying schedules") as progress:
             found = loaded.tune(level, seconds=seconds, progress=progress)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from gpuacc.errors import InputError, ModelError
 from gpuacc.frontends import file_kinds
 from gpuacc.frontends.external_data import ExternalData, Held
+from gpuacc.frontends.hub import local_path
 from gpuacc.frontends.network import NetworkSource
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network
@@ -30,7 +31,7 @@ def open_model(model: ModelLike, signature: str | None = None) -> Source:
         return read_model(content, "the data", None, signature)
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or a Network, not {type(model).__name__}")
-    path = Path(model)
+    path = local_path(model)
     try:
         content = file_kinds.read_model_file(path)
     except OSError as error:

@@ -10,6 +10,8 @@ from typing import BinaryIO
 from gpuacc.errors import ModelError
 
 _FROM_HUB = "export the model that it comes from with `optimum-cli export onnx -m MODEL FOLDER`"
+_AS_LANGUAGE_MODEL = "run it with `gpuacc chat` or `gpuacc.load_language_model`"
+_IF_CHAT = f"if it is a language model, {_AS_LANGUAGE_MODEL}, and otherwise {_FROM_HUB}"
 _PYTORCH = "a PyTorch file; load it in PyTorch, and export the model with `torch.onnx.export`"
 _KERAS = (
     "load it in Keras, and convert it with `tf.lite.TFLiteConverter.from_keras_model` or "
@@ -21,7 +23,7 @@ _BY_START = {
     rb"..\0\0ORTM": (
         "in ONNX Runtime's own .ort format; use the .onnx file that it was converted from"
     ),
-    rb"GGUF": f"a GGUF file, for llama.cpp; {_FROM_HUB}",
+    rb"GGUF": f"a GGUF file; {_AS_LANGUAGE_MODEL}",
     rb'....\0\0\0\0\{\s*["}]': f"a safetensors file, which has weights but no graph; {_FROM_HUB}",
     rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,
     rb"\x80[\x02-\x05]": (
@@ -76,7 +78,7 @@ def _refuse_folder(path: Path) -> None:
     if inside := [found for pattern in patterns for found in sorted(path.glob(pattern))]:
         raise _no_model(str(path), f"a folder; give a file in it, such as {inside[0]}")
     if any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*.bin")):
-        raise _no_model(str(path), f"a folder of PyTorch or safetensors weights; {_FROM_HUB}")
+        raise _no_model(str(path), f"a folder of PyTorch or safetensors weights; {_IF_CHAT}")
     raise _no_model(str(path), "a folder, with no .tflite or .onnx file in it")
 
 

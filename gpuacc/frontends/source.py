@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -18,6 +19,7 @@ from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo
 from gpuacc.graph.evaluate import Sample
 
 _UNEXPECTED = (ArithmeticError, LookupError, TypeError, ValueError)
+caches_are_whole = ContextVar("caches_are_whole", default=False)
 
 
 class Source(ABC):
@@ -151,6 +153,19 @@ def _named(what: str) -> Iterator[None]:
         raise ModelError(f"{what} needs more memory than there is") from None
     except struct.error as error:  # TFLite's options are parsed while their operator is converted.
         raise ModelError(f"{what} is damaged or cut short ({error})") from error
+
+
+@contextmanager
+def whole_caches() -> Iterator[None]:
+    """Traces every layer with a cache of all earlier tokens, whatever `sliding_window_cache` says.
+
+    Attention gives the same result. Such a cache grows in place, and can be cut back to any token.
+    """
+    token = caches_are_whole.set(True)
+    try:
+        yield
+    finally:
+        caches_are_whole.reset(token)
 
 
 def refuse_operators(format_name: str, unknown: Iterable[str]) -> None:

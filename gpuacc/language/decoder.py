@@ -10,13 +10,12 @@ from typing import Any
 
 from gpuacc.builder import Builder
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.source import Source
+from gpuacc.frontends.source import Source, whole_caches
 from gpuacc.graph import Network, Tensor, TensorInfo
 from gpuacc.graph.sizes import same
 from gpuacc.language.reader import LOGITS, TOKENS, Protocol
 from gpuacc.layers import BlockFullyConnected, FullyConnected
 from gpuacc.layers.elementwise import Elementwise
-from gpuacc.runtime.model_file import open_cached
 
 _SCALARS: dict[str, Callable[[int, int], int]] = {
     "use_cache_branch": lambda past, count: int(past > 0),
@@ -45,7 +44,7 @@ class Description:
 
 
 class Decoder(Source):
-    """Adapts an ONNX file to the inputs and outputs that a `Reader` expects.
+    """Adapts a decoder's source to the inputs and outputs that a `Reader` expects.
 
     Masks and positions follow from the sizes, so kernels compute them and no run sends them.
     """
@@ -53,8 +52,8 @@ class Decoder(Source):
     always_varies = True
     adapted: Source
 
-    def __init__(self, path: Path, description: Description, cache: bool = True) -> None:
-        self.adapted = file = open_cached(path, cache=cache)
+    def __init__(self, file: Source, path: Path, description: Description) -> None:
+        self.adapted = file
         self._names = {n: description.names.get(n, n) for n in (TOKENS, LOGITS, *_DERIVED)}
         pairs = _cache_pairs(file, description.cache_names, self._names.values())
         known = {*self._names.values(), *pairs}
@@ -86,8 +85,6 @@ class Decoder(Source):
         )
 
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        from gpuacc.frontends.onnx.group_query import whole_caches  # It imports `onnx`.
-
         op = Builder(network, "decoder")
         tokens, cache, *_ = inputs.values()
         count, past = tokens.shape[1], cache.shape[self.protocol.time_axis]

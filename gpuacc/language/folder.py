@@ -1,20 +1,26 @@
-"""Finds an exported decoder and reads its configs, in a folder of a builder or from the Hub."""
+"""Finds a language model's decoder and reads its configs, in a folder or in a GGUF file."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuacc.errors import ModelError, UnsupportedError
+from gpuacc.errors import InputError, ModelError, UnsupportedError
+from gpuacc.frontends.decoders.source import DecoderSource
 from gpuacc.frontends.file_kinds import refuse_other_kinds
+from gpuacc.frontends.hub import WEIGHT_FILES, is_model_file, local_path
 from gpuacc.language.decoder import Decoder, Description
 from gpuacc.language.files import read_json, table, whole
 from gpuacc.language.generation_config import from_genai, from_transformers
+from gpuacc.language.gguf_text import defaults_of
 from gpuacc.language.settings import Defaults
+from gpuacc.runtime.model_file import open_cached
 
 _CONFIGS = ("genai_config.json", "config.json")
 _MODEL_NAMES = ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx")
@@ -32,10 +38,19 @@ class Folder:
     context: int | None
     """The most tokens that the model takes, if its config says."""
     defaults: Defaults
+    weights: DecoderSource | None = None
+    """The decoder that gpuacc builds, where the model is no ONNX file."""
+    metadata: Mapping[str, Any] | None = None
+    """A GGUF file's metadata, which has the tokenizer. `path` is then that file."""
 
     @staticmethod
-    def read(path: Path) -> Folder:
-        """Takes a folder, or one model file in it."""
+    def read(source: str | os.PathLike[str], bits: int | None = None) -> Folder:
+        """Takes a folder, one model file in it, a GGUF file or a Hub name."""
+        path = local_path(source, takes_weights=True)
+        if gguf := gguf_in(path):
+            return _of_gguf(gguf, bits)
+        names_weights = _is_weights(path)
+        path = path.parent if names_weights else path
         places = _places(path)
         home = _first_with(places, *_CONFIGS)
         if home is None:
@@ -44,26 +59,84 @@ class Folder:
         config = table(genai, "model") or read_json(home / "config.json")
         if not config:
             raise _no_config(path)
+        is_built = names_weights or _has_only_weights(path)
+        weights = _built_decoder(path, config, bits) if is_built else None
+        if bits is not None and not weights:
+            raise InputError(f"{path} is an ONNX model, and `bits` is for safetensors and GGUF")
         config = {**config, **table(config, "text_config"), **_given(config)}
         decoder = table(config, "decoder")
         _refuse_other_runners(decoder, home / "genai_config.json")
         context = _context(config)
         if isinstance(elsewhere := config.get("tokenizer_dir"), str):
             places = [home / elsewhere, *places]
-        model = _model_file(path, home, decoder.get("filename")) if path.is_dir() else path
-        _refuse_other_kinds(model)
+        model, description = path, Description()
+        if not weights:
+            model = _model_file(path, home, decoder.get("filename")) if path.is_dir() else path
+            _refuse_other_kinds(model)
+            described = _described_by_genai if decoder else _described_by_transformers
+            description = described(decoder or config)
         return Folder(
             _first_with(places, "tokenizer.json") or home,
             model,
-            _described_by_genai(decoder) if decoder else _described_by_transformers(config),
+            description,
             context,
             _defaults(
                 _first_with(places, "generation_config.json") or home, genai, config, context
             ),
+            weights,
         )
 
     def decoder(self, cache: bool = True) -> Decoder:
-        return Decoder(self.model, self.description, cache)
+        source = open_cached(self.weights or self.model, cache=cache)
+        return Decoder(source, self.model, self.description)
+
+
+def is_language_model(path: Path) -> bool:
+    has_config = path.is_dir() and any(path.glob("*config.json"))
+    return has_config or _is_weights(path) or bool(gguf_in(path))
+
+
+def _is_weights(path: Path) -> bool:
+    """Whether a path is the safetensors file or index of a folder that describes its model."""
+    is_named = path.name.endswith((".safetensors", ".safetensors.index.json"))
+    return is_named and path.is_file() and path.with_name("config.json").exists()
+
+
+def gguf_in(path: Path) -> Path | None:
+    """Returns the path if it is a GGUF file, or a folder's one GGUF model if it has no config."""
+    if path.is_dir():
+        files = [] if _first_with([path], *_CONFIGS) else sorted(path.glob("*.gguf"))
+        firsts = [file for file in files if is_model_file(file.name)]
+        if len(firsts) > 1:
+            raise ModelError(f"{path} has several models; give one: {_listed(firsts, path)}")
+        return firsts[0] if firsts else None
+    if path.is_file():  # Reading a pipe would use it up.
+        with suppress(OSError), path.open("rb") as file:
+            return path if file.read(4) == b"GGUF" else None
+    return None
+
+
+def _of_gguf(path: Path, bits: int | None) -> Folder:
+    from gpuacc.frontends.decoders import gguf  # It imports `ml_dtypes`, which is slow.
+    from gpuacc.frontends.decoders.gguf_file import Gguf
+
+    file = Gguf.read(path)
+    weights, metadata = gguf.read_decoder(file, bits), file.metadata
+    context = _size(gguf.own_keys(metadata), "context_length")
+    defaults = defaults_of(metadata, str(path))
+    return Folder(path, path, Description(), context, defaults, weights, metadata)
+
+
+def _has_only_weights(folder: Path) -> bool:
+    """Whether a folder has safetensors, and no exported model that takes their place."""
+    is_exported = any(folder.glob("*.onnx")) or any(folder.glob("onnx/*.onnx"))
+    return bool(_first_with([folder], *WEIGHT_FILES)) and not is_exported
+
+
+def _built_decoder(folder: Path, config: Mapping[str, Any], bits: int | None) -> DecoderSource:
+    from gpuacc.frontends.decoders import safetensors, transformers
+
+    return transformers.read_decoder(folder, config, read_json(folder / safetensors.INDEX), bits)
 
 
 def _places(path: Path) -> list[Path]:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -34,10 +33,17 @@ class ContextFull(InputError):
 
 
 def load_language_model(
-    folder: str | os.PathLike[str], *, cache: bool = True, **load_options: Any
+    folder: str | os.PathLike[str],
+    *,
+    bits: int | None = None,
+    cache: bool = True,
+    **load_options: Any,
 ) -> LanguageModel:
-    """Loads an exported decoder's folder, or one .onnx file of it, with the options of `load`."""
-    read = Folder.read(Path(folder))
+    """Loads a GGUF file, a folder of safetensors, an exported decoder or a Hub name.
+
+    `bits`, 4 or 8, quantizes float weights as they are loaded. Other options are those of `load`.
+    """
+    read = Folder.read(folder, bits)
     decoder = read.decoder(cache)
     return LanguageModel.of(read, decoder, load(decoder, cache=cache, **load_options))
 
@@ -67,7 +73,7 @@ class LanguageModel:
         def read_text() -> Text:
             from gpuacc.language.text import Text  # It needs the `language` extra.
 
-            return Text(folder.path)
+            return Text(folder.path, folder.metadata)
 
         return LanguageModel(model, decoder.protocol, folder.context, folder.defaults, read_text)
 

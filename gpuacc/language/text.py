@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuacc.errors import InputError, ModelError
 from gpuacc.language.files import read_json, read_text
+from gpuacc.language.gguf_text import templates_of, vocabulary_of
 
 try:
     from gpuacc.language.template import ChatTemplate, Messages, check_messages
@@ -21,10 +22,15 @@ except ImportError as error:
 
 
 class Text:
-    """A tokenizer and a chat template. They come from a folder, or from the caller."""
+    """A tokenizer and a chat template. They come from a folder, or from a GGUF file."""
 
-    def __init__(self, source: Path | tuple[Tokenizer, ChatTemplate]) -> None:
-        self.tokenizer, self.template = source if isinstance(source, tuple) else _read(source)
+    def __init__(self, path: Path, metadata: Mapping[str, Any] | None = None) -> None:
+        if metadata is None:
+            vocabulary, templates = read_vocabulary(path), _templates(path)
+        else:
+            vocabulary, templates = vocabulary_of(metadata, str(path)), templates_of(metadata)
+        self.tokenizer = Tokenizer(vocabulary)
+        self.template = ChatTemplate(str(path), templates, vocabulary.roles)
 
     def encode(self, prompt: str | Messages, /, **options: Any) -> list[int]:
         """Returns the tokens of a string, or of messages with their template's options."""
@@ -68,11 +74,6 @@ class Text:
                 self._quoted(x, n < last and isinstance(x, Mapping)) for n, x in enumerate(value)
             ]
         return value
-
-
-def _read(folder: Path) -> tuple[Tokenizer, ChatTemplate]:
-    vocabulary = read_vocabulary(folder)
-    return Tokenizer(vocabulary), ChatTemplate(str(folder), _templates(folder), vocabulary.roles)
 
 
 def _templates(folder: Path) -> dict[str, str]:

@@ -6,7 +6,6 @@ import json
 import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,21 +13,7 @@ import tokenizers
 
 from gpuacc.errors import InputError, ModelError
 from gpuacc.language.streams import tightened
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """A tokenizer's description, from whichever files it came."""
-
-    origin: str
-    """The file that errors name."""
-    document: Mapping[str, Any]
-    """The tokenizer's definition, in the format of tokenizer.json."""
-    roles: Mapping[str, Any]
-    """Maps each role, such as `bos_token`, to its token's text."""
-    splits_special_tokens: bool = False
-    """Whether special tokens' names are always plain text."""
-    cleans_up_spaces: bool = False
+from gpuacc.language.vocabulary import Vocabulary
 
 
 class Tokenizer:

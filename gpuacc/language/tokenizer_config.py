@@ -14,7 +14,7 @@ from typing import Any
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.language.files import read_json, table
-from gpuacc.language.tokenizer import Vocabulary
+from gpuacc.language.vocabulary import Vocabulary, surrounded
 
 _Json = dict[str, Any]
 _SPACE = "\u2581"
@@ -200,20 +200,7 @@ def _set_ends(document: _Json, config: _Json, family: _Family, named: _Json, ids
         if is_added and role not in named:
             raise ModelError(f"tokenizer_config.json sets add_{role}, but has no {role}")
         ends[role] = [named[role]] if is_added else []
-    before, after = (
-        [{"SpecialToken": {"id": n, "type_id": 0}} for n in end] for end in ends.values()
-    )
-    single = [*before, {"Sequence": {"id": "A", "type_id": 0}}, *after]
-    document["post_processor"] = {
-        "type": "TemplateProcessing",
-        "single": single,
-        "pair": [*single, {"Sequence": {"id": "B", "type_id": 1}}],
-        "special_tokens": {
-            name: {"id": name, "ids": [ids[name]], "tokens": [name]}
-            for end in ends.values()
-            for name in end
-        },
-    }
+    document["post_processor"] = surrounded(ends["bos_token"], ends["eos_token"], ids.__getitem__)
 
 
 def _set_prefix_space(document: _Json, config: _Json, family: _Family) -> None:

@@ -19,7 +19,7 @@ from gpuacc.quant.ratios import product_ratio
 class Weighted(Layer):
     """Sums of products of an input and weights, plus an optional bias per output channel.
 
-    A float32 input may have float16 weights. The bias then is float32.
+    A float32 input may have float16 or bfloat16 weights. The bias then is float32.
     """
 
     arity = (2, 3)
@@ -62,7 +62,7 @@ class Weighted(Layer):
         shapes = self.check_shapes(x, weights)
         if self.integer_sums:
             return self._check_integers(inputs) + shapes
-        if x.dtype == np.float32 and weights.dtype == np.float16:
+        if x.dtype == np.float32 and (weights.dtype == np.float16 or weights.is_bfloat16):
             weights = TensorInfo(weights.shape)
         reasons = (
             rules.type_any_of((*rules.FLOATS, *rules.QUANTIZED_8, "QSymmS16"), input=x)

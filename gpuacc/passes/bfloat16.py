@@ -7,13 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuacc.graph import Layer, Tensor
-from gpuacc.layers import Cast, Reshape, Transpose
+from gpuacc.layers import Cast, FullyConnected, Gather, Reshape, Transpose
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
 def widen_bfloat16(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Leaves casts from and to float32 as the only layers that compute on bfloat16 values."""
+    """Leaves bfloat16 values only to casts, to moves, and to the GEMMs whose weights they are."""
     if isinstance(layer, Reshape | Transpose) or not any(t.info.is_bfloat16 for t in inputs):
+        return None
+    # Widening a matrix of weights would double the memory that it takes.
+    is_gemm = isinstance(layer, FullyConnected) and not inputs[0].info.is_bfloat16
+    if is_gemm or (isinstance(layer, Gather) and inputs[0].is_static):
         return None
     widen = Cast(np.float32)
     if layer == widen:

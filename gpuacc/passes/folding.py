@@ -65,7 +65,7 @@ def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
     weights, *biases = (tensor.data for tensor in source.inputs[1:])
     if values is None or weights is None or any(bias is None for bias in biases):
         return None
-    if layer.operation == "mul" and weights.dtype == np.float16:  # They would become float32.
+    if layer.operation == "mul" and weights.dtype.itemsize == 2:  # They would become float32.
         return None
     bias = biases[0] if biases else np.zeros_like(values)
     if layer.operation == "mul":

@@ -10,7 +10,7 @@ from gpuacc.backends.base import Backend
 from gpuacc.devices.cache import entry_name, trim
 from gpuacc.errors import InputError
 from gpuacc.module.format import Function, constants_of
-from gpuacc.runtime.model_file import ModelFile
+from gpuacc.runtime.model_file import CachedSource
 from gpuacc.runtime.store import Store
 
 MOST_BYTES = 2**32
@@ -23,7 +23,7 @@ class ModuleCache:
     identity.
     """
 
-    def __init__(self, file: ModelFile, backends: Sequence[Backend], options: object) -> None:
+    def __init__(self, file: CachedSource, backends: Sequence[Backend], options: object) -> None:
         self._file, self._backends, self._options = file, backends, options
         self._store = Store(file.folder)
 

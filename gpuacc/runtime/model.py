@@ -26,7 +26,7 @@ from gpuacc.module.format import Placed, Variant
 from gpuacc.runtime.cache import ModuleCache
 from gpuacc.runtime.executor import Call
 from gpuacc.runtime.inputs import Inputs, conform, random_input, reopened, with_shapes
-from gpuacc.runtime.model_file import ModelFile, open_cached
+from gpuacc.runtime.model_file import CachedSource, open_cached
 from gpuacc.runtime.placement import layer_names, require_layers
 from gpuacc.runtime.program import Program, Tracer
 from gpuacc.runtime.tracing import trace
@@ -228,7 +228,7 @@ class Model:
         # A model on CpuRef alone serves as the reference, so it does not use the cache.
         is_compiled = any(backend.device for backend in self.backends)
         file = source and (source.adapted or source)
-        if isinstance(file, ModelFile) and file.is_cacheable and is_compiled:
+        if isinstance(file, CachedSource) and file.is_cacheable and is_compiled:
             cache = ModuleCache(file, self.backends, (type(source).__name__, self._asked_shapes))
         return Program(self._tracer(), self.backends, self._progress, cache)
 

@@ -6,8 +6,10 @@ import hashlib
 import os
 import threading
 import weakref
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -18,8 +20,10 @@ from gpuacc.devices.cache import entry_name, mark_used, private_folder, read_che
 from gpuacc.errors import InputError, ModelError
 from gpuacc.files import open_to_keep, write_whole
 from gpuacc.frontends import ModelLike, open_model, read_model
+from gpuacc.frontends.decoders.source import DecoderSource
 from gpuacc.frontends.external_data import MOST_OPEN_FILES, resolve
 from gpuacc.frontends.file_kinds import refuse_other_kinds
+from gpuacc.frontends.hub import local_path
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
 from gpuacc.module.encoding import Undecodable, decode, encode
@@ -41,21 +45,56 @@ _LIBRARIES = ("flatbuffers", "mako", "ml_dtypes", "numpy", "onnx", "protobuf", "
 
 def open_cached(model: ModelLike, signature: str | None = None, cache: bool = True) -> Source:
     """Opens a model as `open_model` does, but a plain file as a `ModelFile` if there is a cache."""
-    if cache and isinstance(model, str | os.PathLike):
+    if cache and isinstance(model, DecoderSource) and (root := private_folder("modules")):
+        return CachedDecoder(model, root)
+    if isinstance(model, str | os.PathLike):
+        model = local_path(model)
+    if cache and isinstance(model, Path):
         with suppress(OSError):  # `open_model` names the cause.
             if Path(model).is_file() and (root := private_folder("modules")):
                 return ModelFile(Path(model), signature, root)
     return open_model(model, signature)
 
 
-class ModelFile(Source):
+class CachedSource(Source):
+    """A model whose compiled modules are kept in the cache."""
+
+    folder: Path
+    """The cache's folder for this content."""
+    external_digests: Sequence[str] = ()
+    """The hashes of the files that the folder's name does not cover."""
+
+    @abstractmethod
+    def release(self, is_needed_later: bool) -> None:
+        """Frees what only compiling needs."""
+
+
+class CachedDecoder(CachedSource):
+    """A decoder that is built from mapped weights. Opening it costs little, so it stays open."""
+
+    def __init__(self, source: DecoderSource, root: Path) -> None:
+        self._source, self.inputs, self.outputs = source, source.inputs, source.outputs
+        self.external_files = source.external_files
+        self.short_rope_length = source.short_rope_length
+        digests = [_digest(file.opened) for file in source.files]
+        description = hashlib.sha256(encode(astuple(source.architecture))).hexdigest()
+        self.folder = root / entry_name(repr((_code_digest(), digests, description, source.bits)))
+        mark_used(self.folder)
+
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return self._source.trace(network, inputs)
+
+    def release(self, is_needed_later: bool) -> None:
+        self._source.release()
+
+
+class ModelFile(CachedSource):
     """A model on disk. `folder` caches its interface, its compiled modules and a copy of it."""
 
     def __init__(self, path: Path, signature: str | None, root: Path) -> None:
         self._name, self._path, self._signature = str(path), path.absolute(), signature
         self._lock = threading.RLock()
         self._parsed: Source | None = None
-        self.external_digests: list[str] = []
         self._external: dict[str, FileIO] = {}
         self._files = [self._held(open_to_keep(path))]
         """The model's own file, and then the cache's copy once there is one."""

@@ -30,7 +30,7 @@ KINDS = {
     "web page": b"\n<!DOCTYPE html><html>",
     "ZIP archive": archive("model.onnx"),
     "another kind of file": bytes(range(256)),
-    "GGUF.*optimum-cli": b"GGUF\x03\0\0\0" + bytes(100),
+    "GGUF.*gpuacc chat": b"GGUF\x03\0\0\0" + bytes(100),
     "safetensors.*optimum-cli": save({"w": np.ones(3)}),
     "PyTorch file.*torch.onnx.export": archive("m/data.pkl", "m/data/0"),
     "a PyTorch file": archive("m/data/0", "m/data/1", "m/constants.pkl"),

@@ -6,9 +6,7 @@ A cache grows by each run's rows, or has room to spare, or holds only a sliding 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,27 +15,13 @@ from gpuacc import layers
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.frontends.onnx.heads import after_past, by_head, joined, rotated
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
+from gpuacc.frontends.source import caches_are_whole
 from gpuacc.frontends.validation import require_indices, require_range
 from gpuacc.graph import Tensor
 
 _PAST_KEY, _PAST_VALUE, _LASTS, _TOTAL, _COSINES, _SINES, _POSITIONS, _BIAS = range(3, 11)
 _QUERY_NORM, _KEY_NORM = 14, 15
 _REFUSED_INPUTS = {11: "head_sink", 12: "k_scale", 13: "v_scale", 16: "query_seqlens"}
-
-_caches_are_whole = ContextVar("caches_are_whole", default=False)
-
-
-@contextmanager
-def whole_caches() -> Iterator[None]:
-    """Traces every layer with a cache of all earlier tokens, whatever `sliding_window_cache` says.
-
-    Attention gives the same result. Such a cache grows in place, and can be cut back to any token.
-    """
-    token = _caches_are_whole.set(True)
-    try:
-        yield
-    finally:
-        _caches_are_whole.reset(token)
 
 
 def group_query_attention(op: OnnxOperation) -> list[Tensor]:
@@ -51,7 +35,7 @@ def group_query_attention(op: OnnxOperation) -> list[Tensor]:
         window=max(op.get("local_window_size", -1), 0),
         softcap=op.get("softcap", 0.0),
     )
-    slides = op.choice("sliding_window_cache", 0, 1) and not _caches_are_whole.get()
+    slides = op.choice("sliding_window_cache", 0, 1) and not caches_are_whole.get()
     bias = op.optional(_BIAS)
     if not slides and total == past + length and all(n == total - 1 for n in op.extents(_LASTS)):
         positions = op.expanded(op.math("add", op.arange(length, np.int32), past), 0)

@@ -134,7 +134,9 @@ def tiled(
     if p.operands != "bytes" or schedule.together == 1:
         plain = plain_weights(graph, weights, target)
         is_table = plain is weights and weights.info.rank == 2 and weights.info.is_float
-        if window == POINTWISE and p.waits_for_weights(target) and not schedule.in_image:
+        if weights.info.is_bfloat16 and schedule.in_image:  # No image holds that type.
+            plain = graph.cast(plain, np.float32)
+        elif window == POINTWISE and p.waits_for_weights(target) and not schedule.in_image:
             plain = narrowed(graph, plain)
         elif target.for_cpu and weights.info.dtype == np.float16 and p.reuses_weights(target):
             plain = graph.cast(plain, np.float32)  # Widening them takes the multipliers' ports.

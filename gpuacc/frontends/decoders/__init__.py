@@ -1,0 +1,1 @@
+"""Language models that come as weights and a description: GGUF files and safetensors folders."""

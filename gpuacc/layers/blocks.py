@@ -14,6 +14,7 @@ from gpuacc.quant.formats.base import CODE_BITS
 
 BLOCK_UNIT = 16
 """The weights in a block of a `BlockFullyConnected` are a multiple of this."""
+_TABLE_TYPES = ("uint8", "int8", "uint32", *rules.FLOATS)
 _ROWS_AT_ONCE = 4096
 """The reference dequantizes so many rows at a time, since a vocabulary's would take gigabytes."""
 
@@ -40,7 +41,7 @@ class _OverBlocks(Layer):
             rules.holds(self.bits in CODE_BITS, f"bits is {self.bits}, not 2, 4 or 8")
             + rules.type_is("uint8", weights=codes)
             + rules.type_any_of(rules.FLOATS, **first)
-            + [r for t in others for r in rules.type_any_of(("uint8", "int8", *rules.FLOATS), **t)]
+            + [r for t in others for r in rules.type_any_of(_TABLE_TYPES, **t)]
             + rules.rank_at_least(2, weights=codes)
         )
         return reasons or [

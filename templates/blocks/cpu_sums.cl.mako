@@ -26,7 +26,7 @@ for (int slice = 0; slice < SLICES; ++slice) {
 <%def name="add_quantized(inputs)">
 <%
     bits, w = p.format.bits, s.width
-    fields, mask = 8 // bits, hex((2**bits - 1) * 0x01010101)
+    fields = 8 // bits
     adders = {"vnni": "add_quads", "pmaddubsw": "add_small_quads", "parts": "add_quads_by_parts"}
     add = adders[s.dot]
 %>
@@ -39,7 +39,7 @@ for (int word = 0; word < ${p.slice * bits // 32}; ++word) {
     % for field in range(fields):
     {
         % for j in range(s.vectors):
-        const int${w} codes${j} = as_int${w}(packed${j} >> ${field * bits} & ${mask}U);
+        const int${w} codes${j} = as_int${w}(${unpacking.quad("packed%d" % j, field, j)});
         % endfor
         % for i, row in enumerate(inputs):
         const int x${i} = ${row}[slice * ${p.quantized_words} + word * ${fields} + ${field}];

@@ -25,7 +25,7 @@ for (int slice = ${first}; slice < SLICES; slice += ${stride}) {
 <%def name="add_quantized(inputs)">
 <%
     bits = p.format.bits
-    fields, mask = 8 // bits, hex((2**bits - 1) * 0x01010101)
+    fields = 8 // bits
     flips = is_signed and bits == 8
 %>
 ${unpacking.clear("int", "dot", len(inputs))}
@@ -43,7 +43,7 @@ for (int word = 0; word < ${p.slice * bits // 32}; ++word) {
         (${row} + slice * ${p.quantized_words} + word * ${fields} + ${field});
     % endif
     % endfor
-    const uint4 codes${field} = packed >> ${field * bits} & ${mask}U;
+    const uint4 codes${field} = ${unpacking.quad("packed", field, 0)};
     % for i, row in enumerate(inputs):
     % if fields > 1:
     const int x${field}_${i} = pair${field - field % 2}_${i}.s${field % 2};

@@ -45,8 +45,16 @@ const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + co
         if span < p.slice:
             place += " + quotient(%s, %d) * PANEL" % (term, span)
         loaded = c.load(k.storage(table), "table_" + name, place, s.width, True)
-        entries[name] = c.convert(loaded, np.float32, s.width)
+        is_bits = table.info.dtype == np.uint32
+        entries[name] = "(%s)" % loaded if is_bits else c.convert(loaded, np.float32, s.width)
     return Unpacking(entries, "(slice * %d + %s)" % (p.slice, term), c.suffix(s.width))
+%></%def>
+
+## Returns C for the four levels that one `field` of each byte of `packed`, the slice's `word`, has.
+<%def name="quad(packed, field, j)"><%
+    bits = p.format.bits
+    codes = "%s >> %d & %#xU" % (packed, field * bits, (2**bits - 1) * 0x01010101)
+    return p.format.quad_source(codes, at(j, "word * %d + %d" % (32 // bits, field)))
 %></%def>
 
 <%def name="has_plain_zero()"><% return isinstance(p.format.zero_source(at(0)), int) %></%def>

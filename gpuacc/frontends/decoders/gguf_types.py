@@ -49,7 +49,7 @@ class TensorType:
     block: int = 1
     format: Ggml | None = None
     parts: Callable[[Array], Sequence[Array]] = list
-    """Returns the codes and the tables of some blocks, each with a row for each block."""
+    """Returns some blocks' codes and tables, with a row for each block, and high bits unpacked."""
     sharing: int = 32
     """The weights that share a scale."""
 
@@ -58,11 +58,19 @@ class TensorType:
         if not self.format:
             return np.require(blocks, requirements="A").reshape(shape)
         starts = range(0, len(blocks), _BLOCKS_AT_ONCE)
-        pieces = (self.parts(blocks[start : start + _BLOCKS_AT_ONCE]) for start in starts)
+        pieces = (self._parts_of(blocks[start : start + _BLOCKS_AT_ONCE]) for start in starts)
         whole = (np.concatenate(part) for part in zip(*pieces, strict=True))
         codes, *tables = (part.reshape(*shape[:-1], -1) for part in whole)
         codes = codes.reshape(*shape[:-1], -1, self.sharing * self.format.bits // 8)
         return PackedWeights(self.format, [codes, *tables])
+
+    def _parts_of(self, blocks: Array) -> Sequence[Array]:
+        if not (self.format and self.format.high_bits):
+            return self.parts(blocks)
+        *parts, high = self.parts(blocks)
+        places = self.format.high_places(np.arange(32 // self.format.high_bits, dtype=np.uint32))
+        shifted = high.reshape(len(blocks), -1, len(places)) << places
+        return [*parts, shifted.sum(-1, np.uint32)]
 
 
 def tensor_type(code: int, tensor: str) -> TensorType:
@@ -104,7 +112,7 @@ def _signed_six_bits(low: Array, high: Array) -> Array:
 
 def _q3_k(b: Array) -> list[Array]:
     scales = _signed_six_bits(_fields(b["scales"][:, :8], 4, 8), _fields(b["scales"][:, 8:], 2, 4))
-    return [_in_order(b["codes"], 2, 32), b["d"], scales, _in_order(b["high"], 1, 32)]
+    return [_in_order(b["codes"], 2, 32), b["d"], scales, _fields(b["high"], 1, 32)]
 
 
 def _q4_k(b: Array) -> list[Array]:
@@ -140,10 +148,10 @@ TYPES = {
         lambda b: [_nibbles(b), b["d"], -b["m"]]),
     6: TensorType(
         "Q5_0", _layout("d high:4 codes:16"), 32, Ggml(4, zero=16, high_bits=1),
-        lambda b: [_nibbles(b), b["d"], b["high"]]),
+        lambda b: [_nibbles(b), b["d"], _fields(b["high"], 1, 1)]),
     7: TensorType(
         "Q5_1", _layout("d m high:4 codes:16"), 32, Ggml(4, high_bits=1, has_minimum=True),
-        lambda b: [_nibbles(b), b["d"], -b["m"], b["high"]]),
+        lambda b: [_nibbles(b), b["d"], -b["m"], _fields(b["high"], 1, 1)]),
     8: TensorType(
         "Q8_0", _layout("d codes:32"), 32, Ggml(8, zero=128),
         lambda b: [b["codes"] ^ 128, b["d"]]),
@@ -160,12 +168,12 @@ TYPES = {
     13: TensorType(
         "Q5_K", _layout("d m scales:12 high:32 codes:128"), 256,
         Ggml(4, high_bits=1, has_minimum=True, is_nested=True),
-        lambda b: [*_q4_k(b), _in_order(b["high"], 1, 32)]),
+        lambda b: [*_q4_k(b), _fields(b["high"], 1, 32)]),
     14: TensorType(
         "Q6_K", _layout("codes:128 high:64 scales:16 d"), 256,
         Ggml(4, zero=32, high_bits=2, is_nested=True),
         lambda b: [_in_order(b["codes"], 4, 64), b["d"], b["scales"].view(np.int8),
-                   _in_order(b["high"], 2, 32)], 16),
+                   _fields(b["high"], 2, 32)], 16),
     20: TensorType(
         "IQ4_NL", _layout("d codes:16"), 32, Ggml(4, levels=_IQ4_LEVELS),
         lambda b: [_nibbles(b), b["d"]]),

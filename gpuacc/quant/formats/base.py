@@ -19,7 +19,7 @@ class Unpacking:
     """What a kernel knows of the weights that it unpacks, as expressions in OpenCL C."""
 
     entries: Mapping[str, str]
-    """By table, the entries that cover those weights. They are floats, one in each lane."""
+    """By table, the entries that cover those weights. Those that are not uint32 are floats."""
     position: str
     """The place of the weights in their rows, as one `int`."""
     lanes: str
@@ -62,9 +62,16 @@ class WeightFormat(ABC):
         """Returns the levels of codes, both as ints. By default a code is its own level."""
         return codes
 
+    def quad_source(self, codes: str, at: Unpacking) -> str:
+        """Returns the levels of four codes, both as the bytes of a uint.
+
+        These codes lie in the same bits of the four bytes of a word, and `at` is the first.
+        """
+        return codes
+
     @property
-    def has_plain_levels(self) -> bool:
-        """Whether codes are their own levels, so that dot instructions can multiply them."""
+    def has_quads(self) -> bool:
+        """Whether `quad_source` gives the levels, so that dot instructions can multiply them."""
         return type(self).level_source is WeightFormat.level_source
 
     def block_size(self, code_bytes: int) -> int:
@@ -78,6 +85,7 @@ class WeightFormat(ABC):
         wide, entries = np.promote_types(tables[0].dtype, np.float32), {}
         for name, table in zip(self.tables, tables, strict=False):
             count = blocks if table.shape[-1] <= blocks else blocks * size
-            spread = np.repeat(table.astype(wide), count // table.shape[-1], -1)
+            table = table if table.dtype == np.uint32 else table.astype(wide)
+            spread = np.repeat(table, count // table.shape[-1], -1)
             entries[name] = spread.reshape(*rows, blocks, -1)
         return self.weights(codes.astype(wide), entries).reshape(*rows, blocks * size)

@@ -21,7 +21,7 @@ class Ggml(WeightFormat):
 
     zero: int = 0
     high_bits: int = 0
-    """The bits of a level above its code. A table of bytes holds them, from the low bits on."""
+    """The bits of a level above its code. A table of uint32 holds them, at `high_places`."""
     has_minimum: bool = False
     is_nested: bool = False
     shares_nibbles: bool = False
@@ -41,14 +41,24 @@ class Ggml(WeightFormat):
         return tuple(name for name, is_present in present.items() if is_present)
 
     @property
-    def has_plain_levels(self) -> bool:
-        return not (self.high_bits or self.levels)
+    def has_quads(self) -> bool:
+        return not self.levels
+
+    def high_places(self, positions: Array) -> Array:
+        """Returns where in its word each weight has its high bits.
+
+        Each lies in the byte that its code has, so one shift and one mask serve four weights.
+        """
+        fields, place = 8 // self.bits, positions % (32 // self.high_bits)
+        quad = place // (4 * fields) * fields + place % fields
+        return np.asarray(8 * (place // fields % 4) + quad * self.high_bits)
 
     def weights(self, codes: Array, entries: Mapping[str, Array]) -> Array:
         levels = np.array(self.levels, codes.dtype)[codes.astype(int)] if self.levels else codes
         if self.high_bits:
-            shifts = np.arange(codes.shape[-1]) * self.high_bits % 8
-            high = entries["high_bits"].astype(int) >> shifts & 2**self.high_bits - 1
+            blocks, size = codes.shape[-2:]
+            shifts = self.high_places(np.arange(blocks * size, dtype=np.uint32))
+            high = entries["high_bits"] >> shifts.reshape(blocks, size) & 2**self.high_bits - 1
             levels = levels + (high << self.bits).astype(codes.dtype)
         of_scale, of_minimum = entries.get("block_scales", 1), entries.get("block_minimums", 1)
         if self.shares_nibbles:
@@ -70,9 +80,18 @@ class Ggml(WeightFormat):
             return self._looked_up(codes, f"int{at.lanes}")
         if not self.high_bits:
             return codes
-        byte = f"convert_int{at.lanes}({at.entries['high_bits']})"
-        high = f"{byte} >> ({at.position} * {self.high_bits} & 7) & {2**self.high_bits - 1}"
-        return f"({codes} | ({high}) << {self.bits})"
+        return f"({codes} | as_int{at.lanes}({self._raised(at, 1)}))"
+
+    def quad_source(self, codes: str, at: Unpacking) -> str:
+        return f"({codes}) | {self._raised(at, 0x01010101)}" if self.high_bits else codes
+
+    def _raised(self, at: Unpacking, ones: int) -> str:
+        """Returns C for the high bits, moved above the code in each byte that `ones` marks."""
+        fields, place = 8 // self.bits, f"((uint){at.position} % {32 // self.high_bits})"
+        quad = f"{place} / {4 * fields} * {fields} + {place} % {fields}"
+        shift = f"8 * ({place} / {fields} % 4) + ({quad}) * {self.high_bits}"
+        mask = (2**self.high_bits - 1) * ones
+        return f"({at.entries['high_bits']} >> ({shift}) & {mask:#x}U) << {self.bits}"
 
     def _nested(self, at: Unpacking, table: str, nibble: str) -> str:
         if not self.is_nested:

@@ -17,8 +17,8 @@ from tests.support.cases import Cases
 from tests.support.checkpoints import CONFIGS, TEXT
 from tests.support.commands import command
 from tests.support.gguf_files import BYTE_TOKENS, converted, random_blocks, write_file
-from tests.support.machine import exhaustive
-from tests.support.schedules import run_with
+from tests.support.machine import device_for, exhaustive
+from tests.support.schedules import EVERY_FEATURE, has_cpu_kernels, run_with
 
 PACKED = [Type(code) for code, kind in TYPES.items() if kind.format]
 SHAPE = (19, 512)
@@ -37,7 +37,8 @@ def test_a_type_unpacks_as_the_gguf_package_does_and_stays_small(kind):
 @pytest.mark.parametrize(
     "kinds", [[Type.Q2_K, Type.Q5_K, Type.IQ4_XS], exhaustive(PACKED)], ids=["some", "all"]
 )
-def test_types_stay_packed_in_kernels(backend, kinds):
+@pytest.mark.parametrize("name", ["CpuAcc", "GpuAcc", exhaustive("GpuAcc with dots")])
+def test_types_stay_packed_in_kernels(name, kinds):
     t = Cases()
     for kind in kinds:
         weights = TYPES[kind].read(random_blocks(kind, SHAPE, t.random).ravel(), SHAPE)
@@ -52,8 +53,12 @@ def test_types_stay_packed_in_kernels(backend, kinds):
         tokens = t.fed(np.int32([18, 2]))
         rows = (t.add(Gather(0), part, tokens) for part in parts)
         t.case(DequantizeBlocks(format=weights.format), *rows)
-    names = [kernel.name for kernel in run_with(t, backend)]
-    assert sum(name.startswith(("gemv_int", "gemm_int")) for name in names) == 2 * len(kinds)
+    kernels = run_with(t, name.split()[0], **EVERY_FEATURE if "dots" in name else {})
+    gemms = [kernel for kernel in kernels if kernel.name.startswith(("gemv_int", "gemm_int"))]
+    assert len(gemms) == 2 * len(kinds)
+    if name == "CpuAcc" and has_cpu_kernels() and device_for(name).profile.vector_width >= 8:
+        floats = sum(kind.name.startswith(("IQ4", "Q8")) for kind in kinds)
+        assert sum(not kernel.schedule.dot for kernel in gemms) <= 2 * floats
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

@@ -236,7 +236,7 @@ def _(
     block, depth = int(layer.block_size(codes.info)), int(x.shape[-1])
     p = BlockProduct(m := math.prod(x.shape[:-1]), n, blocks * block, block, layer.format)
     target.require_steps(p.k)
-    if layer.may_round_input and layer.format.has_plain_levels:
+    if layer.may_round_input and layer.format.has_quads:
         p = replace(p, roundings=_roundings(p, target))
     schedules = _cpu_schedules if target.for_cpu else _gpu_schedules
     dots = [*_dots(p, target), "parts"] if p.roundings else [""]
@@ -262,7 +262,7 @@ def _(layer: DequantizeBlocks, site: Site) -> str:
     wide, entries = c.register_dtype(y.dtype), {}
     for n, (name, table) in enumerate(zip(form.tables, site.node.infos[1:], strict=False), 1):
         entry = site.read(n, site.index // (y.shape[-1] // table.shape[-1]))
-        entries[name] = c.convert(entry, wide, site.width)
+        entries[name] = entry if table.dtype == np.uint32 else c.convert(entry, wide, site.width)
     at = Unpacking(entries, f"({position})", site.n)
     level = form.level_source(f"({site.read(0, byte)} >> ({shift}) & {2**form.bits - 1})", at)
     centred = f"({c.convert(level, wide, site.width)} - ({form.zero_source(at)}))"

@@ -24,16 +24,16 @@ from tools.peers import PEERS, Runner, cores
 
 _TURN_SECONDS = 0.25
 SETTLING_SECONDS = 0.1
-"""Engines spin their threads for a while after a run, which would slow whoever is next."""
+"""The pause before each turn. Engines spin their threads after a run, which would slow the next."""
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _PEER_TOLERANCES = {"f": 1e-3, "i": 0.1, "u": 0.1}
-"""XNNPACK's integer results are several steps from the reference kernels'."""
+"""The relative L2 allowed in a peer, by kind of type. XNNPACK's integers are several steps off."""
 _HALF_PEER_TOLERANCE = 5e-2
-"""PyTorch's float16 MobileNetV2 is 3e-2 from its float32."""
+"""The relative L2 allowed in a float16 peer. PyTorch's MobileNetV2 is 3e-2 from its float32."""
 
 
 def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
-    """Relative L2, over all outputs."""
+    """Returns the relative L2 error over all outputs together."""
     a, e = (
         np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (actual, expected)
     )
@@ -43,7 +43,7 @@ def distance(actual: Sequence[Array], expected: Sequence[Array]) -> float:
 def interleaved(
     runners: Mapping[str, Runner], arrays: list[Array], rounds: int, seconds: float = _TURN_SECONDS
 ) -> dict[str, float]:
-    """Median milliseconds. Engines take turns, so that drift in the machine's speed hits all."""
+    """Returns each engine's median milliseconds. Engines take turns, so drift affects all alike."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, run in runners.items():
@@ -88,7 +88,7 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
             try:
                 runner = peer.start(path, device)
                 runner(arrays)
-            except Exception as error:  # Whatever keeps a peer from a model is the peer's affair.
+            except Exception as error:  # A peer may fail on a model in any way.
                 print(f"{peer.name} is left out of {path.name}: {error!r}", file=sys.stderr)
                 continue
             runners[peer.name] = runner

@@ -29,7 +29,10 @@ Feeds = Callable[[np.random.Generator, int], list[Array]]
 
 @dataclass(frozen=True)
 class Job:
-    """`feeds` makes the inputs of one of `sizes`. No size is run twice."""
+    """A model and its input sizes.
+
+    `feeds` makes the inputs for one size, and no size runs twice.
+    """
 
     path: Callable[[], Path]
     sizes: Sequence[int]
@@ -42,12 +45,12 @@ def _sentence(random: np.random.Generator, length: int) -> list[Array]:
 
 
 def _phonemes(random: np.random.Generator, length: int) -> list[Array]:
-    """With no noise, so that both engines speak for equally long."""
+    """Returns Piper's inputs with its noise off, so that both engines speak for equally long."""
     return [random.integers(3, 60, (1, length)), np.array([length]), np.array([0, 1, 0], "f4")]
 
 
 def _decoder_step(random: np.random.Generator, length: int) -> list[Array]:
-    """A token, and for each of four layers the keys and values of the text and of the sound."""
+    """Returns a token and the self- and cross-attention caches of Whisper's four layers."""
     lengths = (length, length, 1500, 1500) * 4
     caches = (random.standard_normal((1, 6, n, 64), np.float32) for n in lengths)
     return [random.integers(0, 50_000, (1, 1)), *caches]
@@ -88,7 +91,7 @@ def jobs(whisper: Path | None) -> dict[str, Job]:
 
 
 def _turns(job: Job) -> Iterator[list[list[Array]]]:
-    """The inputs of the warm-up, and then those of each turn."""
+    """Yields the inputs of the warm-up, and then those of each turn."""
     random = np.random.default_rng(0)
     sizes = random.permutation(job.sizes).tolist()
     for turn in (sizes[:_WARM_UP], *(sizes[_WARM_UP + n :: _TURNS] for n in range(_TURNS))):
@@ -96,7 +99,7 @@ def _turns(job: Job) -> Iterator[list[list[Array]]]:
 
 
 def measure(name: str, job: Job, device: gpuacc.Device, backend: str) -> list[float]:
-    """The seconds that gpuacc and ONNX Runtime take for all the turns. Compiling counts."""
+    """Returns the seconds that gpuacc and ONNX Runtime take for all turns, including compiling."""
     model = gpuacc.load(job.path(), backends=[backend, "CpuRef"], device=device)
     runners: list[Runner] = [lambda x: list(model.run(x).values()), onnx_runtime(job.path())]
     totals = [0.0, 0.0]

@@ -1,4 +1,4 @@
-"""Other engines' ways to read tokens with a language model, each at its fastest."""
+"""Adapters that feed tokens to a language model on each engine, in that engine's fastest way."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Reader(Protocol):
     def reset(self) -> None: ...
 
     def read(self, tokens: Sequence[int]) -> Array:
-        """The logits after all the tokens since `reset`."""
+        """Feeds more tokens, and returns the logits of the next one."""
 
 
 class Gpuacc:
@@ -36,7 +36,10 @@ class Gpuacc:
 
 
 class OnnxRuntime:
-    """With `room`, the cache is one buffer of so many tokens, as onnxruntime-genai keeps it."""
+    """ONNX Runtime.
+
+    With `room`, the cache is one buffer of that many tokens, as in onnxruntime-genai.
+    """
 
     def __init__(self, path: Path, room: int = 0) -> None:
         import onnxruntime
@@ -98,9 +101,9 @@ class LlamaCpp:
 
 
 class Tinygrad:
-    """It goes on from its own choice of each token, which is all that it reads back.
+    """tinygrad, which continues from its own choice of token and returns only that token.
 
-    The release 0.14 lacks a part of its `llm` package, and 0.13 has it all.
+    It needs release 0.13, since 0.14 lacks a part of the `llm` package.
     """
 
     def __init__(self, path: Path, room: int, device: Device) -> None:

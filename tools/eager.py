@@ -71,7 +71,10 @@ def eager_runner(path: Path, device: str, dtype: Any) -> Runner:
 
 
 def _minilm(device: str, dtype: Any) -> Runner:
-    """Its ONNX file spells each of these calls as many, which would not be fair to PyTorch."""
+    """Runs MiniLM with PyTorch's fused calls.
+
+    Its ONNX file's many small operators would be unfair.
+    """
     weights = {name: torch.tensor(a).to(device, dtype) for name, a in zoo.minilm_weights().items()}
 
     def linear(name: str, x: Any) -> Any:

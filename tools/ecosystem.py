@@ -23,7 +23,7 @@ from tools import zoo
 _ENCODER = "Xenova/all-MiniLM-L6-v2"
 _SENTENCES = ["A laptop's GPU is idle most of the day.", "So give it work.", "Yes"]
 _TOLERANCE = 1e-3
-"""Relative L2. Text and tokens must be equal."""
+"""The relative L2 error allowed in floats. Text and tokens must be equal."""
 
 
 @cache

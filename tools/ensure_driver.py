@@ -24,7 +24,7 @@ gpuacc.load(net, backends=[backend_for(best_device().type)]).run(numpy.ones(4))
 
 
 def driver_works() -> bool:
-    """Tried in another process: drivers are listed once, and a broken one may abort."""
+    """Whether a small model runs. It uses a child process, since a broken driver may abort."""
     return subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True).returncode == 0
 
 

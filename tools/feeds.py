@@ -1,4 +1,4 @@
-"""Inputs for the sample models: random, but for those that must have certain values."""
+"""Inputs for the sample models. They are random, except where a model needs certain values."""
 
 from __future__ import annotations
 

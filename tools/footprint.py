@@ -19,7 +19,7 @@ _MIB = 2**20
 
 
 def needs(network: Network) -> tuple[int, int]:
-    """The bytes of the weights, and of the largest set of tensors that are live together."""
+    """Returns the bytes of the weights, and of the largest set of tensors that are live at once."""
     nodes, unread = network.live_nodes(), network.use_counts()
     weights = {tensor for node in nodes for tensor in node.inputs if tensor.is_static}
     live, peak = set(network.inputs.values()), 0

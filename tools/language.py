@@ -28,11 +28,11 @@ list(model.generate_tokens(range(1000, 1128), max_tokens=32, stop_tokens=()))
 print(peak_bytes() - before)
 """
 _LEAST_COSINE = 0.98
-"""Engines that round a product's input to 8 bits each do it in their own way."""
+"""The least correlation with ONNX Runtime's logits. Engines quantize a GEMM's input differently."""
 
 
 def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typing.ArrayLike]:
-    """The seconds for a prompt and for each token after it, and the last logits."""
+    """Returns the seconds for a prompt and for each token after it, and the last logits."""
     reader.reset()
     time.sleep(SETTLING_SECONDS)
     started = time.perf_counter()

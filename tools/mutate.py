@@ -55,11 +55,11 @@ _ODD_VALUES: tuple[object, ...] = (
 
 
 class Hang(BaseException):
-    """Not an `Exception`, so that nothing on the way can take it for the file's fault."""
+    """Raised on a timeout. It is not an `Exception`, so gpuacc cannot report it as a bad file."""
 
 
 def damaged_bytes(content: bytes, chance: random.Random) -> bytes:
-    """Aims at small aligned numbers, since those are the offsets, sizes and options."""
+    """Damages a file's bytes, mostly small aligned numbers: its offsets, sizes and options."""
     damaged = bytearray(content)
     if chance.random() < 0.05:
         return content[: chance.randrange(len(content))]
@@ -74,14 +74,14 @@ def damaged_bytes(content: bytes, chance: random.Random) -> bytes:
 
 
 def damaged_onnx(model: onnx.ModelProto, chance: random.Random) -> bytes:
-    """Mostly by field, since few changes to a protocol buffer's bytes still parse."""
+    """Damages a model, mostly field by field, since few changes to protobuf bytes still parse."""
     if chance.random() < 0.2:
         return damaged_bytes(model.SerializeToString(), chance)
     damaged = copy.deepcopy(model)
     fields = list(_fields_of(damaged))
     names = [value for _, _, value in fields if isinstance(value, str)]
     for message, name, value in chance.sample(fields, chance.choice((1, 1, 2))):
-        with suppress(ValueError, TypeError, IndexError):  # What protobuf refuses, no file holds.
+        with suppress(ValueError, TypeError, IndexError):  # Skip changes that protobuf refuses.
             if isinstance(value, int | float | str):
                 setattr(
                     message, name, chance.choice(names if isinstance(value, str) else _ODD_NUMBERS)

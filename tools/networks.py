@@ -22,7 +22,7 @@ def _classifier(name: str) -> Any:
 
 
 def _face_embedder() -> Any:
-    """In the manner of MobileFaceNet: PReLU, and a depthwise layer in place of the last pooling."""
+    """Builds a network like MobileFaceNet: PReLU, and a depthwise layer as the last pooling."""
     from torch import nn
 
     def unit(wide: int, out: int, size: int, stride: int = 1, groups: int = 1) -> list[Any]:
@@ -70,7 +70,7 @@ _EXPORTED: dict[str, tuple[Callable[[], Any], int]] = {
     "face_embedder": (_face_embedder, 112),
     "u_net": (_u_net, 128),
 }
-"""Each with the side of its picture."""
+"""Each network's builder, and the side of its square input."""
 
 
 def _exported(name: str) -> Path:

@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[Clamp, int] = {UNBOUNDED: 0, (0, np.inf): 1, (-1, 1): 2, (0, 
 
 
 def translated(network: Network) -> nnapi.Model | None:
-    """`None` if it has any but the few layers of a plain classifier."""
+    """Returns the network as an NNAPI model, or `None` if it is not a plain classifier."""
     model, operands = nnapi.Model(), dict[Tensor, int]()
 
     def operand(x: Tensor | float | list[int]) -> int:
@@ -57,7 +57,7 @@ def translated(network: Network) -> nnapi.Model | None:
 
 
 def _operation(node: Node) -> tuple[str, Sequence[float | list[int]]] | None:
-    """Its name, and the operands that follow its tensors."""
+    """Returns a node's NNAPI operation name, and the option operands that follow its tensors."""
 
     def window(layer: Convolution | layers.Pooling2d) -> list[int]:
         return [*layer.padding[1], *layer.padding[0], *layer.stride[::-1]]

@@ -30,7 +30,7 @@ _GROUPS = {"floats": rules.FLOATS, "quantized": _QUANTIZED, "integers": rules.IN
 _NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 _TRIES = 24
 _OPSET = 24
-"""Later releases of `onnx` add operators, and this page must not change with them."""
+"""The page's opset. It is fixed, so that a later release of `onnx` does not change the page."""
 
 _TEXT = """\
 # Layers and operators
@@ -134,7 +134,7 @@ def _row(kind: type[Layer]) -> list[str]:
 
 
 def _example(kind: type[Layer], type_name: str) -> tuple[Layer, list[TensorInfo]] | None:
-    """A valid one that has something to compute."""
+    """Returns a valid example of a layer on this type that has a non-empty output, if any."""
     d = Draw(kind.__name__, type_name)
     for _ in range(_TRIES):
         layer, inputs = GENERATORS[kind](d)

@@ -25,7 +25,7 @@ class Peer:
     suffix: str
     start: Callable[[Path, Device], Runner]
     precision: str = "fp32"
-    """One in float16 takes part only when gpuacc is timed so too."""
+    """A peer in "fp16" takes part only when gpuacc is timed in float16 too."""
 
     def takes(self, path: Path) -> bool:
         return path.suffix == self.suffix and find_spec(self.module) is not None
@@ -40,7 +40,7 @@ def cores() -> int:
 
 
 def onnx_runtime_session(model: Path | bytes, optimizes: bool = True) -> Any:
-    """Where it `optimizes` a QDQ model, its sums of two products saturate on x86 without VNNI."""
+    """Opens a session. With `optimizes`, a QDQ model's sums saturate on x86 without VNNI."""
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
@@ -55,7 +55,7 @@ def onnx_runtime(model: Path | bytes, device: Device | None = None) -> Runner:
 
 
 def openvino(path: Path) -> Runner:
-    """In float32. By default it would round to bfloat16 where the processor has that."""
+    """Returns an OpenVINO runner in float32. Its default is bfloat16 where the processor has it."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report our use.
     import openvino
 
@@ -70,7 +70,7 @@ def session_runner(session: Any) -> Runner:
 
 
 def litert(path: Path, device: Device | None = None, reference: bool = False) -> Runner:
-    """With XNNPACK, or with the reference kernels that define the integer results."""
+    """Returns a LiteRT runner with XNNPACK, or with `reference` its reference kernels."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
@@ -93,7 +93,7 @@ def interpreter_runner(interpreter: Any) -> Runner:
 
 
 def tinygrad_on(device: Device) -> Any:
-    """The module, set up for this OpenCL device."""
+    """Imports tinygrad, set up for this OpenCL device."""
     os.environ["DEV"] = "CL"
     # The loader that pyopencl has loaded sees the same drivers; the system may have none.
     maps = Path("/proc/self/maps")

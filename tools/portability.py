@@ -16,7 +16,7 @@ from pathlib import Path
 
 _TESTS = ("tests/backends/opencl", "tests/runtime/test_shapes.py")
 _COMPILER_CHATTER = re.compile(r"\d+ (warning|error)s? generated\.|\s*")
-"""Some tests plant kernels that do not build. Any other such kernel fails its test."""
+"""Compiler output to ignore, since some tests build invalid kernels on purpose."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Driver:
     device: str
     environment: dict[str, str] = field(default_factory=dict)
     is_simulator: bool = False
-    """It is too slow for the largest tests, and reports faults on standard error alone."""
+    """A simulator is too slow for the largest tests, and reports faults only on standard error."""
     options: tuple[str, ...] = ()
-    """For pytest."""
+    """Extra options for pytest."""
 
 
 def drivers() -> dict[str, Driver]:

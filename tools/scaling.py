@@ -130,7 +130,7 @@ FAMILIES: dict[str, Callable[[int], Operator]] = {
 
 
 def measure(operator: Operator, rounds: int) -> tuple[float, float, float]:
-    """Our milliseconds, ONNX Runtime's, and how far apart the results are."""
+    """Returns gpuacc's milliseconds, ONNX Runtime's, and the relative L2 between their results."""
     content, arrays = operator.model()
     model, theirs = gpuacc.load(content, backends=["CpuAcc"]), peers.onnx_runtime(content)
     runners: dict[str, peers.Runner] = {"": lambda given: [*model.run(given).values()]}

@@ -59,16 +59,16 @@ def _python(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
 
 
 def first_result_seconds(engine: str, path: Path) -> float:
-    """With every cache empty, the drivers' too."""
+    """Times an engine's first result in a new process, with all caches empty."""
     with tempfile.TemporaryDirectory() as empty:
         script = _FIRST_RESULT.format(start=_STARTS[engine])
         return float(_python(["-c", script, str(path)], os.environ | dict.fromkeys(_CACHES, empty)))
 
 
 def warm_figures(commands: Sequence[Sequence[str]], rounds: int, self_timed: bool) -> Array:
-    """Medians, after one run of each that fills the caches, Python's own too.
+    """Returns a row of medians for each command, after one run that fills the caches.
 
-    Each command has a row: the figures that it prints if it is `self_timed`, or else its seconds.
+    A row is the figures that the command prints if it is `self_timed`, or else its seconds.
     """
     figures: list[list[list[float]]] = [[] for _ in commands]
     with tempfile.TemporaryDirectory() as folder:

@@ -28,8 +28,11 @@ from tools.starts import warm_figures
 _BACKENDS = ["CpuAcc", "CpuRef"]
 _TINY_MILLISECONDS = 1
 _TOLERANCES = {"float": 5e-3, "8-bit": 0.25}
-"""From the format's own runtime. Float16 files come near the first. With random 8-bit weights, one
-rounding that differs spreads far: with its optimizer on, ONNX Runtime is 0.15 from itself."""
+"""The relative L2 allowed from the format's own runtime.
+
+Float16 files come near the float limit. With random 8-bit weights, one different rounding spreads
+far: ONNX Runtime with its optimizer is 0.15 from itself without.
+"""
 _PEER_COMMANDS = {
     ".onnx": "import onnxruntime as r; r.InferenceSession(sys.argv[1]).run(None, dict(feeds))",
     ".tflite": "from ai_edge_litert.interpreter import Interpreter\n"
@@ -45,7 +48,7 @@ class Result:
     kind: str
     first_seconds: float
     ours: dict[str, float]
-    """Milliseconds, by interface."""
+    """gpuacc's milliseconds through each interface."""
     peer: str
     theirs: float
     floor: float
@@ -58,7 +61,7 @@ class Result:
 
 
 def _floor(network: Network, gflops: float, bytes_at_once: int) -> float:
-    """The milliseconds of its multiply-adds at the processor's best rate."""
+    """Returns the milliseconds of a network's multiply-adds at the processor's best rate."""
     counts = (
         node.layer.multiply_adds(node.infos)
         / (bytes_at_once if node.infos[0].dtype.itemsize == 1 else 1)
@@ -90,7 +93,7 @@ def _other_interfaces(path: Path, network: Network) -> dict[str, peers.Runner]:
 
 
 def _command_ratio(path: Path, feeds: dict[str, Array]) -> float:
-    """A second `gpuacc run`, from start to finish, over a script for the format's own runtime."""
+    """Returns the time of a warm `gpuacc run` over that of a script for the format's runtime."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(saved := f"{folder}/inputs.npz", allow_pickle=False, **feeds)
         script = (
@@ -112,7 +115,7 @@ def measure(path: Path, gflops: float, options: argparse.Namespace) -> Result:
     kind = "8-bit" if any(word in path.stem for word in ("int8", "int16", "hybrid")) else "float"
     if path.suffix == ".onnx":
         judge = peers.session_runner(peers.onnx_runtime_session(path, optimizes=kind == "float"))
-    else:  # XNNPACK rounds otherwise than the reference, which can change a detector's choices.
+    else:  # XNNPACK rounds differently from the reference, which can change a detector's choices.
         judge = peers.litert(path, reference=kind == "8-bit")
     expected = judge(arrays)
     apart = 0 if all(map(np.array_equal, results, expected)) else distance(results, expected)

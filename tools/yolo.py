@@ -73,7 +73,7 @@ class _Yolo(Writer):
         return up
 
     def detections(self, features: list[str]) -> str:
-        """Boxes as centres and sizes, from a distribution over each side's distance, and scores."""
+        """Adds the head, which gives boxes as centres and sizes, and class scores."""
         widths = (4 * _BINS, _CLASSES)
         levels = [
             self.join(*(self.projection(self.unit(self.unit(x, n, 3), n, 3), n) for n in widths))
@@ -97,7 +97,7 @@ class _Yolo(Writer):
 
 
 def onnx_file(batch: int = 1) -> Path:
-    """The file, written into the cache on first use."""
+    """Returns the model's file, and writes it into the cache on first use."""
     path = cache_folder() / "models" / f"yolov8n_random_{batch}.onnx"
     if not path.exists():
         writer = _Yolo(None)

@@ -77,7 +77,7 @@ class Writer:
         )
 
     def save(self, path: Path, input_shape: Sizes, output: str, output_shape: Sizes) -> None:
-        """The last node gives the output."""
+        """Writes the model, whose output is the last node's."""
         self.nodes[-1].output[0] = output
         first, last = (
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
@@ -138,7 +138,7 @@ NETWORKS: dict[str, tuple[str, Callable[[Writer], str]]] = {
 
 
 def onnx_file(name: str, trained: bool = True, batch: int = 1) -> Path:
-    """The file, written into the cache on first use."""
+    """Returns a network's ONNX file, and writes it into the cache on first use."""
     path = cache_folder() / "models" / f"{name}_{'imagenet' if trained else 'random'}_{batch}.onnx"
     if not path.exists():
         repository, architecture = NETWORKS[name]
@@ -158,7 +158,7 @@ def piper_file(suffix: str = "") -> Path:
 
 
 def recurrent_file(kind: str) -> Path:
-    """One LSTM or GRU with random weights, over any number of steps."""
+    """Writes a model of one LSTM or GRU with random weights, over any number of steps."""
     path, w, units = (
         cache_folder() / "models" / f"{kind.lower()}.onnx",
         Writer(None),
@@ -167,7 +167,7 @@ def recurrent_file(kind: str) -> Path:
     rows = {"LSTM": 4, "GRU": 3}[kind] * units
     shapes = {"w": (1, rows, units), "r": (1, rows, units), "b": (1, 2 * rows)}
     weights = [w.weight(name, shape, 0, units**-0.5) for name, shape in shapes.items()]
-    # PyTorch's GRU applies the reset gate after the product.
+    # PyTorch's GRU applies the reset gate after the recurrent GEMM.
     options = {"linear_before_reset": 1} if kind == "GRU" else {}
     w.node(kind, "input", *weights, hidden_size=units, **options)
     w.save(path, ("steps", 1, units), "states", ("steps", 1, 1, units))
@@ -175,7 +175,7 @@ def recurrent_file(kind: str) -> Path:
 
 
 def minilm_weights() -> Mapping[str, Array]:
-    """The same model's, by their names in PyTorch."""
+    """Returns the weights of MiniLM, by their names in PyTorch."""
     return _trained_weights("sentence-transformers/all-MiniLM-L6-v2")
 
 

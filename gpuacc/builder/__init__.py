@@ -1,4 +1,4 @@
-"""The one graph builder, which the front ends and the passes add layers through."""
+"""The graph builder, through which front ends and passes add layers."""
 
 from gpuacc.builder.builder import Builder, Operand
 

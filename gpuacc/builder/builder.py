@@ -23,7 +23,7 @@ from gpuacc.layers.size_tensors import Iota
 from gpuacc.layers.slicing import Span
 
 Operand: TypeAlias = Tensor | ArrayLike
-"""A number, a size or an array takes the type of the tensor that it meets."""
+"""A tensor, or a number, size or array that takes the type of the other operand."""
 
 
 class Builder:
@@ -37,7 +37,10 @@ class Builder:
         return output
 
     def add_all(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Applies a layer that has any number of outputs. What follows from sizes stays sizes."""
+        """Applies a layer that has any number of outputs.
+
+        Results that depend only on symbolic sizes and constants are folded to tensors of sizes.
+        """
         node = self.network.add_node(layer, inputs, self.name, self.origins)
         if (results := followed(node)) is None:
             return node.outputs
@@ -47,7 +50,7 @@ class Builder:
     def sizes(
         self, sizes: Iterable[int], dtype: DTypeLike = np.int64, shape: Shape | None = None
     ) -> Tensor:
-        """A tensor of sizes, by default a vector."""
+        """Returns a tensor that holds these sizes, by default as a vector."""
         values = tuple(sizes)
         layer = size_layer(values, (len(values),) if shape is None else shape, dtype)
         return layer if isinstance(layer, Tensor) else self.add(layer)
@@ -61,7 +64,7 @@ class Builder:
         return Tensor.of(np.arange(count, dtype=dtype))
 
     def like(self, x: Tensor, values: Operand) -> Tensor:
-        """A tensor of these stored values, in the type and the quantization of `x`."""
+        """Returns `values` as a tensor with the type and quantization of `x`, unless it is one."""
         if isinstance(values, Tensor):
             return values
         if varies(values):
@@ -72,7 +75,7 @@ class Builder:
         return self.broadcast(Tensor.of(np.array(value, dtype)), shape)
 
     def math(self, name: str, *operands: Operand) -> Tensor:
-        """The elementwise function, operation or comparison that the layers call `name`."""
+        """Applies the elementwise function, operation or comparison called `name`."""
         tensors = self._tensors(operands)
         layer: Layer
         if len(tensors) == 1:
@@ -93,13 +96,13 @@ class Builder:
         return self.add(layers.Activation("clamp", low, high), x)
 
     def cast(self, x: Tensor, dtype: DTypeLike, quantization: Quantization | None = None) -> Tensor:
-        """The stored values in another type, by default as plain numbers."""
+        """Casts the stored values to `dtype`, and labels them with `quantization`."""
         if x.info.dtype == dtype:
             return self.relabelled(x, quantization)
         return self.add(layers.Cast(dtype, quantization), x)
 
     def relabelled(self, x: Tensor, quantization: Quantization | None) -> Tensor:
-        """The same stored values, with another meaning."""
+        """Returns the same stored values with another quantization."""
         if x.info.quantization == quantization:
             return x
         if x.data is not None:
@@ -110,7 +113,7 @@ class Builder:
         return self.add(layers.Reduce(name, tuple(axes), keep_dims=keep), x)  # type: ignore[arg-type]
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        """As `numpy.matmul`."""
+        """Multiplies matrices as `numpy.matmul` does."""
         if b.info.rank == 1:
             return self.reshaped(self.matmul(a, self.expanded(b, 1)), a.shape[:-1])
         if b.info.rank == 2 and a.info.is_float:
@@ -139,11 +142,11 @@ class Builder:
         return self.reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
     def along(self, vector: Tensor, axis: int, x: Tensor) -> Tensor:
-        """`vector` in the shape that broadcasts it along an axis of `x`."""
+        """Reshapes `vector` so that it broadcasts along an axis of `x`."""
         return self.reshaped(vector, (vector.info.size,) + (1,) * (x.info.rank - 1 - axis))
 
     def aligned(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """Gives `x` the rank of the shape that it broadcasts to, and a plain 1 where it repeats."""
+        """Reshapes `x` to the rank of `shape`, with a constant 1 on each broadcast axis."""
         return self.reshaped(x, broadcast_operand(x.shape, shape))
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -67,9 +67,11 @@ def add_loop(
     going: Tensor | None = None,
     items: Sequence[TensorInfo] = (),
 ) -> Sequence[Tensor]:
-    """Runs at most `trips` times, while `going` and then the body's first result hold.
+    """Adds a loop, and returns its last carried values and its stacked results.
 
-    `items` are what the file says of the stacked results, in case the body cannot be traced.
+    The loop runs at most `trips` times, while `going` and then the body's first result are true.
+    `items` describe the stacked results as the file declares them, in case the body cannot be
+    traced.
     """
     trips, going = trips or _NO_LIMIT, going or _TRUE
     body = Subgraph(tracer, captured, [tensor.info for tensor in carried], _outer(network))
@@ -81,7 +83,7 @@ def add_loop(
     if results is not None and body.first is not None:
         again, items = next(iter(body.first.outputs.values())), results[1 + len(carried) :]
         is_counted = trips is not _NO_LIMIT and _is_true(going) and _is_true(again)
-        # With no sample to ask, sizes that are equal but are written differently get a guard.
+        # Without a sample, sizes that are equal but have different expressions get a guard.
         is_equal = same_shape if network.sample else operator.eq
         is_steady = _agree(results[1 : 1 + len(carried)], usual, is_equal)
         is_settled = is_steady and (is_counted or not items)
@@ -94,10 +96,10 @@ def add_loop(
 def record_loop(
     graph: Builder, count: int, carried: Sequence[Tensor], body: Callable[..., Sequence[Tensor]]
 ) -> Sequence[Tensor]:
-    """Runs `count` times a body that adds its layers to `graph`, and is called only once.
+    """Adds a loop of `count` iterations, by calling `body` once to record its layers.
 
-    It takes the iteration and the carried tensors, and gives those and the items. What it computes
-    without them stays outside the loop.
+    `body` takes the iteration and the carried tensors, and returns the next carried tensors and the
+    items to stack. Layers that depend on none of its arguments stay outside the loop.
     """
     network, first = graph.network, len(graph.network.nodes)
     infos = [TensorInfo((), np.int64), *(tensor.info for tensor in carried)]
@@ -186,13 +188,17 @@ def _added(
     usual: Sequence[TensorInfo] | None,
     is_settled: bool,
 ) -> Sequence[Tensor]:
-    """`usual` are the outputs' likely infos, and `is_settled` says that they need no sample."""
+    """Adds a control layer, with symbols bound to the sizes of its outputs.
+
+    `usual` are the outputs' likely infos. With `is_settled`, they are known without evaluating the
+    sample.
+    """
     name, usual, infos = network.unused_name(name), usual or (), [x.info for x in inputs]
     if reasons := layer.problems(infos):
         raise ModelError("; ".join(reasons))
     seen = network.sample.observed.get(name) if network.sample else None
     arrays = None if seen is None else [np.asarray(value) for value in seen]
-    # Without symbols a wrong guess could not be mended.
+    # Without symbols a wrong guess could not be corrected, so evaluate the sample.
     if arrays is None and (not is_settled or (network.sample and not network.symbols)):
         sample = sample_of(network)
         sample.reads += inputs

@@ -1,4 +1,4 @@
-"""Picks elements by the data: those that are marked, and those that differ."""
+"""Builds data-dependent selections: elements under a mask, and unique rows."""
 
 from __future__ import annotations
 
@@ -14,9 +14,12 @@ from gpuacc.graph import Tensor
 
 
 def compacted(op: Builder, mask: Tensor, *tables: Tensor) -> list[Tensor]:
-    """Each table's rows at which the vector `mask` holds, then zeros. Last comes their count."""
+    """Moves each table's rows at which `mask` is true to the front, and fills the rest with zeros.
+
+    Returns the tables, followed by the number of selected rows.
+    """
     seen = op.add(layers.CumSum(), op.cast(mask, np.int32))
-    # The others are sent past the end, where a scatter writes nothing.
+    # Unselected rows are sent past the end, where a scatter writes nothing.
     slots = op.expanded(op.where(mask, op.math("sub", seen, 1), mask.info.size), 1)
     moved = (
         op.add(layers.ScatterNd(), op.full(rows.shape, 0, rows.info.dtype), slots, rows)
@@ -26,7 +29,7 @@ def compacted(op: Builder, mask: Tensor, *tables: Tensor) -> list[Tensor]:
 
 
 def places(op: Builder, mask: Tensor) -> Tensor:
-    """The flat indices at which `mask` holds, as int32."""
+    """Returns the flat indices at which `mask` is true, as int32."""
     if mask.is_static:
         return Tensor.of(np.flatnonzero(value_of(op.network, mask)).astype(np.int32))
     if not (size := mask.info.size):
@@ -44,14 +47,16 @@ def coordinates(op: Builder, x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def distinct(op: Builder, items: Tensor, is_sorted: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """For the rows of [count, size]: where each kind is first, each row's kind, and their counts.
+    """Finds the unique rows of `items` [count, size].
 
-    Kinds are in rising order, with NaN last, or else in the order in which they appear.
+    Returns each unique row's first index, each row's index among the unique rows, and each unique
+    row's count. With `is_sorted` the unique rows ascend, with NaN last; otherwise they are in order
+    of appearance.
     """
     count, size = items.shape
     keys = op.moved(items, 1, 0) if size else op.full((1, count), 0, np.int32)
     order, starts, kinds = _ranked(op, op.cast(keys, np.uint8) if keys.info.dtype == bool else keys)
-    while (columns := kinds.shape[0]) > 1:  # Each two columns' ranks make one key.
+    while (columns := kinds.shape[0]) > 1:  # Merge the ranks of each two columns into one key.
         pairs = op.padded(op.cast(kinds, np.int64), [(0, columns % 2), (0, 0)])
         high, low = (op.sliced(pairs, 0, slice(n, None, 2)) for n in (0, 1))
         order, starts, kinds = _ranked(op, op.math("add", op.math("mul", high, count), low))
@@ -72,7 +77,7 @@ def _sorted(op: Builder, x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _ranked(op: Builder, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Along each row: the sorting order, where a new value starts in it, and each key's rank."""
+    """Returns each row's sorting order, a mask of where new values start, and the keys' ranks."""
     values, order = _sorted(op, keys)
     positions = op.arange(keys.shape[1], np.int32)
     before = op.gather(values, op.math("max", op.math("sub", positions, 1), 0), 1)

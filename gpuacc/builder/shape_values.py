@@ -60,7 +60,7 @@ class _Undecided(Exception):
 
 
 def objects(sizes: Iterable[int], shape: Shape) -> Array:
-    """An array of Python objects. `numpy.array` would ask each size for its value."""
+    """Returns sizes as an object array. `numpy.array` would guard each size to its value."""
     array = np.empty(shape, object)
     for position, size in enumerate(sizes):
         array.reshape(-1)[position] = size
@@ -68,9 +68,9 @@ def objects(sizes: Iterable[int], shape: Shape) -> Array:
 
 
 def followed(node: Node) -> list[Array] | None:
-    """The node's results as arrays of sizes, if they follow directly from sizes and constants.
+    """Returns a node's results as arrays of sizes, if its inputs are sizes and constants.
 
-    A comparison is followed only if it comes out the same for all sizes. Others stay layers.
+    A comparison is folded only if its result is the same for all sizes.
     """
     if counted := _counted(node):
         return counted
@@ -94,7 +94,10 @@ def _counted(node: Node) -> list[Array] | None:
 
 
 def decided(tensor: Tensor) -> Array | None:
-    """The tensor as an array of sizes, if it needs no data. Its comparisons become guards."""
+    """Returns a tensor as an array of sizes, or `None` if it cannot be folded to sizes.
+
+    Comparisons on the way become guards.
+    """
     values: dict[Tensor, Array | None] = {}
     pending = [tensor]
     while pending and len(values) + len(pending) < _MOST_STEPS:

@@ -1,4 +1,4 @@
-"""The values that decide how a graph goes on: shapes, axes and other options given as tensors."""
+"""Reads the tensors whose values shape the graph: shapes, axes and other options."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gpuacc.module.control import as_integers
 
 
 def size_layer(sizes: Shape, shape: Shape, dtype: DTypeLike) -> Sizes | Tensor:
-    """The layer that gives these sizes as a tensor, or a constant if none is symbolic."""
+    """Returns a layer that produces these sizes, or a constant tensor if none is symbolic."""
     # Kernels compute sizes in 32 bits.
     sizes = tuple(n if varies(n) and -(2**31) <= n < 2**31 else int(n) for n in sizes)
     if varies(*sizes):
@@ -26,7 +26,7 @@ def size_layer(sizes: Shape, shape: Shape, dtype: DTypeLike) -> Sizes | Tensor:
 
 
 def value_of(network: Network, tensor: Tensor) -> Array:
-    """The tensor's values. If they can change, guards hold the network to these."""
+    """Returns a tensor's values. If they can change, guards fix them for this network."""
     if tensor.is_static:
         return static_value(tensor)
     if (sizes := decided(tensor)) is not None:
@@ -43,7 +43,7 @@ def value_of(network: Network, tensor: Tensor) -> Array:
 
 
 def sizes_of(network: Network, tensor: Tensor) -> Shape:
-    """The tensor's elements as sizes. Those that depend on the data become new symbols."""
+    """Returns a tensor's elements as sizes. Data-dependent elements become new symbols."""
     if not tensor.is_static and (sizes := decided(tensor)) is not None:
         return tuple(size + 0 for size in sizes.flat)
     is_countable = tensor.info.dtype.kind in "iu" and tensor.info.size <= MOST_ELEMENTS

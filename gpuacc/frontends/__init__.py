@@ -19,7 +19,7 @@ ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview |
 
 
 def open_model(model: ModelLike, signature: str | None = None) -> Source:
-    """Tells the formats apart by content, not by the file's name."""
+    """Opens a model from a path, bytes or a `Network`. The content decides the format."""
     if isinstance(model, Source):
         return model
     if isinstance(model, Network):

@@ -1,4 +1,4 @@
-"""Names the files that get taken for a model, and says how to get one that gpuacc reads."""
+"""Recognizes files that are mistaken for models, and says how to get one that gpuacc reads."""
 
 from __future__ import annotations
 
@@ -56,7 +56,10 @@ def read_model_file(path: Path) -> bytes:
 
 
 def refuse_other_kinds(file: BinaryIO, name: str) -> None:
-    """Looks at the file's ends alone, since some kinds take gigabytes."""
+    """Raises `ModelError` if the file is of a known kind that gpuacc does not read.
+
+    Only the file's start and end are read, since some kinds take gigabytes.
+    """
     head = file.read(_HEAD_BYTES)
     file.seek(0)
     kinds = (kind for start, kind in _BY_START.items() if re.match(start, head, re.DOTALL))
@@ -83,7 +86,7 @@ def _refuse_folder(path: Path) -> None:
 
 
 def unrecognized(content: bytes, name: str) -> ModelError:
-    """For a file that has no mark of its own, and did not parse as ONNX."""
+    """Returns the error for a file that has no known signature and did not parse as ONNX."""
     if name.endswith("saved_model.pb"):
         return _no_model(name, _SAVED_MODEL)
     return _no_model(name, "another kind of file, or cut short" if content else "empty")

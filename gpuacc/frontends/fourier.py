@@ -1,8 +1,8 @@
-"""Fourier transforms, as products with small matrices.
+"""Fourier transforms, built from GEMMs with small matrices.
 
-A long transform is made of shorter ones, after Cooley and Tukey. One whose length has a large prime
-factor becomes a convolution, after Bluestein. Within, signals are [batch, part, time], where the
-parts are the real and perhaps the imaginary one.
+A long transform is split into shorter ones (Cooley-Tukey). One whose length has a large prime
+factor becomes a convolution (Bluestein). Internally, signals are [batch, part, time], where the
+parts are the real and, optionally, the imaginary one.
 """
 
 from __future__ import annotations
@@ -17,18 +17,19 @@ from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Array, Tensor
 
 LONGEST_TRANSFORM = 2**24
-"""Its tables are made at load, and are a few times as long."""
+"""The longest transform. Its tables are built at load, and are a few times this long."""
 _LONGEST_DIRECT = 512
-"""Up to here one product is as quick as several kernels."""
+"""Up to this length, one GEMM is as fast as the several kernels of an FFT."""
 _LARGEST_RADIX = 64
 
 
 def transformed(
     op: Builder, x: Tensor, length: int, inverse: bool = False, onesided: bool = False
 ) -> Tensor:
-    """Along the last axis but one, which is cut or filled with zeros. It is not normalized.
+    """Returns the unnormalized Fourier transform of `x` along its second-to-last axis.
 
-    The last axis holds the real and perhaps the imaginary parts.
+    That axis is cut or padded with zeros to fit `length`. The last axis holds the real and,
+    optionally, the imaginary part.
     """
     if not 0 < length <= LONGEST_TRANSFORM:
         raise UnsupportedError(f"length {length} is not within 1 to {LONGEST_TRANSFORM:,}")
@@ -36,7 +37,7 @@ def transformed(
     reads, writes = (half, length) if inverse else (length, half)
     x = op.sliced(x, -2, slice(reads if onesided else length))
     *batch, count, parts = x.shape
-    # Every bin that has a mirror image stands for that one too.
+    # In a one-sided inverse, a bin that has a mirror image counts twice.
     mirrored = np.arange(int(count))[:, None]
     shares = 1 + (inverse and onesided) * ((mirrored > 0) & (2 * mirrored < length))
     shape = (*batch, writes if onesided else length, 1 if inverse and onesided else 2)
@@ -75,7 +76,7 @@ def _fast(op: Builder, x: Tensor, sign: int) -> Tensor:
 
 
 def _convolved(op: Builder, x: Tensor, sign: int) -> Tensor:
-    """Since 2nk = n^2 + k^2 - (k - n)^2, the transform is a convolution with a chirp."""
+    """Computes a transform as a convolution with a chirp, using 2nk = n^2 + k^2 - (k - n)^2."""
     length = int(x.shape[2])
     size, chirp = (
         1 << (2 * length - 2).bit_length(),
@@ -93,21 +94,21 @@ def _filled(op: Builder, x: Tensor, length: int) -> Tensor:
 
 
 def _times(op: Builder, x: Tensor, factors: Array) -> Tensor:
-    """Each signal times a complex vector."""
+    """Multiplies each complex signal by a complex vector, element by element."""
     crossed = op.math("mul", op.add(layers.Reverse((1,)), x), [-factors.imag, factors.imag])
     return op.math("add", op.math("mul", x, factors.real), crossed)
 
 
 def _roots(turns: Array, length: int, sign: int) -> Array:
-    """Those powers of the `length`th root of 1."""
+    """Returns exp(sign * 2 pi i * turns / length)."""
     roots = np.exp(sign * 2j * np.pi * (turns % length) / length)
     for part in (roots.real, roots.imag):
-        part[np.abs(part) < 1e-15] = 0  # As they would be, but for the rounding of pi.
+        part[np.abs(part) < 1e-15] = 0  # These are exactly 0, but for the rounding of pi.
     return np.asarray(roots)
 
 
 def _matrix(length: int, sign: int, like: Tensor) -> Array:
-    """The transform as [output's part, output, input's part, input]."""
+    """Returns the DFT matrix, as [output's part, output, input's part, input]."""
     places = np.arange(length)
     roots = _roots(places, length, sign)[np.outer(places, places) % length]
     cos, sin = roots.real.astype(like.info.dtype), roots.imag.astype(like.info.dtype)

@@ -16,7 +16,7 @@ from gpuacc.layers.recurrent import SIGMOID, TANH
 
 Operands: TypeAlias = Sequence[Tensor | None]
 Direction: TypeAlias = Callable[[bool, Tensor, Operands], Sequence[Tensor]]
-"""Runs one half of a bidirectional operator: whether backward, its input, its auxiliary weights."""
+"""Runs one direction of an operator, given (is backward, input, auxiliary weights)."""
 
 ACTIVATIONS = {
     0: Activation("linear"),
@@ -51,25 +51,25 @@ def stacked(op: Operation, gates: Sequence[Tensor]) -> Tensor:
 
 
 def plain(op: Operation, bias: Tensor) -> Tensor:
-    """A bias's scale follows from its layer."""
+    """Returns a bias as plain integers, since a layer derives the bias's scale itself."""
     return op.add(Cast(bias.info.dtype), bias) if bias.info.quantization else bias
 
 
 @dataclass(frozen=True)
 class LstmWeights:
-    """By gate: input, forget, cell and output. The cell's gate has no peephole."""
+    """An LSTM's weights, by gate: input, forget, cell, output. The cell gate has no peephole."""
 
     of_input: Operands
     recurrent: Operands
     peepholes: Operands
     biases: Operands
     projection: Operands
-    """Its weights and its bias."""
+    """The projection's weights and bias."""
     norms: Operands
 
     @staticmethod
     def of(operands: Operands, norms: Operands) -> LstmWeights:
-        """From the 17 operands in their usual order."""
+        """Groups an LSTM's 17 weight operands, which are in TFLite's and NNAPI's order."""
         o = operands
         return LstmWeights(o[0:4], o[4:8], o[8:11], o[11:15], o[15:17], norms)
 
@@ -78,14 +78,14 @@ class LstmWeights:
         return self.of_input[0] is None
 
     def widened(self, op: Operation, auxiliary: Operands) -> LstmWeights:
-        """With weights for an auxiliary input, which follows the main one."""
+        """Returns these weights extended for an auxiliary input, which follows the main one."""
         pairs = zip(self.of_input, auxiliary, strict=True)
         return replace(self, of_input=[with_auxiliary(op, *pair) for pair in pairs])
 
     def apply(
         self, op: Operation, layer: Lstm | QLstm, x: Tensor, h: Tensor, cell: Tensor
     ) -> tuple[Tensor, ...]:
-        """Gives `layer` the options that follow from which weights there are."""
+        """Applies `layer` with these weights, setting its options by which weights are present."""
 
         def stack(what: str, gates: Operands) -> Tensor:
             present = [gate for gate in gates[self.is_coupled :] if gate]
@@ -127,7 +127,7 @@ def with_auxiliary(op: Operation, main: Tensor | None, auxiliary: Tensor | None)
 def rnn(
     op: Operation, layer: Rnn, x: Tensor, operands: Operands, auxiliary: Tensor | None = None
 ) -> tuple[Tensor, ...]:
-    """`operands` are the weights, the recurrent weights, the bias and the state."""
+    """Applies an RNN. `operands` are its weights, recurrent weights, bias and state."""
     weights, recurrent, bias, state = with_auxiliary(op, operands[0], auxiliary), *operands[1:]
     if not (weights and recurrent and bias and state):
         raise ModelError("its weights, bias or state are missing")
@@ -137,9 +137,10 @@ def rnn(
 def bidirectional(
     op: Operation, direction: Direction, second: Tensor | None, auxiliary: Operands, merge: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The outputs, and the last states, of both directions.
+    """Runs both directions of an operator, and returns their outputs and last states.
 
-    A second input goes to both directions if there are weights for it, and else backward alone.
+    A second input goes to both directions if there are auxiliary weights for it, and otherwise only
+    to the backward direction.
     """
     if any(auxiliary) and not second:
         raise ModelError("there are auxiliary weights, but no auxiliary input")

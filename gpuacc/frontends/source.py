@@ -1,4 +1,4 @@
-"""What every front end offers: a model's declared ends, and a network for given input shapes."""
+"""The interface of front ends: a model's inputs and outputs, and a network for given shapes."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ class Source(ABC):
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     variables: Mapping[str, Array] = MappingProxyType({})
-    """First values of tensors that carry over between runs. No input or output has their names."""
+    """The initial values of tensors that carry over between runs, under names of their own."""
     dimension_names: Mapping[str, list[str | None]] = MappingProxyType({})
-    """What the file calls the dynamic dimensions of its inputs and outputs."""
+    """The file's names for the dimensions of each input and output, with `None` if unnamed."""
     external_files: Sequence[Path] = ()
     """The resolved paths of the files, other than the model's, that its weights come from."""
     external_locations: Sequence[str] = ()
@@ -38,13 +38,13 @@ class Source(ABC):
     overridable: Mapping[str, TensorInfo] = MappingProxyType({})
     """An ONNX model's initializers that it also lists as inputs."""
     short_rope_length: int | None = None
-    """The text length past which a decoder takes other rotary tables, for all its tokens."""
+    """The text length beyond which a decoder uses the long rotary tables for all its tokens."""
     is_cacheable = True
     """Whether every reading of the same file gives the same model."""
     always_varies = False
-    """Whether every run brings new shapes, in which only sizes of one name are always equal."""
+    """Whether every run brings new shapes, so that only sizes of one name may share a symbol."""
     adapted: Source | None = None
-    """The model that this source wraps. The source's class alone decides how it does so."""
+    """The model that this source wraps. The wrapping may depend only on the source's class."""
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
@@ -53,7 +53,10 @@ class Source(ABC):
 
     @abstractmethod
     def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """Adds the model's layers. Variables, as plain numbers, are among inputs and results."""
+        """Adds the model's layers, and returns its outputs by name.
+
+        Variables are among both the inputs and the results, without their quantization.
+        """
 
     def trace_into(self, network: Network, shapes: Mapping[str, Shape]) -> None:
         infos = {name: info.with_shape(shapes[name]) for name, info in self.inputs.items()}
@@ -65,7 +68,7 @@ class Source(ABC):
     def build(
         self, shapes: Mapping[str, Shape], values: Mapping[str, Array] | None = None
     ) -> Network:
-        """Returns the network for these shapes alone, and for `values` if the data shapes it."""
+        """Returns the network for fixed shapes, and for `values` if it depends on the data."""
         given = None if values is None else {**self.variables, **values}
         network = Network(sample=None if given is None else Sample(given.__getitem__))
         self.trace_into(network, shapes)
@@ -79,7 +82,7 @@ class Operation(Builder):
         super().__init__(network, name)
         self.operands = inputs
         self.reads_data = False
-        """Whether a value that it asked for depends on the model's inputs."""
+        """Whether a value that the converter has read depends on the model's inputs."""
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -91,7 +94,7 @@ class Operation(Builder):
         return self.operands[position] if position < len(self.operands) else None
 
     def present(self, start: int = 0) -> list[Tensor]:
-        """The inputs from `start` on that are not omitted."""
+        """Returns the inputs from `start` on that are not omitted."""
         return [tensor for tensor in self.operands[start:] if tensor is not None]
 
     def value(self, position: int) -> Array:
@@ -169,7 +172,7 @@ def whole_caches() -> Iterator[None]:
 
 
 def refuse_operators(format_name: str, unknown: Iterable[str]) -> None:
-    """Names all the unsupported operators at once."""
+    """Raises one `UnsupportedError` that names all the unknown operators, if there are any."""
     if counts := Counter(unknown):
         listed = ", ".join(f"{name} ({count}x)" for name, count in sorted(counts.items()))
         raise UnsupportedError(f"unsupported {format_name} operators: {listed}")

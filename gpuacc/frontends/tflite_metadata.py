@@ -24,14 +24,14 @@ _NORMALIZATION = 1
 
 
 class Normalization(NamedTuple):
-    """(value - mean) / std, with one number or one for each channel."""
+    """The scaling (value - mean) / std. Each is one number, or one for each channel."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
 
 def input_normalization(path: Path, position: int) -> Normalization | None:
-    """For an input of the main subgraph. `None` if the file does not say, or is no TFLite model."""
+    """Returns the normalization of an input of the main subgraph, if a TFLite file states one."""
     try:
         with path.open("rb") as file:
             head = file.read(8)
@@ -90,7 +90,7 @@ class _Table:
         return at + 4, self._read("I", at)
 
     def _locate(self, field: int) -> int:
-        """0 for a field that is absent."""
+        """Returns a field's offset in the buffer, or 0 if the field is absent."""
         layout, slot = self._start - self._read("i", self._start), 4 + 2 * field
         offset = self._read("H", layout + slot) if slot < self._read("H", layout) else 0
         return offset and self._start + offset

@@ -22,13 +22,16 @@ Converter = TypeVar("Converter", bound=Callable[..., Any])
 Check: TypeAlias = Callable[[Any], None]
 
 UNBOUNDED = 2**31 - 1
-"""The end of a range that has none."""
+"""The limit that stands for no limit in a range check."""
 
 
 def with_checks(
     converters: Mapping[str, Converter], checks: Mapping[str, Check]
 ) -> dict[str, Converter]:
-    """An operator that has a check and no converter gives `None`."""
+    """Returns converters that first apply their operator's check.
+
+    An operator that has a check and no converter gets one that returns `None`.
+    """
 
     def convert(kind: str, op: Operation) -> Any:
         try:
@@ -45,14 +48,17 @@ def with_checks(
 
 
 def derive(op: Operation, layer: Layer, *inputs: Tensor) -> Tensor:
-    """Adds a layer that serves a check. The operator's own name is kept for its own work."""
+    """Adds a layer for a check, under a name that differs from the operator's own."""
     return op.network.add(layer, *inputs, name=f"{op.name}/check")
 
 
 def require_values(
     op: Operation, position: int, values: Tensor, problem: str, start: int = 1, stop: int = 2
 ) -> None:
-    """Runs read the operand only if `values` are all true, or all in [start, stop) if given."""
+    """Makes a run fail with `problem` unless all `values` lie in [start, stop).
+
+    The default range means true. The check runs before the operand at `position` is read.
+    """
     layer = Require(f"layer {op.name!r}: {problem}", start, stop)
     if values.info.dtype.kind in "iu" and values.info.dtype.name not in ("int32", "int64"):
         values = derive(op, Cast(np.int64 if values.info.dtype.itemsize > 2 else np.int32), values)
@@ -63,7 +69,7 @@ def require_values(
 def require_range(
     op: Operation, position: int, what: str, start: int, stop: int, values: Tensor | None = None
 ) -> None:
-    """The operand, or `values` made from it, must lie in [start, stop). It may be omitted."""
+    """Requires an operand, if present, or the `values` derived from it, to lie in [start, stop)."""
     if op.optional(position):
         is_plain = not varies(start, stop) and UNBOUNDED not in (-start, stop)
         problem = f"{what} is out of range" + (f" [{start}, {stop - 1}]" if is_plain else "")
@@ -71,12 +77,12 @@ def require_range(
 
 
 def require_indices(op: Operation, position: int, length: int, from_end: bool = False) -> None:
-    """Into an axis. With `from_end`, a negative one counts from its end."""
+    """Requires an operand to index an axis of `length`. `from_end` allows negative indices."""
     require_range(op, position, "an index", -length if from_end else 0, length)
 
 
 def require_coordinates(op: Operation, position: int, shape: Shape, from_end: bool = False) -> None:
-    """The operand's last axis holds coordinates along the first axes of `shape`."""
+    """Requires an operand's last axis to hold valid coordinates in the first axes of `shape`."""
     indices = op[position]
     for axis, length in enumerate(shape[: indices.shape[-1]] if indices.shape else ()):
         values = column(op, indices, axis, axis + 1)
@@ -84,14 +90,14 @@ def require_coordinates(op: Operation, position: int, shape: Shape, from_end: bo
 
 
 def require_divisor(op: Operation, floats_too: bool = False) -> None:
-    """The second operand must not be zero."""
+    """Requires the second operand to be nonzero, if it is an integer or `floats_too` is set."""
     divisor = op[1]
     if floats_too or not divisor.info.is_float:
         require_compared(op, 1, "not_equal", "a divisor is zero")
 
 
 def require_compared(op: Operation, position: int, comparison: str, problem: str) -> None:
-    """The operand must compare so with zero."""
+    """Requires `comparison` of an operand with zero to be true for every element."""
     info = op[position].info
     point = info.qparams.zero_point if info.quantization else 0
     zero = Tensor.of(np.array(point, info.dtype), info.quantization)
@@ -99,7 +105,7 @@ def require_compared(op: Operation, position: int, comparison: str, problem: str
 
 
 def column(op: Operation, x: Tensor, start: int, stop: int) -> Tensor:
-    """A part of the last axis."""
+    """Returns x[..., start:stop], for use in a check."""
     if (start, stop) == (0, x.shape[-1]):
         return x
     return derive(op, StridedSlice.along(x.info.rank - 1, x.info.rank, start, stop), x)

@@ -1,4 +1,4 @@
-"""The layers, one module per family. Each knows its rules, its output and its meaning in NumPy."""
+"""The layers, one module per family. Each checks its inputs, infers outputs and runs in NumPy."""
 
 from gpuacc.layers.activation import Activation
 from gpuacc.layers.arithmetic import ElementwiseBinary

@@ -39,7 +39,7 @@ FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
 
 @dataclass(frozen=True)
 class Activation(Elementwise):
-    """One of `FUNCTIONS`, where `a` is `alpha` and `b` is `beta`.
+    """Applies one of `FUNCTIONS`, in which `a` is `alpha` and `b` is `beta`.
 
     ReLU6 is `Activation("clamp", 0, 6)`.
     """
@@ -49,7 +49,7 @@ class Activation(Elementwise):
     beta: float = 0.0
     _: KW_ONLY
     output: Quantization | None = None
-    """For a quantized input. The default is the input's."""
+    """The output's quantization for a quantized input. The default is the input's."""
 
     @property
     def traits(self) -> Trait:
@@ -57,7 +57,7 @@ class Activation(Elementwise):
 
     @property
     def bounds(self) -> Clamp | None:
-        """The range of a function that only clamps."""
+        """The (low, high) range if the function only clamps, and otherwise `None`."""
         return {"relu": (0.0, math.inf), "clamp": (self.alpha, self.beta)}.get(self.function)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:

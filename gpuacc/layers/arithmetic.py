@@ -58,7 +58,7 @@ _BITWISE_OPERATIONS = ("and", "or", "xor", "shift_left", "shift_right")
 
 @dataclass(frozen=True)
 class ElementwiseBinary(Elementwise):
-    """One of `OPERATIONS`.
+    """Applies one of `OPERATIONS` to two tensors.
 
     Integers wrap around, and give 0 when divided by 0. "div" and "fmod" go toward zero, and
     "floor_div" and "floor_mod" go down.
@@ -70,7 +70,7 @@ class ElementwiseBinary(Elementwise):
     _: KW_ONLY
     clamp: Clamp = UNBOUNDED
     output: Quantization | None = None
-    """For quantized inputs. The default is the first input's."""
+    """The output's quantization for quantized inputs. The default is the first input's."""
 
     @property
     def traits(self) -> Trait:

@@ -12,14 +12,14 @@ from gpuacc.graph import Array, Layer, TensorInfo, rules
 from gpuacc.layers.slicing import BroadcastTo
 
 HIDING = -1e30
-"""A bias this low leaves nothing of the score that it is added to."""
+"""A bias at or below this value masks out the score that it is added to."""
 
 Zeroes: TypeAlias = Literal["none", "blind", "all"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(Layer):
-    """softmax(scale * queries @ keys.T + bias) @ values, as [batch, queries, heads, width].
+    """Computes softmax(scale * queries @ keys.T + bias) @ values as [batch, queries, heads, width].
 
     Inputs: queries [batch, heads, queries, depth], keys [batch, groups, keys, depth], values
     [batch, groups, keys, width], and optionally a bias that broadcasts to [batch, heads, queries,
@@ -30,15 +30,15 @@ class Attention(Layer):
 
     scale: float = 1.0
     first_position: int | None = None
-    """Makes it causal: query n sees the keys up to `first_position` + n."""
+    """If set, attention is causal: query n sees the keys up to `first_position` + n."""
     window: int = 0
-    """The most keys that a causal query sees, its own among them. 0 is all."""
+    """The most keys that a causal query sees, including its own. 0 means no limit."""
     softcap: float = 0.0
     """If not 0, scores are softcap * tanh(score / softcap) before the bias."""
     bias_hides: bool = False
     """Whether a bias of `HIDING` or less replaces the score, even a NaN."""
     zeroes: Zeroes = "none"
-    """The queries that give zeros for NaN: those that see no key, or all whose weights are NaN."""
+    """Which queries give zeros instead of NaN: "blind" ones see no key, "all" have NaN weights."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         q, k, v, *bias = inputs
@@ -88,10 +88,10 @@ class Attention(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class RotaryEmbedding(Layer):
-    """Turns pairs of channels: (a, b) becomes (a * cos - b * sin, b * cos + a * sin).
+    """Rotates pairs of channels: (a, b) becomes (a * cos - b * sin, b * cos + a * sin).
 
-    Inputs: x, cosines and sines. These have a value for each of the first channels of x, which are
-    those that turn, and otherwise broadcast to x.
+    Inputs: x, cosines and sines. The tables have a value for each rotated channel, and otherwise
+    broadcast to x. The rotated channels are the first ones of x.
     """
 
     arity = (3, 3)

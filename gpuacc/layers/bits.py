@@ -13,7 +13,7 @@ _WORDS = ("float32", "int32", "uint32", "float64", "int64", "uint64")
 
 @dataclass(frozen=True)
 class Bitcast(Conversion):
-    """Between types of 32 bits, or of 64. For integers alone, `Cast` keeps the bits too."""
+    """Reinterprets bits between types of 32 bits, or of 64. Between integers, `Cast` does too."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,), y = inputs, self.infer(inputs)

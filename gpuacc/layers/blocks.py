@@ -13,7 +13,7 @@ from gpuacc.quant.formats import Affine, WeightFormat
 from gpuacc.quant.formats.base import CODE_BITS
 
 BLOCK_UNIT = 16
-"""The weights in a block of a `BlockFullyConnected` are a multiple of this."""
+"""The block size of a `BlockFullyConnected` must be a multiple of this."""
 _TABLE_TYPES = ("uint8", "int8", "uint32", *rules.FLOATS)
 _ROWS_AT_ONCE = 4096
 """The reference dequantizes so many rows at a time, since a vocabulary's would take gigabytes."""
@@ -84,9 +84,10 @@ class DequantizeBlocks(_OverBlocks):
 
 @dataclass(frozen=True, kw_only=True)
 class BlockFullyConnected(_OverBlocks):
-    """Inputs: [..., depth], and the `DequantizeBlocks` inputs of weights [units, depth].
+    """Multiplies an input [..., depth] by block-quantized weights [units, depth].
 
-    The last block may reach past the depth. Gives [..., units].
+    The inputs after the first are those of `DequantizeBlocks`. The last block may reach past the
+    depth. The output is [..., units].
     """
 
     arity = (3, None)

@@ -1,4 +1,4 @@
-"""The layers that recurrent cells break into, and that no model names."""
+"""The internal layers into which integer recurrent cells are decomposed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpuacc.quant import gates
 from gpuacc.quant.affine import UNBOUNDED, Clamp
 from gpuacc.quant.fixed_point import high_multiply, rounding_shift, saturating_shift
 
-# Each has a namesake in kernels_cl/.
+# Each has a function of the same name in kernels_cl/.
 _FIXED_POINT: dict[str, Callable[..., Array]] = {
     "divide_by_root": gates.divide_by_root,
     "high_multiply": high_multiply,
@@ -34,7 +34,7 @@ class OnInt32(Elementwise):
 
 @dataclass(frozen=True)
 class FixedPoint(OnInt32):
-    """One of the roundings of fixed-point arithmetic."""
+    """Applies one of the rounding functions in `_FIXED_POINT`, and clamps the result."""
 
     arity = (2, 3)
 
@@ -48,7 +48,7 @@ class FixedPoint(OnInt32):
 
 @dataclass(frozen=True)
 class Squash(OnInt32):
-    """A gate's activation, from and to the range of int16."""
+    """Applies a gate's activation. Its input and output are within the range of int16."""
 
     function: gates.Squashing
     integer_bits: int = gates.GATE_BITS
@@ -59,7 +59,7 @@ class Squash(OnInt32):
 
 @dataclass(frozen=True)
 class Moment(Layer):
-    """One of `gates.moments` of a matrix, as a column."""
+    """Computes each row's mean, or with `of_deviation` 1 / standard deviation, as a column."""
 
     of_deviation: bool
 
@@ -75,7 +75,7 @@ class Moment(Layer):
 
 @dataclass(frozen=True)
 class Standardize(OnInt32):
-    """`gates.standardized`, with a scale for each column."""
+    """Applies `gates.standardized`, with a scale for each column."""
 
     arity = (5, 5)
 

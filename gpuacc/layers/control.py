@@ -21,7 +21,7 @@ class Control(Layer):
 
     results: tuple[TensorInfo, ...] = ()
     binds: tuple[int, ...] = ()
-    """The symbols that it sets: to the elements that it reads, or to its outputs' sizes."""
+    """The symbols that the layer sets, to the elements that it reads or to its outputs' sizes."""
 
     @property
     def subgraphs(self) -> dict[str, Subgraph]:
@@ -44,7 +44,7 @@ class ReadBack(Control):
 
 @dataclass(frozen=True, kw_only=True)
 class If(Control):
-    """Inputs: a condition, what `then` is passed, and what `otherwise` is."""
+    """Runs one of two subgraphs. Inputs: a condition, then the arguments of each subgraph."""
 
     then: Subgraph
     otherwise: Subgraph
@@ -53,7 +53,7 @@ class If(Control):
         return _one_element(condition=inputs[0])
 
     def taken(self, arrays: Sequence[Array]) -> tuple[Subgraph, Sequence[Array]]:
-        """The branch that these inputs take, and its arguments."""
+        """Returns the branch that these inputs take, and its arguments."""
         middle = 1 + len(self.then.passed)
         return (
             (self.then, arrays[1:middle]) if arrays[0].item() else (self.otherwise, arrays[middle:])
@@ -66,9 +66,10 @@ class If(Control):
 
 @dataclass(frozen=True, kw_only=True)
 class Loop(Control):
-    """Inputs: the most iterations, a first condition, the carried tensors, and what is passed.
+    """Runs a subgraph repeatedly.
 
-    The body gives the next condition, the next carried tensors, and items. The outputs are the last
+    Inputs: the most iterations, a first condition, the carried tensors, and the captured ones. The
+    body returns the next condition, the next carried tensors, and items. The outputs are the last
     carried tensors, and each item stacked over the iterations.
     """
 
@@ -77,7 +78,7 @@ class Loop(Control):
     name: str
     body: Subgraph
     items: tuple[TensorInfo, ...] = ()
-    """What the stacks are of, if the body never runs."""
+    """The info of each stacked item, which gives the outputs' shapes if the body never runs."""
 
     @property
     def carried(self) -> int:

@@ -17,7 +17,7 @@ _TYPES = (*rules.FLOATS, *rules.INTEGERS, *rules.QUANTIZED, "bool")
 
 
 def _codes(info: TensorInfo) -> tuple[str, ...]:
-    """The types that can be requantized. Quantized int32 has no name of its own."""
+    """Returns the type names that can be requantized. Quantized int32 is named "int32"."""
     return (*rules.QUANTIZED, "int32") if info.quantization else rules.QUANTIZED
 
 
@@ -68,7 +68,7 @@ class Quantize(Conversion):
 
     _: KW_ONLY
     ties: Ties = "away"
-    """Where a float that lies between two quantized values goes."""
+    """How a float that lies halfway between two quantized values is rounded."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,), y = inputs, self.infer(inputs)

@@ -45,7 +45,7 @@ class Convolution(Spatial, Weighted):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution2d(Convolution):
-    """Inputs: images, weights, and optionally a bias.
+    """Convolves images with filters. Inputs: images, weights, and optionally a bias.
 
     Weights are [filters, height, width, channels / groups] for NHWC,
     and [filters, channels / groups, height, width] for NCHW.
@@ -83,7 +83,7 @@ class Convolution2d(Convolution):
 
 @dataclass(frozen=True, kw_only=True)
 class DepthwiseConvolution2d(Convolution):
-    """Inputs: images, weights, and optionally a bias.
+    """Convolves each channel separately. Inputs: images, weights, and optionally a bias.
 
     Weights are [1, height, width, channels * multiplier] in both layouts.
     Output channel `c` reads input channel `c // multiplier`.
@@ -121,7 +121,7 @@ class TransposeConvolution2d(Convolution2d):
         )
         if reasons := rules.rank_is(4, input=x):
             return reasons
-        # Any window fits this image, which leaves the other rules of a convolution.
+        # Check against a huge image, which any window fits, so that only the other rules apply.
         batch, _, _, channels = self.nhwc_shape(x.shape)
         vast = TensorInfo(self.own_shape((batch, 2**62, 2**62, channels)))
         return plain.check_shapes(vast, weights) or rules.holds(

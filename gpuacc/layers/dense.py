@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplications."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from gpuacc.quant.ratios import product_ratio
 
 @dataclass(frozen=True, kw_only=True)
 class FullyConnected(Weighted):
-    """Inputs: [..., depth], weights [units, depth], and optionally a bias. Gives [..., units]."""
+    """Computes x @ weights.T + bias, for x [..., depth] and weights [units, depth].
+
+    The bias is optional.
+    """
 
     def check_shapes(self, x: TensorInfo, weights: TensorInfo) -> list[str]:
         ranks = rules.rank_at_least(1, input=x) + rules.rank_is(2, weights=weights)
@@ -46,17 +49,17 @@ class BatchMatMul(Layer):
     transpose_a: bool = False
     transpose_b: bool = False
     output: Quantization | None = None
-    """Required for quantized inputs."""
+    """The output's quantization, which quantized inputs require."""
     integer_sums: bool = False
-    """Gives the int32 sums of 8-bit quantized inputs, for ONNX, which rescales them in float32."""
+    """Whether to give the int32 sums of 8-bit inputs, which ONNX rescales in float32."""
 
     def matrices(self, inputs: Sequence[TensorInfo]) -> tuple[Shape, Shape]:
-        """(rows, depth) and (depth, columns)."""
+        """Returns the operands' shapes after any transposes: (rows, depth) and (depth, columns)."""
         a, b = (info.shape[-2:] for info in inputs)
         return a[::-1] if self.transpose_a else a, b[::-1] if self.transpose_b else b
 
     def scaling(self, inputs: Sequence[TensorInfo]) -> tuple[float, Rounding]:
-        """How the sums of quantized values become the output's steps."""
+        """Returns the ratio and the rounding that requantize the integer sums."""
         a, b = inputs
         ratio = product_ratio(a, b, self.infer(inputs)).item()
         return ratio, "short" if a.dtype == np.int16 else "twice"

@@ -41,13 +41,16 @@ class SelectDetections(Layer):
     threshold: float = 0
     """A box is dropped if its score is lower."""
     limit_per_class: int | None = None
-    """If given, each class is suppressed on its own ("regular"), not all together."""
+    """If set, each class is suppressed separately ("regular" NMS), and keeps at most this many."""
     classes_per_box: int = 1
     """Without `limit_per_class`, a chosen box gets a row for each of this many best classes."""
     background: bool = True
     """Whether the first score is of the background. Classes are counted from the next."""
     convention: Convention = "tflite"
-    """NNAPI also drops a box that equals a threshold, and counts rows where TFLite counts boxes."""
+    """Whose rules apply.
+
+    NNAPI also drops a box that equals a threshold, and counts rows, not boxes.
+    """
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         boxes, scores = inputs
@@ -90,7 +93,7 @@ class SelectDetections(Layer):
         return results
 
     def _choose(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
-        """The chosen anchors, [count, 1], and the classes of each."""
+        """Returns the chosen anchors, as [count, 1], and the classes of each."""
         drops_equal = self.convention == "nnapi"
         passes = np.greater if drops_equal else np.greater_equal
         rescore = dropping(self.overlap, drops_equal)
@@ -147,7 +150,7 @@ class DetectionPostProcess(SelectDetections):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectProposals(Layer):
-    """Chooses the regions that a two-stage detector goes on with.
+    """Chooses the region proposals of a two-stage detector.
 
     Inputs: boxes [images, count, 4] as (x1, y1, x2, y2), scores [images, count], and the images'
     sizes [images, 2] as (height, width).
@@ -160,7 +163,7 @@ class SelectProposals(Layer):
     overlap: float
     """A box is dropped if its intersection over union with a chosen one reaches this."""
     candidates: int = -1
-    """Only this many best boxes of each image are looked at. Negative for all."""
+    """The number of best boxes to consider in each image, or negative for all."""
     limit: int = -1
     """The most boxes for each image. Negative for no limit."""
     min_size: float = 0

@@ -12,7 +12,7 @@ from gpuacc.graph.sizes import same
 
 @dataclass(frozen=True)
 class Elementwise(Layer):
-    """Inputs broadcast against each other as they do in NumPy."""
+    """A layer whose inputs broadcast against each other as they do in NumPy."""
 
     def output_shape(self, inputs: Sequence[TensorInfo]) -> Shape:
         return broadcast_shape(info.shape for info in inputs)

@@ -21,7 +21,7 @@ class FakeQuantization(Layer):
 
     @property
     def steps(self) -> TensorInfo:
-        """The type of values that are rounded to the scale, but not yet offset or clamped."""
+        """The type of values that are divided by the scale and rounded, but not yet offset."""
         return TensorInfo((), np.int16, Quantization((np.float32(self.high) - self.low) / 255))
 
     @property

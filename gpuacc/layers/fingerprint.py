@@ -13,11 +13,11 @@ _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _SEED = 81
 
 Words: TypeAlias = Callable[[int], Array]
-"""The eight bytes of each key from an offset, which counts from the end if it is negative."""
+"""A function that reads a 64-bit word from each key. A negative offset counts from the end."""
 
 
 def fingerprints(keys: Array) -> Array:
-    """A uint64 for each row of bytes. Rows have at least 4, since each starts with a seed."""
+    """Returns a uint64 hash of each row of bytes. A row must have at least 4 bytes."""
     length = keys.shape[1]
     factor = np.array([_K2 + 2 * length], np.uint64)
 
@@ -42,7 +42,7 @@ def fingerprints(keys: Array) -> Array:
 
 
 def _of_blocks(word: Words, length: int) -> Array:
-    """Takes 64 bytes at a time. The last block ends with the key, and is weighted differently."""
+    """Hashes keys of over 64 bytes, in 64-byte blocks. The last block ends where the key does."""
     x, zero = np.array([_SEED], np.uint64), np.zeros(1, np.uint64)
     y = x * _K1 + 113
     z = _folded(y * _K2 + 113) * _K2

@@ -16,7 +16,7 @@ Projection: TypeAlias = Literal["dense", "packed", "sparse"]
 
 @dataclass(frozen=True)
 class LshProjection(Layer):
-    """For each seed, a bit: whether the weighted sum of the hashes of the rows is positive.
+    """Computes a bit for each seed: whether the weighted sum of the rows' hashes is positive.
 
     Inputs: seeds [functions, bits], rows of any type, and optionally a weight for each row.
     "dense" gives every bit. "packed" gives a number for each function, whose first bit is the

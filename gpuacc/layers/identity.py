@@ -23,23 +23,23 @@ class Identity(Layer):
 
 
 class Input(Identity):
-    """Asks the checker about a tensor from `Network.input`."""
+    """Stands for `Network.input`, so that `is_supported` can be asked about such a tensor."""
 
 
 class Output(Identity):
-    """Asks the checker about a tensor for `Network.output`."""
+    """Stands for `Network.output`, so that `is_supported` can be asked about such a tensor."""
 
 
 class Constant(Identity):
-    """Asks the checker about a tensor from `Network.constant`."""
+    """Stands for `Network.constant`, so that `is_supported` can be asked about such a tensor."""
 
 
 class MemCopy(Identity):
-    """A copy of its input, in the memory of the backend that takes the layer."""
+    """Copies its input into the memory of the backend that runs the layer."""
 
 
 class MemImport(Identity):
-    """Its input, wherever the backend that takes the layer already has it."""
+    """Passes its input on without a copy, from wherever the backend already holds it."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""Layers that are steered by tensors of indices.
+"""Layers that take tensors of indices.
 
 A negative index counts from the end. Front ends add a check that stops a run with an index out of
-range. The layers themselves then read the nearest element and write nothing.
+range. Given such an index, a gather itself reads the nearest element, and a scatter writes nothing.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def _inside(indices: Array, length: Array | int) -> Array:
 
 @dataclass(frozen=True)
 class Gathering(Layer):
-    """Inputs: data, and indices."""
+    """The base of the gathers. Inputs: data, and indices."""
 
     arity = (2, 2)
 
@@ -47,7 +47,7 @@ class Gathering(Layer):
 
 @dataclass(frozen=True)
 class Gather(Gathering):
-    """Replaces `axis` with the indices' shape. Both inputs share their first `batch_dims` axes."""
+    """Gathers slices along `axis`. Data and indices share their first `batch_dims` axes."""
 
     axis: int = 0
     batch_dims: int = 0
@@ -79,7 +79,7 @@ class Gather(Gathering):
 
 @dataclass(frozen=True)
 class GatherElements(Gathering):
-    """Gives the indices' shape. Each index replaces its own coordinate along `axis`."""
+    """Gathers one element for each index, which replaces its own coordinate along `axis`."""
 
     axis: int = 0
 
@@ -109,7 +109,7 @@ class GatherElements(Gathering):
 
 @dataclass(frozen=True)
 class GatherNd(Gathering):
-    """The last axis of the indices holds coordinates, which follow `batch_dims` shared axes."""
+    """Gathers at the coordinates in the indices' last axis, after `batch_dims` shared axes."""
 
     batch_dims: int = 0
 
@@ -141,7 +141,7 @@ class GatherNd(Gathering):
 
 @dataclass(frozen=True)
 class ScatterNd(Layer):
-    """Inputs: data, indices as for `GatherNd`, and updates, which are applied in order."""
+    """Applies updates to data, in order. Inputs: data, indices as for `GatherNd`, and updates."""
 
     arity = (3, 3)
 

@@ -44,7 +44,7 @@ class QLstm(LstmBase):
     gate_scales: tuple[float, ...] = ()
     """With `layer_norm`, the scale of each of `gates` before it is normalized."""
     hidden: Quantization | None = None
-    """Of what goes into the projection. The default is the output state's."""
+    """The quantization of the projection's input. The default is the output state's."""
 
     def check_types(self, infos: Infos) -> list[str]:
         x, h, cell = infos["input"], infos["output_state"], infos["cell_state"]
@@ -74,7 +74,7 @@ class QLstm(LstmBase):
         )
 
     def ratios(self, infos: Infos) -> dict[str, Array]:
-        """By the name of the weights, what takes each row's products to the scale of their sum."""
+        """Returns the ratios that requantize each row of each set of weights, by its name."""
         x, h, cell = infos["input"], infos["output_state"], infos["cell_state"]
         by_gate = dict(zip(self.gates, self.gate_scales or [GATE_SCALE] * 4, strict=False))
 
@@ -100,7 +100,7 @@ class QLstm(LstmBase):
         return ratios
 
     def limits(self, infos: Infos) -> tuple[int, int]:
-        """The clips of the cell state and of the projection, as quantized values; 0 for none."""
+        """Returns the quantized clips of the cell state and the projection, with 0 for no clip."""
 
         def steps(clip: float, name: str, most: int) -> int:
             return int(single_ratio(clip, 1, infos[name].qparams.scale).clip(0, most))
@@ -214,7 +214,7 @@ def integer_bits(cell_state: TensorInfo) -> int:
 
 
 def least_variance(norm_ratio: Array) -> Array:
-    """Stands in for a variance of 0."""
+    """Returns the value that layer normalization uses in place of a variance of 0."""
     guard = np.float32(10000) * (norm_ratio * GATE_SCALE).astype(np.float32)
     return np.asarray(np.clip(guard, 1, 2**30), np.int64)
 

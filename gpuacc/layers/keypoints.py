@@ -10,12 +10,12 @@ import numpy as np
 from gpuacc.graph import Array, Layer, TensorInfo, rules
 
 LONGEST_STEP = 1.5
-"""In cells, from the hottest one."""
+"""How far the peak may lie from the largest cell, in cells."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeatmapMaxKeypoint(Layer):
-    """The peak of the quadratic that fits each heatmap around its first hottest cell.
+    """Finds the peak of a quadratic that is fitted around each heatmap's first largest cell.
 
     Inputs: heatmaps [boxes, side, side, keypoints], and the boxes that they cover, [boxes, 4] as
     (x1, y1, x2, y2).

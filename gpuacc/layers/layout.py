@@ -18,7 +18,7 @@ PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 @dataclass(frozen=True)
 class Reshape(Layer):
-    """The same elements in another shape. One dimension may be -1, for whatever is left."""
+    """Gives the same elements another shape. One dimension may be -1, and is then inferred."""
 
     shape: Shape
 
@@ -81,7 +81,7 @@ class Pad(Layer):
     """The real value of new cells; it is quantized as the input is."""
 
     def fill(self, x: TensorInfo) -> Array:
-        """The stored value of new cells."""
+        """Returns the stored value of new cells."""
         value = np.array(self.value)
         return quantize(value, x) if x.quantization else value.astype(x.dtype)
 
@@ -126,7 +126,7 @@ class Concat(Layer):
     axis: int
     _: KW_ONLY
     output: Quantization | None = None
-    """8-bit inputs are rescaled to it. The default is the first input's."""
+    """The output's quantization, to which 8-bit inputs are rescaled. The default is the first's."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         first, named = inputs[0], {f"input {i}": info for i, info in enumerate(inputs)}

@@ -1,4 +1,4 @@
-"""Comparisons, and layers that are steered by them."""
+"""Comparisons, logical operations, `Select` and `Prelu`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ LOGICAL_OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 @dataclass(frozen=True)
 class Comparison(Elementwise):
-    """One of `COMPARISONS`, giving bool. Quantized inputs compare by their real values."""
+    """Applies one of `COMPARISONS`, and gives bool. Quantized inputs compare by real value."""
 
     arity = (2, 2)
 
@@ -57,7 +57,7 @@ class Comparison(Elementwise):
 
 @dataclass(frozen=True)
 class LogicalBinary(Elementwise):
-    """One of `LOGICAL_OPERATIONS`, on bool."""
+    """Applies one of `LOGICAL_OPERATIONS` to two bool tensors."""
 
     arity = (2, 2)
 
@@ -80,7 +80,7 @@ class LogicalBinary(Elementwise):
 
 @dataclass(frozen=True)
 class Select(Elementwise):
-    """Inputs: a bool condition, the values where it holds, and the values where it does not."""
+    """Chooses elementwise. Inputs: a bool condition, the values for true, and those for false."""
 
     arity = (3, 3)
 
@@ -104,15 +104,15 @@ class Select(Elementwise):
 
 @dataclass(frozen=True, kw_only=True)
 class Prelu(Elementwise):
-    """Inputs: x, and the slopes by which its negative values are multiplied."""
+    """Multiplies the negative values of x by slopes. Inputs: x, and the slopes."""
 
     arity = (2, 2)
 
     output: Quantization | None = None
-    """For quantized inputs. The default is that of x."""
+    """The output's quantization for quantized inputs. The default is that of x."""
 
     def multipliers(self, inputs: Sequence[TensorInfo]) -> tuple[Multiplier, Multiplier]:
-        """For the quantized values that are kept, and for the products with slopes."""
+        """Returns the multipliers that requantize non-negative values, and products with slopes."""
         (x, slopes), y = inputs, self.infer(inputs)
         kept, sloped = (scale_ratio(x, y, factor) for factor in (1, slopes.qparams.scale))
         return Multiplier.of(kept), Multiplier.of(sloped)

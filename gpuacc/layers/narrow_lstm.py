@@ -19,7 +19,7 @@ from gpuacc.quant.gates import ONE, saturate, single_ratio
 
 @dataclass(frozen=True, kw_only=True)
 class NarrowLstm(QLstm):
-    """A `QLstm` that rounds each gate's two products to int8, and then goes through float32.
+    """A `QLstm` that quantizes each gate's two GEMM results to int8, and normalizes in float32.
 
     It always has a coupled input gate, layer normalization, a projection and a cell scale of 2^-15.
     """
@@ -28,7 +28,7 @@ class NarrowLstm(QLstm):
     layer_norm: bool = True
     projection: bool = True
     input_products: tuple[Quantization, ...] = ()
-    """For each of `gates`, of the product with the input."""
+    """For each of `gates`, the quantization of the input's GEMM result."""
     recurrent_products: tuple[Quantization, ...] = ()
 
     def check_types(self, infos: Infos) -> list[str]:
@@ -49,7 +49,7 @@ class NarrowLstm(QLstm):
         )
 
     def scalings(self, name: str, infos: Infos) -> tuple[Array, Array, Array]:
-        """By row of these weights: the ratio to int8, its zero point, and the ratio to the gate."""
+        """Returns each row's ratio to int8, its int8 zero point, and its ratio to the gate."""
         is_input = name == "weights"
         products = self.input_products if is_input else self.recurrent_products
         scales, zeros, gate_scales = (

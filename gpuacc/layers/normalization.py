@@ -29,7 +29,7 @@ class BatchNormalization(Layer):
     """The channel axis: -1 for NHWC, 1 for NCHW."""
 
     def channel_shape(self, x: TensorInfo) -> Shape:
-        """The shape in which the statistics broadcast against `x`."""
+        """Returns the shape in which the statistics broadcast against `x`."""
         return (x.shape[self.axis],) + (1,) * (x.rank - 1 - self.axis % x.rank)
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -68,7 +68,7 @@ def _check_affine(inputs: Sequence[TensorInfo], shape: Shape) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerNormalization(Layer):
-    """Gives mean 0 and variance 1 over the axes from `axis` on.
+    """Normalizes to mean 0 and variance 1 over the axes from `axis` on.
 
     Inputs: x, optionally a scale, and then optionally an offset. Both broadcast to x.
     """
@@ -95,7 +95,7 @@ class LayerNormalization(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class RmsNormalization(LayerNormalization):
-    """Divides by the root mean square over the axes from `axis` on. The mean stays."""
+    """Divides by the root mean square over the axes from `axis` on, without centring."""
 
     centres = False
 
@@ -127,9 +127,9 @@ class InstanceNormalization(Spatial):
 
 @dataclass(frozen=True, kw_only=True)
 class L2Normalization(Layer):
-    """x / sqrt(max(the sum of squares along `axis`, epsilon)).
+    """Computes x / sqrt(max(the sum of squares along `axis`, epsilon)).
 
-    8-bit values give quantized values of scale 1/128, with 0 in the middle of their range.
+    For an 8-bit input, the output has scale 1/128 and its zero point in the middle of the range.
     """
 
     axis: int = -1

@@ -22,7 +22,7 @@ class Compiled(Protocol):
 
 @dataclass(frozen=True)
 class Opaque(Layer):
-    """Declares its outputs, and says itself which backend may take it."""
+    """A layer that declares its own outputs, and which backends may run it."""
 
     arity = (0, None)
     folds = False

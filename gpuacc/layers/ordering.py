@@ -27,7 +27,7 @@ def _check_ranking(x: TensorInfo, axis: int, index_type: str, count: int) -> lis
 
 @dataclass(frozen=True)
 class ArgMinMax(Layer):
-    """The index of the "min" or "max" along `axis`. As in NumPy, a NaN is picked by both."""
+    """Finds the index of the "min" or "max" along `axis`. As in NumPy, both pick a NaN."""
 
     operation: str
     axis: int = -1
@@ -54,7 +54,7 @@ class ArgMinMax(Layer):
 
 @dataclass(frozen=True)
 class TopK(Layer):
-    """Outputs: the best `k` values along `axis`, in order, and their indices. Ties keep order."""
+    """Gives the best `k` values along `axis`, sorted, and their indices. Ties keep their order."""
 
     k: int
     axis: int = -1

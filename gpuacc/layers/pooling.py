@@ -34,7 +34,7 @@ class Pooling2d(Spatial):
     clamp: Clamp = UNBOUNDED
 
     def window(self, image: Shape) -> Window:
-        """The window, with `ceil_mode` turned into padding."""
+        """Returns the window, with `ceil_mode` turned into padding."""
         plain = Window(self.size, self.stride, self.dilation, self.padding)
 
         def padding(axis: int) -> Pair:
@@ -48,7 +48,7 @@ class Pooling2d(Spatial):
         return replace(plain, padding=(padding(0), padding(1))) if self.ceil_mode else plain
 
     def counts(self, image: Shape) -> Array:
-        """The divisor of each window's mean, as [height, width, 1]."""
+        """Returns the divisor of each window's mean, as [height, width, 1]."""
         window = self.window(image)
 
         def along(axis: int) -> Array:

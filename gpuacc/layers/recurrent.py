@@ -34,10 +34,13 @@ class Recurrent(Layer):
     states: ClassVar[tuple[str, ...]] = ("output_state",)
 
     time_major: bool = True
-    """If not, a sequence is [batch, time, depth]."""
+    """Whether a sequence is [time, batch, depth], and not [batch, time, depth]."""
     reverse: bool = False
     masked: bool = False
-    """Whether a last input gives each sequence's length. Past it, states rest and outputs are 0."""
+    """Whether a last input gives the sequences' lengths.
+
+    Past its length, a state stays and outputs are 0.
+    """
 
     @property
     @abstractmethod
@@ -46,10 +49,13 @@ class Recurrent(Layer):
 
     @abstractmethod
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:
-        """The next states. Floats are float64, and quantized values int64."""
+        """Computes one time step's new states. Floats are float64, and quantized values int64."""
 
     def shapes(self, depth: int, units: int, cells: int) -> dict[str, Shape]:
-        """The weights, by name. `units` and `cells` are the widths of the first and last state."""
+        """Returns the weights' shapes by name.
+
+        `units` and `cells` are the widths of the first and the last state.
+        """
         rows = len(self.gates) * cells
         return {"weights": (rows, depth), "recurrent_weights": (rows, units), "bias": (rows,)}
 
@@ -107,12 +113,12 @@ class Recurrent(Layer):
         return 1 if x.rank == 2 else x.shape[not self.time_major]
 
     def one_step(self, inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
-        """The inputs of one step of a sequence."""
+        """Returns the inputs' infos for a single time step of a sequence."""
         x = inputs[0]
         return [x.with_shape((x.shape[self.time_major], x.shape[2])), *inputs[1:]]
 
     def products_info(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
-        """Of the weights with all steps' inputs, which kernels make at once."""
+        """Returns the info of the GEMM of the weights with the inputs of all time steps."""
         x = inputs[0]
         shape = (*x.shape[:-1], self.named(inputs)["weights"].shape[0])
         return TensorInfo(shape, np.float64 if x.dtype == np.float64 else np.float32)
@@ -134,7 +140,7 @@ class Rnn(Recurrent):
 
     activation: Activation = TANH
     gate_clip: float = 0
-    """If positive, the most that goes into an activation, either way."""
+    """If positive, an activation's input is clipped to [-gate_clip, gate_clip]."""
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -147,13 +153,13 @@ class Rnn(Recurrent):
 
 @dataclass(frozen=True, kw_only=True)
 class Gru(Recurrent):
-    """A gated recurrent unit. Inputs: x, h, W, R, and a bias for each of the two products."""
+    """A gated recurrent unit. Inputs: x, h, W, R, and a bias for each of W and R."""
 
     gate_activation: Activation = SIGMOID
     activation: Activation = TANH
     gate_clip: float = 0
     reset_after: bool = False
-    """Whether the reset gate scales the recurrent product, instead of the state before it."""
+    """Whether the reset gate scales the recurrent GEMM's result, instead of its input."""
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -179,20 +185,23 @@ class Gru(Recurrent):
 
 @dataclass(frozen=True, kw_only=True)
 class LstmBase(Recurrent):
-    """Inputs: x, the output and cell states, W, R and the bias; then those that options add."""
+    """The base of LSTMs.
+
+    Inputs: x, the output and cell states, W, R, the bias, and any that options add.
+    """
 
     states = ("output_state", "cell_state")
 
     coupled: Literal["input", "forget"] | None = None
-    """A gate that has no weights, and is 1 less the other. "input" is what NNAPI calls CIFG."""
+    """The gate that has no weights and is 1 minus the other. "input" is what NNAPI calls CIFG."""
     peephole: bool = False
-    """Adds an input: how much of the cell state each gate but the cell's own sees."""
+    """Whether there are peephole weights, by which each gate but the cell gate reads the cell."""
     layer_norm: bool = False
-    """Adds an input: the factors of the gates once normalized. The bias comes after them."""
+    """Whether gates are normalized, and then scaled by an input of weights before the bias."""
     projection: bool = False
-    """Adds two inputs: the weights [units, cells] and bias that make the output state."""
+    """Whether two more inputs, weights [units, cells] and a bias, project the output state."""
     cell_clip: float = 0
-    """If positive, the most that the cell state holds, either way."""
+    """If positive, the cell state is clipped to [-cell_clip, cell_clip]."""
     projection_clip: float = 0
 
     @property
@@ -222,7 +231,7 @@ class LstmBase(Recurrent):
         )
 
     def rows(self, gate: str, cells: int, peephole: bool = False) -> slice:
-        """A gate's part of the stacked weights."""
+        """Returns the slice of the stacked weights, or peephole weights, that belongs to a gate."""
         start = (self.peeping_gates if peephole else self.gates).index(gate) * cells
         return slice(start, start + cells)
 
@@ -233,9 +242,9 @@ class Lstm(LstmBase):
 
     gate_activation: Activation = SIGMOID
     activation: Activation = TANH
-    """Of what is written to the cell."""
+    """The activation of the cell gate, whose result is written to the cell."""
     output_activation: Activation = TANH
-    """Of what is read from the cell."""
+    """The activation that is applied to the cell state before the output gate."""
     gate_clip: float = 0
 
     def step(self, x: Array, states: Sequence[Array], given: Values, infos: Infos) -> list[Array]:

@@ -25,7 +25,7 @@ class Reduce(Layer):
     _: KW_ONLY
     keep_dims: bool = False
     output: Quantization | None = None
-    """For a quantized mean or sum. The default is the input's."""
+    """The output's quantization for a quantized mean or sum. The default is the input's."""
 
     @property
     def traits(self) -> Trait:
@@ -44,7 +44,7 @@ class Reduce(Layer):
         return math.prod(x.shape[axis] for axis in self.reduced_axes(x.rank))
 
     def multiplier(self, x: TensorInfo) -> Multiplier:
-        """Takes a sum of centred values to the output's steps."""
+        """Returns the multiplier that requantizes a sum of values minus their zero point."""
         ratio = Multiplier.of(x.qparams.scale / (self.output or x.qparams).scale)
         return ratio.divided_by(self.count(x)) if self.operation == "mean" else ratio
 
@@ -102,7 +102,7 @@ class Reduce(Layer):
 
 
 def identity(operation: str, dtype: np.dtype[np.generic]) -> float:
-    """The result of reducing nothing."""
+    """Returns the result of reducing no elements."""
     if operation not in ("max", "min"):
         return int(operation == "mul")
     if dtype.kind == "b":

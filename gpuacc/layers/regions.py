@@ -18,12 +18,12 @@ from gpuacc.quant.fixed_point import round_away
 RoiMethod: TypeAlias = Literal["average", "max"]
 
 FARTHEST = 2.0**23
-"""Coordinates are held within this, and NaN goes to its negative, so that they fit integers."""
+"""The limit on a coordinate's magnitude, so that it fits an integer. NaN becomes -FARTHEST."""
 _MOST_SAMPLES = 1024
 
 
 def most_adaptive_samples(length: int) -> int:
-    """Along an axis of an image. Only a wild box has larger bins, and it must take bounded time."""
+    """Returns the most samples per bin along an axis, which bounds the time of a huge box."""
     return 2 * length + 16
 
 
@@ -40,11 +40,11 @@ class RegionPooling(Spatial):
     size: Pair
     _: KW_ONLY
     scale: tuple[float, float] = (1, 1)
-    """From a box's coordinates to pixels, as (height, width)."""
+    """The factors from a box's coordinates to pixels, as (height, width)."""
 
     @abstractmethod
     def pooled(self, image: Array, first: Array, last: Array) -> Array:
-        """The bins of a box with these corners, which are (y, x) in float32 pixels."""
+        """Pools the bins of one box, whose corners are (y, x) in float32 pixels."""
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         x, boxes, indices = inputs
@@ -108,7 +108,7 @@ class RoiAlign(RegionPooling):
 
     method: RoiMethod = "average"
     samples: Pair = (0, 0)
-    """In each bin, as (height, width). 0 stands for the bin's size in pixels, rounded up."""
+    """The samples per bin, as (height, width). 0 means the bin's size in pixels, rounded up."""
     half_pixel: bool = False
     """Whether boxes move back by half a pixel. If not, each is at least one pixel large."""
     zeros_outside: bool = True
@@ -139,7 +139,7 @@ class RoiAlign(RegionPooling):
         )
 
     def _taps(self, axis: int, length: int, first: Array, last: Array) -> tuple[Array, Array]:
-        """For each bin along an axis, the pixels on both sides of its samples and their weights."""
+        """Returns, for each bin along an axis, the pixels around its samples and their weights."""
         bins, offset = self.size[axis], 0.5 * self.half_pixel
         first, last = first - offset, last - offset
         extent = last - first if self.half_pixel else np.maximum(last - first, 1)

@@ -22,7 +22,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
 }
 FRACTION_BITS = 10
-"""Of the positions and weights of signed quantized images."""
+"""The fraction bits of the positions and weights when resizing signed quantized images."""
 
 
 class Taps(NamedTuple):
@@ -31,7 +31,7 @@ class Taps(NamedTuple):
     low: Array
     high: Array
     weight: Array
-    """The share of `high`."""
+    """The weight of `high`. That of `low` is the remainder."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ class Resize(Spatial):
     rounding: str = "floor"
     """One of `ROUNDINGS`: how "nearest" picks a cell."""
     scales: tuple[float | None, float | None] | None = None
-    """ONNX divides by these instead of multiplying by `step`, which can pick another cell.
+    """ONNX's scales.
 
-    `None` among them is the output's size over the input's.
+    Positions are divided by these, not multiplied by `step`, which rounds differently. A `None`
+    among them means the output's size over the input's.
     """
 
     def taps(self, axis: int, x: TensorInfo) -> Taps:
-        """Along axis 0 (height) or 1 (width)."""
+        """Returns the inputs that each output reads, along axis 0 (height) or 1 (width)."""
         length = self.nhwc_shape(x.shape)[1 + axis]
         if self.method == "bilinear" and x.dtype.kind == "i":
             one = 1 << FRACTION_BITS
@@ -73,12 +74,12 @@ class Resize(Spatial):
         return Taps(low.astype(np.int64), high.astype(np.int64), position - low)
 
     def spans(self, axis: int, length: int) -> Pair:
-        """The input's and the output's lengths, whose ratio is the step."""
+        """Returns the input's and the output's lengths whose ratio is the step."""
         aligned = self.coordinates == "align_corners" and self.size[axis] > 1
         return length - aligned, self.size[axis] - aligned
 
     def _positions(self, axis: int, length: int) -> Array:
-        """In float32, as both LiteRT and ONNX Runtime compute them."""
+        """Returns each output's position in the input, in float32 like LiteRT and ONNX Runtime."""
         source, target = (np.float32(span) for span in self.spans(axis, length))
         cells = np.arange(self.size[axis], dtype=np.float32)
         if self.coordinates.startswith("half_pixel"):

@@ -1,4 +1,4 @@
-"""Layers that deal elements out between the batch, space and channels."""
+"""Layers that rearrange elements among the batch, spatial and channel axes."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class SpaceToDepth(Spatial):
 
 @dataclass(frozen=True)
 class BatchBlocks(Spatial):
-    """The axes after the batch are cut into blocks, and each cell of a block is a batch apart."""
+    """The base of layers that move the cells of spatial blocks to or from the batch axis."""
 
     block: Shape
     margins: tuple[Pair, ...]
@@ -135,7 +135,7 @@ class BatchBlocks(Spatial):
         ]
 
     def parts_of(self, x: TensorInfo) -> tuple[int, Shape, Shape]:
-        """The batch, the axes that have blocks, and the rest."""
+        """Splits a shape into the batch, the axes that have blocks, and the remaining axes."""
         batch, *rest = self.nhwc_shape(x.shape)
         return batch, tuple(rest[: len(self.block)]), tuple(rest[len(self.block) :])
 

@@ -13,7 +13,7 @@ from gpuacc.graph import Array, Layer, Shape, TensorInfo
 
 @dataclass(frozen=True)
 class FromSizes(Layer):
-    """Has no input, so each partition that needs it makes its own."""
+    """A layer with no input. Each partition that needs its result computes its own."""
 
     arity = (0, 0)
     folds = False
@@ -40,7 +40,7 @@ class Sizes(FromSizes):
 
 @dataclass(frozen=True)
 class Iota(FromSizes):
-    """0, 1, 2 and so on."""
+    """Gives the vector 0, 1, ..., count - 1."""
 
     count: int
 

@@ -14,7 +14,7 @@ from gpuacc.graph.sizes import same
 
 
 class Span(NamedTuple):
-    """The places that a slice takes along an axis. Unlike a `range`, it may be symbolic."""
+    """The indices that a slice takes along an axis. Unlike a `range`, it may be symbolic."""
 
     start: int
     length: int
@@ -68,7 +68,7 @@ class StridedSlice(Slicing):
     def along(
         axis: int, rank: int, start: int | None, stop: int | None, step: int = 1
     ) -> StridedSlice:
-        """Takes the other axes whole."""
+        """Returns a slice along one axis, which takes the other axes whole."""
         axis %= rank
         ends = [tuple(end if a == axis else None for a in range(rank)) for end in (start, stop)]
         return StridedSlice(ends[0], ends[1], tuple(step if a == axis else 1 for a in range(rank)))

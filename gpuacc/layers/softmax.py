@@ -14,15 +14,15 @@ from gpuacc.quant.softmax import log_softmax_steps, softmax_steps, softmax_steps
 
 @dataclass(frozen=True, kw_only=True)
 class Softmax(Layer):
-    """exp(beta * x), divided by its sum along `axis`.
+    """Computes exp(beta * x), divided by its sum along `axis`.
 
-    A quantized output spans 0 to 1, but for int16 input it has scale 2^-15.
+    A quantized output spans 0 to 1, except that an int16 input gives the scale 2^-15.
     """
 
     axis: int = -1
     beta: float = 1.0
     widens: bool = False
-    """Whether 8-bit values give int16 values."""
+    """Whether an 8-bit input gives an int16 output."""
 
     @property
     def traits(self) -> Trait:
@@ -82,7 +82,7 @@ class LogSoftmax(Softmax):
             return to_quantized(steps, self.infer(inputs))
         values = arrays[0].astype(np.float64)
         shifted = self.beta * (values - values.max(self.axis, keepdims=True))
-        # The 1 of a peak stays out of the sum, where it would swallow the small terms.
+        # Use log1p without the maximum's term of 1, which would swamp the small terms.
         others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
         ties = (shifted == 0).sum(self.axis, keepdims=True) - 1
         return np.asarray(shifted - np.log1p(others + ties))

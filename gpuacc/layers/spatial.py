@@ -18,7 +18,7 @@ Padding: TypeAlias = tuple[Pair, Pair]
 
 NO_PADDING: Padding = ((0, 0), (0, 0))
 _MOST_UNTRIMMED_TAPS = 7
-"""Trimming so short a window gains little, and would put a guard on a symbolic image size."""
+"""The longest window that is not trimmed. Trimming it gains little, and would add a guard."""
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -86,7 +86,7 @@ class Window:
         return Window((height, width), self.stride, self.dilation, (rows, columns))
 
     def taps(self, images: Array, fill: float = 0) -> Iterator[tuple[int, int, Array]]:
-        """For each cell of the window, its row, its column and what it sees at every output."""
+        """Yields each tap's row and column, and the pixels that it reads for all outputs."""
         padded = np.pad(images, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
         height, width = self.output_size(images.shape[1:3])
         for row, column in np.ndindex(self.size):
@@ -107,7 +107,7 @@ def visible_taps(size: int, dilation: int, before: int, last_start: int, length:
 
 
 def same_padding(image: Shape, window: Window) -> Padding:
-    """The padding that gives ceil(image / stride) outputs. An odd cell goes last."""
+    """Returns the padding that gives ceil(image / stride) outputs. An odd cell goes at the end."""
 
     def along(axis: int) -> Pair:
         stride = max(window.stride[axis], 1)

@@ -15,9 +15,12 @@ from gpuacc.graph.symbols import LEAST_SYMBOL, Symbols
 from gpuacc.layers.size_tensors import FromSizes, Sizes
 
 Resizer: TypeAlias = Callable[[Any], int]
-"""From a size of the graph around a subgraph to the same size within it."""
+"""A function that maps a size in the enclosing graph to the same size in the subgraph."""
 Tracer: TypeAlias = Callable[[Network, Sequence[Tensor], Resizer], Sequence[Tensor]]
-"""Adds a subgraph's layers, given the iteration if it is a loop's, the carried and the captured."""
+"""A function that adds a subgraph's layers to a network, and returns its results.
+
+Its tensors are a loop's iteration and carried values, if any, and then the captured tensors.
+"""
 
 _ITERATION = "iteration"
 
@@ -26,23 +29,23 @@ _ITERATION = "iteration"
 class Subgraph:
     tracer: Tracer
     captured: Sequence[Tensor]
-    """What it reads of the graph around it."""
+    """The tensors that the subgraph reads from the enclosing graph."""
     carried: Sequence[TensorInfo] | None
-    """Of a loop, as they enter it. `None` for a branch."""
+    """The infos of a loop's carried values on entry, or `None` for a branch."""
     outer: Sequence[int]
-    """The values of the symbols around it."""
+    """The values of the enclosing graph's symbols."""
     first: Network | None = field(default=None, repr=False)
-    """As it was traced for its first call, until that is compiled."""
+    """The network that was traced for the first call. It is dropped once it is compiled."""
     _concrete: dict[tuple[Shape, ...], Network] = field(default_factory=dict, repr=False)
 
     @property
     def passed(self) -> list[Tensor]:
-        """The captured tensors that a call hands over. The others are made again within."""
+        """The captured tensors that a call passes. The subgraph rebuilds the others itself."""
         return [tensor for tensor in self.captured if _is_passed(tensor)]
 
     @property
     def infos(self) -> list[TensorInfo]:
-        """Of the arguments of its first call."""
+        """The infos of the first call's arguments."""
         return [*(self.carried or ()), *(tensor.info for tensor in self.passed)]
 
     def trace(
@@ -52,9 +55,9 @@ class Subgraph:
         sample: Sample | None,
         tally: limits.Tally | None = None,
     ) -> Network:
-        """For arguments of these shapes, and with symbols unless `outer` is `None`.
+        """Traces the subgraph for arguments of these shapes, with symbols unless `outer` is `None`.
 
-        `outer` has the values of the symbols around it, and then for a loop the iteration.
+        `outer` has the values of the enclosing graph's symbols, and then for a loop the iteration.
         """
         symbols = None if outer is None else Symbols(outer)
         network = Network(symbols, sample)
@@ -82,7 +85,7 @@ class Subgraph:
         return network
 
     def evaluate(self, arrays: Sequence[Array], iteration: int = 0) -> list[Array]:
-        """Its results in NumPy, where the sizes around it have their current values."""
+        """Runs the subgraph in NumPy, with the enclosing graph's sizes at their current values."""
         feeds = {str(position): array for position, array in enumerate(arrays)}
         feeds[_ITERATION] = np.array(iteration, np.int64)
         sample, shapes = Sample(feeds.__getitem__), tuple(array.shape for array in arrays)
@@ -99,7 +102,10 @@ class Subgraph:
 
 
 def fitted(symbols: Symbols | None, shape: Shape, usual: Shape) -> Shape:
-    """Binds a shape. A size is the usual one where it has that value, and else a new symbol."""
+    """Binds a symbol to each size of `shape`, and returns the symbolic shape.
+
+    A size whose value equals that in `usual` is guarded to stay equal to it.
+    """
     if symbols is None:
         return shape
     sizes = usual if len(usual) == len(shape) else (-1,) * len(shape)
@@ -111,7 +117,7 @@ def fitted(symbols: Symbols | None, shape: Shape, usual: Shape) -> Shape:
 
 def _is_passed(tensor: Tensor) -> bool:
     if tensor.is_static:
-        return varies(*tensor.shape)  # An empty one may have sizes of the graph around.
+        return varies(*tensor.shape)  # An empty constant may have the enclosing graph's sizes.
     return not (tensor.producer and isinstance(tensor.producer.layer, FromSizes))
 
 
@@ -120,7 +126,7 @@ def _resizer(symbols: Symbols | None) -> Resizer:
         return current
 
     def symbol(number: int) -> int:
-        # One that is this small is an outer loop's iteration.
+        # A symbol below LEAST_SYMBOL is an outer loop's iteration, and must stay symbolic.
         return symbols.symbol(number, LEAST_SYMBOL * (symbols.values[number] >= LEAST_SYMBOL))
 
     return lambda size: rebound(size, symbol)

@@ -1,4 +1,7 @@
-"""Non-maximum suppression. How much it gives depends on the data, so results come with a count."""
+"""Non-maximum suppression.
+
+The number of results depends on the data, so each comes with a count.
+"""
 
 from __future__ import annotations
 
@@ -13,26 +16,26 @@ from gpuacc.graph import Array, Layer, TensorInfo, rules
 from gpuacc.quant.affine import dequantize
 
 Rescoring: TypeAlias = Callable[[Array, Array], Array]
-"""From scores and their boxes' overlaps with a chosen box to new scores. NaN drops a box."""
+"""A function from scores, and overlaps with a chosen box, to new scores. NaN drops a box."""
 Decay: TypeAlias = Literal["hard", "linear", "gaussian"]
 
 REALS = (*rules.FLOATS, *rules.QUANTIZED)
 
 
 def reals(values: Array, info: TensorInfo) -> Array:
-    """Every runtime chooses boxes in float32, and a threshold may turn on its rounding."""
+    """Returns values in float32, in which the formats' runtimes compare them with thresholds."""
     return dequantize(values, info) if info.quantization else values.astype(np.float32)
 
 
 def best_first(scores: Array) -> Array:
-    """The order of falling scores along the last axis. The lower index wins a tie."""
+    """Returns the order of descending scores along the last axis. The lower index wins a tie."""
     return np.argsort(-scores, kind="stable")
 
 
 def choose(boxes: Array, scores: Array, limit: int, rescore: Rescoring) -> tuple[Array, Array]:
-    """Takes the best box and rescores the rest, up to `limit` times if that is not negative.
+    """Repeatedly takes the best box and rescores the rest, at most `limit` times if that is >= 0.
 
-    Boxes are pairs of opposite corners. Gives the indices of the chosen, and their final scores.
+    Boxes are pairs of opposite corners. Returns the chosen boxes' indices and final scores.
     """
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
     areas, scores = (high - low).prod(1), scores.copy()
@@ -54,13 +57,13 @@ def only(scores: Array, condition: Array) -> Array:
 
 
 def dropping(overlap: float, drops_equal: bool) -> Rescoring:
-    """Plain suppression, of the boxes that overlap by more than `overlap`."""
+    """Returns the `Rescoring` that drops boxes which overlap by more than `overlap`."""
     keeps = np.less if drops_equal else np.less_equal
     return lambda scores, overlaps: only(scores, keeps(overlaps, overlap))
 
 
 def padded(columns: Sequence[Sequence[Array]], outputs: Sequence[TensorInfo]) -> tuple[Array, ...]:
-    """Each output but the last, from its parts and zeros; and last, the count of their rows."""
+    """Joins each column's parts and pads them with zeros. The last result is the row count."""
     results, count = [], 0
     for parts, info in zip(columns, outputs[:-1], strict=True):
         rows = np.concatenate([np.zeros((0, *info.shape[1:]), info.dtype), *parts])
@@ -85,7 +88,7 @@ class NonMaxSuppression(Layer):
     overlap: float
     """A box is dropped if its intersection over union with a chosen one is larger."""
     drops_equal: bool = False
-    """Whether it is also dropped if they are equal, as in TFLite."""
+    """Whether a box is also dropped if its overlap equals `overlap`, as in TFLite."""
     threshold: float = -math.inf
     """A box needs a score above this."""
     sigma: float = 0
@@ -146,7 +149,7 @@ class BoxWithNmsLimit(Layer):
     limit: int = -1
     """The most boxes for each image. Negative for no limit."""
     decay: Decay = "hard"
-    """The factor on a score: from `overlap` on, 0 or 1 - overlap; or exp(-overlap^2 / sigma)."""
+    """How scores decay: to 0 or by 1 - IoU if IoU reaches `overlap`, or by exp(-IoU^2 / sigma)."""
     overlap: float = 0.5
     sigma: float = 1
     floor: float = 0
@@ -197,9 +200,9 @@ class BoxWithNmsLimit(Layer):
 def by_class(
     boxes: Array, scores: Array, first: int, limit: int, rescore: Rescoring
 ) -> tuple[Array, ...]:
-    """`choose` for each class from `first` on, given boxes [count, classes, 4].
+    """Runs `choose` for each class from `first` on, given boxes [count, classes, 4].
 
-    Gives the indices, classes and scores of the chosen, in order of class.
+    Returns the chosen boxes' indices, classes and scores, in order of class.
     """
     parts = []
     for label in range(first, scores.shape[1]):

@@ -31,12 +31,15 @@ class Svdf(Layer):
 
     rank: int = 1
     activation: Activation | None = None
-    """For floats."""
+    """The activation of the output, which only float layers may have."""
     output: Quantization | None = None
-    """Required for int8. The state and the time weights are then int16, and the bias int32."""
+    """The output's quantization, which int8 requires.
+
+    The state and time weights are then int16, and the bias int32.
+    """
 
     def ratios(self, inputs: Sequence[TensorInfo]) -> tuple[Array, Array]:
-        """From products to the state, and to the output."""
+        """Returns the ratios that requantize sums to the state's scale and to the output's."""
         x, state, features, times = (info.qparams.scale for info in inputs[:4])
         output = self.infer(inputs)[0].qparams.scale
         return single_ratio(x, features, state), single_ratio(state, times, output)
@@ -83,7 +86,8 @@ class Svdf(Layer):
         history = np.dstack([state.reshape(len(x), *times.shape)[..., 1:], newest])
         sums = (history * times).reshape(*y.shape, -1).sum(2) + sum(bias)
         if self.output:
-            sums = sums.astype(np.int64).astype(np.int32)  # They can overflow, and LiteRT wraps.
+            # The sums can overflow, and LiteRT wraps.
+            sums = sums.astype(np.int64).astype(np.int32)
             sums = to_quantized(Multiplier.of(self.ratios(inputs)[1]).apply(sums), y)
         result = activate(self.activation, sums) if self.activation else sums
         return result, history.reshape(state.shape)

@@ -11,9 +11,9 @@ from gpuacc.layers.identity import Identity
 
 @dataclass(frozen=True)
 class Switch(Layer):
-    """Inputs: x and a predicate. x goes to the second output if that holds, else to the first.
+    """Sends x to the second output if a predicate is true, and otherwise to the first.
 
-    What reads the other output does not run, up to a `Merge`.
+    Inputs: x and the predicate. Layers that depend on the other output do not run, up to a `Merge`.
     """
 
     arity = (2, 2)

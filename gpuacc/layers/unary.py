@@ -49,7 +49,7 @@ INTEGER_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class ElementwiseUnary(Elementwise):
-    """One of `FLOAT_FUNCTIONS` or `INTEGER_FUNCTIONS`.
+    """Applies one of `FLOAT_FUNCTIONS` or `INTEGER_FUNCTIONS`.
 
     "round" takes ties to even. "not" is logical on bool, and bitwise on integers.
     """
@@ -57,7 +57,7 @@ class ElementwiseUnary(Elementwise):
     function: str
     _: KW_ONLY
     output: Quantization | None = None
-    """For a quantized input. The default is the input's."""
+    """The output's quantization for a quantized input. The default is the input's."""
 
     @property
     def traits(self) -> Trait:

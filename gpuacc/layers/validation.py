@@ -12,9 +12,9 @@ from gpuacc.layers.elementwise import Elementwise
 
 @dataclass(frozen=True)
 class Require(Elementwise):
-    """Inputs: a tensor, which is passed on, and values that must lie in [`start`, `stop`).
+    """Passes its first input on, if all values of its second input lie in [`start`, `stop`).
 
-    If one does not, the run raises `InputError(message)`. The default range takes only true.
+    Otherwise the run raises `InputError(message)`. The default range accepts only true.
     """
 
     arity = (2, 2)

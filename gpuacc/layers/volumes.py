@@ -22,7 +22,7 @@ def _check_triples(**options: tuple[object, ...]) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution3d(Weighted):
-    """Inputs: volumes, weights [filters, D, H, W, channels / groups], and optionally a bias."""
+    """Convolves volumes with weights [filters, D, H, W, channels / groups] and an optional bias."""
 
     stride: Shape = (1, 1, 1)
     dilation: Shape = (1, 1, 1)
@@ -48,7 +48,7 @@ class Convolution3d(Weighted):
         )
 
     def planes(self, x: Shape, weights: Shape) -> Array:
-        """For each output plane, the planes of the padded input that it reads."""
+        """Returns, for each output plane, the planes of the padded input that it reads."""
         count, _ = self.depth_window(weights).output_size((x[1], 1))
         return np.add.outer(
             np.arange(count) * self.stride[0], np.arange(weights[1]) * self.dilation[0]
@@ -82,7 +82,7 @@ def _plane(weights: Shape) -> Shape:
 
 @dataclass(frozen=True)
 class Pooling3d(Layer):
-    """The options are those of `Pooling2d`."""
+    """Pools windows of a volume. The options are those of `Pooling2d`."""
 
     method: PoolingMethod
     size: Shape
@@ -94,7 +94,7 @@ class Pooling3d(Layer):
     ceil_mode: bool = False
 
     def steps(self, x: Shape) -> tuple[tuple[Pooling2d, Shape], tuple[Pooling2d, Shape]]:
-        """Every method is separable: a pooling of planes, then one along the depth of images."""
+        """Returns two 2-D poolings with their input shapes: over planes, then along depth."""
 
         def pooling(
             size: Shape, stride: Shape, dilation: Shape, padding: tuple[Pair, ...]

@@ -28,12 +28,14 @@ class Weighted(Layer):
 
     clamp: Clamp = UNBOUNDED
     output: Quantization | None = None
-    """Required for a quantized input. The bias is then int32, at input scale * weight scale.
+    """The output's quantization, which a quantized input requires.
+
+    The bias is then int32, and its scale is the input's times the weights'.
 
     int16 values take int8 or int16 weights, and also an int64 bias.
     """
     integer_sums: bool = False
-    """Gives the int32 sums themselves, for ONNX, which rescales them in float32.
+    """Whether to give the int32 sums themselves, which ONNX rescales in float32.
 
     The input and the weights are plain or quantized integers, each of any signedness.
     """
@@ -46,14 +48,14 @@ class Weighted(Layer):
 
     @abstractmethod
     def sums(self, x: Array, weights: Array) -> Array:
-        """The sums of products, with channels last."""
+        """Returns the sums of products, with channels last."""
 
     def arranged(self, channels_last: Array) -> Array:
-        """A result in the layer's own layout."""
+        """Converts a channels-last result to the layer's own layout."""
         return channels_last
 
     def rounding(self, inputs: Sequence[TensorInfo]) -> Rounding:
-        """LiteRT sums int16 values in 64 bits, and rounds them once, unless the bias is int32."""
+        """Returns LiteRT's rounding: "short" for int16 without an int32 bias, else "twice"."""
         is_wide = inputs[0].dtype == np.int16 and all(b.dtype == np.int64 for b in inputs[2:])
         return "short" if is_wide else "twice"
 

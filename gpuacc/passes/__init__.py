@@ -1,4 +1,4 @@
-"""Graph to graph: the rewrites that help any OpenCL device."""
+"""Graph rewrites that help on any OpenCL device."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ from gpuacc.passes.signals import signals_as_images
 
 
 def optimize(network: Network, keeps: Keeps | None = None) -> Network:
-    """An equivalent network of simple layers, whose images are NHWC."""
+    """Returns an equivalent network of simple layers, whose images are NHWC."""
     network = rewrite(
         network,
         fold_constants,
@@ -50,5 +50,5 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
 
 
 def as_loops(network: Network) -> Network:
-    """The network with its recurrent layers as loops of simpler ones."""
+    """Returns the network with its recurrent layers rewritten as loops of simpler layers."""
     return rewrite(network, fold_constants, decompose)

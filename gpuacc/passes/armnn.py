@@ -1,4 +1,4 @@
-"""Breaks up Arm NN's special layers. Most leave nothing behind."""
+"""Decomposes Arm NN's special layers. Most need no kernel."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _(layer: MemCopy, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
 @parts.register
 def _(layer: Switch, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    """The branch was taken when the network was traced."""
+    """Passes the input on, since the branch was chosen when the network was traced."""
     return inputs[0], inputs[0]
 
 

@@ -1,4 +1,4 @@
-"""Recognises attention and rotary embeddings that a file spells out, and spells out the rest."""
+"""Fuses attention and rotary embeddings from small operators, or decomposes attention into them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gpuacc.passes.patterns import made_by, number
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _DEEPEST_HEAD = 256
-"""Kernels hold a query's sums in registers."""
+"""The largest head size for the attention kernels, which hold a query's sums in registers."""
 _ADD, _MUL, _DIV = map(ElementwiseBinary, ("add", "mul", "div"))
 
 
@@ -63,7 +63,7 @@ def _(layer: Attention, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacemen
 
 
 def attention(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """softmax(queries @ keys.T, scaled, capped and masked) @ values."""
+    """Fuses softmax(queries @ keys.T) @ values, with any scale, cap and mask, into `Attention`."""
     if layer != layers.BatchMatMul() or not inputs[0].info.is_float:
         return None
     match = _Match(graph)
@@ -113,7 +113,10 @@ def scale_before_transposing(
 
 
 class _Match:
-    """Walks back from the weights to the product. Each method steps over what it recognises."""
+    """Matches attention backward, from the softmax to queries @ keys.T.
+
+    Each method steps over the nodes that it recognizes, and records them in `layer` and `nodes`.
+    """
 
     def __init__(self, graph: Rewriter) -> None:
         self.layer, self.nodes = Attention(), list[Node]()
@@ -124,7 +127,7 @@ class _Match:
         node, readers = self._graph.sole_producer(weights), 1
         if node and isinstance(
             node.layer, layers.Select
-        ):  # PyTorch's, for queries that see nothing.
+        ):  # PyTorch's guard for queries that see no key.
             test, zero, weights = (
                 made_by(node.inputs[0], layers.Comparison("not_equal")),
                 *node.inputs[1:],
@@ -171,7 +174,7 @@ class _Match:
         return x
 
     def bias(self, like: Tensor) -> list[Tensor]:
-        """The masks and the terms as one, or nothing."""
+        """Returns the masks and additive terms summed into one bias, or an empty list."""
         graph, terms = self._graph, list(self._terms)
         if self._mask:
             condition, *sides = self._mask.inputs
@@ -183,7 +186,7 @@ class _Match:
 
     @staticmethod
     def _scaling(x: Tensor) -> tuple[Node | None, float]:
-        """The node that makes `x` as its first input times a number, and that number."""
+        """Returns the node and the factor, if `x` is a tensor times or over a constant number."""
         node = made_by(x, _MUL, _DIV)
         if node and (factor := number(node.inputs[1], node.inputs[0])):
             return node, factor if node.layer == _MUL else 1 / factor
@@ -191,7 +194,7 @@ class _Match:
 
 
 def _is_product(x: Tensor) -> bool:
-    """Whether it follows from a product of two matrices, by elementwise layers alone."""
+    """Whether `x` comes from a `BatchMatMul` through elementwise layers alone."""
     pending = [x]
     for tensor in pending:
         if not (node := tensor.producer) or len(pending) > 16:
@@ -204,7 +207,7 @@ def _is_product(x: Tensor) -> bool:
 
 
 def _turned(graph: Rewriter, x: Tensor) -> Tensor:
-    """With its last two axes swapped. PyTorch's newer exporter first joins the others."""
+    """Swaps the last two axes of `x`, undoing the reshapes of PyTorch's newer exporter."""
     outer = x.producer
     inner = outer and isinstance(outer.layer, Reshape) and outer.inputs[0].producer
     is_swap = inner and inner.layer == Transpose((0, 2, 1))
@@ -214,7 +217,7 @@ def _turned(graph: Rewriter, x: Tensor) -> Tensor:
 
 
 def _unrepeated(graph: Rewriter, x: Tensor) -> Tensor:
-    """The groups' keys or values, if `x` repeats each for the heads that share it."""
+    """Returns the keys or values of each group, if `x` repeats them for the group's heads."""
     joined = x.producer
     spread = joined and isinstance(joined.layer, Reshape) and joined.inputs[0].producer
     if not (
@@ -229,7 +232,11 @@ def _unrepeated(graph: Rewriter, x: Tensor) -> Tensor:
 
 
 def unbind_before_turning(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Exporters turn Q, K and V as one, which takes a kernel. Each turned alone is a mere view."""
+    """Slices Q, K and V apart before their transpose.
+
+    Exporters transpose all three together, which takes a kernel. Each one's own transpose is only a
+    view.
+    """
     if not isinstance(layer, Attention):
         return None
     operands = [*(_sliced_first(graph, x) for x in inputs[:3]), *inputs[3:]]
@@ -248,7 +255,7 @@ def _sliced_first(graph: Rewriter, x: Tensor) -> Tensor:
 
 
 def rotary_embedding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """x * cosines + concat(-second half of x, first half of x) * sines."""
+    """Fuses x * cos + concat(-second half of x, first half of x) * sin into `RotaryEmbedding`."""
     if layer != _ADD or not inputs[0].info.is_float:
         return None
     straight, crossed = (made_by(tensor, _MUL) for tensor in inputs)

@@ -1,4 +1,4 @@
-"""bfloat16 is a way to store floats: layers compute on it in float32."""
+"""Makes layers compute in float32 on tensors that are stored as bfloat16."""
 
 from __future__ import annotations
 

@@ -17,9 +17,9 @@ class Cache:
     """The keys or the values of one attention layer."""
 
     past: str
-    """The name of the network's input."""
+    """The name of the network's input that holds the cache."""
     present: str
-    """The name of the network's output."""
+    """The name of the network's output that holds the extended cache."""
     reader: Node
     is_one_token: bool
     """Whether the reader has one query, which sees the one new row of both of its caches."""

@@ -29,7 +29,7 @@ from gpuacc.layers import (
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _WIDEST_CONCAT = 8
-"""Each input is a kernel argument, and devices limit those."""
+"""The most inputs of one `Concat`. Each is a kernel argument, and devices limit those."""
 
 Keeps: TypeAlias = Callable[[Layer, Sequence[TensorInfo]], bool]
 """Whether a backend has a kernel of its own for a composite layer."""
@@ -45,12 +45,12 @@ def decompose(
 
 @singledispatch
 def parts(layer: Layer, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    """Register a function here to give a layer kernels by way of other layers."""
+    """Returns a layer's decomposition into simpler layers. Modules register one for each type."""
     return None
 
 
 def widened(graph: Rewriter, x: Tensor) -> Tensor:
-    """Floats in at least float32, in which sums of squares do not overflow. Integers stay."""
+    """Widens 16-bit floats to float32, so that sums of squares do not overflow."""
     return graph.cast(x, np.float32) if x.info.is_float and x.info.dtype.itemsize < 4 else x
 
 
@@ -100,7 +100,7 @@ def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
 
 @parts.register
 def _(layer: BlockFullyConnected, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    """Its own kernels compute in float32."""
+    """Decomposes the layer only for float64, since its own kernels compute in float32."""
     x = inputs[0]
     if all(tensor.info.dtype.itemsize <= 4 for tensor in inputs):
         return None

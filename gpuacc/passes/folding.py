@@ -36,12 +36,12 @@ def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> R
 
 
 def _with_fixed_sizes(tensor: Tensor) -> Tensor:
-    """Returns a static tensor as a constant, whose symbolic sizes guards hold to their values."""
+    """Returns a static tensor as a constant, with guards that fix its symbolic sizes."""
     return Tensor(map_sizes(tensor.info, int), static_value(tensor))
 
 
 def fold_padding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Zeros around an NHWC image become the padding of the convolution that reads it."""
+    """Folds zero padding of an NHWC image into the convolution that reads it."""
     source = inputs[0].producer
     if not (isinstance(layer, Convolution) and source and isinstance(source.layer, Pad)):
         return None
@@ -54,7 +54,7 @@ def fold_padding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
 
 
 def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """A factor or an addend per channel goes into the weights and bias before it."""
+    """Folds a per-channel factor or addend into the weights and bias of the layer before it."""
     if not (isinstance(layer, ElementwiseBinary) and layer.operation in ("add", "mul")):
         return None
     x, operand = inputs if inputs[0].data is None else inputs[::-1]
@@ -65,7 +65,8 @@ def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
     weights, *biases = (tensor.data for tensor in source.inputs[1:])
     if values is None or weights is None or any(bias is None for bias in biases):
         return None
-    if layer.operation == "mul" and weights.dtype.itemsize == 2:  # They would become float32.
+    # The weights would become float32.
+    if layer.operation == "mul" and weights.dtype.itemsize == 2:
         return None
     bias = biases[0] if biases else np.zeros_like(values)
     if layer.operation == "mul":
@@ -79,7 +80,7 @@ def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
 
 
 def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """A fully connected layer reads a flattened image in any order, if its weights follow."""
+    """Folds a transpose before a flatten into the weights of the fully connected layer after it."""
     flatten = inputs[0].producer
     if not (isinstance(layer, FullyConnected) and flatten and isinstance(flatten.layer, Reshape)):
         return None
@@ -97,7 +98,7 @@ def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
 
 
 def _per_channel(operand: Tensor, x: Tensor) -> Array | None:
-    """One finite float32 for each index along the last axis of `x`, if that is what it holds."""
+    """Returns a constant operand as one finite float32 for each channel of `x`, if it is that."""
     values = operand.data
     if values is None or values.dtype != np.float32 or values.ndim > x.info.rank:
         return None

@@ -33,11 +33,11 @@ from gpuacc.quant.gates import NORM_BITS, ONE
 _SATURATING_ADD = ElementwiseBinary("add", clamp=INT16_RANGE)
 _SHIFT_RIGHT = ElementwiseBinary("shift_right")
 _ADDEND = (-(2**16), 2**16)
-"""Wide enough to saturate any sum with an int16, and narrow enough not to overflow one."""
+"""A clamp wide enough to saturate any sum with an int16, but too narrow to overflow int32."""
 
 
 class _Integers:
-    """Adds layers on int32. An operand is a number, or a tensor that is taken as stored."""
+    """Adds int32 layers. An operand is a number, or a tensor whose stored values are used."""
 
     def __init__(self, graph: Rewriter) -> None:
         self.graph = graph
@@ -65,14 +65,14 @@ class _Integers:
         multiplier = Multiplier.of(ratio)
         if not multiplier.right_shift:
             return self.rescale(a, ratio, clamp)
-        # A doubling high product rounds ties up, so one with a power of two is such a shift.
+        # `high_multiply` rounds ties up, so with a power of two it is a shift with that rounding.
         product = self(FixedPoint("high_multiply"), a, multiplier.mantissa)
         return self(FixedPoint("high_multiply", clamp), product, 2**31 >> multiplier.right_shift)
 
     def rescale_wide_sums(
         self, x: Tensor, weights: Tensor, bias: Tensor, multiplier: Multiplier
     ) -> Tensor:
-        """Of an `x` with 16 bits, whose two bytes are summed apart so that neither overflows."""
+        """Multiplies a 16-bit `x` by weights and requantizes, summing its two bytes separately."""
         graph, high = self.graph, self(_SHIFT_RIGHT, x, 8)
         high, low = (
             graph.cast(self.sums(graph.cast(byte, np.int16), weights), np.int64)
@@ -92,7 +92,7 @@ class _Integers:
         return self(FixedPoint("rounding_shift", clamp), a, bits)
 
     def quantized(self, steps: Tensor, info: TensorInfo, limit: int = 0) -> Tensor:
-        """Adds the zero point and clamps: to `limit` either way, or else to the type."""
+        """Adds the zero point, and clamps to [-limit, limit] if given, or else to the type."""
         limits = np.iinfo(info.dtype)
         clamp = (-limit, limit) if limit else (limits.min, limits.max)
         total = self(ElementwiseBinary("add", clamp=clamp), steps, info.qparams.zero_point)

@@ -1,4 +1,4 @@
-"""Rules that turn images to NHWC, and cancel the transposes that this leaves between layers."""
+"""Rules that convert images to NHWC, and cancel the transposes that this leaves between layers."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def sink_transposes(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> 
 def convert_before_regrouping(
     graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]
 ) -> Replacement:
-    """Quantizers put conversions on both sides of a reshape, which would hide the image in it."""
+    """Moves a conversion before an image's transpose and reshape, which would hide the image."""
     if not (isinstance(layer, Conversion) and (image := regrouped_image(inputs[0]))):
         return None
     if layer.output and layer.output.axis is not None:
@@ -75,7 +75,7 @@ def convert_before_regrouping(
 
 
 def regrouped_image(x: Tensor) -> Tensor | None:
-    """The NHWC image of whose NCHW form `x` is a reshape."""
+    """Returns the NHWC image, if `x` is that image transposed to NCHW and then reshaped."""
     if not (x.producer and isinstance(x.producer.layer, Reshape)):
         return None
     turn = x.producer.inputs[0].producer

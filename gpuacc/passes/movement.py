@@ -1,4 +1,4 @@
-"""Layers that only move elements, as reshapes, transposes, broadcasts and slices."""
+"""Decomposes layers that only move elements into reshapes, transposes, broadcasts and slices."""
 
 from __future__ import annotations
 

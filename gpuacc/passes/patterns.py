@@ -1,4 +1,4 @@
-"""Recognises layers that a file spells out in small operators."""
+"""Fuses layers that a file builds from small operators."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ROOTS = (Activation("sqrt"), ElementwiseUnary("sqrt"))
 
 
 def small_powers(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """A general power costs some fifty times a product."""
+    """Replaces squares and cubes with multiplications, which cost about 1/50 of a general power."""
     x = inputs[0]
     if not x.info.is_float:
         return None
@@ -35,7 +35,7 @@ def small_powers(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
 
 
 def layer_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axes."""
+    """Fuses (x - mean(x)) / sqrt(variance(x) + epsilon) into `LayerNormalization`."""
     if layer not in (_DIV, _MUL) or not inputs[0].info.is_float:
         return None
     for centred, factor in (inputs, inputs[::-1]) if layer == _MUL else (inputs,):
@@ -58,7 +58,7 @@ def layer_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor])
 
 
 def rms_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """x / sqrt(mean(x^2) + epsilon), over the last axes."""
+    """Fuses x / sqrt(mean(x^2) + epsilon) over the last axes into `RmsNormalization`."""
     if layer not in (_DIV, _MUL) or not inputs[0].info.is_float:
         return None
     for x, factor in (inputs, inputs[::-1]) if layer == _MUL else (inputs,):
@@ -77,7 +77,10 @@ def rms_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -
 
 
 def _inverse_root(factor: Tensor) -> list[Node | None]:
-    """The nodes by which it is 1 / sqrt of something, last first. The list ends in None if not."""
+    """Returns the nodes that make `factor` as 1 / sqrt(...), last first.
+
+    On no match, the list ends in `None`.
+    """
     quotient = made_by(factor, _DIV)
     is_inverse = quotient and number(quotient.inputs[0], factor) == 1
     inverse = quotient if is_inverse else made_by(factor, ElementwiseUnary("reciprocal"))
@@ -87,7 +90,7 @@ def _inverse_root(factor: Tensor) -> list[Node | None]:
 
 
 def _first_of_last_axes(node: Node) -> int | None:
-    """Where the axes start, if `node` is a mean over all the last ones that keeps its rank."""
+    """Returns the first reduced axis, if `node` is a mean of the last axes with `keep_dims`."""
     layer, rank = node.layer, node.inputs[0].info.rank
     if not (isinstance(layer, Reduce) and layer.operation == "mean" and layer.keep_dims):
         return None
@@ -100,7 +103,7 @@ def made_by(tensor: Tensor, *layers: Layer) -> Node | None:
 
 
 def number(tensor: Tensor, beside: Tensor) -> float | None:
-    """The value of a constant that is one number, and adds no axis to `beside`."""
+    """Returns a constant's value, if it is one number and broadcasts to `beside`."""
     if tensor.data is None or tensor.data.size != 1 or tensor.info.rank > beside.info.rank:
         return None
     return float(tensor.data.item())

@@ -1,4 +1,4 @@
-"""Which of the model's own tensors a rewritten tensor holds, and in what layout."""
+"""Tracks which of the model's original tensors a rewritten tensor holds, and in what layout."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ class Provenance:
     layer: str
     position: int
     views: tuple[tuple[Shape, Shape], ...] = ()
-    """From the model's layout to the holder's: each is a shape to take, then an order of axes."""
+    """The (reshape, transpose) pairs from the model's layout to the rewritten tensor's."""
     is_partial: bool = False
-    """Whether the holder has it beside others. Only its storage type then follows from this."""
+    """Whether the rewritten tensor holds other outputs too. `views` then does not apply."""
 
     def as_held(self, values: Array) -> Array:
-        """The elements in the holder's order."""
+        """Returns the model's values flattened in the rewritten tensor's order."""
         for shape, order in self.views:
             values = values.reshape(shape).transpose(order)
         return values.ravel()
@@ -39,7 +39,7 @@ class Rewritten(Network):
     def __init__(self) -> None:
         super().__init__()
         self.provenance: defaultdict[Tensor, list[Provenance]] = defaultdict(list)
-        """Empty for what a layer makes on the way to its outputs."""
+        """The model's outputs that each tensor holds. A layer's intermediate tensors hold none."""
         self.repacked: dict[object, tuple[Tensor, Tensor]] = {}
         """By `weights_key`: constant weights, and the same values as a kernel has them packed."""
 
@@ -48,11 +48,11 @@ class Rewritten(Network):
             self.repacked[weights_key(weights)] = weights, packed
 
     def inherit(self, tensor: Tensor, network: Network, node: Node, position: int) -> None:
-        """Notes that `tensor` equals an output of a node of the network before."""
+        """Records that `tensor` equals an output of a node in the network before the rewrite."""
         held = [Provenance(node.name, position)]
         if isinstance(network, Rewritten):
             held = network.provenance[node.outputs[position]]
-        # A view may never be computed, so what it views holds the same values.
+        # A view may never be computed, so record the tensor behind it too.
         while source := tensor.producer:
             known = {(h.layer, h.position) for h in self.provenance[tensor]}
             held = [h for h in held if (h.layer, h.position) not in known]
@@ -65,7 +65,7 @@ class Rewritten(Network):
             tensor = source.inputs[0]
 
     def join(self, tensor: Tensor, network: Rewritten, parts: Sequence[Tensor]) -> None:
-        """Notes that `tensor` holds these tensors of the network before, side by side."""
+        """Records that `tensor` holds several tensors of the earlier network, side by side."""
         held = (h for part in parts for h in network.provenance[part])
         self.provenance[tensor] = [replace(h, is_partial=True) for h in held]
 
@@ -77,12 +77,12 @@ def weights_key(constant: Tensor) -> object:
 
 
 def provenance_of(network: Network, tensor: Tensor) -> list[Provenance]:
-    """What it holds whole."""
+    """Returns the model's outputs that a tensor holds as a whole."""
     return [h for h in contents_of(network, tensor) if not h.is_partial]
 
 
 def contents_of(network: Network, tensor: Tensor) -> list[Provenance]:
-    """Its own, or else those of what it is a view of."""
+    """Returns the model's outputs that a tensor holds, looking through reshapes and transposes."""
     if not isinstance(network, Rewritten):
         return []
     source = tensor.producer

@@ -1,7 +1,7 @@
-"""Keeps values in 8 bits between a quantized model's products.
+"""Keeps values in 8 bits between a quantized model's GEMMs and convolutions.
 
-ONNX puts each operator between a Dequantize and a Quantize. What only moves elements is done on the
-bytes, and a function of one byte becomes a table of the 256 results that CpuRef gives for it.
+ONNX puts each operator between a Dequantize and a Quantize. Operators that only move elements run
+on the bytes, and a function of one byte becomes a table of CpuRef's 256 results.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _TABULATED = (
 )
 _INLINING = Elementwise | layers.LayerNormalization | layers.Reduce | layers.Softmax
 _MOST_LAYERS = 24
-"""In the search for what a table stands for."""
+"""The most layers to visit when searching for a function that one table can replace."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ class Lookup(Conversion):
 
 @dataclass(frozen=True)
 class OwnDequantize(Dequantize):
-    """A copy for one reader, into whose kernel it fuses. A shared one would be stored as floats."""
+    """A `Dequantize` for one reader, into whose kernel it fuses.
+
+    A shared one would store floats.
+    """
 
     number: int = 0
 
@@ -81,7 +84,7 @@ def stay_in_bytes(network: Network) -> Network:
 
 
 def is_relabelling(node: Node) -> bool:
-    """A cast between equal integer types only gives them another scale."""
+    """Whether a node casts to the same integer type, which changes only the quantization."""
     return isinstance(node.layer, Cast) and _relabels(node.layer, *node.infos)
 
 
@@ -94,7 +97,7 @@ def _is_byte(x: TensorInfo) -> bool:
 
 
 def _dequantizing(x: Tensor) -> Node | None:
-    """The node that makes `x` from bytes with one scale."""
+    """Returns the `Dequantize` that makes `x` from 8-bit values with one scale, if any."""
     node = x.producer
     return node if node and isinstance(node.layer, Dequantize) and _is_byte(*node.infos) else None
 
@@ -137,7 +140,7 @@ def _hoist_quantize(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> 
 
 
 def _tabulate(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Where floats become bytes again, or two functions of a byte meet, as in x * sigmoid(x)."""
+    """Replaces a function of one 8-bit tensor, such as a quantized x * sigmoid(x), with a table."""
     if not isinstance(layer, _TABULATED):
         return None
     is_costly = inputs[0].info.is_float or sum(x.data is None for x in inputs) > 1
@@ -156,7 +159,7 @@ def _merge_tables(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Re
 
 
 def _arguments(node: Node, budget: list[int]) -> list[Tensor]:
-    """The tensors of bytes, nearest first, of each of which alone the node is a function."""
+    """Returns each 8-bit tensor that alone determines the node's output, nearest first."""
     budget[0] -= 1
     if budget[0] < 0 or not isinstance(node.layer, _TABULATED) or node.output.info.is_per_axis:
         return []

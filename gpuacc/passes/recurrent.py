@@ -1,4 +1,4 @@
-"""Recurrent layers as loops. The products of the inputs are taken for all steps at once."""
+"""Decomposes recurrent layers into loops. One GEMM multiplies the inputs of all time steps."""
 
 from __future__ import annotations
 
@@ -25,14 +25,17 @@ from gpuacc.passes.decompose import parts, widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 Step: TypeAlias = Callable[..., Sequence[Tensor]]
-"""From one step's products of the input, and the states, to the next states."""
+"""A function from one time step's multiplied input, and the states, to the next states."""
 
 ADD, SUB, MUL, DIV = map(ElementwiseBinary, ("add", "sub", "mul", "div"))
 _MOST_UNROLLED_STEPS = 32
 
 
 def is_unrolled(layer: Recurrent, x: TensorInfo) -> bool:
-    """Integer cells have no kernel of their own, and a loop's step would cost more than theirs."""
+    """Whether to unroll a layer.
+
+    Short integer layers are, since a loop's iteration would cost more than their cell.
+    """
     steps = layer.steps(x)
     return not (x.is_float or varies(steps)) and steps <= _MOST_UNROLLED_STEPS
 
@@ -40,7 +43,7 @@ def is_unrolled(layer: Recurrent, x: TensorInfo) -> bool:
 def recur(
     graph: Rewriter, layer: Recurrent, given: dict[str, Tensor], fed: Tensor, step: Step
 ) -> list[Tensor]:
-    """The layer's outputs. More steps than one become a loop, unless they are unrolled."""
+    """Applies `step` to each time step of `fed`, in a loop or unrolled, and returns the outputs."""
     states, steps = [given[name] for name in layer.states], layer.steps(given["input"].info)
     sequence = states[0].info.with_shape((*given["input"].shape[:-1], states[0].shape[1]))
     axis = 0 if fed.info.rank == 2 else int(not layer.time_major)
@@ -76,7 +79,7 @@ def recur(
 
 
 def share(graph: Rewriter, stacked: Tensor, gates: Sequence[str], gate: str, axis: int) -> Tensor:
-    """One gate's part of what is stacked along `axis`."""
+    """Returns one gate's slice of a tensor whose gates are stacked along `axis`."""
     size, place = stacked.shape[axis] // len(gates), gates.index(gate)
     return graph.sliced(stacked, axis, slice(place * size, (place + 1) * size))
 
@@ -120,7 +123,7 @@ def _(layer: Gru, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     cell, add = _FloatCell(graph, layer, inputs), graph.add
     recurrent = ("recurrent_weights", "recurrent_bias")
     of_cell = [cell.share(cell.given[name], "cell", 0) for name in recurrent]
-    # If the reset comes first, the cell's product must wait for it.
+    # Without `reset_after`, the cell gate's GEMM must wait for the reset gate.
     early = layer.gates if layer.reset_after else layer.gates[:2]
     rows = len(early) * of_cell[1].info.size
     whole = (cell.given[name] for name in recurrent)

@@ -15,9 +15,9 @@ from gpuacc.passes.provenance import Rewritten
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[["Rewriter", Layer, Sequence[Tensor]], Replacement]
-"""Returns what stands for a layer's results, or `None` to leave the layer to other rules."""
+"""A function that returns a layer's replacement, or `None` to leave the layer to other rules."""
 Entry: TypeAlias = Callable[["Rewriter", str, Tensor], Tensor]
-"""Declares an input of this name, and returns what stands for the old one."""
+"""A function that declares a named input, and returns the tensor that replaces the old one."""
 
 
 class Rewriter(Builder):
@@ -29,7 +29,7 @@ class Rewriter(Builder):
         super().__init__(Rewritten().continue_from(original), "")
         self.uses: Counter[Tensor] = Counter()
         self.folded: dict[tuple[Layer, tuple[Tensor, ...]], Sequence[Tensor]] = {}
-        """So that layers with the same weights share one packed copy."""
+        """The results of constant folding, so that layers with the same weights share one copy."""
         self._rules = rules
         self._added: dict[tuple[Layer, tuple[object, ...]], Node] = {}
 
@@ -44,7 +44,7 @@ class Rewriter(Builder):
         return self._added[key].outputs
 
     def sole_producer(self, tensor: Tensor) -> Node | None:
-        """The node that makes `tensor`, if nothing but the current layer reads it."""
+        """Returns the node that makes `tensor`, if nothing but the current layer reads it."""
         return tensor.producer if self.uses[tensor] == 1 else None
 
     def absorb(self, node: Node) -> None:
@@ -53,7 +53,7 @@ class Rewriter(Builder):
 
 
 def _identity(tensor: Tensor) -> object:
-    """Exporters write a number anew for each layer, so equal ones count as one."""
+    """Returns a tensor's key for merging equal nodes. Equal one-element constants share a key."""
     is_number = tensor.data is not None and tensor.data.size == 1
     return (tensor.info, np.asarray(tensor.data).tobytes()) if is_number else tensor
 

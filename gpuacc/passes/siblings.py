@@ -1,4 +1,4 @@
-"""Joins products that have one input and whose results meet again, as Q, K and V do."""
+"""Joins GEMMs that share an input and whose results meet again, as Q, K and V do."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
 
 def join_siblings(network: Rewritten) -> Rewritten:
-    """One launch then serves them all, and what comes before them has one reader."""
+    """Merges sibling GEMMs into one, which saves launches and leaves their input one reader."""
     families = {(n.origins, n.inputs[1]): family for family in _families(network) for n in family}
     stacked = cache(_stacked)
 
@@ -41,7 +41,7 @@ def _is_product(layer: Layer) -> bool:
 
 
 def _families(network: Network) -> list[list[Node]]:
-    """Those whose results first meet a product in the same place."""
+    """Returns the groups of GEMMs that share an input and feed the same GEMM or attention."""
     sinks: defaultdict[Node | None, frozenset[Node]] = defaultdict(frozenset)
     found: defaultdict[object, list[Node]] = defaultdict(list)
     for node in reversed(network.live_nodes()):
@@ -63,7 +63,7 @@ def _families(network: Network) -> list[list[Node]]:
 
 
 def _stacked(members: tuple[tuple[Tensor, ...], ...]) -> list[Tensor]:
-    """Each of the members' constants, one after another."""
+    """Concatenates the members' weights, and likewise their other constants."""
 
     def part(member: tuple[Tensor, ...], position: int) -> np.typing.ArrayLike:
         if position < len(member):

@@ -13,7 +13,7 @@ from gpuacc.layers.spatial import TO_NCHW
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _IMAGE_AXES = (0, 1, 3)
-"""Where the batch, the channels and the length of a signal lie in an NCHW image one pixel high."""
+"""The axes of an NCHW image of height 1 that hold a signal's batch, channels and length."""
 
 
 def signals_as_images(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:

@@ -1,4 +1,4 @@
-"""Normalizations and rankings, as reductions and arithmetic."""
+"""Decomposes normalizations and rankings into reductions and arithmetic."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def standardized(graph: Rewriter, x: Tensor, groups: int, epsilon: float) -> Ten
     batch, height, width, channels = x.shape
 
     def mean(terms: Tensor) -> Tensor:
-        # Each row is summed first, which gives the large pass many outputs and whole vectors.
+        # Sum each row first, so that the large reduction has many outputs and whole vectors.
         rows = graph.reduce("sum", terms, [2])
         members = graph.reshaped(rows, (batch, height, groups, channels // groups))
         totals = graph.reduce("sum", members, [1, 3], keep=True)
@@ -33,7 +33,7 @@ def standardized(graph: Rewriter, x: Tensor, groups: int, epsilon: float) -> Ten
         count = height * width * (channels // groups)
         return graph.math("div", graph.reshaped(totals, (batch, 1, 1, channels)), count)
 
-    # Two differences, since one that had two readers would be stored.
+    # Subtract twice, since a difference with two readers would be stored.
     centre = mean(x)
     variance = mean(graph.add(_SQUARE, graph.add(_SUB, centre, x)))
     factor = graph.add(_RSQRT, graph.math("add", variance, epsilon))
@@ -56,7 +56,7 @@ def _(
 
 
 def group_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
-    """Files normalize an NCHW image as [batch, group, rest]. This leaves it in NHWC."""
+    """Runs a group normalization in NHWC, where the file reshapes NCHW to [batch, group, rest]."""
     (x, *affine), image = inputs, regrouped_image(inputs[0])
     if not (type(layer) is layers.LayerNormalization and layer.axis == 2 and image):
         return None
@@ -111,7 +111,7 @@ def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Re
     x, axes = widened(graph, inputs[0]), (layer.axis,)
     shifted = graph.add(_SUB, x, graph.add(Reduce("max", axes, keep_dims=True), x))
     shifted = graph.add(_MUL, shifted, graph.like(x, layer.beta))
-    # The 1 of a peak stays out of the sum, where it would swallow the small terms.
+    # Use log1p without the maximum's term of 1, which would swamp the small terms.
     peaks = graph.cast(
         graph.add(layers.Comparison("equal"), shifted, graph.like(x, 0)), x.info.dtype
     )
@@ -124,7 +124,7 @@ def _(layer: layers.LogSoftmax, graph: Rewriter, inputs: Sequence[Tensor]) -> Re
 
 @parts.register
 def _(layer: layers.ArgMinMax, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    """The extreme first, and then the first or the last position that holds it."""
+    """Finds the extreme value, and then the first or the last index that holds it."""
     x, axis = graph.cast(inputs[0], inputs[0].info.dtype), layer.axis % inputs[0].info.rank
     extreme = Reduce("max" if layer.operation == "max" else "min", (axis,), keep_dims=True)
     holds = graph.add(layers.Comparison("equal"), x, graph.add(extreme, x))

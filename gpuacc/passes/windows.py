@@ -1,4 +1,4 @@
-"""Transposed and three-dimensional windows, as plain two-dimensional ones."""
+"""Decomposes transposed and 3-D convolutions and poolings into plain 2-D ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 def _(
     layer: layers.TransposeConvolution2d, graph: Rewriter, inputs: Sequence[Tensor]
 ) -> Replacement:
-    """A convolution computes the stride x stride phases of the output as channels."""
+    """Uses a plain convolution that computes the output's stride x stride phases as channels."""
     x, weights, *biases = inputs
     if not weights.info.size:
         raise UnsupportedError("the weights are empty, but the output is not")
@@ -96,7 +96,7 @@ def _labelled(
 
 @parts.register
 def _(layer: layers.Convolution3d, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
-    """The planes under the window become more channels of one image."""
+    """Uses a 2-D convolution, with the planes under the window stacked as more channels."""
     x, weights, *bias = inputs
     filters, _, height, width, _ = weights.shape
     padded = graph.add(Pad(((0, 0), layer.padding[0], (0, 0), (0, 0), (0, 0))), x)

@@ -28,7 +28,7 @@ HOST_OPERATIONS = {
     "LSH_PROJECTION",
     "RANDOM_MULTINOMIAL",
 }
-"""They select, hash or sample. A layer of any other operation fails its case on the host."""
+"""The operations that may run on CpuRef. A case fails if a layer of any other does."""
 
 _HALF_TOLERANCE = 5 * 2**-10
 _FREQUENCY_TOLERANCE = 0.025
@@ -37,7 +37,7 @@ _FREQUENCY_TOLERANCE = 0.025
 @dataclass(frozen=True)
 class Case:
     described: dict[str, Any]
-    """With the data of inputs, and the expected data of outputs."""
+    """The case's model as a dictionary, with the inputs' data and the expected outputs."""
 
     @property
     def name(self) -> str:
@@ -80,7 +80,7 @@ class Case:
         return None
 
     def _tolerances(self, index: int) -> tuple[float, float]:
-        """The relative one, and the absolute one."""
+        """Returns the relative and the absolute tolerance of an output."""
         types = [operand["type"] for operand in self.described["operands"]]
         if "FLOAT" not in types[index]:
             return 0, "QUANT" in types[index]

@@ -44,7 +44,7 @@ WHOLLY, PARTLY, DRAWN, REFUSED, ROUNDED, WRONG, CRASHED = OUTCOMES = (
 
 
 def numeric_cases() -> list[TestCase]:
-    """Those of the default domain whose inputs and outputs are all tensors of NumPy's numbers."""
+    """Returns the default domain's cases whose inputs and outputs are all numeric tensors."""
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     return [case for case in cases if case.model and _is_numeric(case.model.graph)]
@@ -78,9 +78,9 @@ def symbolic_outcome(
     resizings: Sequence[str] = EVERY_RESIZING,
     compared: Counter[str] | None = None,
 ) -> tuple[str, str]:
-    """As `outcome`, with every dimension symbolic. The case must also agree at other shapes.
+    """Runs a case as `outcome` does, but with symbolic dimensions and also at other shapes.
 
-    `compared` gains the counts of those runs.
+    The runs at other shapes are counted in `compared`.
     """
 
     def attempt() -> tuple[str, str]:
@@ -97,7 +97,7 @@ def symbolic_outcome(
             runs = sweep.around(feeds, case.name, resizings)
         except AssertionError as error:
             return WRONG, _reason(error)
-        except UnsupportedError as error:  # The judge ran these shapes.
+        except UnsupportedError as error:  # The reference ran these shapes.
             return CRASHED, _reason(error)
         if compared is not None:
             compared.update(runs)
@@ -169,9 +169,10 @@ def _is_alike(actual: Array, expected: Array) -> bool:
 
 
 def _is_near(actual: Array, expected: Array) -> bool:
-    """Within two units in the last place of the largest value.
+    """Whether floats agree within two units in the last place of the largest value.
 
-    A few cases expect the rounding errors of the NumPy code that made them. They do not pass.
+    A few cases expect the rounding errors of the NumPy code that made them. They get an outcome of
+    their own, and do not count as passed.
     """
     if not _is_alike(actual, expected) or expected.dtype.kind != "f":
         return False

@@ -27,13 +27,13 @@ _MOST_TENSOR_ELEMENTS = 2_000_000
 _MOST_TRIES = 24
 
 _Axes: TypeAlias = tuple[tuple[str, int], ...]
-"""Axes of the inputs, each as the input's name and the axis's number."""
+"""A set of input axes, each as (input name, axis)."""
 
 
 @dataclass
 class Resized:
     accepted: list[Feeds] = field(default_factory=list)
-    """Each has one more size changed than the one before."""
+    """The inputs that the model accepts. Each has one more size changed than the one before."""
     refused: list[Feeds] = field(default_factory=list)
 
 

@@ -1,6 +1,6 @@
-"""Holds a loaded model to a judge at many shapes.
+"""Checks a loaded model against a reference at many shapes.
 
-The judge is CpuRef, on a network that is traced anew for each run with constant sizes.
+The reference, or judge, is CpuRef on a network that is traced for each run with constant sizes.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tools.conformance.symbolic import Feeds, TracedModel
 
 EVERY_RESIZING = ("near", "near", "far", "one", "zero")
 _MOST_REFUSALS = 2
-"""In each resizing, the model must refuse so many of the shapes that the judge refuses."""
+"""For each resizing, how many of the shapes that the judge refuses are tried on the model."""
 # Twice what one rounding to the type can move a result, and room for sums in float32.
 _TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -29,7 +29,7 @@ _TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.
 def assert_agrees(
     actual: Array, expected: Array, where: str, tolerance: float | None = None
 ) -> None:
-    """Integers must be equal, and floats within a tolerance of themselves or of a typical value."""
+    """Asserts that integers are equal, and floats within a tolerance of their size plus the RMS."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
     if expected.dtype.name not in _TOLERANCES:
         np.testing.assert_array_equal(actual, expected, err_msg=where)
@@ -90,7 +90,10 @@ class Sweep:
             self.compare(result, wanted, f"{name} at {_described(feeds)}")
 
     def _require_refusal(self, feeds: Feeds) -> None:
-        """A variant that has lost a guard would run shapes that do not fit the model."""
+        """Asserts that the model refuses these inputs.
+
+        A variant that lost a guard would run them.
+        """
         try:
             self.run(feeds)
         except GpuAccError:

@@ -59,7 +59,7 @@ def _with_open_sizes(source: Source, call: Call, has_data: bool, is_general: boo
 
 
 class _ComputedSymbols(Symbols):
-    """A size such as n - 3 may be far from its typical value, which must only steer schedules."""
+    """Symbols with arbitrary typical values, to check that those affect only schedules."""
 
     def typical_symbol(self, symbol: int) -> int:
         return (1, 1, 2, 4, 16, 256)[(symbol + self.values[0]) % 6]

@@ -1,4 +1,4 @@
-"""Random examples of every layer: what the checker is tested on, and the manual is made from."""
+"""Random examples of every layer, which test the backends and generate docs/operators.md."""
 
 from tools.generators import elementwise, images, movement, sequences, transformers
 from tools.generators.draw import TYPES, Draw, Example, Generator

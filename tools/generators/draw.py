@@ -16,7 +16,7 @@ from gpuacc.quant.affine import UNBOUNDED, Clamp
 
 T = TypeVar("T")
 Example: TypeAlias = tuple[Layer, list[Tensor]]
-"""A layer, and inputs that hold their data. It may well be invalid."""
+"""A layer and inputs that hold their data. The combination may be invalid."""
 
 TYPES = (*rules.FLOATS, *rules.QUANTIZED, *rules.INTEGERS, "bool")
 _DTYPES: dict[str, DTypeLike] = {
@@ -70,7 +70,7 @@ class Draw:
         return tuple(shape)
 
     def part_of(self, shape: Shape) -> Shape:
-        """A shape that broadcasts to `shape`."""
+        """Returns a random shape that broadcasts to `shape`."""
         kept = shape[self.whole(0, len(shape)) :]
         return shape if self.flag() else tuple(self.pick((n, n, 1)) for n in kept)
 
@@ -84,7 +84,7 @@ class Draw:
         return self.pick((UNBOUNDED, UNBOUNDED, (0, math.inf), (0, 6), (-1, 1)))
 
     def quantization(self, spread: float = 1) -> Quantization | None:
-        """Its quantized values span some 2 to 16 times `spread`."""
+        """Returns a quantization that spans 2 to 16 times `spread`, if the type is quantized."""
         if not self.is_quantized:
             return None
         limits = np.iinfo(self.dtype.name)
@@ -104,7 +104,10 @@ class Draw:
         return Tensor.of(reals > 0 if dtype.kind == "b" else reals.astype(dtype))
 
     def x(self, shape: Shape, qparams: Quantization | None = None) -> Tensor:
-        """QSymmS8 has a scale for each index along an axis, where one is long enough."""
+        """Returns a random tensor of the drawn type.
+
+        QSymmS8 is per axis, if an axis is longer than 1.
+        """
         long_axes = [axis for axis, n in enumerate(shape) if n > 1]
         if self.type_name == "QSymmS8" and long_axes:
             axis = self.pick(long_axes)
@@ -112,14 +115,14 @@ class Draw:
         return self.tensor(shape, self.dtype, qparams or self.qparams)
 
     def other(self, shape: Shape) -> Tensor:
-        """Half the time it has a quantization of its own."""
+        """Returns a random tensor like `x`, which half the time has a quantization of its own."""
         return self.x(shape, self.pick((None, self.quantization())))
 
     def per_axis(self, count: int, axis: int, scale: float = 0.01) -> Quantization:
         return Quantization(scale * self._arrays.uniform(0.5, 1, max(count, 1)), 0, axis)
 
     def reals(self, shape: Shape, low: float, high: float, dtype: str = "") -> Tensor:
-        """Evenly spread, in the drawn type if that is a float."""
+        """Returns uniform values in `dtype`, or else the drawn float type, or else float32."""
         own = self.dtype if self.type_name in rules.FLOATS else np.float32
         return Tensor.of(np.asarray(self._arrays.uniform(low, high, shape)).astype(dtype or own))
 

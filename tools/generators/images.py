@@ -35,7 +35,7 @@ def _ending(d: Draw) -> dict[str, Any]:
 
 
 def _weighted(d: Draw, layer: Weighted, x: Tensor, shape: Shape) -> Example:
-    """16-bit values take 8-bit weights. Signed ones may have a scale for each filter."""
+    """Adds random weights, and sometimes a bias, of types that fit the input's."""
     filters = shape[layer.filter_axis]
     if not d.is_quantized:
         return layer, [x, d.x(shape), d.x((filters,))][: d.whole(2, 3)]

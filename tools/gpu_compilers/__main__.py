@@ -52,7 +52,7 @@ class Launch:
 
 
 def counts_of(gpu: str, kernel: Kernel) -> Counts:
-    """Listings are kept, since Mali's compiler takes seconds for each kernel."""
+    """Returns a kernel's counts. Listings are cached, since Mali's compiler is slow."""
     source = program_source([kernel.code])
     digest = hashlib.sha256(source.encode()).hexdigest()[:8]
     path = roots.FOLDER / "listings" / gpu / f"{kernel.name}_{digest}.gz"
@@ -75,7 +75,7 @@ def launches_of(gpu: str, network: Network, precision: str) -> list[Launch]:
 
 
 def summary(launches: Sequence[Launch]) -> list[str]:
-    """The cells under `_HEADINGS`. Means are over the GEMMs, by their multiply-adds."""
+    """Returns the cells under `_HEADINGS`. Means are over the GEMMs, weighted by multiply-adds."""
 
     def mean(pairs: Iterable[tuple[Launch, float | None]], form: str) -> str:
         known = [(n.multiply_adds, value) for n, value in pairs if value is not None]
@@ -116,7 +116,7 @@ def network_of(path: Path, batch: int) -> Network:
 
 
 def steps_of(folder: Path) -> dict[str, Network]:
-    """A language model's token and its prompt, after a context, with the sizes as symbols."""
+    """Traces a language model for one token and for a prompt, with symbolic sizes."""
     decoder, networks = Folder.read(folder).decoder(), {}
     for work, count in (("token", 1), ("prompt", _TOKENS)):
         shapes = {

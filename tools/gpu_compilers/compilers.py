@@ -29,7 +29,7 @@ class Compiler(ABC):
 
     @abstractmethod
     def listing(self, source: str, options: Sequence[str]) -> str:
-        """What it prints about a program of one kernel."""
+        """Compiles a program of one kernel, and returns the compiler's listing."""
 
     @abstractmethod
     def counts(self, listing: str) -> Counts: ...
@@ -37,14 +37,14 @@ class Compiler(ABC):
 
 @dataclass
 class Mesa(Compiler):
-    """A real driver over a stand-in for its kernel module, so it builds but computes nothing."""
+    """A real Mesa driver on a no-op shim for its kernel module. It compiles but cannot run."""
 
     shim: str
     variables: Mapping[str, str]
     read: Callable[[str, int], Counts]
     architecture: str = "amd64"
     compute_units: int = 0
-    """Of the real chip, where the stand-in reports none."""
+    """The real chip's compute units, for a shim that reports none."""
 
     @property
     def profile(self) -> DeviceProfile:
@@ -62,7 +62,7 @@ class Mesa(Compiler):
 
     @cached_property
     def _started(self) -> tuple[subprocess.Popen[str], DeviceProfile]:
-        """The worker ends with its standard input, and so with this process."""
+        """The worker process and its device's profile. The worker ends when this process does."""
         program = ["/usr/bin/python3", "-m", worker.__name__]
         command = roots.inside(self.architecture, program, f"lib{self.shim}_noop_drm_shim.so")
         environment = {
@@ -144,7 +144,7 @@ def _rocm(folder: Path, _: Sequence[str]) -> str:
 
 
 def _ptxas(folder: Path, _: Sequence[str]) -> str:
-    """Clang and libclc stand in for the front half of NVIDIA's own compiler."""
+    """Compiles with `ptxas`. Clang and libclc stand in for NVIDIA's OpenCL front end."""
     library = "/usr/lib/clc/nvptx64--nvidiacl.bc"
     inner = ["-target-feature", "+ptx70", "-mlink-builtin-bitcode", library]
     options = ["--target=nvptx64-nvidia-nvcl", "-march=sm_80"]

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 class Instruction:
     text: str
     slots: int = 1
-    """The issue slots that it takes, with its repeats and the idle ones after it."""
+    """The issue slots that the instruction takes, including repeats and idle slots after it."""
     multiplies: int = 0
-    """Its slots that multiply floats or take a dot product. Addresses take other multiplies."""
+    """The slots that multiply floats or take a dot product. Address arithmetic does not count."""
     target: int | None = None
-    """The position of the instruction that it may jump to."""
+    """The index of the instruction that this one may jump to."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Counts:
     spills: int
     scratch_bytes: int
     occupancy: float
-    """The share of the most work-items that a compute unit holds, for which it has registers."""
+    """The share of a compute unit's maximum work-items for which it has enough registers."""
     loop: Sequence[Instruction] = ()
-    """Of the innermost loops, the one that multiplies most."""
+    """The innermost loop that has the most multiplies."""
     has_dot: bool | None = False
-    """Whether it has an instruction that multiplies four 8-bit values."""
+    """Whether the kernel has an 8-bit dot product instruction, or `None` if that is unknown."""
 
     @property
     def slots_per_multiply(self) -> float | None:
@@ -47,7 +47,7 @@ def inner_loop(code: Sequence[Instruction]) -> Sequence[Instruction]:
 
 
 def _last(pattern: str, listing: str) -> str:
-    """Mesa builds each kernel twice, and launches the second where it has no offsets."""
+    """Returns the last match. Mesa builds each kernel twice, and normally launches the second."""
     if not (found := re.findall(pattern, listing)):
         raise ValueError(f"the compiler's listing has no {pattern!r}")
     return str(found[-1])
@@ -58,7 +58,7 @@ def _number(pattern: str, listing: str) -> int:
 
 
 def _labelled(lines: Iterable[str], label: str, jump: str) -> list[tuple[str, int | None]]:
-    """Each instruction with its target. `label` and `jump` capture the name of a label."""
+    """Returns each instruction with its jump target. `label` and `jump` capture a label's name."""
     texts: list[str] = []
     places = {}
     for line in filter(None, map(str.strip, lines)):
@@ -137,7 +137,7 @@ def amd_llvm(listing: str) -> Counts:
 
 
 def intel(listing: str) -> Counts:
-    """Of a kernel's `.ze_info` and then its assembly. A thread has 8, 16 or 32 work-items."""
+    """Reads a kernel's `.ze_info` and assembly. A thread has 8, 16 or 32 work-items."""
     lines = listing.partition("\nL0:")[2].splitlines()
     code = [
         Instruction(text, 1, bool(re.search(r"\b(mad|mul) .*:h?f\b|\bdp4a ", text)), target)
@@ -151,7 +151,7 @@ def intel(listing: str) -> Counts:
 
 
 def nvidia(listing: str) -> Counts:
-    """Of what `ptxas -v` says, which has no assembly."""
+    """Reads the output of `ptxas -v`, which has no assembly."""
     spilled = _number(r"(\d+) bytes spill stores", listing)
     registers = _number(r"Used (\d+) registers", listing)
     scratch = _number(r"(\d+) bytes stack frame", listing)

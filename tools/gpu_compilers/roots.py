@@ -20,7 +20,7 @@ _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def root(architecture: str) -> Path:
-    """The folder, unpacked on first use."""
+    """Returns the root folder for an architecture, and unpacks it on first use."""
     path = FOLDER / architecture
     if not path.exists():
         print(f"Unpacking the compilers for {architecture} into {path}", flush=True)
@@ -41,7 +41,7 @@ def root(architecture: str) -> Path:
 
 
 def inside(architecture: str, command: Sequence[str], preload: str = "") -> list[str]:
-    """The command line that runs a program of that root, given by its path in `/usr`."""
+    """Returns the command line that runs a program of that root, given by its path in `/usr`."""
     path, libraries = root(architecture), f"/usr/lib/{_MACHINES[architecture]}-linux-gnu"
     # BLAS is found through links that only a real installation makes.
     search = f"{libraries}:{libraries}/blas:{libraries}/lapack"

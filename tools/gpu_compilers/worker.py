@@ -18,7 +18,7 @@ def main() -> None:
     # Apple's driver prints to both streams, whose lines must stay in order.
     libc = ctypes.CDLL(None)
     libc.setlinebuf(ctypes.c_void_p.in_dll(libc, "stdout"))
-    # gpuacc is not installed here, and it is installing that puts these folders inside it.
+    # Installing would put these folders inside gpuacc, but it is not installed here.
     sys.modules.update({f"gpuacc.{n}": import_module(n) for n in ("templates", "kernels_cl")})
     discovery = import_module("gpuacc.devices.discovery")
     cl, (device,) = discovery.opencl(), discovery.devices()

@@ -26,12 +26,12 @@ from tools.gpu_run.steps import Steps, module_step
 
 _SECONDS = 465
 _CHECKS_SHARE = 0.38
-"""Of the time, so that slow compiling cannot leave the measurements none."""
+"""The checks' share of the time, so that slow compiling leaves time for the measurements."""
 _VERSIONED = ("numpy", "onnx", "torch", *bundle.PACKAGES)
 
 
 def environment(scratch: Path) -> dict[str, str]:
-    """Caches are the run's own, so that no earlier tuning passes for a default."""
+    """Returns the steps' environment, with empty caches so that no earlier tuning is used."""
     return os.environ | {
         "PYTHONPATH": str(scratch / "site"),
         "PYTHONFAULTHANDLER": "1",
@@ -53,7 +53,7 @@ def versions(site: Path) -> dict[str, str]:
 
 
 def find_device(runner: Runner, choice: str, scratch: Path, deadline: float) -> Any:
-    """The device as `gpuacc devices` describes it, or None."""
+    """Returns the device as `gpuacc devices` describes it, or `None`."""
 
     def probe(name: str) -> Any:
         step = module_step(name, 60, "gpuacc", "devices", f"--device={choice}", "--json")

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 DEFAULT_FOLDER = ROOT / "build" / "gpu_run"
 
 PACKAGES = ("pyopencl", "pytools", "siphash24", "platformdirs", "mako", "tflite", "tinygrad")
-"""What a machine that is set up for PyTorch and ONNX usually lacks."""
+"""The packages that a machine set up for PyTorch and ONNX usually lacks."""
 PHOTO = "grace_hopper.bmp"
 UINT8_MOBILENET = "mobilenet_v2_224_uint8.tflite"
 IMAGE_MODELS = (

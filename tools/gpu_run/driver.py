@@ -17,7 +17,10 @@ _FOLDERS = (
 
 
 def nvidia_libraries(root: Path = Path("/")) -> list[Path]:
-    """All of them: the report lists them, since a missing compiler library fails every build."""
+    """Returns all NVIDIA libraries, for the report.
+
+    A missing compiler library fails every build.
+    """
     return [path for folder in _FOLDERS for path in sorted(root.glob(f"{folder}/libnvidia-*.so*"))]
 
 
@@ -39,7 +42,7 @@ def nvidia_environment(
 
 
 def _is_driver(library: Path) -> bool:
-    """A 32-bit copy may lie beside it, or a link to a file that the container lacks."""
+    """Whether a file is NVIDIA's 64-bit OpenCL driver, and not a 32-bit copy or a broken link."""
     if not (library.name.startswith("libnvidia-opencl.so.") and library.exists()):
         return False
     with library.open("rb") as file:

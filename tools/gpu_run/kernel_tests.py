@@ -13,7 +13,7 @@ _DETAIL_CHARACTERS = 3000
 
 
 class Outcomes:
-    """A pytest plugin. pytest's own reports are written at the end, which a crash never reaches."""
+    """A pytest plugin that prints each outcome at once, so that a crash does not lose it."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -15,11 +15,11 @@ from tools.gpu_run.bundle import DEFAULT_FOLDER, PACKAGES, ROOT, SAMPLES
 
 _LIMIT_MIB = 64
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29)))
-"""pip matches each tag exactly."""
+"""The wheels' platform tags. All are listed, since pip matches each tag exactly."""
 
 
 def pinned(name: str) -> str:
-    """The version that the tests have run with here, if one is installed."""
+    """Returns a requirement for the installed version of a package, or for any if there is none."""
     try:
         return f"{name}=={metadata.version(name)}"
     except metadata.PackageNotFoundError:
@@ -38,7 +38,7 @@ def download(names: Iterable[str], python: str, machine: str, folder: Path) -> N
 
 
 def travelling_bytes(checkout: Path, folder: Path) -> int:
-    """Of the bundle, and of every file in the checkout that Git does not ignore."""
+    """Returns the size of the bundle, plus every file in the checkout that Git does not ignore."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     listed = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True)
     paths = {checkout / name for name in listed.stdout.split("\0")} | set(folder.rglob("*"))

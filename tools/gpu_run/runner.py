@@ -29,15 +29,15 @@ class Step:
     name: str
     command: tuple[str, ...]
     seconds: float
-    """It is killed after this long."""
+    """The time after which the step is killed."""
     keeps_results: bool = True
-    """A warm-up does not, since its times are taken on a busy device."""
+    """Whether to keep the step's results. A warm-up's are timed on a busy device, and dropped."""
     must_mention: str = ""
-    """Results that lack this text are incomplete. The benchmark passes without a missing peer."""
+    """Text that the results must contain, such as a peer's name. Otherwise they are incomplete."""
 
 
 def documents(text: str) -> list[Any]:
-    """The whole JSON objects and arrays that start a line. Drivers print between them."""
+    """Returns the JSON objects and arrays that start a line, skipping what drivers print."""
     found, end, decoder = [], 0, json.JSONDecoder()
     for start in re.finditer(r"(?m)^[{\[]", text):
         if start.start() >= end:
@@ -63,7 +63,7 @@ class _Process:
         )
 
     def status(self, deadline: float) -> str | None:
-        """How the step ended, or None if it may go on."""
+        """Returns how the step ended, or `None` if it may go on."""
         if (code := self._process.poll()) is not None:
             return "passed" if code == 0 else "crashed" if code < 0 else "failed"
         if time.monotonic() >= deadline:

@@ -1,4 +1,4 @@
-"""What a run does, most needed first.
+"""The steps of a run, most important first.
 
 Compiling takes most of the time, and needs only the processor. So the checks run side by side and
 fill the caches, and then each measurement has the device to itself.
@@ -33,7 +33,7 @@ TEST_FILES = (
     "rounding",
 )
 _RANKS = tuple(range(6))
-"""Of each kernel's candidate schedules. The first few hold one of each fast path."""
+"""The ranks of each kernel's candidate schedules to try. The first few cover each fast path."""
 _PEERS = ("torch", "tinygrad", "onnxruntime", "ai_edge_litert")
 _MOBILENET, _RESNET = "mobilenet_v2_1.onnx", "resnet_50_1.onnx"
 _RESNET_8, _RESNET_32 = "resnet_50_8.onnx", "resnet_50_32.onnx"
@@ -63,7 +63,7 @@ class Steps:
         return [module_step("write seeded models", 60, "tools.gpu_run.seeded", *paths)]
 
     def checks(self) -> Iterator[Step]:
-        """These may share the device."""
+        """Yields the checks, which may share the device."""
         yield module_step("self-test", 60, "gpuacc", "check", f"--device={self.device}", "--json")
         for name in TEST_FILES:
             path = (KERNEL_TESTS / f"test_{name}.py").relative_to(ROOT)
@@ -85,7 +85,7 @@ class Steps:
                 yield module_step(name, 90, "tools.gpu_run.schedules", *arguments)
 
     def measurements(self) -> Iterator[Step]:
-        """Each of these needs the device to itself."""
+        """Yields the measurements, each of which needs the device to itself."""
         options = ("--measure", f"--device={self.device}", "--json")
         yield module_step("measure ceilings", 30, "gpuacc", "devices", *options)
         yield from self._beside("torch")
@@ -110,7 +110,7 @@ class Steps:
         return [self._benchmark(model, "fp32", peer, 60) for model in (_MOBILENET, _RESNET)]
 
     def _benchmark(self, model: str, precision: str, peer: str | None, seconds: float) -> Step:
-        """One peer at a time, since one that crashes or answers wrongly ends the benchmark."""
+        """Returns a benchmark against at most one peer, since a peer's crash ends the benchmark."""
         name = f"benchmark {model} {precision}" + (f" beside {peer}" if peer else "")
         without = (f"--without={other}" for other in _PEERS if other != peer)
         options = ("--backend=GpuAcc", "--rounds=5", "--json", *without)

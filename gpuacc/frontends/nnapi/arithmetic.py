@@ -47,7 +47,7 @@ def select(op: NnapiOperation) -> Tensor:
 
 
 def cast(op: NnapiOperation) -> Tensor:
-    """Quantized values are plain numbers here, and saturate."""
+    """Converts CAST, which treats quantized values as plain numbers, and saturates."""
     x, y = op[0], op.output
     if y.quantization and x.info.dtype != y.dtype:
         x = op.add(layers.Cast(np.float32), x)

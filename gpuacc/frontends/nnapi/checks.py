@@ -1,4 +1,4 @@
-"""The data on which Android's CPU reference fails."""
+"""Run-time checks for the data on which Android's CPU reference fails."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gpuacc.layers import Cast, Comparison, ElementwiseBinary, ElementwiseUnary
 
 
 def upright(op: NnapiOperation, position: int) -> None:
-    """The operand's rows are boxes, as (x1, y1, x2, y2)."""
+    """Requires x1 <= x2 and y1 <= y2 in an operand whose rows are boxes (x1, y1, x2, y2)."""
     boxes = op[position]
     for axis in (0, 1):
         low, high = (column(op, boxes, at, at + 1) for at in (axis, axis + 2))
@@ -39,7 +39,7 @@ def regions(op: NnapiOperation) -> None:
     upright(op, 1)
     require_compared(op, 1, "greater_equal", "a region is off its image")
     for at, length, stride in ((2, width, op.real(6)), (3, height, op.real(5))):
-        if stride > 0:  # The converter refuses any other.
+        if stride > 0:  # The converter refuses any other stride.
             scale = Tensor.of(1 / np.float32(stride))
             end = derive(op, ElementwiseBinary("mul"), column(op, corners, at, at + 1), scale)
             if op[1].info.dtype == np.float16:

@@ -18,7 +18,7 @@ from gpuacc.layers.subgraph import Resizer, Tracer
 
 OPERATIONS = ("IF", "WHILE")
 Call: TypeAlias = Callable[[ModelGraph, Network, Sequence[Tensor]], list[Tensor]]
-"""Adds a model's layers, and gives its outputs."""
+"""A function that adds a model's layers to a network, and returns its outputs."""
 
 _FLAG = Operand(OperandType.TENSOR_BOOL8, (1,))
 

@@ -27,7 +27,7 @@ def _math(op: NnapiOperation, operation: str, a: Tensor, b: Tensor | ArrayLike) 
 
 
 def _halves(op: NnapiOperation, x: Tensor) -> tuple[Tensor, ...]:
-    """The first pair and the second along the last axis."""
+    """Splits a last axis of four values into its first pair and its second pair."""
     zeros, rest = (0,) * (x.info.rank - 1), (-1,) * (x.info.rank - 1)
     return tuple(op.add(layers.Slice((*zeros, start), (*rest, 2)), x) for start in (0, 2))
 
@@ -38,7 +38,7 @@ def _corners(op: NnapiOperation, centres: Tensor, sizes: Tensor) -> Tensor:
 
 
 def _moved(op: NnapiOperation, boxes: Tensor, deltas: Tensor, images: Tensor) -> Tensor:
-    """Shifts and scales boxes, and keeps them in images whose sizes are [rows, (height, width)]."""
+    """Applies deltas to boxes, and clips them to `images`, which holds rows of (height, width)."""
     math = partial(_math, op)
     (low, high), (shifts, logs) = _halves(op, boxes), _halves(op, deltas)
     sizes = math("sub", high, low)
@@ -49,13 +49,13 @@ def _moved(op: NnapiOperation, boxes: Tensor, deltas: Tensor, images: Tensor) ->
 
 
 def _require_shapes(op: NnapiOperation, shapes: dict[int, Shape]) -> None:
-    """For inputs that would otherwise broadcast, or be reshaped, without complaint."""
+    """Checks the shapes of inputs that would otherwise be broadcast or reshaped silently."""
     for position, shape in shapes.items():
         require(rules.shape_is(shape, **{f"input {position}": op[position].info}))
 
 
 def _counted(op: NnapiOperation, results: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs, from padded results and the count of their rows."""
+    """Cuts padded results to the count of rows that comes last in `results`."""
     *padded, count = results
     (rows,) = sizes_of(op.network, count)
     cut = (layers.Slice((0,) * x.info.rank, (rows, *x.shape[1:])) for x in padded)

@@ -1,4 +1,4 @@
-"""Operations with weights or windows. NNAPI gives widths before heights, and layers the reverse."""
+"""Operations with weights or windows. NNAPI gives widths first, but layers take heights first."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BIAS_SCALE_TOLERANCE = 1e-4
 
 
 def _pair(op: NnapiOperation, position: int) -> Pair:
-    """Inputs that are left out are dilations, and so 1."""
+    """Reads a (width, height) pair of inputs as (height, width). An absent dilation is 1."""
     return op.integer(position + 1, 1), op.integer(position, 1)
 
 
@@ -33,7 +33,10 @@ def _image_size(shape: Shape, layout: Layout) -> Shape:
 
 
 def _stride_position(op: NnapiOperation, padding: int, others: int) -> int:
-    """Padding is one integer or four, and then come the strides and `others` more."""
+    """Returns the position of the stride inputs, which follow one or four inputs of padding.
+
+    `others` is the number of integer inputs after the strides.
+    """
     after_implicit = op.optional(padding + 3 + others)
     return padding + (4 if after_implicit and after_implicit.info.dtype == np.int32 else 1)
 
@@ -43,7 +46,7 @@ def _is_same(op: NnapiOperation, position: int) -> bool:
 
 
 def _padding(op: NnapiOperation, first: int, end: int, window: Window, layout: Layout) -> Padding:
-    """From the inputs in range(first, end)."""
+    """Reads the padding from inputs `first` to `end`: four explicit amounts, or one scheme."""
     if end - first == 4:
         left, right, top, bottom = map(op.integer, range(first, end))
         return (top, bottom), (left, right)
@@ -67,12 +70,12 @@ def _signed(unsigned: TensorInfo) -> Quantization:
 
 
 def _filters(op: NnapiOperation, layout: Layout) -> Tensor:
-    """NNAPI's have their channels last in both layouts."""
+    """Returns the filters in `layout`. NNAPI's filters have their channels last in both layouts."""
     return op[1] if layout == "NHWC" else op.add(layers.Transpose(TO_NCHW), op[1])
 
 
 def _convolution_options(op: NnapiOperation, has_count: bool) -> tuple[dict[str, Any], int]:
-    """Also gives the integer that may lie between the strides and the activation."""
+    """Returns a convolution's options, and with `has_count` its groups or depth multiplier."""
     at = _stride_position(op, 3, 1 + has_count)
     activation = at + 2 + has_count
     stride, layout, dilation = _pair(op, at), op.layout(activation + 1), _pair(op, activation + 2)

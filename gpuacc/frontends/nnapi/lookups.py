@@ -1,4 +1,4 @@
-"""Operations that pick by index, by key, by hash or by chance."""
+"""Gathers, table lookups, hashing and random sampling."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PROJECTIONS: dict[int, Projection] = {1: "packed", 2: "dense", 3: "sparse"}
 
 
 def hashtable_lookup(op: NnapiOperation) -> Sequence[Tensor]:
-    """A binary search of the sorted keys. A miss gives a row of zero bytes."""
+    """Looks up rows by a binary search of the sorted keys. A miss gives a row of zero bytes."""
     wanted, keys, values = op.present()
     if wanted.info.rank != 1 or keys.shape != values.shape[:1] or not keys.info.size:
         raise ModelError(f"{wanted.info} cannot be sought in keys {keys.info} of {values.info}")

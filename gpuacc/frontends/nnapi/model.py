@@ -20,7 +20,7 @@ DEEPEST_NESTING = 16
 
 
 class Model(ModelGraph):
-    """Operands and operations are numbered in the order in which they are added.
+    """An NNAPI model. Operands and operations are numbered in the order in which they are added.
 
     >>> model = Model()
     >>> x, y = (model.add_operand("TENSOR_FLOAT32", [1, 8]) for _ in range(2))
@@ -30,7 +30,7 @@ class Model(ModelGraph):
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
-        """A finished model. Only the `data` of constants is read."""
+        """Builds and finishes a model from a dictionary. `data` is read only for constants."""
         model = cls()
         with reading("the model"):
             keys = ("operands", "operations", "inputs", "outputs")
@@ -64,7 +64,7 @@ class Model(ModelGraph):
         channel_scales: Sequence[float] = (),
         channel_dim: int = 0,
     ) -> int:
-        """Returns the operand's index."""
+        """Adds an operand, and returns its index."""
         self._require_unfinished()
         with reading(f"operand {len(self.operands)}"):
             self.operands.append(
@@ -95,7 +95,7 @@ class Model(ModelGraph):
         operand.lifetime, operand.data = ("no_value", None) if is_omitted else ("constant", data)
 
     def set_operand_value_from_model(self, index: int, model: Model) -> None:
-        """Gives a MODEL operand its value, which is finished if it was not."""
+        """Sets a MODEL operand to `model`, and finishes that model if necessary."""
         self._require_unfinished()
         (operand,) = self._named([index])
         with reading(f"operand {index}"):
@@ -109,13 +109,13 @@ class Model(ModelGraph):
     def add_constant(
         self, type: OperandType | str | int, values: ArrayLike, **quantization: Any
     ) -> int:
-        """`add_operand` and `set_operand_value` at once, with the shape of `values`."""
+        """Adds an operand with the shape of `values`, sets its value, and returns its index."""
         index = self.add_operand(type, np.shape(values), **quantization)
         self.set_operand_value(index, values)
         return index
 
     def add_operation(self, type: str, inputs: Sequence[int], outputs: Sequence[int]) -> int:
-        """`type` is a name such as "CONV_2D". Returns the operation's index."""
+        """Adds an operation whose `type` is a name such as "CONV_2D", and returns its index."""
         self._require_unfinished()
         with reading(f"operation {len(self.operations)} ({type})"):
             operation = Operation(type, _integers(inputs), _integers(outputs))
@@ -146,7 +146,7 @@ class Model(ModelGraph):
         self.relaxed = bool(allow)
 
     def finish(self) -> Self:
-        """Checks the model as a whole, which can then no longer change."""
+        """Checks the model as a whole, and freezes it."""
         if self.order:
             return self
         if not self.outputs:

@@ -17,7 +17,7 @@ Lifetime: TypeAlias = Literal["temporary", "constant", "no_value", "input", "out
 
 
 class OperandType(Enum):
-    """The values are those of `NeuralNetworksTypes.h`."""
+    """NNAPI's operand types, with the codes of `NeuralNetworksTypes.h`."""
 
     FLOAT32 = 0
     INT32 = 1
@@ -63,7 +63,7 @@ class OperandType(Enum):
 
 @dataclass
 class Operand:
-    """A dimension of 0 is unknown, and so is the rank of a tensor with no dimensions."""
+    """An NNAPI operand. A dimension of 0 is unknown, as is the rank of a tensor with none."""
 
     type: OperandType
     dimensions: Shape = ()
@@ -98,7 +98,7 @@ class Operand:
 
     @property
     def info(self) -> TensorInfo:
-        """A bias has a scale, but layers take it as plain integers."""
+        """The operand as a `TensorInfo`. An int32 bias loses its scale, which layers ignore."""
         quantization = None
         if self.is_per_channel:
             quantization = Quantization(self.channel_scales, 0, self.channel_dim)
@@ -113,7 +113,7 @@ class Operand:
         return len(shape) == len(self.dimensions) and all(n in (0, size) for n, size in pairs)
 
     def fitted(self, values: ArrayLike | bytes) -> Array:
-        """A copy of a constant's values, which may be flat or raw, in its type and shape."""
+        """Copies a constant's values, which may be flat or bytes, into its type and shape."""
         dtype, count = self.type.dtype, math.prod(self.dimensions)
         given = np.frombuffer(values, dtype) if isinstance(values, bytes) else np.asarray(values)
         if given.size != count:
@@ -136,7 +136,7 @@ class Operation:
 
 
 class ModelGraph:
-    """What a `Model` holds. An operand may hold a graph too, as a branch or a loop's body."""
+    """The operands and operations of a `Model`. An operand may hold another graph."""
 
     def __init__(self) -> None:
         self.operands: list[Operand] = []
@@ -145,7 +145,7 @@ class ModelGraph:
         self.outputs: tuple[int, ...] = ()
         self.relaxed = False
         self.depth = 0
-        """How deep its branches and loops nest."""
+        """The depth to which branches and loops nest in this graph."""
         self.order: list[int] = []
         """The operations in an order in which they can run. Empty until `finish`."""
         self.required: dict[int, int] = {}

@@ -22,7 +22,7 @@ _CLAMPS: dict[int, Clamp] = {0: UNBOUNDED, 1: (0, math.inf), 2: (-1, 1), 3: (0, 
 
 
 class NnapiOperation(Operation):
-    """Its operands fit its signature. Options are operands too, and an omitted one is `None`."""
+    """An operation with valid operand types. Options are operands, and omitted ones are `None`."""
 
     def __init__(
         self,
@@ -36,14 +36,14 @@ class NnapiOperation(Operation):
         self.declared = declared
         """The inputs, as the model declares them."""
         self.outputs = outputs
-        """As the model declares them: their types are binding, but their shapes may be unknown."""
+        """The outputs as declared. Their types are binding, but their shapes may be unknown."""
 
     @property
     def output(self) -> TensorInfo:
         return self.outputs[0]
 
     def integer(self, position: int, default: int = 0) -> int:
-        """`default` stands for a trailing input that is left out."""
+        """Returns an input's integer value, or `default` for a trailing input that is absent."""
         return int(self.value(position)) if position < len(self.operands) else default
 
     def real(self, position: int) -> float:
@@ -53,7 +53,7 @@ class NnapiOperation(Operation):
         return bool(self.integer(position))
 
     def choice(self, position: int, what: str, choices: dict[int, Choice]) -> Choice:
-        """What the code of an enumeration stands for."""
+        """Looks up an input's enumeration code in `choices`. `what` names it in errors."""
         if (code := self.integer(position)) not in choices:
             raise ModelError(f"input {position} is {code}, which is no {what}")
         return choices[code]
@@ -65,14 +65,14 @@ class NnapiOperation(Operation):
         return "NCHW" if self.flag(position) else "NHWC"
 
     def floats(self, position: int) -> Tensor:
-        """An input in float32, for an operation that layers do not compute in its own type."""
+        """Returns an input dequantized or cast to float32."""
         x = self[position]
         if x.info.quantization:
             return self.add(Dequantize(), x)
         return x if x.info.dtype == np.float32 else self.add(Cast(np.float32), x)
 
     def stored(self, x: Tensor, output: int = 0) -> Tensor:
-        """The values of `x` in the type and quantization of an output."""
+        """Converts `x` to the type and quantization of an output."""
         y = self.outputs[output]
         if (x.info.dtype, x.info.quantization) == (y.dtype, y.quantization):
             return x
@@ -86,4 +86,4 @@ def require(reasons: Sequence[str]) -> None:
 
 
 Converter: TypeAlias = Callable[[NnapiOperation], Tensor | Sequence[Tensor]]
-"""Gives a tensor for each output, in that output's type and quantization."""
+"""Adds an operation's layers, and returns each output in its declared type and quantization."""

@@ -39,7 +39,7 @@ def _activation(op: NnapiOperation, position: int) -> Activation:
 
 
 def _float_lstm(op: NnapiOperation, position: int, **options: Any) -> Lstm:
-    """The activation and the two clips follow each other."""
+    """Builds an `Lstm` from the activation at `position` and the two clips after it."""
     activation = _activation(op, position)
     return Lstm(
         activation=activation,
@@ -87,9 +87,9 @@ def _quantized_lstm(op: NnapiOperation) -> Sequence[Tensor]:
 
 
 def _quantized_16bit_lstm(op: NnapiOperation) -> Sequence[Tensor]:
-    """Android joins the weights as [recurrent, input], but what they multiply as [input, state].
+    """Converts QUANTIZED_16BIT_LSTM, with the operand order that Android's test vectors require.
 
-    Its test vectors hold drivers to that.
+    Android joins the weights as [recurrent, input], but multiplies them by [input, state].
     """
     of_input, recurrent = (stacked(op, [op[i] for i in range(at, at + 4)]) for at in (1, 5))
     bias = stacked(op, [plain(op, op[position]) for position in range(9, 13)])
@@ -113,7 +113,7 @@ def _bidirectional_rnn(op: NnapiOperation) -> Sequence[Tensor]:
 
 
 def _svdf(op: NnapiOperation) -> Sequence[Tensor]:
-    """NNAPI keeps each filter's memory already moved on, with room for the next response."""
+    """Converts SVDF. NNAPI's state is already shifted by one step, unlike the layer's."""
 
     def moved(state: Tensor, back: int) -> Tensor:
         rows = op.add(Reshape((-1, op[2].shape[-1])), state)

@@ -23,7 +23,7 @@ _TENSORS = tuple(kind for kind in T if kind.is_tensor)
 
 
 def _slots(x: T) -> dict[str, Sequence[T]]:
-    """The types that each slot takes."""
+    """Returns the operand types that each slot accepts, given the type that `x` stands for."""
     return {
         "x": [x],
         "int": [T.INT32],
@@ -47,7 +47,7 @@ def _slots(x: T) -> dict[str, Sequence[T]]:
 
 
 _LSTM = "x? x*3 x? x*3 x?*4 x*3 x?*2"
-"""Weights of the input, the state and the cell; biases; the projection."""
+"""The slots of an LSTM's input, recurrent and peephole weights, biases and projection."""
 
 _TABLE: list[tuple[str, Sequence[T], str]] = [
     ("ABS NEG", (*_FLOATS, T.TENSOR_INT32), "x -> x"),
@@ -166,7 +166,7 @@ for _names, _types, _forms in _TABLE:
 
 
 def optional_inputs(operation: Operation, operands: Sequence[Operand]) -> set[int]:
-    """The positions of the inputs that may be omitted. Raises if the operation fits no form."""
+    """Returns the positions of the optional inputs. Raises if the operation fits no form."""
     if operation.type == "OEM_OPERATION":  # It is valid, but neither checked nor run.
         return set(range(len(operation.inputs)))
     if operation.type in control.OPERATIONS:
@@ -210,7 +210,7 @@ def _forms_of_its_arity(operation: Operation) -> list[tuple[Sequence[T], list[st
 
 
 def _by_length(side: str, count: int) -> dict[int, list[str]]:
-    """The lists of slots that one side of a form stands for. `slot+` fills it up to `count`."""
+    """Expands one side of a form into lists of slots, by length. `slot+` fills up to `count`."""
     words, slots, lists = side.split(), list[str](), {}
     for word in (*words, "|"):
         slot, _, repeats = word.partition("*")

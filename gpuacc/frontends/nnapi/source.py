@@ -19,9 +19,9 @@ KNOWN = {*CONVERTERS, *control.OPERATIONS}
 
 
 class NnapiSource(Source):
-    """Inputs and outputs are named by their operands, as in "operand 3".
+    """An NNAPI model as a `Source`. Inputs and outputs have names such as "operand 3".
 
-    `ranks` has the rank of each input that is fed, by its operand. The others are omitted.
+    `ranks` maps the operand index of each input that is fed to its rank. Other inputs are omitted.
     """
 
     def __init__(self, model: Model, ranks: Mapping[int, int]) -> None:
@@ -56,7 +56,7 @@ def convert(
     tensors: MutableMapping[int, Tensor],
     within: str = "",
 ) -> None:
-    """Adds the layers of one operation, and its results to `tensors`, which is by operand."""
+    """Adds one operation's layers, and stores its results in `tensors` by operand index."""
     operation = model.operations[position]
     outputs = [model.operands[index] for index in operation.outputs]
     op = NnapiOperation(
@@ -94,7 +94,7 @@ def convert(
 def _call(
     op: NnapiOperation, model: ModelGraph, network: Network, given: Sequence[Tensor]
 ) -> list[Tensor]:
-    """Adds the layers of a branch or a body, named after the operation and the input it is in."""
+    """Adds the layers of a branch or a body, named after `op` and the model's input position."""
     place = next(at for at, operand in enumerate(op.declared) if operand.model is model)
     tensors = constants(model) | dict(zip(model.inputs, given, strict=True))
     network.tally.add(1)

@@ -16,7 +16,7 @@ from gpuacc.graph import Tensor
 
 
 def standard_attention(op: OnnxOperation) -> list[Tensor | None] | None:
-    """Leaves a node with rare options to the function body by which ONNX defines Attention."""
+    """Converts Attention. With rare options, it returns `None` to use ONNX's function body."""
     is_causal, mask = op.get("is_causal", 0), op.optional(3)
     left, right = (op.get(f"{side}_window_size", -1) for side in ("left", "right"))
     is_rare = op.optional(6) or op.wants(3) or op.get("softmax_precision", 1) != 1
@@ -112,7 +112,7 @@ def standard_rotary(op: OnnxOperation) -> Tensor:
 def contrib_rotary(op: OnnxOperation) -> Tensor:
     op.choice("is_packed_batching", 0)
     op.choice("scale", 1.0)
-    if op[1].info.size == 1:  # The first position.
+    if op[1].info.size == 1:  # A single value is the first position.
         steps = op.expanded(op.arange(op[0].shape[-2], op[1].info.dtype), 0)
         op.operands[1] = derive(op, layers.ElementwiseBinary("add"), steps, op[1])
     require_indices(op, 1, op[2].shape[0])

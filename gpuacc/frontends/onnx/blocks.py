@@ -28,7 +28,7 @@ def matmul(op: OnnxOperation) -> Tensor:
 
 
 def gather(op: OnnxOperation) -> Tensor:
-    """An index that is out of range gives zeros."""
+    """Converts GatherBlockQuantized. An index that is out of range gives zeros."""
     data, size = op[0], op.get("block_size", 128)
     axes = [
         from_front(op.get(*axis), data.info.rank)
@@ -55,7 +55,7 @@ def gather(op: OnnxOperation) -> Tensor:
 def constant_matrix(
     op: OnnxOperation, values: Tensor, scales: Tensor, zeros: Tensor | None, size: int
 ) -> Tensor | None:
-    """The real matrix of constant integers of a byte each, in blocks of `size` along its rows."""
+    """Returns constant 8-bit values as a block-quantized matrix, or `None` if they do not fit."""
     parts = (values, scales, zeros) if zeros else (values, scales)
     is_bytes = values.info.dtype.kind in "iu" and values.info.dtype.itemsize == 1
     if not (is_bytes and values.info.size and all(part.is_static for part in parts)):

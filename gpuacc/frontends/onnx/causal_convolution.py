@@ -11,7 +11,7 @@ from gpuacc.graph import Tensor
 
 
 def causal_convolution(op: OnnxOperation) -> list[Tensor]:
-    """The input is [batch, channel, time], and the state holds the columns that came before it."""
+    """Convolves [batch, channel, time] over time. The state holds the preceding time steps."""
     op.choice("ndim", 1)
     op.choice("channels_last", 0)
     op.choice("state_window", 0)

@@ -9,7 +9,7 @@ from gpuacc.graph import Tensor
 
 
 def transposed(kind: str, images: tuple[int, ...], op: OnnxOperation) -> Tensor:
-    """The operator `kind` between transposes. `images` are the inputs that need one."""
+    """Applies operator `kind` between transposes of the result and of the inputs in `images`."""
     inputs = [op.moved(x, -1, 1) if x and i in images else x for i, x in enumerate(op.operands)]
     return op.moved(op.applied(kind, inputs, **op.remaining()), 1, -1)
 

@@ -1,4 +1,4 @@
-"""The data on which ONNX Runtime stops with an error."""
+"""Run-time checks for the data on which ONNX Runtime stops with an error."""
 
 from __future__ import annotations
 

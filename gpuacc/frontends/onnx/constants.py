@@ -54,7 +54,7 @@ def range_(op: OnnxOperation) -> Tensor:
 
 
 def _count(op: OnnxOperation, start: Tensor, limit: Tensor, delta: Tensor) -> int:
-    """Only the count decides the graph, so a range that moves along keeps its variant."""
+    """Returns the length of a Range, where possible without fixing its start and limit."""
     span = op.math("sub", limit, start)
     if span.info.is_float:
         if not (delta.is_static and op.scalar(2) == 1):

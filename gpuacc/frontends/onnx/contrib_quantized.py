@@ -45,7 +45,7 @@ def embedding(op: OnnxOperation) -> list[Tensor]:
 
 
 def lstm(op: OnnxOperation) -> list[Tensor]:
-    """The weights become floats. ONNX Runtime also rounds the inputs and states to 8 bits."""
+    """Converts DynamicQuantizeLSTM to a float LSTM. ONNX Runtime also quantizes its inputs."""
 
     def weights(position: int, first: int) -> Tensor:
         scale, zero = (op.reshaped(op[at], (op[at].shape[0], 1, -1)) for at in (first, first + 1))

@@ -29,7 +29,7 @@ def branch(op: OnnxOperation) -> Sequence[Tensor]:
 
 
 def loop(op: OnnxOperation) -> Sequence[Tensor]:
-    """As in ONNX Runtime, the body's condition is heeded even if the node gives none."""
+    """Converts Loop. As in ONNX Runtime, the body's condition applies even if the node has none."""
     body, carried, going = _graph(op, "body"), op.present(2), op.optional(1)
     captured, reopen = op.scope.closure(body)
     is_going = Tensor.of(np.ones(going.shape if going else (), bool))
@@ -86,7 +86,7 @@ def _scan(op: OnnxOperation, operands: list[Tensor]) -> list[Tensor]:
 
 
 def _batched_scan(op: OnnxOperation) -> list[Tensor]:
-    """In opset 8 every input and output has a batch axis in front."""
+    """Converts opset 8's Scan, in which every input and output has a leading batch axis."""
     if op.optional(0):
         raise UnsupportedError("sequence_lens is unsupported")
     rows = [_scan(op, [op.taken(x, 0, i) for x in op.present()]) for i in range(op[1].shape[0])]
@@ -100,7 +100,7 @@ def _graph(op: OnnxOperation, name: str) -> Graph:
 
 
 def _declared(body: Graph, first: int) -> list[TensorInfo]:
-    """Of the body's outputs from `first` on. An open size is 0, and an open type float32."""
+    """Returns the infos of a body's outputs from `first` on, with 0 for each unknown size."""
     infos = [body.declared.get(name, TensorInfo(())) for name in body.outputs[first:]]
     return [
         info.with_shape(() if info.has_rank(0) else [n or 0 for n in info.shape]) for info in infos

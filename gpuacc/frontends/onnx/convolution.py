@@ -51,7 +51,7 @@ def _transposed(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) ->
         }
         layer = layers.TransposeConvolution2d(groups=groups, layout="NCHW", **options)
         return _applied(op, layer, x, weights, *bias)
-    # A plain convolution with mirrored filters, of the input spread out among zeros.
+    # Convolve the input, with zeros inserted between its elements, with mirrored filters.
     for axis, (length, stride, span, (before, after)) in enumerate(
         zip(windows.image, windows.strides, windows.spans, crops, strict=True), 2
     ):
@@ -65,7 +65,7 @@ def _transposed(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) ->
 
 
 def columns_to_image(op: OnnxOperation) -> Tensor:
-    """Each pixel sums, for each tap, the one block that has that tap on it."""
+    """Converts Col2Im. For each tap, a pixel gathers from the one block whose tap covers it."""
     image, size = op.integers(1), op.integers(2)
     (batch, rows, blocks), taps = op[0].shape, math.prod(size)
     cells = Windows.of(op, (batch, rows // taps, *image), size).cells()
@@ -108,8 +108,8 @@ def _centred_sums(
     weights = quantization.in_bytes(op, weights, zero and op.along(zero, 0, weights))
     if x_zero is None or x_zero.is_static or x_zero.info.size != 1 or not weights.is_static:
         return _convolved(op, quantization.in_bytes(op, x, x_zero), weights)
-    # A zero point that each run chooses comes off the sums, so the input stays in 8 bits. It is
-    # also what the padding holds.
+    # A zero point that varies by run is subtracted from the sums, so the input stays in 8 bits. The
+    # padding must hold that zero point too.
     x, windows = _windows(op, x, weights).trimmed(op, x)
     x_zero, widths = op.reshaped(x_zero, ()), ((0, 0), (0, 0), *windows.pads)
     if (padded := op.padded(x, widths)) is not x:
@@ -123,7 +123,7 @@ def _centred_sums(
 
 
 def _crops(op: OnnxOperation, windows: Windows) -> tuple[tuple[int, int], ...]:
-    """What a transposed convolution cuts from each end of its full result."""
+    """Returns how much a transposed convolution crops from each end of its full result."""
     rank, crops = len(windows.image), windows.pads
     extras = op.get("output_padding", ()) or (0,) * rank
     wanted = op.get("output_shape", ())[-rank:]

@@ -8,7 +8,7 @@ from gpuacc.graph import Tensor
 
 
 def group_normalization(op: OnnxOperation) -> list[Tensor]:
-    """The Skip form first adds a bias and a tensor, and also gives their sum."""
+    """Converts GroupNorm, and SkipGroupNorm, which first adds a bias and a skip tensor."""
     axis, x = -1 if op.get("channels_last", 1) else 1, op[0]
     total = op.moved(x, axis, 1)
     if op.optional(4):

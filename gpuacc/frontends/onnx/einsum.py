@@ -1,4 +1,4 @@
-"""Einsum, as batched products of two operands at a time."""
+"""Einsum, as batched GEMMs of two operands at a time."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 class Term(NamedTuple):
     tensor: Tensor
     labels: list[str]
-    """One for each axis. Those of an ellipsis are numbers, which count down to 1."""
+    """A label for each axis. The axes of an ellipsis get numbers, which count down to 1."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -70,7 +70,7 @@ def _summed(op: OnnxOperation, term: Term, kept: set[str]) -> Term:
 
 
 def _product(op: OnnxOperation, a: Term, b: Term, needed: set[str]) -> Term:
-    """Sums over the labels that are not `needed` later."""
+    """Multiplies two terms, and sums over the labels that are not `needed` later."""
     a, b = _summed(op, a, needed | {*b.labels}), _summed(op, b, needed | {*a.labels})
     shared = [label for label in a.labels if label in b.labels]
     sizes = a.sizes | b.sizes | {label: a.sizes[label] for label in shared if b.sizes[label] == 1}
@@ -84,7 +84,7 @@ def _product(op: OnnxOperation, a: Term, b: Term, needed: set[str]) -> Term:
 
 
 def _grouped(op: OnnxOperation, term: Term, *groups: Sequence[str]) -> Tensor:
-    """With one axis for each group of labels."""
+    """Transposes and reshapes a term so that it has one axis for each group of labels."""
     order = [term.labels.index(label) for group in groups for label in group]
     shape = [math.prod(term.sizes[label] for label in group) for group in groups]
     return op.reshaped(op.transposed(term.tensor, order), shape)

@@ -48,7 +48,7 @@ def variadic(name: str, op: OnnxOperation) -> Tensor:
 
 
 def activation(function: str, **attributes: float) -> Converter:
-    """`attributes` are ONNX's names and defaults for alpha and beta."""
+    """Returns an activation's converter. `attributes` name alpha and beta, with their defaults."""
 
     def convert(op: OnnxOperation) -> Tensor:
         parameters = [op.get(name, default) for name, default in attributes.items()]
@@ -82,14 +82,14 @@ def thresholded_relu(op: OnnxOperation) -> Tensor:
 
 
 def shrink(op: OnnxOperation) -> Tensor | None:
-    """ONNX's body would round the attributes to an integer input's type."""
+    """Converts Shrink on integers, for which ONNX's function body would round the attributes."""
     x, bias, bound = op[0], op.get("bias", 0), op.get("lambd", 0.5)
     if x.info.is_float:
         return None
     real = op.cast(x, np.float32)
 
     def shifted(by: float) -> Tensor:
-        """Rounds toward zero, in integers, which hold more digits than `real`."""
+        """Returns x + by, rounded toward zero. It adds integers, which keep more digits."""
         below = op.math("add", x, math.floor(by))
         is_negative = op.math("less", real, -by)
         return op.math("add", below, op.cast(is_negative, x.info.dtype)) if by % 1 else below
@@ -116,7 +116,7 @@ def is_infinite(op: OnnxOperation) -> Tensor:
 
 
 def cast(op: OnnxOperation) -> Tensor:
-    op.ignore("saturate", "round_mode")  # For 8-bit floats, which are refused.
+    op.ignore("saturate", "round_mode")  # These apply only to 8-bit floats, which are refused.
     dtype = op[1].info.dtype if op.optional(1) else dtype_of(op.get("to"))
     return op[0] if op[0].info.dtype == dtype else op.rounded(op[0], dtype)
 

@@ -43,12 +43,12 @@ class Node:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    """After the first, one that nothing reads has no name."""
+    """The output names. After the first, an output that nothing reads is named ""."""
     attributes: Mapping[str, Any]
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """Its inputs, and what its subgraphs take from outside."""
+        """The names of the node's inputs, and of the outer tensors that its subgraphs read."""
         graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
         return (*filter(None, self.inputs), *(name for g in graphs for name in g.captures))
 
@@ -58,12 +58,12 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[Node, ...]
-    """Each comes after those that it reads from."""
+    """The nodes, in topological order."""
     constants: Mapping[str, Tensor]
     declared: Mapping[str, TensorInfo]
-    """Those outputs that state their type."""
+    """The infos of the outputs that declare a type."""
     captures: tuple[str, ...] = ()
-    """The names that it, or a subgraph of it, reads from the graphs around it."""
+    """The names that the graph or its subgraphs read from enclosing graphs."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,14 @@ class Function:
     body: Graph
     opset: int
     defaults: Mapping[str, Any]
-    """Every attribute that it takes; `None` for one with no default."""
+    """The default of each attribute that the function takes, or `None` if it has no default."""
 
 
 def parse(content: bytes) -> onnx.ModelProto | None:
-    """ONNX has no magic number: a model is whatever parses and has a graph.
+    """Parses an ONNX model, or returns `None` if `content` is not one.
 
-    Large initializers stay in `content`, so the model is read with an `ExternalData` that has it.
+    ONNX has no magic number, so a model is whatever parses and has a graph with outputs. Large
+    initializers stay in `content`, and must be read through an `ExternalData` that holds it.
     """
     try:
         model = onnx.ModelProto.FromString(without_weights(content))
@@ -108,7 +109,7 @@ def opset_of(imports: Iterable[onnx.OperatorSetIdProto], fallback: int) -> int:
 
 
 def kinds_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
-    """The operator of each node, and of each node of their subgraphs."""
+    """Yields the operator kind of each node, including the nodes of subgraphs."""
     for node in nodes:
         yield kind_of(node.domain, node.op_type, node.overload)
         for attribute in node.attribute:
@@ -127,7 +128,7 @@ def declared(value: onnx.ValueInfoProto) -> TensorInfo:
 
 
 def metadata(model: onnx.ModelProto) -> dict[str, Any]:
-    """Under ONNX Runtime's names. Models keep labels and alphabets in the map."""
+    """Returns a model's metadata, under the field names of ONNX Runtime's `ModelMetadata`."""
     return {
         "producer_name": model.producer_name,
         "graph_name": model.graph.name,
@@ -210,7 +211,7 @@ def _node(node: onnx.NodeProto, data: ExternalData) -> Node:
 
 @cache
 def _attribute_types() -> dict[tuple[str, str], set[int]]:
-    """What an operator's attribute has been in any opset. An integer may stand for a float."""
+    """Maps (operator, attribute) to its types in all opsets. An integer may stand for a float."""
     types: dict[tuple[str, str], set[int]] = {}
     schemas: Iterable[Any] = onnx.defs.get_all_schemas_with_history()
     for schema in schemas:
@@ -267,7 +268,7 @@ def _widened(tensor: onnx.TensorProto, data: ExternalData) -> Array:
 
 
 def _with_output_type(node: Node, narrow: Mapping[str, int]) -> Node:
-    """What has been widened no longer tells its type, which these two operators go by."""
+    """Records in a node's attributes that its 4-bit or float8 initializer was widened."""
     if node.kind == "com.microsoft.GatherBlockQuantized" and "".join(node.inputs[:1]) in narrow:
         return replace(node, attributes={**node.attributes, "is_widened": True})
     if node.kind in _QUANTIZERS and (code := narrow.get("".join(node.inputs[2:3]))):

@@ -76,7 +76,7 @@ def _is_computed(x: Tensor) -> bool:
 
 
 def _stays(layer: Layer, inputs: Sequence[Tensor]) -> bool:
-    """Whether the layer runs on the float16 values themselves.
+    """Whether the layer should run in float16, without being widened to float32.
 
     Moving stored values loses nothing, and a key-value cache must stay float16 to grow in place.
     """

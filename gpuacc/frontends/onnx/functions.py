@@ -21,7 +21,7 @@ def has_body(kind: str, opset: int) -> bool:
 
 def body_of(node: Node, operands: Sequence[Tensor | None], opset: int) -> Function:
     """Returns the operator's body, which may depend on the attributes and on the inputs' types."""
-    # Names do not matter except for being there, so equal calls share one cached body.
+    # Names only mark which operands are present, so equal calls share one cached body.
     inputs = ["input" if operand else "" for operand in operands]
     outputs = ["output" if name else "" for name in node.outputs]
     call = onnx.helper.make_node(node.kind, inputs, outputs, **node.attributes)

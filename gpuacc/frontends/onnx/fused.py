@@ -1,4 +1,4 @@
-"""Products with their activations, as ONNX Runtime's optimizers fuse them."""
+"""Convolutions and GEMMs with their activations, as ONNX Runtime's optimizers fuse them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PARAMETERS: dict[str, tuple[str, ...]] = {
 
 
 def convolution(op: OnnxOperation) -> Tensor:
-    """A fourth input is added before the activation."""
+    """Converts FusedConv, whose optional fourth input is added before the activation."""
     kind, values = _activation(op), op.get("activation_params", ())
     y = op.applied("Conv", op.operands[:3], **op.remaining())
     y = op.math("add", y, op[3]) if op.optional(3) else y

@@ -1,6 +1,6 @@
-"""Functions that exporters spell out in operators whose steps lose the answer.
+"""Recognizes functions that exporters write as several operators, which lose accuracy.
 
-They are recognised here and not in a pass, so that CpuRef gives the same answer as the kernels.
+They are recognized here and not in a pass, so that CpuRef gives the same answer as the kernels.
 """
 
 from __future__ import annotations
@@ -11,7 +11,10 @@ from gpuacc.graph import Layer, Tensor
 
 
 def subtract(op: OnnxOperation) -> Tensor:
-    """x - log(sum(exp(x))), step by step, would round the log of a probability near 1 to 0."""
+    """Converts Sub, and turns x - log(sum(exp(x))) into `LogSoftmax`.
+
+    Computed operator by operator, the log of a probability near 1 would round to 0.
+    """
     x, total = op[0], _operand_of(op[1], layers.ElementwiseUnary("log"))
     for axis in range(-x.info.rank, x.info.rank) if total else ():
         terms = _operand_of(total, layers.Reduce("sum", (axis,), keep_dims=True))
@@ -21,7 +24,10 @@ def subtract(op: OnnxOperation) -> Tensor:
 
 
 def where(op: OnnxOperation) -> Tensor:
-    """PyTorch spells atan2(y, x) with y / x, which makes NaN of the origin. Its own answer is 0."""
+    """Converts Where, and makes PyTorch's exported atan2(0, 0) give 0, as PyTorch does.
+
+    The export computes y / x, which is NaN at the origin.
+    """
     result = op.where(op[0], op[1], op[2])
     if not (coordinates := _atan2_operands(op[0], op[1], op[2])):
         return result
@@ -47,7 +53,7 @@ def _operand_of(x: Tensor | None, layer: Layer) -> Tensor | None:
 
 
 def _operands_of(x: Tensor | None, layer: Layer) -> tuple[Tensor, ...]:
-    """Returns what `layer` made `x` from, whatever casts of floats lie between, or nothing."""
+    """Returns the operands of `x`'s producer if that is `layer`, looking through float casts."""
     node = x and _before_casts(x).producer
     return tuple(map(_before_casts, node.inputs)) if node and node.layer == layer else ()
 

@@ -1,4 +1,4 @@
-"""Operators that are steered by tensors of indices."""
+"""Operators that take tensors of indices."""
 
 from __future__ import annotations
 

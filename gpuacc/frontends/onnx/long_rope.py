@@ -11,10 +11,10 @@ import numpy as np
 from gpuacc.frontends.onnx.file import Graph, Node
 
 _COMPARISONS = {"Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": -1, "Less": -1}
-"""From the constant of each comparison to the last value before its result changes."""
+"""For each comparison, the offset from its constant to the last value before its result changes."""
 _RELABELLINGS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _MOST_NODES = 16
-"""A length is a few nodes from an input, so the search ends there."""
+"""The most nodes to follow. A length is only a few nodes from an input."""
 
 
 def short_rope_length(graph: Graph) -> int | None:

@@ -1,4 +1,4 @@
-"""Matrix products, and the determinant."""
+"""Matrix multiplication, and the determinant."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def centred_sums(
     weights = quantization.in_bytes(op, b, b_zero)
     if a_zero is None or a_zero.is_static or not b.is_static or b.info.rank != 2:
         return _sums(op, quantization.in_bytes(op, a, a_zero), weights)
-    # A zero point that each run chooses comes off the sums, so the input stays in 8 bits.
+    # A zero point that varies by run is subtracted from the sums, so the input stays in 8 bits.
     totals = op.reduce("sum", op.cast(quantization.centred(op, b, b_zero), np.int32), [0])
     sums = _sums(op, quantization.in_bytes(op, a, None), weights)
     return quantization.less_zero_point(op, sums, a_zero, totals)
@@ -97,7 +97,7 @@ def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
 
 
 def determinant(op: OnnxOperation) -> Tensor:
-    """Gaussian elimination. Each step removes the first column, and the row of its pivot."""
+    """Converts Det by Gaussian elimination. Each pass removes a column and its pivot's row."""
     x, result = op[0], Tensor.of(np.ones(op[0].shape[:-2], op[0].info.dtype))
     if x.shape[-1] != x.shape[-2]:
         raise ModelError(f"{x.info} is not square")

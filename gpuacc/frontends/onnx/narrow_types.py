@@ -1,4 +1,4 @@
-"""Floats of 8 bits and integers of 4, as quantizers write them. Wider types hold their values."""
+"""The 8-bit floats and 4-bit integers that quantizers write. They are held in wider types."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ WIDER: dict[int, type[np.generic]] = {
 
 
 def rounded(op: Builder, steps: Tensor, zero: Tensor | None, code: int) -> Tensor:
-    """The nearest values of the type `code` to float32 `steps` from `zero`, with saturation."""
+    """Rounds float32 `steps` to the ONNX type `code`, with saturation. Integers also add `zero`."""
     dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
     if np.issubdtype(WIDER[code], np.integer):
         whole, bounds = op.math("round", steps), ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]

@@ -24,9 +24,10 @@ _POOLINGS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 
 def with_block_size(graph: Graph, has_filters: bool) -> Graph:
-    """Gives the nodes that need it the block size, which the file does not state.
+    """Adds a `block_size` attribute to the nodes that need one.
 
-    It is that of the processor which wrote the file, so it must follow from the shapes.
+    The file does not state the size, which depends on the processor that wrote it, so it is
+    inferred from the shapes.
     """
     size = next(_evidence(graph), 0) if has_filters else 1
     if not size:
@@ -72,7 +73,8 @@ def _evidence(graph: Graph) -> Iterator[int]:
 
 def _rewritten(graph: Graph, size: int) -> Graph:
     def rewritten(node: Node, is_blocked: bool) -> Node:
-        if node.kind == "Reshape" and is_blocked:  # It only exposes the blocks, to broadcast.
+        # This Reshape only exposes the blocks for a broadcast.
+        if node.kind == "Reshape" and is_blocked:
             return Node("Identity", node.name, node.inputs[:1], node.outputs, {})
         attributes: dict[str, Any] = {
             name: _rewritten(value, size) if isinstance(value, Graph) else value
@@ -97,7 +99,11 @@ def reorder_output(op: OnnxOperation) -> Tensor:
 
 
 def convolution(op: OnnxOperation) -> Tensor:
-    """Filters are [O / b, I / b, H, W, i, o], or [O / b, I, H, W, o] for less than a block of I."""
+    """Converts a blocked Conv, after putting its filters back in the usual order.
+
+    With block size b, filters are stored as [O / b, I / b, H, W, i, o], or as [O / b, I, H, W, o]
+    if I < b.
+    """
     block, (count, depth, *size) = op.get("block_size"), op[1].shape
     inner = block if depth >= block else 1
     stored = op.reshaped(op[1], (count // block, depth // inner, *size, inner, block))

@@ -12,7 +12,7 @@ from gpuacc.graph import Tensor
 
 
 def batch_normalization(op: OnnxOperation) -> Tensor | list[Tensor]:
-    """Before opset 14, having more outputs than one is what asks for training mode."""
+    """Converts BatchNormalization. Before opset 14, having several outputs means training mode."""
     momentum = op.get("momentum", 0.9)
     x, statistics = op[0], [op[3], op[4], op[1], op[2]]
     if not op.choice("spatial", 1, 0):  # Each element of a sample has statistics of its own.
@@ -58,7 +58,7 @@ def standard_rms_normalization(op: OnnxOperation) -> Tensor | None:
 
 
 def rms_normalization(op: OnnxOperation) -> list[Tensor]:
-    """ONNX Runtime's, which also gives the reciprocal of the root mean square."""
+    """Converts SimplifiedLayerNormalization, whose second output is 1 / root mean square."""
     op.choice("stash_type", 1)
     if not op.wants(1) and (y := standard_rms_normalization(op)):
         return [y]
@@ -70,7 +70,10 @@ def rms_normalization(op: OnnxOperation) -> list[Tensor]:
 
 
 def mean_variance_normalization(op: OnnxOperation) -> Tensor:
-    """ONNX's body for it is float32 only. The first form has flags in place of `axes`."""
+    """Converts MeanVarianceNormalization, for which ONNX's function body takes only float32.
+
+    Before opset 9, flags take the place of `axes`.
+    """
     x = op[0]
     if op.opset >= 9:
         axes = op.get("axes", (0, 2, 3)) or range(x.info.rank)
@@ -92,7 +95,10 @@ def instance_normalization(op: OnnxOperation) -> Tensor:
 
 
 def group_normalization(op: OnnxOperation) -> Tensor:
-    """Scales and biases are for each group before opset 21, and for each channel since."""
+    """Converts GroupNormalization.
+
+    Scales and biases are per group before opset 21, then per channel.
+    """
     op.choice("stash_type", 1)
     (batch, channels, *image), groups = op[0].shape, op.get("num_groups")
     x = op.reshaped(op[0], (batch, groups, channels // groups, math.prod(image)))
@@ -114,7 +120,7 @@ def local_response_normalization(op: OnnxOperation) -> Tensor:
 
 
 def lp_normalization(op: OnnxOperation) -> Tensor:
-    """Divides by the largest element first, so that the powers neither overflow nor vanish."""
+    """Converts LpNormalization, dividing by the largest magnitude first to avoid overflow."""
     axes, p = [op.axis(-1)], op.choice("p", 2, 1)
 
     def divided(x: Tensor, by: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Brings a node from before opset 7 up to it.
+"""Upgrades a node from an opset before 7 to opset 7.
 
 `onnx.version_converter` is no help: it refuses an Add or a Gemm with a dynamic batch, a bias that
 is broadcast along an axis, and the first Pad and Split, and it leaves PRelu's slopes as they were.
@@ -30,7 +30,7 @@ def upgraded(op: OnnxOperation) -> OnnxOperation:
         case "PRelu" if op[1].info.rank == 1 and op[0].info.rank > 1:
             operands[1] = _aligned(op, 1)
         case "BatchNormalization":
-            attributes.pop("spatial", None)  # Its statistics were for each channel either way.
+            attributes.pop("spatial", None)  # The statistics were per channel either way.
             node = replace(node, outputs=node.outputs[:1]) if op.get("is_test", 0) else node
         case "Dropout" if not op.get("is_test", 1):
             raise UnsupportedError("training mode is unsupported")
@@ -56,5 +56,5 @@ def upgraded(op: OnnxOperation) -> OnnxOperation:
 
 
 def _aligned(op: OnnxOperation, axis: int) -> Tensor:
-    """The second input, in the shape that lines its first axis up with `axis` of the first."""
+    """Reshapes the second input so that its first axis lines up with `axis` of the first input."""
     return op.reshaped(op[1], op[1].shape + (1,) * (op[0].info.rank - axis - op[1].info.rank))

@@ -30,7 +30,7 @@ Value: TypeAlias = Tensor | TensorSequence
 
 
 Reopen: TypeAlias = Callable[[Network, Sequence[Tensor], Tensor | None], "Tracer"]
-"""A scope in another network, from that network's captured tensors and a loop's iteration."""
+"""Recreates a scope in a subgraph's network, from the captured tensors and a loop's iteration."""
 
 
 class Tracer(Protocol):
@@ -55,7 +55,7 @@ class Tracer(Protocol):
 
 
 class OnnxOperation(Operation):
-    """Keeps a record of which attributes were read, so that none is silently ignored."""
+    """An ONNX node being converted. It records which attributes are read, so none is ignored."""
 
     def __init__(self, scope: Tracer, node: Node, inputs: Sequence[Value | None]) -> None:
         tensors = [x if isinstance(x, Tensor) else None for x in inputs]
@@ -67,7 +67,7 @@ class OnnxOperation(Operation):
         return add_unrounded(self.network, self.name, layer, inputs)
 
     def rounded(self, x: Tensor, dtype: DTypeLike) -> Tensor:
-        """Casts as the file asks: a cast back to a wider type then sees the rounded values."""
+        """Casts `x`, and makes a later cast back to float32 see the rounded values."""
         if dtype == np.float16 and (source := unrounded(x) or x).info.dtype == np.float32:
             return self.add(Cast(dtype, is_explicit=True), source)
         return self.cast(x, dtype)
@@ -80,7 +80,7 @@ class OnnxOperation(Operation):
     def applied(
         self, kind: str, inputs: Sequence[Tensor | None], opset: int = 0, /, **attributes: Any
     ) -> Tensor:
-        """The result of another operator, for a node that is defined in terms of it."""
+        """Applies another ONNX operator, for a node that is defined in terms of it."""
         names = tuple(map(str, range(len(inputs))))
         node = Node(kind, kind, names, ("result",), attributes)
         graph = Graph(names, node.outputs, (node,), {}, {})
@@ -94,37 +94,37 @@ class OnnxOperation(Operation):
         return value
 
     def choice(self, name: str, *supported: Any) -> Any:
-        """An attribute that must be one of `supported`. The first is its default."""
+        """Returns an attribute, which must be one of `supported`. The first is its default."""
         value = self.get(name, supported[0])
         if value not in supported:
             raise UnsupportedError(f"unsupported attribute {name} = {value!r}")
         return value
 
     def ignore(self, *names: str) -> None:
-        """For attributes that cannot change the result."""
+        """Marks attributes as read, for those that cannot change the result."""
         self._unread.difference_update(names)
 
     def remaining(self) -> dict[str, Any]:
-        """The attributes that have not been read, to hand on to another operator."""
+        """Returns the unread attributes, to pass on to another operator, and marks them read."""
         return {name: self.get(name) for name in sorted(self._unread)}
 
     def axis(self, default: int = _REQUIRED, rank: int | None = None) -> int:
-        """`axis`, counted from the front of the first input, or of a tensor of `rank`."""
+        """Returns the `axis` attribute as a non-negative axis of the first input, or of `rank`."""
         return from_front(self.get("axis", default), self[0].info.rank if rank is None else rank)
 
     def axes(self, position: int = 1) -> Shape | None:
-        """`axes`, which newer opsets turned from an attribute into an input."""
+        """Returns `axes` from the input at `position`, or from the attribute of older opsets."""
         axes: Shape | None = self.get("axes", None)
         return self.integers(position) if self.optional(position) else axes
 
     def scalar(self, position: int, default: Any = _REQUIRED) -> Any:
-        """The one number in an input that decides a shape or an option."""
+        """Returns the single number in an input that decides a shape or an option."""
         if default is not _REQUIRED and not self.filled(position):
             return default
         return self.value(position).item()
 
     def filled(self, position: int) -> Tensor | None:
-        """Exporters also omit an input by making it empty."""
+        """Returns an input, or `None` if it is omitted or empty, as exporters also write it."""
         tensor = self.optional(position)
         return tensor if tensor and tensor.info.size else None
 
@@ -138,9 +138,9 @@ class OnnxOperation(Operation):
 
 
 Converter: TypeAlias = Callable[[OnnxOperation], Value | Sequence[Value | None] | None]
-"""`None` leaves the node to the function body by which ONNX defines it.
+"""Adds a node's layers, and returns its results, or `None` to use ONNX's function body.
 
-Among several results, it stands for an optional output that is unsupported.
+Within a list of results, `None` stands for an optional output that is unsupported.
 """
 
 
@@ -151,7 +151,7 @@ def from_front(axis: int, rank: int) -> int:
 
 
 def in_float32(converter: Callable[[OnnxOperation], Tensor]) -> Converter:
-    """For an operator of several steps, between which 16-bit floats would round or overflow."""
+    """Wraps a converter to compute in float32, where 16-bit floats would round or overflow."""
 
     def convert(op: OnnxOperation) -> Tensor:
         dtype = op[0].info.dtype

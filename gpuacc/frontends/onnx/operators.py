@@ -73,7 +73,7 @@ _UNCHECKED: dict[str, Converter] = {
     **shapes.CONVERTERS,
     **signals.CONVERTERS,
 }
-# A fault in a subgraph is not one of the condition that led to it.
+# Control operators are not wrapped, so a subgraph's fault is not blamed on the condition's values.
 CONVERTERS = with_checks(_UNCHECKED, CHECKS) | control.CONVERTERS
 ONLY_CHECKED = CHECKS.keys() - _UNCHECKED.keys()
-"""These are still expanded from their function bodies."""
+"""The operators that have a check but no converter. Their function bodies are expanded."""

@@ -8,10 +8,13 @@ from gpuacc.errors import ModelError
 
 
 def topological_order(reads: Sequence[Iterable[str]], writers: Mapping[str, int]) -> list[int]:
-    """The nodes' positions, each after those that write what it reads. Sorted nodes stay put."""
+    """Returns the nodes' positions in topological order.
+
+    Nodes that are in order keep their order.
+    """
     placed: dict[int, None] = {}
     for first in range(len(reads)):
-        # The nodes that wait for one another, each with the names that it has yet to look at.
+        # A depth-first stack of nodes, each with the input names that it has yet to visit.
         waiting = {} if first in placed else {first: iter(reads[first])}
         while waiting:
             node, names = next(reversed(waiting.items()))

@@ -31,7 +31,7 @@ def max_pooling(op: OnnxOperation) -> list[Tensor]:
     if not op.wants(1):
         return [y]
     cells, pixels = windows.visible_cells(), math.prod(windows.image)
-    # Padding repeats a window's first cell, which changes neither its largest value nor the place.
+    # Padding repeats a window's first cell, which changes neither the maximum nor its index.
     cells = np.where(cells < pixels, cells, cells.min(1, keepdims=True))
     taps = op.add(layers.ArgMinMax("max"), op.gather_or_zero(x, cells))
     numbers = np.arange(pixels, dtype=np.int64).reshape(
@@ -46,16 +46,18 @@ def max_pooling(op: OnnxOperation) -> list[Tensor]:
 
 
 def average_pooling(op: OnnxOperation) -> Tensor:
-    """What `ceil_mode` adds never counts, as in PyTorch and ONNX Runtime.
+    """Converts AveragePool.
 
-    ONNX's reference counts it. PyTorch has no dilated windows, so for those nothing breaks the tie.
+    Cells that `ceil_mode` adds never count, as in PyTorch and ONNX Runtime. ONNX's reference counts
+    them. With dilations, which PyTorch lacks, that case is refused.
     """
     windows, counted = _windows(op), bool(op.get("count_include_pad", 0))
     is_dilated = max(windows.dilations) > 1
     if counted and is_dilated and windows.output != replace(windows, ceil_mode=False).output:
         raise UnsupportedError("count_include_pad is ambiguous with both ceil_mode and dilations")
     if counted and op.opset < 19 and not windows.ceil_mode and 0 not in windows.output:
-        # There ONNX Runtime divides by the whole of a window that is larger than the image.
+        # In this case ONNX Runtime divides by the whole window, even if it is larger than the
+        # image.
         axes = zip(windows.pads, windows.travels, strict=True)
         windows = replace(windows, pads=tuple((a, b - t if t < 0 else b) for (a, b), t in axes))
     return _pooled(op, op[0], "average", windows, counted)

@@ -1,7 +1,8 @@
 """The operators of `com.microsoft` that ONNX Runtime's quantizer puts between QLinearConvs.
 
 Most are a plain operator between DequantizeLinear and QuantizeLinear. Sums, products and means
-often lie halfway between two quantized values, so they take the steps of ONNX Runtime's kernels.
+often lie halfway between two quantized values, so those follow the arithmetic of ONNX Runtime's
+kernels exactly.
 """
 
 from __future__ import annotations
@@ -26,8 +27,9 @@ Operands: TypeAlias = Sequence[Tensor | None]
 def _between(
     op: OnnxOperation, kind: str, inputs: Sequence[Operands], output: Operands, *plain: Tensor
 ) -> Tensor:
-    """Each input is quantized values, a scale and a zero point. The output is the last two.
+    """Applies operator `kind` between DequantizeLinear and QuantizeLinear.
 
+    Each of `inputs` is (values, scale, zero point), and `output` is (scale, zero point). The
     `plain` inputs are not quantized, and come first.
     """
     opset = op.get("opset", 0)
@@ -47,7 +49,10 @@ def unary(kind: str, op: OnnxOperation) -> Tensor:
 
 
 def add(op: OnnxOperation) -> Tensor:
-    """Two fused multiply-adds. The operand that repeats along the last axis goes into the first."""
+    """Converts QLinearAdd to two fused multiply-adds, in ONNX Runtime's order.
+
+    An operand that is broadcast along the last axis goes into the first of them.
+    """
     scale, zero = _parameters(op, 6)
     terms = []
     for at in (3, 0) if _repeats(op[0], op[3]) else (0, 3):
@@ -101,7 +106,7 @@ def _parameters(op: OnnxOperation, position: int) -> tuple[Tensor, Tensor]:
 
 
 def _steps(op: OnnxOperation, x: Tensor) -> Tensor:
-    """Returns the stored values as floats. The passes keep what is dequantized in 8 bits."""
+    """Returns the stored values as floats, by a `Dequantize` so that passes keep them in 8 bits."""
     return op.add(layers.Dequantize(), op.cast(x, x.info.dtype, Quantization(1, 0)))
 
 

@@ -1,7 +1,7 @@
 """Quantized operators. To ONNX, an integer tensor has no scale until an operator gives it one.
 
-Products run on integers and give int32 sums. These are rescaled in float32 and round ties to even,
-as ONNX Runtime's do. Scales that are constant become a `Quantization`; others are operands.
+GEMMs and convolutions run on integers and give int32 sums. These are rescaled in float32 with ties
+to even, as in ONNX Runtime. Constant scales become a `Quantization`; others are operands.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Quantization, Tensor, rules
 
 Sums: TypeAlias = Callable[[Tensor, Tensor], Tensor]
-"""The int32 sums of products of an input and weights."""
+"""A function that multiplies an input by weights, and returns the int32 sums."""
 
 
 def quantize(op: OnnxOperation) -> Tensor:
@@ -50,7 +50,7 @@ def quantize(op: OnnxOperation) -> Tensor:
 def dequantize(op: OnnxOperation) -> Tensor:
     x, named = op[0], op.get("output_dtype", 0)
     dtype = dtype_of(named) if named else op[1].info.dtype
-    op.ignore("axis", "block_size")  # One scale needs neither.
+    op.ignore("axis", "block_size")  # A single scale needs neither attribute.
     if not x.info.is_float and (qparams := _constant_quantization(op)):
         real = op.add(layers.Dequantize(), op.add(layers.Cast(x.info.dtype, qparams), x))
         return op.cast(real, dtype)
@@ -79,13 +79,17 @@ def quantize_dynamically(op: OnnxOperation) -> list[Tensor]:
 def to_quantized(
     op: OnnxOperation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]
 ) -> Tensor:
-    """Rounds, adds the zero point and saturates, as a cast does."""
+    """Rounds `steps`, adds the zero point, and casts to `dtype` with saturation."""
     whole = op.math("round", steps)
     return op.cast(op.math("add", whole, op.cast(zero, whole.info.dtype)) if zero else whole, dtype)
 
 
 def in_bytes(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
-    """A factor stays in 8 bits, for the dot instructions, if it has one known zero point."""
+    """Prepares an operand of an integer GEMM, taking account of its zero point.
+
+    With a single constant zero point, an 8-bit operand stays in 8 bits, for the dot product
+    instructions. Otherwise the zero point is subtracted.
+    """
     if x.info.dtype.itemsize == 1 and (zero is None or zero.is_static):
         zeros = np.unique(value_of(op.network, zero) if zero else 0)
         if zeros.size == 1:
@@ -94,14 +98,14 @@ def in_bytes(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def centred(op: OnnxOperation, x: Tensor, zero: Tensor | None) -> Tensor:
-    """Plain integers with no zero point left to subtract."""
+    """Returns `x` minus its zero point, as plain integers."""
     if zero is None or (zero.is_static and not value_of(op.network, zero).any()):
         return op.cast(x, x.info.dtype)
     return op.math("sub", op.cast(x, np.int16), op.cast(zero, np.int16))
 
 
 def less_zero_point(op: OnnxOperation, sums: Tensor, zero: Tensor, totals: Tensor) -> Tensor:
-    """Takes the input's zero point off sums that ignored it. `totals` are those of the filters."""
+    """Corrects sums that ignored the input's zero point. `totals` are the sums of each filter."""
     zeros = op.cast(op.broadcast(zero, sums.shape), np.int32)  # At full size, it fuses.
     return op.math("sub", sums, op.math("mul", zeros, totals))
 
@@ -109,7 +113,7 @@ def less_zero_point(op: OnnxOperation, sums: Tensor, zero: Tensor, totals: Tenso
 def requantized(
     op: OnnxOperation, sums: Tensor, scales: tuple[Tensor, Tensor, Tensor], zero: Tensor
 ) -> Tensor:
-    """The end of a QLinear operator. `scales` are the input's, the weights' and the output's."""
+    """Rescales a QLinear operator's sums. `scales` are the input's, weights' and output's."""
     first, second, output = (op.cast(scale, np.float32) for scale in scales)
     ratio = op.math("div", op.math("mul", first, second), output)
     steps, dtype = op.math("mul", op.cast(sums, np.float32), ratio), zero.info.dtype
@@ -120,7 +124,7 @@ def requantized(
 
 
 def quantized_behind(x: Tensor) -> Tensor | None:
-    """The quantized tensor of which `x` is the dequantized form."""
+    """Returns the quantized tensor that `x` was dequantized from, if any."""
     node = x.producer
     return node.inputs[0] if node and isinstance(node.layer, layers.Dequantize) else None
 
@@ -128,7 +132,10 @@ def quantized_behind(x: Tensor) -> Tensor | None:
 def fused_matmul(
     op: OnnxOperation, sums_of: Sums, filter_axis: int, channel_axis: int
 ) -> Tensor | None:
-    """A product of a dequantized input and weights, done in integers. Adds any bias."""
+    """Runs a GEMM or convolution of two dequantized operands in integers, and adds any bias.
+
+    Returns `None` if the operands are not suitable 8-bit tensors.
+    """
     x, weights = quantized_behind(op[0]), quantized_behind(op[1])
     if not (x and weights) or rules.type_any_of(rules.QUANTIZED_8, x=x.info, w=weights.info):
         return None
@@ -148,13 +155,19 @@ def fused_matmul(
 
 
 def _has_scales(bias: Tensor, scales: np.typing.ArrayLike) -> bool:
-    """Quantizers multiply the two scales in float32 or in float64, so the last bit may differ."""
+    """Whether a bias has no zero point and has these scales, up to the last bits.
+
+    Quantizers multiply the input's and the weights' scales in either float32 or float64.
+    """
     qparams = bias.info.qparams
     return not any(qparams.zero_points) and np.allclose(qparams.scales, scales, rtol=1e-6, atol=0)
 
 
 def _steps_of_sums(op: OnnxOperation, x: Tensor, scale: float) -> Tensor | None:
-    """If `x` is dequantized sums, perhaps clamped: x / scale, by one ratio for each channel."""
+    """Returns x / scale with one multiplication, if `x` is dequantized int32 sums.
+
+    The sums may be clamped. For any other `x`, the result is `None`.
+    """
     node = x.producer
     if node and isinstance(node.layer, layers.Activation) and node.layer.bounds:
         steps = _steps_of_sums(op, node.inputs[0], scale)
@@ -168,8 +181,8 @@ def _steps_of_sums(op: OnnxOperation, x: Tensor, scale: float) -> Tensor | None:
 
 
 def _constant_quantization(op: OnnxOperation) -> Quantization | None:
-    """That of QuantizeLinear or DequantizeLinear, where a `Quantization` can express it."""
-    op.ignore("axis")  # One scale needs none, and exporters leave it out of range.
+    """Returns a QuantizeLinear's or DequantizeLinear's `Quantization`, if it has a constant one."""
+    op.ignore("axis")  # One scale needs no axis, and exporters leave it out of range.
     if op.get("block_size", 0) or not all(tensor.is_static for tensor in op.present(1)):
         return None
     scales, zeros = op.value(1), op.value(2) if op.optional(2) else 0
@@ -179,7 +192,7 @@ def _constant_quantization(op: OnnxOperation) -> Quantization | None:
 
 
 def _spread_parameters(op: OnnxOperation) -> tuple[Tensor, Tensor | None]:
-    """The scale and the zero point, in shapes that broadcast against the input."""
+    """Returns the scale and the zero point, in shapes that broadcast against the input."""
 
     def spread(parameter: Tensor) -> Tensor:
         if parameter.info.size == 1:

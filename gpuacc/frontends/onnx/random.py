@@ -1,6 +1,6 @@
 """Random numbers, which speech synthesis, autoencoders and samplers draw at inference.
 
-Each number is a hash of its place, its node and the count of runs, so kernels need no generator.
+Each number is a hash of its index, its node and the count of runs, so kernels need no generator.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from gpuacc.graph import Shape, Tensor
 
 
 def _hashed(op: OnnxOperation, x: Tensor) -> Tensor:
-    """The finalizer of MurmurHash3."""
+    """Applies the 32-bit finalizer of MurmurHash3."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         mixed = op.math("xor", x, op.math("shift_right", x, shift))
         x = op.math("mul", mixed, factor)
@@ -26,7 +26,7 @@ def _hashed(op: OnnxOperation, x: Tensor) -> Tensor:
 
 
 def _uniform(op: OnnxOperation, shape: Shape, draw: int) -> Tensor:
-    """In (0, 1)."""
+    """Returns uniform floats in (0, 1). Each value of `draw` gives other numbers."""
     assert op.scope.run_count is not None
     seed = zlib.crc32(repr((op.name, op.get("seed", None), draw)).encode())
     key = _hashed(op, op.math("add", op.scope.run_count, seed))
@@ -36,7 +36,7 @@ def _uniform(op: OnnxOperation, shape: Shape, draw: int) -> Tensor:
 
 
 def _normal(op: OnnxOperation, shape: Shape, dtype: np.typing.DTypeLike) -> Tensor:
-    """By the Box-Muller transform."""
+    """Returns normally distributed numbers, by the Box-Muller transform."""
     radius = op.math("sqrt", op.math("mul", op.math("log", _uniform(op, shape, 0)), -2))
     cosine = op.math("cos", op.math("mul", _uniform(op, shape, 1), 2 * math.pi))
     spread = op.math("mul", op.math("mul", radius, cosine), op.get("scale", 1.0))
@@ -44,7 +44,7 @@ def _normal(op: OnnxOperation, shape: Shape, dtype: np.typing.DTypeLike) -> Tens
 
 
 def _between(op: OnnxOperation, shape: Shape, dtype: np.typing.DTypeLike) -> Tensor:
-    """From `low` up to `high`, which not even rounding reaches."""
+    """Returns uniform numbers in [low, high), which exclude `high` even after rounding."""
     low, high, wanted = op.get("low", 0.0), op.get("high", 1.0), _dtype(op, dtype)
     y = op.math("add", op.math("mul", _uniform(op, shape, 0), high - low), low)
     narrow = (wanted if wanted.itemsize == 2 else np.dtype(np.float32)).type
@@ -58,7 +58,7 @@ def bernoulli(op: OnnxOperation) -> Tensor:
 
 
 def multinomial(op: OnnxOperation) -> Tensor:
-    """By the Gumbel-max trick: the class whose logit is largest once noise is added."""
+    """Converts Multinomial by the Gumbel-max trick: the largest logit after noise is added."""
     (rows, classes), logits = op[0].shape, op.expanded(op.cast(op[0], np.float32), 1)
     logits = op.where(op.math("less", logits, math.inf), logits, -math.inf)
     logits = op.math("sub", logits, op.reduce("max", logits, [2], keep=True))

@@ -26,7 +26,7 @@ from gpuacc.layers import (
 )
 from gpuacc.layers.recurrent import Recurrent
 
-# The function, and the defaults of as many of alpha and beta as it takes.
+# Each activation's function, and the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "affine": ("linear", (1, 0)),
     "elu": ("elu", (1,)),
@@ -55,7 +55,7 @@ class _Direction:
     options: dict[str, Any]
 
     def part(self, position: int, shape: Shape, axis: int = 0) -> Tensor:
-        """Zeros stand for an operand that is left out."""
+        """Returns this direction's slice of an operand, or zeros if the operand is omitted."""
         tensor, whole = self.op.optional(position), (*shape[:axis], self.count, *shape[axis:])
         if tensor is None:
             return self.op.full(shape, 0, self.op[0].info.dtype)
@@ -74,9 +74,9 @@ class _Direction:
         return op.add(Select(), has_steps, state, Tensor.of(np.zeros((), state.info.dtype)))
 
     def weights(self, gates: int, order: Sequence[int]) -> list[Tensor]:
-        """W, R and their biases, with the gates in `order`."""
+        """Returns W, R and their biases, with the gates in `order`."""
         rows, op = gates * self.units, self.op
-        _ = op[1], op[2]  # These two may not be left out.
+        _ = op[1], op[2]  # Raises if W or R is omitted.
         w, r = self.part(1, (rows, op[0].shape[2])), self.part(2, (rows, self.units))
         biases = self.part(3, (2 * rows,))
         halves = (self._range(biases, 0, start, rows) for start in (0, rows))
@@ -93,7 +93,7 @@ class _Direction:
 
 
 _Cell: TypeAlias = Callable[[OnnxOperation, _Direction], tuple[Recurrent, list[Tensor]]]
-"""Gives one direction's layer, and its states and weights."""
+"""A function that returns one direction's layer, and its states and weights."""
 
 
 def _rnn(op: OnnxOperation, d: _Direction) -> tuple[Recurrent, list[Tensor]]:
@@ -109,7 +109,7 @@ def _gru(op: OnnxOperation, d: _Direction) -> tuple[Recurrent, list[Tensor]]:
 
 
 def _lstm(op: OnnxOperation, d: _Direction) -> tuple[Recurrent, list[Tensor]]:
-    """ONNX's gates come in the order input, output, forget, cell."""
+    """Builds one direction of an LSTM. ONNX orders the gates input, output, forget, cell."""
     (f, g, h), coupled = d.activations, op.choice("input_forget", 0, 1)
     w, r, *biases = d.weights(4, [0, 3, 1] if coupled else [0, 2, 3, 1])
     inputs = [d.state(5), d.state(6), w, r, op.add(ElementwiseBinary("add"), *biases)]
@@ -127,7 +127,7 @@ def _lstm(op: OnnxOperation, d: _Direction) -> tuple[Recurrent, list[Tensor]]:
 
 
 def _activations(op: OnnxOperation, usual: Sequence[str]) -> Iterator[Activation]:
-    """Each function that takes an alpha or a beta uses up the next one."""
+    """Yields a node's activations. Each that takes an alpha or a beta consumes the next one."""
     given = [iter(op.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
     for name in op.get("activations", usual):
         if name.lower() not in _ACTIVATIONS:

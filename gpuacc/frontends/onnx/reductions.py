@@ -58,7 +58,7 @@ def arg_extreme(operation: str, op: OnnxOperation) -> Tensor:
 
 
 def top_k(op: OnnxOperation) -> tuple[Tensor, ...]:
-    op.ignore("sorted")  # Sorted is one of the orders that 0 allows.
+    op.ignore("sorted")  # sorted=0 allows any order, so a sorted result is always right.
     k, largest = op.extents(1)[0] if op.opset >= 10 else op.get("k"), bool(op.get("largest", 1))
     return op.add_all(layers.TopK(k, op.axis(-1), largest=largest, index_type="int64"), op[0])
 
@@ -72,7 +72,7 @@ def cumulative(operation: str, op: OnnxOperation) -> Tensor:
 
 
 def along_axis(function: Callable[[OnnxOperation, Tensor, int], Tensor]) -> Converter:
-    """Softmax and its kin. Before opset 13 they take all the axes from `axis` on as one."""
+    """Returns a converter of Softmax or the like. Before opset 13, axes from `axis` on are one."""
 
     def convert(op: OnnxOperation) -> Tensor:
         x, axis = op[0], op.axis(-1 if op.opset >= 13 else min(1, op[0].info.rank - 1))

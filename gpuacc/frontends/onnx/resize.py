@@ -31,10 +31,10 @@ class Axis(NamedTuple):
     length: int
     size: int
     scale: float | None
-    """`None` for `size / length`, so that those may stay symbolic."""
+    """The scale, or `None` to mean `size / length`, so that those can stay symbolic."""
     start: float = 0.0
     end: float = 1.0
-    """With `start`, the part that tf_crop_and_resize reads."""
+    """`start` and `end` bound the region that tf_crop_and_resize reads."""
 
     @property
     def is_kept(self) -> bool:
@@ -53,7 +53,7 @@ class Axis(NamedTuple):
 
 
 def resize(op: OnnxOperation) -> Tensor:
-    # Each matters in some modes only, and is read there.
+    # These attributes matter only in some modes, which read them later.
     op.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "keep_aspect_ratio_policy")
     x, mode = op[0], op.choice("mode", "nearest", "linear", "cubic")
     coordinates, rounding = "asymmetric", "floor"
@@ -78,7 +78,7 @@ def resize(op: OnnxOperation) -> Tensor:
         axis = axis._replace(length=int(axis.length), size=int(axis.size))
         positions = _positions(axis, coordinates)
         if mode == "nearest":
-            # Opset 10 leaves shrinking open. ONNX Runtime rounds up there.
+            # Opset 10 does not specify how shrinking rounds. ONNX Runtime rounds up.
             whole = ROUNDINGS["ceil" if rounds_up and axis.shrinks else rounding](positions)
             y = op.gather(y, np.clip(whole, 0, axis.length - 1).astype(np.int64), at)
         else:
@@ -90,7 +90,7 @@ def resize(op: OnnxOperation) -> Tensor:
 
 
 def _axes(op: OnnxOperation, crops: bool) -> list[Axis]:
-    """What happens to each axis, from whichever of sizes and scales is given."""
+    """Returns the resizing of each axis, from whichever of sizes and scales is given."""
     shape = op[0].shape
     chosen = [from_front(axis, len(shape)) for axis in op.get("axes", range(len(shape)))]
     lengths = [shape[axis] for axis in chosen]
@@ -127,7 +127,7 @@ def _ratio(size: int, length: int) -> float | None:
 
 
 def _scaled(length: int, scale: float) -> int:
-    """The product is in float32. Where that is exact, it can stay symbolic."""
+    """Returns int(length * scale) in float32. It stays symbolic if the product is exact."""
     times, over = scale.as_integer_ratio()
     if varies(length) and times < 2**12 and length * times <= 2**24:
         return length * times // over
@@ -137,7 +137,7 @@ def _scaled(length: int, scale: float) -> int:
 def _as_image(
     op: OnnxOperation, axes: list[Axis], mode: str, coordinates: str, rounding: str
 ) -> Tensor | None:
-    """By the Resize layer, if only the height and width change, in either layout."""
+    """Applies the `Resize` layer if only the height and width change, and else returns `None`."""
     changed = {at for at, axis in enumerate(axes) if not axis.is_kept}
     is_nchw = changed <= {2, 3}
     if not (len(axes) in (3, 4) and is_nchw) and not (len(axes) == 4 and changed <= {1, 2}):
@@ -162,7 +162,7 @@ def _as_image(
 
 
 def _positions(axis: Axis, coordinates: str) -> Array:
-    """Where each output lies in the input. In float32, so that ties fall as ONNX Runtime's do."""
+    """Returns each output's position in the input, in float32 to match ONNX Runtime's ties."""
     cells, last = np.arange(axis.size, dtype=np.float32), np.float32(axis.length - 1)
     if coordinates in ("align_corners", "tf_crop_and_resize"):
         start, end = np.float32(axis.start), np.float32(axis.end)
@@ -180,7 +180,7 @@ def _positions(axis: Axis, coordinates: str) -> Array:
 def _taps(
     op: OnnxOperation, axis: Axis, positions: Array, mode: str, antialias: bool
 ) -> tuple[Array, Array]:
-    """The cells that each output blends, and their weights, as [taps, outputs]."""
+    """Returns the cells that each output blends, and their weights, as [taps, outputs]."""
     stretch = min(axis.factor, 1.0) if antialias else 1.0
     reach = math.ceil((1 if mode == "linear" else 2) / stretch)
     cells = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
@@ -199,7 +199,7 @@ def _taps(
 
 
 def cubic_polynomials(a: float) -> tuple[list[float], list[float]]:
-    """Keys' cubic weight at distances up to 1, and from 1 to 2; highest power first."""
+    """Returns Keys' cubic weights for distances 0 to 1 and 1 to 2, highest power first."""
     return [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a]
 
 

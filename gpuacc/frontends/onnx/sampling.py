@@ -93,7 +93,7 @@ def _taps(op: OnnxOperation, position: Tensor, mode: str) -> list[Tap]:
 
 
 def _sampled(op: OnnxOperation, x: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
-    """[images, points, channels], from taps along each axis. Cells outside the image are 0."""
+    """Samples `x` at taps along each axis, as [images, points, channels]. Outside cells are 0."""
     images, channels, *lengths = x.shape
     # A frame of zeros, into which the cells outside are clamped.
     framed = op.padded(op.moved(x, 1, -1), [(0, 0), *[(1, 1)] * len(lengths), (0, 0)])

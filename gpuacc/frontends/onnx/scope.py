@@ -23,7 +23,7 @@ from gpuacc.graph import Network, Tensor
 
 DEEPEST_NESTING = 64
 NO_LAYERS = frozenset({"Constant", "Identity", "Shape", "Size"})
-"""Every other operator counts as a step at least."""
+"""The operators that do not count toward the limit on layers. Any other counts at least once."""
 _GOLDEN_RATIO = 0x9E3779B1
 
 _SEQUENCE_LEAVES = (
@@ -42,12 +42,12 @@ class Scope:
     run_count: Tensor | None = None
     """How often the model has run, if it draws random numbers."""
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
-    """`None` stands for an optional input that a function was not given."""
+    """The tensors by name. `None` is an optional input that a function was not given."""
     sequences: ChainMap[str, TensorSequence] = field(default_factory=ChainMap)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """The attributes of the call of the enclosing function."""
     path: tuple[str, ...] = ()
-    """The nodes that this scope lies within."""
+    """The names of the nodes that enclose this scope."""
 
     def at_opset(self, opset: int) -> Scope:
         return replace(self, opset=opset)
@@ -61,7 +61,7 @@ class Scope:
         return tensors
 
     def closure(self, graph: Graph) -> tuple[list[Tensor], Reopen]:
-        """What a subgraph reads of this scope, and how to give it a scope in its own network."""
+        """Returns the tensors that a subgraph captures, and a function to reopen this scope."""
         values = {name: self._read(name) for name in _free_names(graph)}
         groups = [v.items if isinstance(v, TensorSequence) else [v] for v in values.values() if v]
         read = (*(tensor for group in groups for tensor in group), self.run_count)
@@ -169,7 +169,7 @@ class Scope:
             self.tensors[name] = value
 
     def _read(self, name: str) -> Value | None:
-        # The innermost graph that has the name decides which kind it is.
+        # The innermost graph with this name decides whether it is a tensor or a sequence.
         for tensors, lists in zip(self.tensors.maps, self.sequences.maps, strict=True):
             if name in lists or name in tensors:
                 return lists.get(name) or tensors[name]

@@ -31,7 +31,7 @@ def unique(op: OnnxOperation) -> list[Tensor]:
 
 
 def _with_axis(op: OnnxOperation) -> tuple[Tensor, int]:
-    """With no `axis`, the input is flattened."""
+    """Returns the input and its axis. Without an `axis` attribute, the input is flattened."""
     if op.get("axis", None) is None:
         return op.reshaped(op[0], (op[0].info.size,)), 0
     return op[0], op.axis()

@@ -56,7 +56,7 @@ def concat(op: OnnxOperation) -> Tensor:
 
 
 def map_(op: OnnxOperation) -> list[TensorSequence]:
-    """An input that is a tensor is the same for every item."""
+    """Converts SequenceMap. An input that is a tensor is passed to every item."""
     body, count = op.get("body"), len(op.sequence(0))
     columns = [(x,) * count if x else op.sequence(i) for i, x in enumerate(op.operands)]
     if any(len(column) != count for column in columns):
@@ -69,7 +69,7 @@ def map_(op: OnnxOperation) -> list[TensorSequence]:
 
 
 def _position(op: OnnxOperation, operand: int, last: int) -> int:
-    """A place in the first input, from 0 to `last`, which is also the default."""
+    """Reads a position in the input sequence, from 0 to `last`, which is also the default."""
     count, place = len(op.sequence(0)), int(op.scalar(operand, last))
     if not -count <= place <= last:
         raise ModelError(f"position {place} is outside a sequence of {count}")

@@ -25,7 +25,7 @@ _RUN_COUNT = "gpuacc: run count"
 
 class OnnxSource(Source):
     def __init__(self, model: onnx.ModelProto, data: ExternalData | None = None) -> None:
-        nodes = model.graph.node  # Counted before they are read, which takes far longer.
+        nodes = model.graph.node  # Count the nodes before reading them, which takes far longer.
         limits.Tally().add(sum(node.op_type not in NO_LAYERS for node in nodes), len(nodes))
         data = data or ExternalData()
         implied = 1 if 0 < model.ir_version < 3 else onnx.defs.onnx_opset_version()
@@ -87,7 +87,7 @@ class OnnxSource(Source):
 def _operators(
     graph: onnx.GraphProto, functions: Mapping[str, onnx.FunctionProto], opset: int
 ) -> tuple[list[tuple[str, int]], list[str]]:
-    """Each use of an operator with its opset, and those of the model's functions that it calls."""
+    """Returns each use of an operator with its opset, and the model's functions that are called."""
     used, called, pending = [], [], [(graph.node, opset)]
     while pending:
         nodes, version = pending.pop()

@@ -29,7 +29,7 @@ class Windows:
 
     @staticmethod
     def of(op: OnnxOperation, shape: Shape, size: Shape, pools: bool = False) -> Windows:
-        """For an input of `shape`, whose first two axes are the batch and the channels."""
+        """Reads a node's window attributes, for an input of `shape` [batch, channels, ...]."""
         image, ones = shape[2:], (1,) * (len(shape) - 2)
         strides, dilations = op.get("strides", ()) or ones, op.get("dilations", ()) or ones
         flat = op.get("pads", ()) or (0, 0) * len(ones)
@@ -62,7 +62,7 @@ class Windows:
 
     @property
     def output(self) -> Shape:
-        """A window that overhangs the image by less than a stride still gives an output."""
+        """The output's spatial shape. A window that overhangs by less than a stride counts."""
 
         def along(length: int, travel: int, stride: int, pad: tuple[int, int]) -> int:
             if travel >= 0 and not self.ceil_mode:
@@ -75,7 +75,7 @@ class Windows:
         return tuple(map(along, self.image, self.travels, self.strides, self.pads))
 
     def trimmed(self, op: OnnxOperation, x: Tensor) -> tuple[Tensor, Windows]:
-        """Turns the negative padding that SAME can give into a cut, since layers take none."""
+        """Slices `x` in place of the negative padding that SAME can give, which layers refuse."""
         if self.auto_pad == "NOTSET":
             return x, self
         for axis, (before, _) in enumerate(self.pads, 2):
@@ -85,7 +85,7 @@ class Windows:
         return x, replace(self, image=x.shape[2:], pads=pads)
 
     def visible_cells(self) -> Array:
-        """As `cells`, without the outer taps that only ever see padding."""
+        """Returns `cells` without the outer taps, which only ever read padding."""
         sizes, pads = [], []
         axes = zip(self.size, self.dilations, self.pads, self.image, strict=True)
         for axis, (size, step, (before, after), length) in enumerate(axes):
@@ -96,7 +96,7 @@ class Windows:
         return replace(self, size=tuple(sizes), pads=tuple(pads)).cells()
 
     def coordinates(self) -> Array:
-        """Where each tap of each window lies in the image, as [axis, window, tap]."""
+        """Returns where each tap of each window lies in the image, as [axis, window, tap]."""
         rank = len(self.image)
         windows, taps = (
             np.indices(shape).reshape(rank, -1).T for shape in (self.output, self.size)
@@ -105,14 +105,14 @@ class Windows:
         return np.moveaxis(np.asarray(starts[:, None] + taps * self.dilations), 2, 0)
 
     def cells(self) -> Array:
-        """The flat index of each tap of each window. In the padding it is the image's size."""
+        """Returns each window's taps as flat indices. Padding gets the index past the image."""
         places = self.coordinates()
         inside = ((places >= 0) & (places < np.reshape(self.image, (-1, 1, 1)))).all(0)
         flat = np.ravel_multi_index(tuple(places), self.image, mode="clip")
         return np.where(inside, flat, math.prod(self.image))
 
     def options(self, **others: Any) -> dict[str, Any]:
-        """For a layer. Signals run as images one pixel high."""
+        """Returns the window's options for a layer. A 1-D signal runs as an image of height 1."""
         return {
             "stride": raised(self.strides, 1),
             "dilation": raised(self.dilations, 1),
@@ -124,7 +124,10 @@ class Windows:
 def _same_padding(
     length: int, span: int, stride: int, auto_pad: str, pools: bool
 ) -> tuple[int, int]:
-    """A stride longer than the window can make it negative. ONNX Runtime then rounds unevenly."""
+    """Returns the (before, after) padding of SAME on one axis.
+
+    A stride longer than the window can make it negative, which is split as in ONNX Runtime.
+    """
     total = span - (length % stride or stride)
     twice = total + (auto_pad == "SAME_LOWER") + (total < 0 and not pools)
     before = twice // 2 if twice >= 0 else -(-twice // 2)
@@ -137,7 +140,7 @@ def halves(total: int, auto_pad: str) -> tuple[int, int]:
 
 
 def raised(values: tuple[Any, ...], fill: Any) -> Any:
-    """What a signal has for its one axis, for an image one pixel high."""
+    """Extends a 1-D signal's per-axis values to 2-D, by putting `fill` first."""
     return (fill,) * (2 - len(values)) + tuple(values)
 
 

@@ -1,6 +1,6 @@
-"""Takes large initializers out of a model's bytes before protobuf parses, and so copies, them.
+"""Removes large initializers from a model's bytes, so that protobuf does not copy them.
 
-Each is left pointing at its place in those bytes, as external data does in another file.
+Each is replaced by an external-data reference to its place in those bytes.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _Pieces: TypeAlias = list[bytes | memoryview]
 
 
 class _Field(NamedTuple):
-    """A field that has a length. Its tag is at `start`, and the length at `length_at`."""
+    """A length-delimited protobuf field, as offsets of its tag, length, body and end."""
 
     number: int
     start: int
@@ -32,7 +32,7 @@ class _Field(NamedTuple):
 
 
 def without_weights(content: bytes) -> bytes:
-    """A damaged part stays as it is, for protobuf to refuse."""
+    """Returns a model's bytes without its large initializers. Damage is left for protobuf."""
     graph = partial(_rewritten, onnx.GraphProto.INITIALIZER_FIELD_NUMBER, _tensor)
     model = _rewritten(
         onnx.ModelProto.GRAPH_FIELD_NUMBER, graph, memoryview(content), 0, len(content)
@@ -47,7 +47,7 @@ def _rewritten(
     start: int,
     end: int,
 ) -> _Pieces:
-    """The message from `start` to `end`, with `rewrite` applied to its large fields of `number`."""
+    """Returns a message's bytes, with `rewrite` applied to its large fields of this `number`."""
     pieces: _Pieces = []
     for field in _fields(data, start, end):
         if field.number == number and field.end - field.body >= _SMALLEST_VIEW:
@@ -71,7 +71,7 @@ def _tensor(data: memoryview, start: int, end: int) -> _Pieces:
 
 
 def _fields(data: memoryview, start: int, end: int) -> Iterator[_Field]:
-    """Stops at the first thing that is no field, or after more than any real message has."""
+    """Yields a message's length-delimited fields, until damage or an implausible count."""
     return filter(None, islice(_steps(data[:end], start), limits.MOST_OPERATORS))
 
 
@@ -93,7 +93,7 @@ def _steps(data: memoryview, at: int) -> Iterator[_Field | None]:
 
 
 def _decoded(data: memoryview, at: int) -> tuple[int, int]:
-    """A varint and the place after it, which is past the end if the varint is damaged."""
+    """Returns a varint and the offset after it, which is past the end if the varint is damaged."""
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count

@@ -35,7 +35,7 @@ def arithmetic(operation: str, op: TfliteOperation) -> Tensor:
 
 
 def add_or_subtract(operation: str, op: TfliteOperation) -> Tensor:
-    """With int16 scales that are all powers of two, each operand is only shifted."""
+    """Converts ADD or SUB. With int16 scales that are powers of two, operands are only shifted."""
     is_asked = op.options.get("PotScaleInt16", False) and op.output.type_name == "QSymmS16"
     infos = (op[0].info, op[1].info, op.output)
     exponents = [power_of_two(info.qparams.scale) for info in infos] if is_asked else [None]
@@ -49,7 +49,7 @@ def add_or_subtract(operation: str, op: TfliteOperation) -> Tensor:
 
 
 def plain(operation: str, op: TfliteOperation) -> Tensor:
-    """Works on the stored values, whatever they stand for."""
+    """Applies an operation to the stored values, ignoring their quantization."""
     return op.math(operation, op.relabelled(op[0], None), op.relabelled(op[1], None))
 
 
@@ -58,7 +58,7 @@ def extremum(operation: str, op: TfliteOperation) -> Tensor:
 
 
 def shift_right(op: TfliteOperation) -> Tensor:
-    """The count is kept within the width of the type."""
+    """Converts RIGHT_SHIFT, clamping the count to the width of the type."""
     widest = 8 * op[0].info.dtype.itemsize - 1
     return op.math("shift_right", op[0], op.math("min", op.math("max", op[1], 0), widest))
 
@@ -77,9 +77,10 @@ def squared_difference(op: TfliteOperation) -> Tensor:
 
 
 def comparison(operation: str, op: TfliteOperation) -> Tensor:
-    """LiteRT compares quantized tensors by real values in steps of 1/256, whatever their scale.
+    """Converts a comparison as LiteRT computes it.
 
-    int16 values it puts in order as they are, whatever their scales.
+    Quantized tensors are compared as real values rounded to 1/256. The exception is an ordering of
+    int16 tensors, which compares the stored values whatever their scales.
     """
     if op[0].info.dtype == np.int16 and operation not in ("equal", "not_equal"):
         return plain(operation, op)
@@ -95,7 +96,7 @@ def select(op: TfliteOperation, condition: Tensor) -> Tensor:
 
 
 def select_rows(op: TfliteOperation) -> Tensor:
-    """Unlike in SELECT_V2, a condition of rank 1 goes along the first axis."""
+    """Converts SELECT. Unlike in SELECT_V2, a condition of rank 1 goes along the first axis."""
     rank = op[1].info.rank
     is_rows = op[0].info.rank == 1 and rank > 1
     return select(op, op.reshaped(op[0], (-1,) + (1,) * (rank - 1)) if is_rows else op[0])

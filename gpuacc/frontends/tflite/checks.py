@@ -1,4 +1,4 @@
-"""The data on which LiteRT stops with an error."""
+"""Run-time checks for the data on which LiteRT stops with an error."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def sparse_to_dense(op: TfliteOperation) -> None:
 
 
 def sorted_segments(op: TfliteOperation) -> None:
-    """They start at 0 and rise by at most 1."""
+    """Requires segment ids to start at 0 and to rise by 0 or 1."""
     ids = op[1]
     first = derive(op, StridedSlice.along(0, 1, 0, 1), ids)
     earlier = derive(op, StridedSlice.along(0, 1, 0, -1), ids)
@@ -45,7 +45,7 @@ def sorted_segments(op: TfliteOperation) -> None:
 
 
 def unsorted_segments(op: TfliteOperation) -> None:
-    """A negative one drops its element."""
+    """Requires segment ids to be below the count. A negative id is valid, and drops its element."""
     ids = derive(op, ElementwiseBinary("max"), op[1], op.like(op[1], -1))
     require_values(op, 1, ids, "a segment is out of range", -1, op.integer(2))
 

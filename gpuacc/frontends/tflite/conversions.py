@@ -14,7 +14,7 @@ from gpuacc.quant.fixed_point import round_away
 
 
 def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
-    """Under float inputs LiteRT ignores zero points, and reads old files' uint8 as int8."""
+    """Dequantizes weights as LiteRT does for float inputs: no zero point, and uint8 as int8."""
     qparams = weights.info.quantization
     if qparams is None:
         return weights
@@ -24,14 +24,14 @@ def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
 
 
 def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:
-    """Centred values, raised by `headroom` bits and multiplied by scale / to, as plain int32."""
+    """Returns ((x - zero point) << headroom) * scale / to, as plain int32."""
     centred = op.math("sub", op.cast(x, np.int32), x.info.qparams.zero_point)
     raised = op.relabelled(op.math("mul", centred, 1 << headroom), Quantization(scale))
     return op.relabelled(op.add(layers.Quantize(np.int32, Quantization(to)), raised), None)
 
 
 def dequantize(op: TfliteOperation) -> Tensor:
-    """It also widens float16 weights."""
+    """Converts DEQUANTIZE, which also widens float16 weights."""
     if op[0].info.dtype.kind in "iu":
         return op.add(layers.Dequantize(op.output.dtype), op[0])
     return op.cast(op[0], op.output.dtype)
@@ -52,7 +52,7 @@ def bitcast(op: TfliteOperation) -> Tensor:
 
 
 def reinterpreted(op: TfliteOperation, x: Tensor, wanted: np.dtype[Any]) -> Tensor:
-    """A wider type is its narrower parts along a last axis, lowest first."""
+    """Reinterprets the bits of `x`. A wider type's parts lie along a last axis, lowest first."""
     have, want = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.info.dtype, wanted))
     x = _same_bits(op, x, have)
     narrow, wide = sorted((have.itemsize, want.itemsize))
@@ -67,7 +67,7 @@ def reinterpreted(op: TfliteOperation, x: Tensor, wanted: np.dtype[Any]) -> Tens
 
 
 def fake_quantize(op: TfliteOperation) -> Tensor:
-    """The range is first nudged, so that 0 has a code."""
+    """Converts FAKE_QUANT. The range is first nudged so that 0 is exactly representable."""
     low, high = (np.float32(op.options.get(end)) for end in ("Min", "Max"))
     if not 2 <= (bits := op.options.get("NumBits")) <= 16:
         raise UnsupportedError(f"unsupported option NumBits = {bits}")

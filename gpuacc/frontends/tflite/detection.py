@@ -14,7 +14,7 @@ from gpuacc.graph import Tensor
 
 
 def post_process(op: TfliteOperation) -> Sequence[Tensor]:
-    """The options are a FlexBuffers map. Every output is float32."""
+    """Converts TFLite_Detection_PostProcess, whose options are a FlexBuffers map."""
     options = dict(flexbuffers.Loads(op.options.custom))
     per_class, classes = options.pop("detections_per_class", 100), options.pop("num_classes")
     layer = layers.DetectionPostProcess(
@@ -35,7 +35,7 @@ def post_process(op: TfliteOperation) -> Sequence[Tensor]:
 
 
 def suppression(op: TfliteOperation) -> Sequence[Tensor]:
-    """Gives indices, for V5 also scores, and their count. Zeros fill the rows that are left."""
+    """Converts NON_MAX_SUPPRESSION to indices, scores (V5 only) and a count, padded with zeros."""
     limit, is_soft = op.integer(2), op.optional(5) is not None
     layer = layers.NonMaxSuppression(
         limit=limit,

@@ -29,14 +29,14 @@ _CALLEES = {
 class StoredOperator:
     kind: str
     inputs: list[int]
-    """-1 stands for an omitted input."""
+    """The input tensors' indices, with -1 for an omitted input."""
     outputs: list[int]
     table: Any
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A way into the file: a subgraph, and names for its ends."""
+    """An entry point of the file: a subgraph, and names for its inputs and outputs."""
 
     graph: Subgraph
     inputs: dict[str, int]
@@ -69,7 +69,7 @@ class TfliteFile:
         return self.graphs[number]
 
     def signature(self, key: str | None) -> Signature:
-        """With no key, the main subgraph, whose ends have their tensors' names."""
+        """Returns a signature. With no key, that is the main subgraph with its tensors' names."""
         if key is None:
             main = self.subgraph(0)
             return Signature(main, main.by_name(main.inputs), main.by_name(main.outputs))
@@ -83,7 +83,7 @@ class TfliteFile:
         return [self.subgraph((options or Options(operator.table)).get(f)) for f in fields]
 
     def reachable(self, roots: Iterable[Subgraph], but: str = "") -> list[Subgraph]:
-        """The roots and all that they call, other than through operators of the kind `but`."""
+        """Returns the roots and all subgraphs that they call, except through operators `but`."""
         found = list(dict.fromkeys(roots))
         for graph in found:
             callees = (g for op in graph.operators if op.kind != but for g in self.callees(op))
@@ -92,7 +92,7 @@ class TfliteFile:
 
 
 class Subgraph:
-    """Its parts are read on first use, so that an unused one cannot spoil the model."""
+    """A TFLite subgraph. Its parts are parsed on first use, so unused damage does no harm."""
 
     def __init__(self, file: TfliteFile, number: int, table: Any, kinds: list[str]) -> None:
         self.number, self._table, self._kinds = number, table, kinds
@@ -148,7 +148,7 @@ class Subgraph:
 
     @cached_property
     def variables(self) -> dict[str, int]:
-        """The variable tensors that operators use, by the names that they have as state."""
+        """Maps the state name of each variable tensor that an operator uses to its index."""
         used = {index for op in self.operators for index in op.inputs}
         return {
             f"variable tensor {self.number}:{index}": index

@@ -23,7 +23,7 @@ def same_margins(size: int, span: int, stride: int) -> Pair:
 
 
 def padding(op: TfliteOperation, window: Shape, stride: Shape, dilation: Shape) -> Any:
-    """(before, after) for each spatial axis of the first input."""
+    """Returns the (before, after) padding of each spatial axis of the first input."""
     axes = zip(op[0].shape[1:-1], window, stride, dilation, strict=True)
     return tuple(
         same_margins(size, (taps - 1) * step + 1, jump) if op.pads_to_same else (0, 0)
@@ -32,7 +32,7 @@ def padding(op: TfliteOperation, window: Shape, stride: Shape, dilation: Shape) 
 
 
 def _as_quantized(op: TfliteOperation) -> Tensor:
-    """LiteRT treats plain 8-bit pixels as quantized, since neither scale nor zero point matters."""
+    """Labels 8-bit and 16-bit integer pixels as quantized, as LiteRT treats them."""
     is_narrow = op[0].info.dtype in (np.uint8, np.int8, np.int16)
     return op.relabelled(op[0], op.output.quantization or Quantization(1)) if is_narrow else op[0]
 
@@ -45,7 +45,7 @@ def pooling(method: PoolingMethod, op: TfliteOperation) -> Tensor:
 
 
 def _nearest_by_both_rules(op: TfliteOperation) -> Tensor:
-    """Corners aligned, and yet half-pixel centres: a mix that only TFLite allows."""
+    """Resizes to nearest with both aligned corners and half-pixel centres, as TFLite allows."""
     x = op[0]
     for axis, size in enumerate(op.integers(1), 1):
         have = x.shape[axis]

@@ -1,4 +1,4 @@
-"""Operators that are steered by tensors of indices, or that find such indices."""
+"""Operators that take or produce tensors of indices."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def gather(op: TfliteOperation) -> Tensor:
 
 
 def embedding_lookup(op: TfliteOperation) -> Tensor:
-    """A quantized table stays so; only the rows that are picked become floats."""
+    """Converts EMBEDDING_LOOKUP. Only the selected rows of a quantized table are dequantized."""
     rows, table = op[0], op[1]
     if real := packed_rows(op, table, rows):
         return op.cast(real, op.output.dtype)
@@ -67,7 +67,7 @@ def embedding_lookup(op: TfliteOperation) -> Tensor:
 
 
 def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
-    """Inputs: rows to pick, the bag of each, the bags' shape, weights, and the table."""
+    """Converts EMBEDDING_LOOKUP_SPARSE (row ids, their bags, the bags' shape, weights, table)."""
     bags, table = op.integers(2)[:-1], op[4]
     places = op.add(layers.Slice((0, 0), (-1, len(bags))), op[1])
     weights = op.reshaped(op[3], (-1,) + (1,) * (table.info.rank - 1))
@@ -91,7 +91,7 @@ def sparse_embedding_lookup(op: TfliteOperation) -> Tensor:
 
 
 def hashtable_lookup(op: TfliteOperation) -> Sequence[Tensor]:
-    """Inputs: what is looked for, keys, and a row for each key. A miss gives zeros."""
+    """Converts HASHTABLE_LOOKUP (queries, keys, a row for each key). A miss gives zeros."""
     matches = op.math("equal", op.reshaped(op[0], (-1, 1)), op[1])
     table = op.relabelled(op[2], None)
     hits = op.add(layers.Reduce("any", (1,)), matches)
@@ -106,7 +106,7 @@ def lsh_projection(op: TfliteOperation) -> Tensor:
 
 
 def scatter(op: TfliteOperation) -> Tensor:
-    """Updates of one place add up. For bool, that is "or"."""
+    """Converts SCATTER_ND. Updates of the same element are added, or for bool joined by "or"."""
     dtype = op.output.dtype
     updates = op.cast(op[1], np.int32 if dtype == np.bool_ else dtype)
     zeros = _filled(op, op.integers(2), op.like(updates, 0))
@@ -122,7 +122,10 @@ def sparse_to_dense(op: TfliteOperation) -> Tensor:
 
 
 def segments(operation: str, op: TfliteOperation) -> Tensor:
-    """A negative segment drops its element. Without a count, the last segment is the highest."""
+    """Converts a segment reduction. An element with a negative segment id is dropped.
+
+    Without a count input, the highest id gives the number of segments.
+    """
     x, ids = op[0], op[1]
     if op.optional(2):
         count = op.integer(2)
@@ -145,7 +148,7 @@ def one_hot(op: TfliteOperation) -> Tensor:
 
 
 def bucketize(op: TfliteOperation) -> Tensor:
-    """The bucket is the count of the boundaries that are not above the value."""
+    """Converts BUCKETIZE. A value's bucket is the number of boundaries that are not above it."""
     x, boundaries = op[0], op.options.get("Boundaries", ())
     dtype = np.float64 if x.info.dtype == np.float64 else np.float32
     x = op.cast(op.reshaped(x, (*x.shape, 1)), dtype)
@@ -181,7 +184,7 @@ def _within(op: TfliteOperation, x: Tensor, highest: int) -> Tensor:
 
 
 def update_slice(op: TfliteOperation) -> Tensor:
-    """The start is data, such as a position in a cache, so one plan serves all its values."""
+    """Converts DYNAMIC_UPDATE_SLICE. The start stays data, so a new start compiles nothing."""
     x, update = op.copied(0), op.copied(1)
     if not update.info.size:
         return x
@@ -204,7 +207,7 @@ def where(op: TfliteOperation) -> Tensor:
 
 
 def unique(op: TfliteOperation) -> Sequence[Tensor]:
-    """Values keep the order in which they first appear."""
+    """Converts UNIQUE. Values keep the order in which they first appear."""
     op.options.ignore("IdxOutType")
     x = op[0]
     if not x.info.size:

@@ -41,7 +41,7 @@ class TfliteOperation(Operation):
         super().__init__(network, name, inputs)
         self.outputs, self.options = outputs, options
         self.intermediates = intermediates
-        """They hold no data, only the quantization of an integer LSTM's inner results."""
+        """The intermediate tensors, which hold only the quantization of an integer LSTM's gates."""
         self.written: dict[int, Tensor] = {}
 
     def write(self, position: int, tensor: Tensor) -> None:
@@ -54,7 +54,7 @@ class TfliteOperation(Operation):
 
     @property
     def output(self) -> TensorInfo:
-        """As the file declares it. Its shape is stale once an input is resized."""
+        """The first output as declared. Its shape is stale once an input is resized."""
         return self.outputs[0]
 
     @property
@@ -80,12 +80,12 @@ class TfliteOperation(Operation):
         return int(self.value(position).item())
 
     def copied(self, position: int) -> Tensor:
-        """An input whose quantized values reach the output as they are."""
+        """Returns an input whose stored values are relabelled with the output's quantization."""
         return self.relabelled(self[position], self.output.quantization)
 
 
 def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
-    """0, 1, 2 and so on, up to a count that the file names, and so may be absurd."""
+    """Returns `numpy.arange(count)`, but refuses an implausible count from a damaged file."""
     if not 0 <= count <= _LONGEST_COUNT:
         raise ModelError(f"cannot count to {count:,}")
     return np.arange(count, dtype=dtype)

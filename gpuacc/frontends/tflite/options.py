@@ -29,12 +29,12 @@ def enum_names(enum: type) -> dict[int, str]:
 
 
 def fields_of(table_class: type) -> dict[int, str]:
-    """The names of a table's fields by slot, from the schema's own writer functions."""
+    """Returns the names of a table's fields by slot, found from the schema's writer functions."""
     return _fields_of(table_class.__name__)
 
 
 def unknown_slots(table: Any) -> list[int]:
-    """The fields that are set, but that only a newer schema has."""
+    """Returns the slots of fields that are set, but that only a newer schema has."""
     raw = table._tab
     vtable = raw.Pos - struct.unpack_from("<i", raw.Bytes, raw.Pos)[0]
     slots = (struct.unpack_from("<H", raw.Bytes, vtable)[0] - 4) // 2
@@ -59,12 +59,12 @@ class Options:
                 self._table.Init(raw.Bytes, raw.Pos)
 
     def get(self, field: str, default: Any = 0) -> Any:
-        """`default` serves an operator that has no options at all."""
+        """Returns an option and marks it read. `default` is for an operator with no options."""
         self._read.add(field)
         return default if self._table is None else _value(self._table, field)
 
     def ignore(self, *fields: str) -> None:
-        """For fields that cannot change the result."""
+        """Marks fields as read, for those that cannot change the result."""
         self._read.update(fields)
 
     def refuse_unread(self) -> None:

@@ -1,6 +1,6 @@
-"""Random numbers, from the Philox 4x32 generator that LiteRT uses, spelled in integer layers.
+"""Random numbers from the Philox 4x32 generator that LiteRT uses, built from integer layers.
 
-Each operator's last operand is a variable that the file does not have: how far it has counted.
+Each operator gets an extra last operand: a variable that holds the generator's counter.
 """
 
 from __future__ import annotations
@@ -21,18 +21,21 @@ _WORD = 2**32 - 1
 
 
 def _seeds(options: Options) -> list[int]:
-    """The file has 64 bits for each, of which LiteRT reads 32."""
+    """Returns an operator's two seeds. The file has 64 bits for each, but LiteRT reads 32."""
     return [int(np.int64(options.get(name)).astype(np.int32)) for name in ("Seed", "Seed2")]
 
 
 def first_count(options: Options) -> Array:
-    """Without seeds, every load starts somewhere else."""
+    """Returns a generator's initial counter: 0 with seeds, and otherwise a random one."""
     is_seeded = any(_seeds(options))
     return np.array(0 if is_seeded else np.random.default_rng().integers(2**63), np.uint64)
 
 
 def _words(op: TfliteOperation, count: int, skip: int | None = None) -> Tensor:
-    """`count` numbers of 32 bits, in blocks of four. The next run starts `skip` blocks on."""
+    """Returns `count` random 32-bit words, which are generated in blocks of four.
+
+    The counter advances by `skip` blocks, or by default by the blocks used.
+    """
     blocks, start, seeds = -(-count // 4), op[-1], _seeds(op.options)
     op.write(-1, op.math("add", start, blocks if skip is None else skip))
 
@@ -66,7 +69,7 @@ def uniform(op: TfliteOperation) -> Tensor:
 
 
 def normal(op: TfliteOperation) -> Tensor:
-    """Two at a time, by the Box-Muller transform."""
+    """Converts RANDOM_STANDARD_NORMAL, two numbers at a time by the Box-Muller transform."""
     count = math.prod(shape := op.integers(0))
     first, second = _pairs(op, _fraction(op, _words(op, count + count % 2)))
     logarithm = op.add(layers.ElementwiseUnary("log"), op.math("max", first, 1e-7))
@@ -80,7 +83,7 @@ def normal(op: TfliteOperation) -> Tensor:
 
 
 def multinomial(op: TfliteOperation) -> Tensor:
-    """A sample is the count of the running totals that its draw has passed."""
+    """Converts MULTINOMIAL. A sample is the number of cumulative sums that its draw reaches."""
     (rows, classes), samples = op[0].shape, op.integer(1)
     high, low = _pairs(op, _words(op, 2 * rows * samples, skip=rows * -(-samples // 4) * 2048))
     draws = _fraction(op, op.math("or", op.math("shift_left", high, 32), low), bits=52)

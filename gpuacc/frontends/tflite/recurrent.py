@@ -46,14 +46,14 @@ def _activation(op: TfliteOperation) -> Activation:
 
 
 def _weights(op: TfliteOperation, start: int, count: int) -> Operands:
-    """Dynamic-range weights are computed on as floats."""
+    """Returns `count` operands from `start`, dequantized if the operator's input is float."""
     op.options.ignore("AsymmetricQuantizeInputs")
     is_float = not op[0].info.quantization
     return [real_weights(op, t) if t and is_float else t for t in span(op, start, count)]
 
 
 def _state(op: TfliteOperation, position: int, x: Tensor, time_major: bool = True) -> Tensor:
-    """LiteRT asks only that a state has the right size."""
+    """Reshapes a state to [batch, units], since LiteRT checks only its size."""
     batch = x.shape[1 if x.info.rank == 3 and time_major else 0]
     return op.add(Reshape((batch, -1)), op[position])
 
@@ -86,7 +86,7 @@ def _integer_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) -
 
 
 def _narrow_lstm(op: TfliteOperation, weights: LstmWeights, time_major: bool) -> NarrowLstm:
-    """Each gate has three intermediate tensors: its sum, and its two products."""
+    """Builds an LSTM with 8-bit gates, each with intermediates for its sum and its two GEMMs."""
     has_parts = weights.is_coupled and any(weights.norms) and weights.projection[0]
     if not has_parts or any(weights.peepholes):
         raise UnsupportedError(
@@ -116,7 +116,7 @@ def _lstm(op: TfliteOperation, time_major: bool = True, diagonal: bool = False) 
         else _float_lstm(op, time_major=time_major)
     )
     if isinstance(layer, NarrowLstm) and (last := weights.recurrent[3]):
-        # LiteRT takes a shift for this product's multiplier, and so leaves nothing of it.
+        # LiteRT uses a shift as the multiplier of this GEMM's result, which makes it zero.
         lost = op.like(last, np.zeros(last.shape))
         weights = replace(weights, recurrent=[*weights.recurrent[:3], lost])
     states = (_state(op, position, op[0], time_major) for position in (18, 19))
@@ -132,7 +132,7 @@ def _diagonal(op: TfliteOperation, weights: Tensor) -> Tensor:
 
 
 def _basic_lstm(op: TfliteOperation) -> Sequence[Tensor]:
-    """One matrix holds the gates in the order input, cell, forget, output."""
+    """Converts the "basic" LSTM kernel, whose one matrix has gates input, cell, forget, output."""
     if _activation(op).function != "tanh" or any(_clips(op).values()):
         raise UnsupportedError("the basic kernel has only tanh, and no clip")
     x, h, matrix, bias, cell = op[0], op[1], op[2], plain(op, op[3]), op[4]

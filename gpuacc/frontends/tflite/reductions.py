@@ -24,7 +24,7 @@ _WINDOW_FUNCTIONS: dict[int, Reduction] = {
     5: "min",
     6: "max",
 }
-"""By the schema's numbers. The last two are ALL and ANY."""
+"""The reductions by the schema's codes. The last two are ALL and ANY."""
 
 
 def reduction(operation: Reduction, op: TfliteOperation) -> Tensor:
@@ -41,7 +41,7 @@ def reduction(operation: Reduction, op: TfliteOperation) -> Tensor:
 
 
 def _quantized_product(op: TfliteOperation, along: layers.Reduce) -> Tensor:
-    """Each factor is rescaled in turn by an equal share of the ratio, so their order matters."""
+    """Converts a quantized REDUCE_PROD, rescaling after each factor as LiteRT does."""
     x, y = op[0].info, op.output
     axes, count = along.reduced_axes(x.rank), along.count(x)
     if not 0 < count <= _LONGEST_UNROLLED:
@@ -61,7 +61,7 @@ def _quantized_product(op: TfliteOperation, along: layers.Reduce) -> Tensor:
 
 
 def reduce_window(op: TfliteOperation) -> Tensor:
-    """One axis after another, each as a reduction of the cells that its windows gather."""
+    """Converts REDUCE_WINDOW one axis at a time, by gathering each window and reducing it."""
     code = op.options.get("ReduceFunction")
     if code not in _WINDOW_FUNCTIONS:
         raise UnsupportedError(f"unsupported option ReduceFunction = {code}")

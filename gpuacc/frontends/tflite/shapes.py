@@ -44,7 +44,7 @@ def _require_way(start: Any, limit: Any, step: Any) -> None:
 
 
 def count_from(op: TfliteOperation) -> Tensor:
-    """LiteRT adds the step again and again, so a float's rounding errors gather."""
+    """Converts RANGE. As in LiteRT, a float step is added repeatedly, so its errors add up."""
     if not op[0].info.is_float:
         first, stride = op.reshaped(op[0], ()), op.reshaped(op[2], ())
         begin, stop, by = (op.extents(position)[0] for position in range(3))
@@ -84,7 +84,7 @@ def transpose(op: TfliteOperation) -> Tensor:
 def padded(
     op: TfliteOperation, x: Tensor, widths: Sequence[tuple[int, int]], fill: Tensor
 ) -> Tensor:
-    """The stored value of new cells is `fill`, which may be known only at run time."""
+    """Pads `x` with the stored value `fill`, which may be known only at run time."""
     if fill.data is not None and fill.info.dtype.itemsize < 8:
         value = dequantize(fill.data, x.info) if x.info.quantization else fill.data
         return op.add(layers.Pad(tuple(widths), value=value.item()), x)
@@ -113,7 +113,7 @@ def dilated(op: TfliteOperation, x: Tensor, steps: Shape, fill: Tensor) -> Tenso
 
 
 def concatenation(op: TfliteOperation) -> Tensor:
-    """LiteRT rescales only uint8 values."""
+    """Converts CONCATENATION. As in LiteRT, only uint8 inputs are rescaled."""
     rescales = op.output.type_name == "QAsymmU8"
     parts = op.present() if rescales else map(op.copied, range(len(op.operands)))
     parts = [op.reshaped(part, part.shape or (1,)) for part in parts]
@@ -147,7 +147,7 @@ def split_by_sizes(op: TfliteOperation) -> Sequence[Tensor]:
 
 
 def strided_slice(op: TfliteOperation) -> Tensor:
-    """Bit `i` of each mask is about entry `i` of the begins, ends and strides."""
+    """Converts STRIDED_SLICE. Bit i of each mask applies to entry i of the begins and ends."""
     names = ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
     masks, is_offset = [op.options.get(f"{name}Mask") for name in names], op.options.get("Offset")
     if 0 in op.integers(3):

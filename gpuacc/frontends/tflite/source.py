@@ -16,7 +16,7 @@ from gpuacc.graph import Network, Shape, Tensor
 
 
 class TfliteSource(Source):
-    """`peers` are signatures that share the variables, and so may write them between runs."""
+    """One signature of a TFLite file. `peers` are other signatures that share its variables."""
 
     def __init__(self, file: TfliteFile, ends: Signature, *peers: Signature) -> None:
         self.file, self._ends = file, ends
@@ -41,7 +41,10 @@ class TfliteSource(Source):
 
     @property
     def usual_shapes(self) -> dict[str, Shape]:
-        """Converters store 1 for a dimension that is open. That is usual only for a batch."""
+        """The stored shapes of the inputs, except those with a placeholder size.
+
+        Converters store 1 for an open dimension, which is a realistic size only for a batch.
+        """
         stored = {name: self._ends.graph.tensor(i) for name, i in self._ends.inputs.items()}
         return {
             name: t.info.shape

@@ -36,7 +36,7 @@ def part(index: int, op: TfliteOperation) -> Tensor:
 
 
 def magnitude(op: TfliteOperation) -> Tensor:
-    """Divides by the larger part first, so that the squares neither overflow nor vanish."""
+    """Converts COMPLEX_ABS, dividing by the larger part first so that squares do not overflow."""
     a, b = (op.add(layers.ElementwiseUnary("abs"), part(index, op)) for index in (0, 1))
     small, large = op.math("min", a, b), op.math("max", a, b)
     is_smaller = op.math("less", small, large)

@@ -15,7 +15,7 @@ from gpuacc.graph.evaluate import static_value
 
 
 def first_state(file: TfliteFile, roots: Iterable[Subgraph]) -> dict[str, Array]:
-    """Variable tensors are cleared. Resource variables hold what CALL_ONCE assigns them."""
+    """Returns the initial state: cleared variable tensors, counters, and CALL_ONCE's results."""
     graphs = file.reachable(roots)
     cleared = {
         name: _cleared(graph.tensor(index).info)
@@ -31,6 +31,6 @@ def first_state(file: TfliteFile, roots: Iterable[Subgraph]) -> dict[str, Array]
 
 
 def _cleared(info: TensorInfo) -> Array:
-    """LiteRT clears an int8 variable to its zero point, and any other to the code 0."""
+    """Returns a cleared variable. As in LiteRT, int8 gets its zero point, and other types 0."""
     is_centred = info.type_name == "QAsymmS8"
     return np.full(info.shape, info.qparams.zero_point if is_centred else 0, info.dtype)

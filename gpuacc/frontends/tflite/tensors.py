@@ -21,22 +21,22 @@ _NUMERIC = (
 )
 _MOST_DENSE_BYTES = 2**31
 _BLOCKWISE = 2
-"""A kind of quantization details that the `tflite` package's schema lacks."""
+"""The code of blockwise quantization details, which the `tflite` package's schema lacks."""
 
 COMPLEX_OPERATORS = (
     *("COMPLEX_ABS", "IMAG", "REAL", "RFFT2D"),
     *("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "PAD", "RESHAPE", "SHAPE"),
     *("SLICE", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
 )
-"""Those that know complex numbers, and those that only move them."""
+"""The operators that compute on complex numbers, followed by those that only move them."""
 
 
 class Blocks(NamedTuple):
-    """Of blockwise quantization, along the rows of a constant matrix."""
+    """The parameters of blockwise quantization along the rows of a constant matrix."""
 
     scales: int
     zero_points: int
-    """Like the scales, the index of a tensor; or -1."""
+    """The index of the zero points' tensor, or -1. `scales` is a tensor's index too."""
     size: int
 
 
@@ -45,7 +45,7 @@ class StoredTensor:
     name: str
     info: TensorInfo
     declared: TensorInfo
-    """With `None` for the dimensions that may change."""
+    """The tensor's info with `None` for each dimension that may change."""
     data: Array | None
     blocks: Blocks | None = None
 
@@ -66,9 +66,10 @@ def dtype_of(code: int) -> np.dtype[Any]:
 def read_tensor(
     name: str, table: Any, buffer: Any, content: bytes, is_converted: bool, is_spectrum: bool
 ) -> StoredTensor:
-    """`is_converted` says that QUANTIZE reads or writes it, and so needs even an int32's scale.
+    """Reads one tensor's type, quantization and data.
 
-    `is_spectrum` says that only `COMPLEX_OPERATORS` use it, so its bits can stand for it.
+    `is_converted` says that QUANTIZE reads or writes it, so even an int32 keeps its scale.
+    `is_spectrum` says that only `COMPLEX_OPERATORS` use it, so a complex64 can be held as a uint64.
     """
     if unknown_slots(table):
         raise UnsupportedError("it uses a field of a newer schema, such as an external buffer")
@@ -109,7 +110,7 @@ def _bytes(buffer: Any, content: bytes) -> Array | None:
 
 
 def _nibbles(raw: Array) -> Array:
-    """Signed 4-bit numbers, the low half of each byte first."""
+    """Unpacks signed 4-bit numbers, the low half of each byte first."""
     return np.asarray(np.stack([raw << 4, raw], axis=1).view(np.int8).ravel() >> 4)
 
 
@@ -126,14 +127,17 @@ def _quantization(table: Any, shape: list[int], is_quantized: bool) -> Quantizat
     if not (is_quantized and table and table.ScaleLength() and table.ScaleAsNumpy().any()):
         return None
     scales = table.ScaleAsNumpy()
-    # Converters give a channel of dead weights the scale 0, which the least float stands for.
+    # Converters give an all-zero channel the scale 0. Use the smallest normal float instead.
     scales = np.where(scales == 0, np.finfo(np.float32).tiny, scales)
     zeros = table.ZeroPointAsNumpy() if table.ZeroPointLength() else 0
     return Quantization(scales, zeros, 0 if len(shape) == 1 else table.QuantizedDimension())
 
 
 def _dense(values: Array, sparsity: Any, info: TensorInfo) -> Array:
-    """The stored axes are the tensor's, counted in blocks, and then those within a block."""
+    """Makes a sparse tensor dense.
+
+    Its stored axes are the tensor's axes counted in blocks, and the axes within a block.
+    """
     if info.nbytes > _MOST_DENSE_BYTES:
         raise UnsupportedError(f"the sparse tensor {info} is too large to be made dense")
     order, blocked = items(sparsity, "TraversalOrder"), items(sparsity, "BlockMap")
@@ -152,7 +156,7 @@ def _dense(values: Array, sparsity: Any, info: TensorInfo) -> Array:
 
 
 def _children(places: Array, level: Any, size: int) -> Array:
-    """The flat places that are stored one axis further in."""
+    """Returns the flat indices of the stored elements one level below `places`."""
     if level.Format() == tflite.DimensionType.DENSE:
         return np.asarray((places[:, None] * size + np.arange(size)).ravel())
     counts = np.diff(_vector(level.ArraySegmentsType(), level.ArraySegments()))

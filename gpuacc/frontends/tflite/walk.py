@@ -29,7 +29,7 @@ DEEPEST_CALL = 32
 NO_LAYERS = frozenset(
     {"ASSIGN_VARIABLE", "CALL_ONCE", "RANK", "READ_VARIABLE", "SHAPE", "VAR_HANDLE"}
 )
-"""Every other operator counts as a step at least."""
+"""The operators that do not count toward the limit on layers. Any other counts at least once."""
 
 
 class Walk:
@@ -45,7 +45,10 @@ class Walk:
     def through(
         self, graph: Subgraph, given: Iterable[tuple[int, Tensor]], wanted: Iterable[int]
     ) -> list[Tensor]:
-        """Goes on past an operator that it refuses, so that all of them are named at once."""
+        """Converts a subgraph, and returns its `wanted` tensors.
+
+        Conversion continues after an unsupported operator, so that one error names them all.
+        """
         tally = self._network.tally
         tally.add(0, len(graph.operators))
         held = ((index, self.state[name]) for name, index in graph.variables.items())
@@ -68,7 +71,7 @@ class Walk:
                     refusals.append(str(error))
                     with suppress(UnsupportedError):  # Its readers will name the type again.
                         tensors |= {index: _stand_in(graph, index) for index in operator.outputs}
-        except Exception:  # Whatever fails after a refusal may only follow from a stand-in.
+        except Exception:  # A failure after a refusal may be caused by a stand-in.
             if not refusals:
                 raise
         if refusals:
@@ -129,7 +132,7 @@ class Walk:
         return self._without_state(results, written)
 
     def _while(self, op: TfliteOperation, condition: Subgraph, body: Subgraph) -> list[Tensor]:
-        """What the body hands on unchanged, such as weights, is captured instead of carried."""
+        """Converts WHILE. Operands that the body leaves unchanged are captured, not carried."""
         operands, written = op.present(), self._written(condition, body)
         (going,) = self._call(condition, operands)
         places = zip(body.inputs, body.outputs, strict=True)
@@ -152,7 +155,7 @@ class Walk:
         return [last.get(at, operand) for at, operand in enumerate(operands)]
 
     def _within(self, network: Network, state: Iterable[tuple[str, Tensor]]) -> Walk:
-        """This walk, as it goes on in the network of a branch or of a loop's body."""
+        """Returns a copy of this walk that continues in a branch's or a loop body's network."""
         walk = copy(self)
         walk._network, walk.state = network, dict(state)
         return walk
@@ -161,7 +164,7 @@ class Walk:
         return changing(self._file, graphs, self.state)
 
     def _without_state(self, results: Sequence[Tensor], names: Sequence[str]) -> list[Tensor]:
-        """Takes the last results as these variables' new values."""
+        """Stores the last results as the named variables' values, and returns the others."""
         own = len(results) - len(names)
         self.state.update(zip(names, results[own:], strict=True))
         return list(results[:own])
@@ -208,13 +211,13 @@ def resource_name(options: Options) -> str:
 
 
 def counter_name(graph: Subgraph, operator: StoredOperator) -> str | None:
-    """The variable in which an operator that draws random numbers keeps its place."""
+    """Returns the name of a random operator's counter variable, or `None` for other operators."""
     draws = operator.kind in random.CONVERTERS
     return f"random counter {graph.number}:{operator.outputs[0]}" if draws else None
 
 
 def changing(file: TfliteFile, roots: Iterable[Subgraph], names: Iterable[str]) -> list[str]:
-    """The variables that a run may write. The others are weights, and can be packed at load."""
+    """Returns the variables that a run may write. The others are constants."""
     written: set[str | None] = set()
     for graph in file.reachable(roots, but="CALL_ONCE"):
         handles = {
@@ -233,7 +236,7 @@ def counters(graphs: Iterable[Subgraph]) -> list[tuple[str, StoredOperator]]:
 
 
 def require_few_operators(graph: Subgraph) -> None:
-    """Counts them before they are read, which takes far longer."""
+    """Checks a subgraph's operator count against the limits, before the slow work of parsing."""
     tally = limits.Tally()
     tally.add(0, graph.operator_count)
     if graph.operator_count > limits.MOST_STEPS:

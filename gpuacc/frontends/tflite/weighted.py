@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Convolutions and matrix multiplications."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FEWEST_PACKED_WEIGHTS = 2**16
 
 
 def _operands(op: TfliteOperation, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
-    """Quantized weights under a float input (dynamic range) run in float."""
+    """Returns a layer's operands. Quantized weights are dequantized if the input is float."""
     op.options.ignore("QuantizedBiasType", "AsymmetricQuantizeInputs")
     if x.info.dtype.kind == "f":
         weights = op.cast(real_weights(op, weights), x.info.dtype)
@@ -35,7 +35,7 @@ def _operands(op: TfliteOperation, x: Tensor, weights: Tensor, bias: Tensor | No
 
 
 def _summed_as_declared(op: TfliteOperation, operands: list[Tensor]) -> list[Tensor]:
-    """The type of the bias decides how int16 sums are rounded, even where there is none."""
+    """Adds a zero int32 bias if one is declared but absent, since it decides int16 rounding."""
     if len(operands) == 2 and op.options.get("QuantizedBiasType") == tflite.TensorType.INT32:
         is_16_bit = operands[0].info.dtype == np.int16
         return operands + [Tensor.of(np.zeros(operands[1].shape[0], np.int32))] * is_16_bit
@@ -86,7 +86,7 @@ def fully_connected(op: TfliteOperation) -> Tensor:
 
 
 def _in_blocks(op: TfliteOperation, weights: Tensor) -> Tensor:
-    """Large dynamic-range weights as one block to a row, so that they stay packed."""
+    """Packs large dynamic-range weights as one block per row, so that they stay quantized."""
     info, values = weights.info, weights.data
     is_large = info.dtype == np.int8 and info.rank == 2 and info.size >= _FEWEST_PACKED_WEIGHTS
     if values is None or not (is_large and info.quantization) or info.qparams.axis not in (None, 0):
@@ -96,13 +96,13 @@ def _in_blocks(op: TfliteOperation, weights: Tensor) -> Tensor:
 
 
 def batch_matmul(op: TfliteOperation) -> Tensor:
-    """One matrix of weights makes a fully connected layer, which packs them at load."""
+    """Converts BATCH_MATMUL. A single weight matrix gives a `FullyConnected`, which is packed."""
     a, b = _operands(op, op[0], op[1], None)
     transpose_a, transpose_b = (bool(op.options.get(name)) for name in ("AdjX", "AdjY"))
     output = op.output.quantization
     if op.output.dtype == np.int32:  # The sums of the quantized values themselves.
         a, b = op.cast(a, np.int32), op.cast(b, np.int32)
-    # Quantized values with one scale stay a batched product, because that rounds differently.
+    # Weights with one scale stay a `BatchMatMul`, because that rounds differently.
     are_weights = b.info.is_per_axis or (b.is_static and b.info.dtype.kind == "f")
     if are_weights and b.info.rank == 2 and not transpose_a:
         weights = b if transpose_b else op.add(layers.Transpose((1, 0)), b)
@@ -114,7 +114,7 @@ def batch_matmul(op: TfliteOperation) -> Tensor:
 def _crops(
     given: Shape, wanted: Shape, spans: Sequence[int], strides: Shape, is_same: bool
 ) -> list[Pair]:
-    """The start loses the padding of the convolution that is undone, and the end the rest."""
+    """Returns the (before, after) crops that give a transposed convolution its wanted size."""
     crops = []
     for size, output, span, stride in zip(given, wanted, spans, strides, strict=True):
         before = same_margins(output, span, stride)[0] if is_same else 0
@@ -133,7 +133,7 @@ def transpose_convolution(op: TfliteOperation) -> Tensor:
 
 
 def transpose_convolution_with_bias(op: TfliteOperation) -> Tensor:
-    """MediaPipe's operator, whose options are a C structure."""
+    """Converts MediaPipe's Convolution2DTransposeBias, whose options are a C structure."""
     mode, across, down = struct.unpack_from("<3i", op.options.custom)
     if mode not in (1, 2):
         raise ModelError(f"padding {mode} is neither SAME (1) nor VALID (2)")
@@ -157,7 +157,7 @@ def convolution_3d(op: TfliteOperation) -> Tensor:
 
 
 def transpose_convolution_3d(op: TfliteOperation) -> Tensor:
-    """A convolution with mirrored filters, of the input with zeros between its cells."""
+    """Converts CONV_3D_TRANSPOSE to a convolution of the zero-dilated input by mirrored filters."""
     (stride, dilation), weights, x = _volume_options(op), op[1], op[2]
     spans = [(n - 1) * step + 1 for n, step in zip(weights.shape[:3], dilation, strict=True)]
     crops = _crops(x.shape[1:4], op.integers(0)[1:4], spans, stride, op.pads_to_same)

@@ -22,7 +22,7 @@ _DESCRIPTION = re.compile(
 
 
 def local_path(source: str | os.PathLike[str], takes_weights: bool = False) -> Path:
-    """Returns a path as it is, and for a Hub name that of the model's files, once they are here.
+    """Returns a local path unchanged. For a Hub name, downloads the model and returns its path.
 
     With `takes_weights`, the model may be a language model's safetensors or exported folder.
     """

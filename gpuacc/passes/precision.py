@@ -1,4 +1,4 @@
-"""Which results are stored as float16 at `precision="fp16"`. It is settled before lowering."""
+"""Decides, before lowering, which results are stored as float16 at `precision="fp16"`."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ FLOAT16_MAX = 65504
 
 @dataclass(frozen=True)
 class Halves:
-    """By the names of the model's own layers."""
+    """The layers that use float16, by their names in the model."""
 
     stored: frozenset[str] = frozenset()
-    """Their results lie in memory as float16."""
+    """The layers whose results are stored as float16."""
     computed: frozenset[str] = frozenset()
-    """So does whatever may be fused after them, so they may also multiply in float16."""
+    """The stored layers whose fusable successors are stored too. These may multiply in float16."""
 
     @staticmethod
     def of(model: Network, optimized: Network, keep_float32: Collection[str]) -> Halves:
@@ -41,16 +41,16 @@ class Halves:
         )
 
     def holds(self, network: Network, tensor: Tensor) -> bool:
-        """For a tensor of a rewritten network. What a layer makes on the way is never halved."""
+        """Whether a rewritten network's tensor is stored as float16. Intermediates never are."""
         while tensor.producer and isinstance(tensor.producer.layer, Reshape):
             (tensor,) = tensor.producer.inputs
-        # Only the first counts, so that no later rewriting changes the answer.
+        # Only the first layer that it holds counts, so that no later rewrite changes the answer.
         held = contents_of(network, tensor)[:1] if self.stored else ()
         return tensor.info.dtype == np.float32 and any(h.layer in self.stored for h in held)
 
 
 def _with_aliases(names: set[str], optimized: Network) -> set[str]:
-    """With the layers whose results have become the same tensors, or views of them."""
+    """Adds to `names` the layers whose results became the same tensors, or views of them."""
     tensors = (tensor for node in optimized.nodes for tensor in node.outputs)
     groups = [{h.layer for h in contents_of(optimized, tensor)} for tensor in tensors]
     while more := {name for group in groups if group & names for name in group} - names:
@@ -59,7 +59,7 @@ def _with_aliases(names: set[str], optimized: Network) -> set[str]:
 
 
 def _before_halves(nodes: Sequence[Node], stored: set[Node]) -> set[Node]:
-    """Those of `stored` whose elementwise successors, as far as they go in a line, are too."""
+    """Returns the nodes of `stored` whose unbranched elementwise successors are all stored too."""
     readers: defaultdict[Node | None, set[Node]] = defaultdict(set)
     found: set[Node] = set()
     for node in reversed(nodes):
@@ -73,7 +73,7 @@ def _before_halves(nodes: Sequence[Node], stored: set[Node]) -> set[Node]:
 
 
 def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
-    """Sums, masks and what follows, up to a GEMM or to the scaling of a larger tensor."""
+    """Returns sums, masks and their successors, up to a GEMM or the scaling of a larger tensor."""
     wide: set[Node] = set()
     for node in nodes:
         sizes = [tensor.info.size for tensor in node.inputs if tensor.producer in wide]
@@ -91,7 +91,11 @@ def _after_sums_and_masks(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
-    """What leads from a GEMM to a softmax or to a constant factor, and the terms of sums."""
+    """Returns the nodes whose results stay float32 because of how they are used later.
+
+    They lead from a GEMM to a softmax or to a constant factor, or they are the large terms of a
+    sum.
+    """
     scores: set[Node] = set()
     scaled: set[Node] = set()
     terms: set[Node] = set()
@@ -111,7 +115,10 @@ def _before_scalings(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _is_scale(node: Node) -> bool:
-    """One number, or constants times one. In dynamic quantization they are too small for half."""
+    """Whether a node's varying inputs, or its outputs, are single numbers.
+
+    Such scales in dynamic quantization are too small for float16.
+    """
     varying = [tensor for tensor in node.inputs if not tensor.is_static]
     return any(all(t.info.size == 1 for t in tensors) for tensors in (varying, node.outputs))
 

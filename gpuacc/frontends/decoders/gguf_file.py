@@ -35,7 +35,7 @@ class Gguf:
 
     @staticmethod
     def read(path: Path) -> Gguf:
-        """Takes the one file, or any of the shards."""
+        """Reads a model, given its only file or any of its shards."""
         given = _read_one(path)
         count = given.metadata.get("split.count", 0)
         if count in (0, 1):
@@ -89,7 +89,7 @@ class _Header:
         return struct.unpack(f"<{code}", self.bytes(struct.calcsize(code)))[0]
 
     def count(self) -> int:
-        """Reads a number of items, each of which takes at least a byte of the file."""
+        """Reads a count of items, which cannot exceed the bytes that are left."""
         if (count := self.number("Q")) > len(self._content) - self.position:
             raise ModelError("its header is cut short or damaged")
         return int(count)

@@ -45,13 +45,13 @@ _OTHER_NAMES = {
 class TensorType:
     name: str
     layout: np.dtype[np.generic]
-    """One block of the file, or one float."""
+    """The struct of one block in the file, or the type of one float."""
     block: int = 1
     format: Ggml | None = None
     parts: Callable[[Array], Sequence[Array]] = list
     """Returns some blocks' codes and tables, with a row for each block, and high bits unpacked."""
     sharing: int = 32
-    """The weights that share a scale."""
+    """The number of weights that share a scale."""
 
     def read(self, data: Array, shape: Shape) -> Array | PackedWeights:
         blocks = data.view(self.layout)
@@ -82,7 +82,7 @@ def tensor_type(code: int, tensor: str) -> TensorType:
 
 
 def _fields(packed: Array, bits: int, run: int) -> Array:
-    """Unpacks bytes in which each `run` holds so many weights' lowest field, then their next."""
+    """Unpacks fields of `bits` bits: for each `run` bytes, their lowest fields, then the next."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     fields = packed.reshape(len(packed), -1, 1, run) >> shifts & np.uint8(2**bits - 1)
     return np.asarray(fields.reshape(len(packed), -1))
@@ -130,7 +130,7 @@ def _nibbles(b: Array) -> Array:
 
 
 def _layout(fields: str) -> np.dtype[np.generic]:
-    """Makes a block's struct. `d` and `m` are float16, and the other fields have so many bytes."""
+    """Makes a block's struct from "name:bytes" fields. A field with no size is a float16."""
     parts = (field.partition(":") for field in fields.split())
     return np.dtype([(name, "u1", int(size)) if size else (name, "<f2") for name, _, size in parts])
 
@@ -182,4 +182,4 @@ TYPES = {
         Ggml(4, is_nested=True, levels=_IQ4_LEVELS), _iq4_xs),
 }
 # fmt: on
-"""By their numbers in a file."""
+"""The supported tensor types, by their codes in a file."""

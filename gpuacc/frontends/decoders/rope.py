@@ -16,7 +16,7 @@ from gpuacc.graph import Array
 @dataclass(frozen=True, eq=False)
 class Rope:
     frequencies: Array
-    """The angle by which each pair of channels turns from one position to the next."""
+    """The angle by which each pair of channels rotates from one position to the next."""
     magnitude: float = 1
     """The factor of the cosines and the sines."""
     long_frequencies: Array | None = None
@@ -27,7 +27,7 @@ class Rope:
 
 
 def rope_of(parameters: Mapping[str, Any], channels: int, context: int) -> Rope:
-    """Takes parameters under transformers' names, and how many of a head's channels turn."""
+    """Builds a `Rope` that rotates `channels` of a head, from transformers' rope parameters."""
     kind = parameters.get("rope_type") or parameters.get("type") or "default"
     plain = float(parameters["rope_theta"]) ** -(np.arange(0, channels, 2) / channels)
     factor = parameters.get("factor")

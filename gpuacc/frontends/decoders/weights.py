@@ -60,7 +60,7 @@ class MappedFile:
         return self.bytes[start : start + size]
 
     def require_unchanged(self) -> None:
-        """A file that was replaced or deleted stays mapped, but one that was written to is lost."""
+        """Raises if the mapped file was written to. Replacing or deleting it does no harm."""
         if self._current_state() != self._state:
             raise ModelError(f"{self.path} has changed since it was loaded; load it again")
 
@@ -70,7 +70,7 @@ class MappedFile:
 
 
 def quantized(matrix: Array, bits: int) -> Array | PackedWeights:
-    """Returns the matrix in blocks of 32, or as it is if its rows or its values do not suit."""
+    """Quantizes a matrix in blocks of 32, or returns it unchanged if it does not fit them."""
     rows, depth = matrix.shape
     if depth % BLOCK:
         return matrix

@@ -43,11 +43,14 @@ def test_it_says_which_paths_passed_and_tests_them_anew(monkeypatch, check, devi
     assert not failed_paths(device.profile)
 
 
-def test_a_crash_is_tried_again_only_when_asked(monkeypatch, check, device):
+def test_a_kernel_that_crashed_is_tried_again_only_when_asked(monkeypatch, check, device):
     monkeypatch.setattr(checks, "run", lambda *_: None)
-    monkeypatch.setitem(verdicts_of(device.profile)._record.crashes, "local_memory", 1)
-    assert "--retry-crashed" in check().out
+    verdicts = verdicts_of(device.profile)
+    monkeypatch.setitem(verdicts._record.crashes, "gemm_0123", 2)
+    assert check().status == 0
+    assert verdicts.crashes("gemm_0123") == 2
     assert check("--retry-crashed").status == 0
+    assert verdicts.crashes("gemm_0123") == 0
 
 
 def test_the_report_of_a_broken_device_names_no_file(monkeypatch, check, tmp_path):

@@ -13,10 +13,10 @@ from tests.support.machine import load
 DECODER = """<ir_version: 10, opset_import: ["": 23]>
 g (float[1, 2, 1, 8] x, float[1, 2, past, 8] k, float[1, 2, past, 8] v)
     => (float[1, 2, 1, 8] y, float[1, 2, ?, 8] keys, float[1, 2, ?, 8] values,
-        float[1, 2, 2, 8] joined, float[16] same) {
+        float[1, 4, 1, 8] joined, float[16] same) {
     keys = Concat<axis = 2>(k, x)  new = Neg(x)  values = Concat<axis = 2>(v, new)
     y = Attention(x, keys, values)
-    a = Softmax(x)  b = Softmax(y)  joined = Concat<axis = 2>(a, b)
+    a = Softmax(x)  b = Softmax(y)  joined = Concat<axis = 1>(a, b)
     flat = Constant<value_ints = [16]>()  same = Reshape(x, flat)
 }"""
 APP = r"""

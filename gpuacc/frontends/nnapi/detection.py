@@ -1,4 +1,4 @@
-"""The operations of object detectors. Boxes are computed in kernels, and chosen on the host."""
+"""The operations of object detectors."""
 
 from __future__ import annotations
 

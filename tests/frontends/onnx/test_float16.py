@@ -66,7 +66,7 @@ def test_a_decoder_keeps_its_weights_and_caches_in_float16(is_fused):
     constants = [t.info for kernel in plan.kernels for t in kernel.tensors if t.is_static]
     assert "float32" not in {info.dtype.name for info in constants if info.size > 1000}
     if is_fused:
-        assert len(plan.lowered.caches) == 2 * LAYERS
+        assert len(plan.lowered.states) == 2 * LAYERS
 
 
 @pytest.mark.exhaustive

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from onnx import numpy_helper
 
 from gpuacc.devices.cache import cache_folder
 from tools.zoo import Writer
@@ -15,11 +14,6 @@ _STRIDES = (8, 16, 32)
 
 
 class _Yolo(Writer):
-    def integers(self, *values: int) -> str:
-        name = f"integers_{len(self.initializers)}"
-        self.initializers.append(numpy_helper.from_array(np.array(values, np.int64), name))
-        return name
-
     def unit(self, x: str, filters: int, size: int, stride: int = 1) -> str:
         name = f"unit_{len(self.nodes)}"
         y = self.convolution(x, name, f"{name}.bn", filters, size, stride)
@@ -28,11 +22,6 @@ class _Yolo(Writer):
     def projection(self, x: str, filters: int) -> str:
         name = f"projection_{len(self.nodes)}"
         return self.convolution(x, name, f"{name}.bn", filters, 1)
-
-    def join(self, *parts: str) -> str:
-        y = self.node("Concat", *parts, axis=1)
-        self.channels[y] = sum(self.channels[part] for part in parts)
-        return y
 
     def split(self, x: str, *sizes: int) -> list[str]:
         first = self.node("Split", x, self.integers(*sizes), axis=1)

@@ -44,6 +44,16 @@ class Writer:
         self.initializers.append(numpy_helper.from_array(values.astype(np.float32), name))
         return name
 
+    def integers(self, *values: int) -> str:
+        name = f"integers_{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.array(values, np.int64), name))
+        return name
+
+    def join(self, *parts: str) -> str:
+        y = self.node("Concat", *parts, axis=1)
+        self.channels[y] = sum(self.channels[part] for part in parts)
+        return y
+
     def weight(self, name: str, shape: Shape, centre: float, spread: float) -> str:
         if self._trained is None:
             return self.constant(name, self._random.uniform(-spread, spread, shape) + centre)

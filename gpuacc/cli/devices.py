@@ -20,7 +20,7 @@ from gpuacc.errors import DeviceError
 from gpuacc.files import write_whole
 
 if TYPE_CHECKING:
-    from gpuacc.diagnose.ceilings import Ceilings
+    from gpuacc.devices.ceilings import Ceilings
 
 
 def devices(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,7 @@ from gpuacc.runtime.placement import require_layers
 
 if TYPE_CHECKING:
     from gpuacc.diagnose.support import SupportReport
+    from gpuacc.diagnose.work import Estimate
 
 
 def support(
@@ -29,6 +30,9 @@ def support(
     bits: options.Bits = None,
     keep_float32: options.KeepFloat32 = None,
     shape: options.Shapes = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Measures the device's ceilings for the estimate.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Says where each layer would run, and why not elsewhere. Exits with 1 if one fits nowhere.
@@ -36,11 +40,14 @@ def support(
     \b
     Example: gpuacc support mobilenet.tflite --profile mali-g610
     """
+    from gpuacc.diagnose import ceilings
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.support import support_report
 
     if profile is not None and device is not None:
         raise InputError("--profile stands for a device: give it or --device, not both")
+    if profile is not None and measure:
+        raise InputError("--measure needs the device itself: give it or --profile, not both")
     absent = None if profile is None else device_profile(profile)
     names, kept = options.parse_backends(backends), keep_float32 or ()
     try:
@@ -55,7 +62,8 @@ def support(
         chosen = planning_backends(names, absent, precision, kept)
     else:
         chosen = open_backends(names, device, precision, kept)
-    report = support_report(traced.network, chosen)
+    measured = {b.name: ceilings.measure(b.device) for b in chosen if measure and b.device}
+    report = support_report(traced.network, chosen, measured)
     if json:
         fed = {"shapes": job.shapes, "inputs": job.inputs()}
         print_json(asdict(report) | fed | {"profile": absent and asdict(absent)})
@@ -84,6 +92,15 @@ def _print_profile(profile: DeviceProfile) -> None:
         say(f"  also assumed: {', '.join(others)}")
 
 
+def _print_estimate(estimate: Estimate) -> None:
+    say(
+        f"  Estimate, not a measurement: the ceilings allow {estimate.milliseconds:.2f} ms "
+        f"(arithmetic {estimate.arithmetic_milliseconds:.2f}, "
+        f"memory {estimate.memory_milliseconds:.2f}, launches {estimate.launch_milliseconds:.2f})"
+    )
+    say(f"  {'Measured' if estimate.is_measured else 'Assumed'} ceilings: {estimate.ceilings}")
+
+
 def _print(report: SupportReport) -> None:
     say()
     rows = [(shortened(row.name), row.kind, row.backend or "none") for row in report.layers]
@@ -101,6 +118,10 @@ def _print(report: SupportReport) -> None:
         if share.device_bytes:
             line += f", {share.launches} kernels, {in_units(share.device_bytes)} of device memory"
         say(line)
+        if share.estimate:
+            moved = in_units(share.activation_bytes or 0)
+            say(f"  Its kernels read and write {moved} of activations")
+            _print_estimate(share.estimate)
     if not report.supported:
         say(f"Layers that fit no backend: {sum(not row.backend for row in report.layers)}")
         return

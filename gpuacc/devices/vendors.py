@@ -97,6 +97,10 @@ class Architecture:
     """The largest work-group of a GEMM whose work-items load their own operands."""
     unrolls: tuple[int, ...] = (1,)
     """The factors by which such a GEMM may unroll its loop."""
+    gigabytes_per_second: float = 40
+    """The usual bandwidth of the memory that such a GPU shares with its host."""
+    launch_microseconds: float = 15
+    """The usual cost of one more kernel in a queue."""
 
     @property
     def loads_ahead(self) -> bool:
@@ -113,11 +117,15 @@ class Architecture:
 _ARCHITECTURES = {
     # Up to Bifrost, and then from Valhall on. Past 32 registers, half of the work-items fit.
     r"Mali-(T\d+|G(31|51|52|71|72|76))\b":
-        Architecture(8, 24, 768, 768 * 32, 64, local_memory=0, dots="signed"),
-    r"Mali|Immortalis": Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed"),
+        Architecture(8, 24, 768, 768 * 32, 64, local_memory=0, dots="signed",
+                     gigabytes_per_second=12, launch_microseconds=20),
+    r"Mali|Immortalis": Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed",
+                                     gigabytes_per_second=27, launch_microseconds=20),
     r"Adreno|QUALCOMM|\bFD\d{3}\b":
-        Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False),
-    r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none"),
+        Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False,
+                     gigabytes_per_second=38, launch_microseconds=19),
+    r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none",
+                               gigabytes_per_second=61),
     # RDNA, whose compute units are reported in pairs, and then GCN.
     r"\bgfx1\d{3}\b|navi\d|rembrandt|raphael|vangogh|phoenix|strix":
         Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed"),
@@ -129,7 +137,7 @@ _ARCHITECTURES = {
                            local_load_cost=12, steps_pointers=False, half_multiply_add="fma",
                            units_for_group=16),
     r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400,
-                            largest_group=512, unrolls=(1, 2, 3, 4)),
+                            largest_group=512, unrolls=(1, 2, 3, 4), launch_microseconds=10),
 }
 # fmt: on
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.runtime.errors import driver_errors
 from gpuacc.devices import Device, DeviceType
+from gpuacc.devices.ceilings import Ceilings
 from gpuacc.devices.discovery import opencl
 
 _CHAINS = 12
@@ -20,22 +20,6 @@ _LONG_ENOUGH = 0.003
 _TRAFFIC_BYTES = 2**27
 _LAUNCHES = 200
 _REPEATS = 12
-
-
-@dataclass(frozen=True)
-class Ceilings:
-    gflops: float
-    """The float32 rate, counting a multiply-add as two operations."""
-    gigabytes_per_second: float
-    """The rate of reads plus writes, on buffers of up to 128 MiB."""
-    launch_microseconds: float
-    """The mean time to launch an empty kernel, among many in a row."""
-
-    def __str__(self) -> str:
-        return (
-            f"{self.gflops:.0f} GFLOP/s, {self.gigabytes_per_second:.1f} GB/s, "
-            f"{self.launch_microseconds:.1f} microseconds a launch"
-        )
 
 
 def measure(device: Device) -> Ceilings:

@@ -36,6 +36,8 @@ class Traced:
     """The branch that each If takes, and the body of each loop at its last iteration."""
     skipped: list[str]
     """The branches and bodies that these inputs do not reach, those within others too."""
+    calls: int = 1
+    """How often the graph runs in one run of the model. A loop's body may run many times."""
 
     @staticmethod
     def of(source: Source, arrays: Mapping[str, Array], is_general: bool = False) -> Traced:
@@ -48,7 +50,7 @@ class Traced:
         return [*self.layers, *(name for inner in self.inner.values() for name in inner.all_layers)]
 
     @staticmethod
-    def _fed(network: Network, arrays: Sequence[Array]) -> Traced:
+    def _fed(network: Network, arrays: Sequence[Array], calls: int = 1) -> Traced:
         feeds = dict(zip(network.inputs.values(), arrays, strict=True))
         known, inner, skipped = dict(feeds), {}, []
         for node in network.live_nodes():
@@ -63,9 +65,10 @@ class Traced:
                 sample = Sample(lambda name, given=arguments: given[int(name)])  # type: ignore[misc]
                 shapes = [array.shape for array in arguments]
                 own = graph.trace(shapes, [*graph.outer, *iteration], sample)
-                inner[node] = Traced._fed(own, arguments)
+                inner[node] = Traced._fed(own, arguments, calls * (1 + sum(iteration)))
                 skipped += inner[node].skipped
-        return Traced(network, feeds, {n.name: n for n in network.live_nodes()}, inner, skipped)
+        layers = {node.name: node for node in network.live_nodes()}
+        return Traced(network, feeds, layers, inner, skipped, calls)
 
 
 _PARTS = {"then": "then branch", "otherwise": "else branch", "body": "body"}

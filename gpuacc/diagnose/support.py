@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.devices.ceilings import Ceilings, assumed_ceilings
+from gpuacc.diagnose.work import Estimate, Work, kernel_work
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import current
 from gpuacc.layers.control import Control
@@ -26,9 +28,13 @@ class Share:
     layers: int
     work: float
     """The backend's share of the multiply-adds. Other layers count one for each output element."""
-    launches: int | None
-    device_bytes: int | None
-    """`launches` and `device_bytes` are `None` if the model cannot run."""
+    launches: int | None = None
+    """This and the fields after it are `None` if the model cannot run."""
+    activation_bytes: int | None = None
+    """The sum, over the kernels, of the bytes of the non-constant tensors that each moves."""
+    device_bytes: int | None = None
+    estimate: Estimate | None = None
+    """A backend that has no kernels has no estimate either."""
 
 
 @dataclass(frozen=True)
@@ -51,23 +57,30 @@ class SupportReport:
     """Branches and loops with a part that cannot be traced for these inputs."""
 
 
-def support_report(network: Network, backends: Sequence[Backend]) -> SupportReport:
-    """Places a network on the backends, covering both branches of an If and a loop's body once."""
+def support_report(
+    network: Network, backends: Sequence[Backend], measured: Mapping[str, Ceilings] | None = None
+) -> SupportReport:
+    """Places a network on the backends, covering both branches of an If and a loop's body once.
+
+    `measured` has ceilings by the backend's name. Those of other backends are assumed.
+    """
     untraced: list[str] = []
-    placements = [(graph, place(graph, backends)) for graph in _with_subgraphs(network, untraced)]
-    placed = {node: row for _, own in placements for node, row in own.items()}
+    placed, parts = _placed(network, backends, untraced)
     supported = all(row.backend for row in placed.values())
-    parts = [part for pair in placements if supported for part in partition(*pair, backends)]
     total = sum(map(_work, placed)) or 1
     shares = []
     for backend in backends:
         nodes = [node for node, row in placed.items() if row.backend == backend.name]
-        device, needs = None, (0, 0)
+        device, memory, estimate, kernels = None, 0, None, list[Work]()
         if isinstance(backend, OpenClBackend):
-            device, needs = backend.target.profile.name, _needs(parts, backend)
+            profile, own = backend.target.profile, (measured or {}).get(backend.name)
+            device, (kernels, memory) = profile.name, _needs(parts, backend)
+            if kernels:
+                estimate = Estimate.of(kernels, own or assumed_ceilings(profile), bool(own))
+        moved = sum(kernel.activation_bytes for kernel in kernels)
+        needs = (len(kernels), moved, memory, estimate) if supported else ()
         work = sum(map(_work, nodes)) / total
-        launches, memory = needs if supported else (None, None)
-        shares.append(Share(backend.name, device, len(nodes), work, launches, memory))
+        shares.append(Share(backend.name, device, len(nodes), work, *needs))
     copies = [
         Copy(source.name, str(placed[source].backend), part.backend, current(tensor.info.nbytes))
         for part in parts
@@ -75,6 +88,16 @@ def support_report(network: Network, backends: Sequence[Backend]) -> SupportRepo
         if (source := tensor.producer) and placed[source].backend != part.backend
     ]
     return SupportReport(supported, list(placed.values()), shares, copies, untraced)
+
+
+def _placed(
+    network: Network, backends: Sequence[Backend], untraced: list[str]
+) -> tuple[dict[Node, Placed], list[Partition]]:
+    """Returns each layer's place, and the partitions. There are none if a layer fits nowhere."""
+    placements = [(graph, place(graph, backends)) for graph in _with_subgraphs(network, untraced)]
+    placed = {node: row for _, own in placements for node, row in own.items()}
+    supported = all(row.backend for row in placed.values())
+    return placed, [part for pair in placements if supported for part in partition(*pair, backends)]
 
 
 def _with_subgraphs(network: Network, untraced: list[str]) -> Iterator[Network]:
@@ -93,22 +116,22 @@ def _work(node: Node) -> int:
     return current(node.layer.multiply_adds(node.infos) or sum(t.info.size for t in node.outputs))
 
 
-def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[int, int]:
-    """Returns the kernel launches and the device bytes that a backend needs for its partitions.
+def _needs(parts: Sequence[Partition], backend: OpenClBackend) -> tuple[list[Work], int]:
+    """Returns the kernels' work and the device bytes that a backend needs for its partitions.
 
     Equal weights are counted separately, though a device holds them once.
     """
-    launches = memory = 0
+    kernels, memory = list[Work](), 0
     for part in parts:
         if part.backend != backend.name or (part.control and part.control.layer.is_control):
             continue
         if part.control:
-            share = support_report(as_loops(part.network), [backend]).backends[0]
-            launches, memory = launches + (share.launches or 0), memory + (share.device_bytes or 0)
+            inner, held = _needs(_placed(as_loops(part.network), [backend], [])[1], backend)
+            kernels, memory = kernels + inner, memory + held
         else:
             plan = Plan.of(part.network, backend.target)
             weights: set[Tensor] = {t for k in plan.kernels for t in k.tensors if t.is_static}
-            launches += len(plan.kernels)
+            kernels += kernel_work(plan, part.network)
             memory += sum(current(cache.info.nbytes) for cache in plan.lowered.states)
             memory += sum(plan.pool.sizes) + sum(tensor.info.nbytes for tensor in weights)
-    return launches, memory
+    return kernels, memory

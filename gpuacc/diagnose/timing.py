@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +15,12 @@ from gpuacc.backends.base import Backend
 from gpuacc.diagnose.dissection import (
     DevicePart,
     LoopPart,
+    Part,
     Traced,
     all_feeds,
     dissect,
-    heaviest_origin,
-    partition_of,
 )
+from gpuacc.diagnose.work import flops_of, kernel_work
 from gpuacc.files import make_folder, write_whole
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.graph.evaluate import static_value
@@ -33,7 +32,7 @@ from gpuacc.runtime.placement import is_copied
 
 @dataclass(frozen=True)
 class Step:
-    """One timed item: a kernel, or a layer that runs in NumPy."""
+    """One timed item: a kernel, a layer that runs in NumPy, or a layer that runs as a loop."""
 
     name: str
     kind: str
@@ -45,20 +44,15 @@ class Step:
     """Twice the multiply-adds of the model's layers, whatever algorithm the kernel follows."""
     bytes: int
     """The bytes of the tensors that are read or written, each counted once."""
+    calls: int
+    """How often it runs in one run of the model. Only the last call is timed."""
+    is_loop: bool = False
 
 
 class Timeline:
     def __init__(self, traced: Traced, backends: Sequence[Backend]) -> None:
         self._traced, self._parts = traced, list(dissect(traced, backends))
-        self.steps = [
-            step
-            for graph, part in self._parts
-            for step in (
-                _kernels(part, graph)
-                if isinstance(part, DevicePart)
-                else _host(partition_of(part), graph)
-            )
-        ]
+        self.steps = [step for graph, part in self._parts for step in _steps(part, graph)]
 
     def run(self) -> Array:
         """Runs the model, and returns each step's start and end in seconds from the run's start."""
@@ -77,7 +71,8 @@ class Timeline:
             if isinstance(part, LoopPart):
                 results = part.program.run_on_host([values[t] for t in part.partition.inputs])
                 values.update(zip(part.partition.outputs, results, strict=True))
-                spans.append((started, time.perf_counter() - zero))
+                if part.partition.control not in graph.inner:
+                    spans.append((started, time.perf_counter() - zero))
                 continue
             for node in _layers(part, graph):
                 started = time.perf_counter() - zero
@@ -109,22 +104,20 @@ class Timeline:
             write_whole(folder / f"{name}.cl", program_source([code]).encode())
 
 
+def _steps(part: Part, traced: Traced) -> Iterator[Step]:
+    if isinstance(part, DevicePart):
+        yield from _kernels(part, traced)
+    elif not isinstance(part, LoopPart):
+        yield from (_whole(node, part.backend, traced) for node in _layers(part, traced))
+    elif (node := part.partition.control) and node not in traced.inner:
+        # Any other branch or loop is on the timeline already, as the steps within it.
+        yield _whole(node, part.partition.backend, traced, is_loop=True)
+
+
 def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
-    lowered, kernels = part.plan.lowered, part.plan.kernels
-    leaders = [part.leading_layer(i, traced.layers) for i in range(len(kernels))]
-    # If a layer takes several kernels, count its arithmetic in the last one that it anchors.
-    workers = {
-        heaviest_origin([anchor], traced.layers): position
-        for position, group in enumerate(lowered.groups)
-        for anchor in group.anchors
-    }
-    flops: Counter[int] = Counter()
-    for layer, position in workers.items():
-        flops[position] += _flops(layer)
-    for position, (kernel, node) in enumerate(zip(kernels, leaders, strict=True)):
-        group = lowered.groups[position]
-        operands = kernel.tensors[len(group.destinations) :]
-        read = sum(map(lowered.nbytes, {lowered.owner(tensor) for tensor in operands}))
+    works = kernel_work(part.plan, part.partition.network)
+    for position, (kernel, work) in enumerate(zip(part.plan.kernels, works, strict=True)):
+        node = part.leading_layer(position, traced.layers)
         yield Step(
             node.name,
             node.layer.kind,
@@ -132,24 +125,20 @@ def _kernels(part: DevicePart, traced: Traced) -> Iterator[Step]:
             part.partition.backend,
             kernel.name,
             _schedule(map_sizes(kernel.schedule, current)),
-            flops[position],
-            current(read + len(group.destinations) * lowered.nbytes(group.output)),
+            work.flops,
+            work.bytes,
+            traced.calls,
         )
 
 
-def _host(part: Partition, traced: Traced) -> Iterator[Step]:
-    for node in _layers(part, traced):
-        moved = current(sum(tensor.info.nbytes for tensor in {*node.inputs, *node.outputs}))
-        kind, names = node.layer.kind, (node.name,)
-        yield Step(node.name, kind, names, part.backend, None, None, _flops(node), moved)
+def _whole(node: Node, backend: str, traced: Traced, is_loop: bool = False) -> Step:
+    moved = current(sum(tensor.info.nbytes for tensor in {*node.inputs, *node.outputs}))
+    described = node.name, node.layer.kind, (node.name,), backend
+    return Step(*described, None, None, flops_of(node), moved, traced.calls, is_loop)
 
 
 def _layers(part: Partition, traced: Traced) -> list[Node]:
     return [traced.layers[n.name] for n in part.network.live_nodes() if not is_copied(n)]
-
-
-def _flops(node: Node) -> int:
-    return 2 * current(node.layer.multiply_adds(node.infos))
 
 
 def _schedule(schedule: object) -> str:

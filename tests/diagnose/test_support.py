@@ -7,6 +7,8 @@ import pytest
 import gpuacc
 from gpuacc import DeviceProfile, InputError
 from gpuacc.devices.builtin import BUILT_IN
+from gpuacc.devices.ceilings import Ceilings
+from gpuacc.diagnose import ceilings
 from tests.support.cases import assert_close
 from tests.support.commands import command
 from tests.support.machine import device_for, gpu_profile, load, python, without_drivers
@@ -41,6 +43,32 @@ def test_a_small_allocation_is_refused_with_no_driver_installed(wide, tmp_path):
     assert [b["work"] for b in report["backends"]] == pytest.approx(
         [700 / 120_700, 120_000 / 120_700]
     )
+
+
+def test_bytes_and_the_estimate_follow_from_the_kernels(wide, monkeypatch, capsys):
+    options = ("support", "m.onnx", "--profile", "mali-g610")
+    share, host = json.loads(command(monkeypatch, capsys, *options, "--json").out)["backends"]
+    # The ReLU reads and writes 400 floats. The GEMM reads those, and writes 300.
+    assert (share["launches"], share["activation_bytes"]) == (2, 4 * (3 * 400 + 300))
+    assert (host["activation_bytes"], host["estimate"]) == (0, None)
+    estimate = share["estimate"]
+    assumed = {"gflops": 2 * 4 * 64 * 0.8, "gigabytes_per_second": 27, "launch_microseconds": 20}
+    assert (estimate["ceilings"], estimate["is_measured"]) == (pytest.approx(assumed), False)
+    # Both kernels are bound by memory, and the weights are padded to whole panels.
+    assert estimate["milliseconds"] == pytest.approx(0.04 + 486_000 / 27e6, rel=0.03)
+    assert "Estimate, not a measurement" in command(monkeypatch, capsys, *options).out
+
+
+def test_the_estimate_may_use_measured_ceilings(wide, monkeypatch, capsys):
+    monkeypatch.setattr(ceilings, "measure", lambda device: Ceilings(0.24, 1e9, 0))
+    options = ("support", "m.onnx", "--measure", "--json")
+    report = json.loads(command(monkeypatch, capsys, *options, "--backends", "CpuAcc").out)
+    estimate = report["backends"][0]["estimate"]
+    assert (estimate["arithmetic_milliseconds"], estimate["is_measured"]) == (
+        pytest.approx(1),
+        True,
+    )
+    assert command(monkeypatch, capsys, *options, "--profile", "mali-g610").status == 2
 
 
 def test_a_layer_that_fits_nowhere_is_a_no(wide, monkeypatch, capsys):

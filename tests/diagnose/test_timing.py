@@ -13,6 +13,7 @@ from gpuacc.layers import Activation, FullyConnected
 from tests.support.cases import Cases
 from tests.support.commands import command
 from tests.support.machine import device_for, limited_device
+from tests.support.onnx_models import parsed
 
 
 def test_each_kernel_is_timed_traced_and_dumped(models, tmp_path, monkeypatch, capsys):
@@ -30,6 +31,9 @@ def test_each_kernel_is_timed_traced_and_dumped(models, tmp_path, monkeypatch, c
     assert first["gflops"] == pytest.approx(first["flops"] / first["milliseconds"] / 1e6)
     peak = report["ceilings"]["GpuAcc"]["gflops"]
     assert first["share_of_gflops"] == pytest.approx(first["gflops"] / peak)
+    for row in rows:
+        shares = {"arithmetic": row["share_of_gflops"], "memory": row["share_of_bandwidth"]}
+        assert row["share_of_ceilings"] == shares[row["bound"]] == max(shares.values())
 
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
@@ -50,6 +54,27 @@ def test_layers_in_numpy_are_on_the_timeline_too():
     moments = timeline.run().ravel().tolist()
     assert len(moments) == 6
     assert moments == sorted(moments)
+
+
+def test_control_flow_is_counted_once(tmp_path, monkeypatch, capsys):
+    content = parsed("""(float[2] x) => (float[2] y) {
+        size = Abs(x)  total = ReduceSum<keepdims = 0>(size)
+        limit = Constant<value_float = -1.0>()  is_over = Greater(total, limit)
+        z = If(is_over) <then_branch = a () => (float[2] t) { t = Tanh(x) },
+                         else_branch = b () => (float[2] e) { e = Exp(x) }>
+        trips = Constant<value_int = 70>()
+        y = Loop(trips, "", z) <body = step (int64 i, bool c, float[2] u) => (bool d, float[2] v) {
+            d = Identity(c)  v = Softmax(u)
+        }>
+    }""")
+    (tmp_path / "m.onnx").write_bytes(content)
+    options = ("--backends", "CpuAcc", "--layers", "--runs", 1, "--json")
+    rows = json.loads(command(monkeypatch, capsys, "bench", tmp_path / "m.onnx", *options).out)
+    assert [(row["kind"], row["calls"]) for row in rows["layers"]] == [
+        ("Reduce", 1),
+        ("Activation", 1),
+        ("Softmax", 70),
+    ]
 
 
 def test_devices_can_be_measured(monkeypatch, capsys):

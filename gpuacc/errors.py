@@ -27,3 +27,11 @@ class DeviceError(GpuAccError):
 
 class GpuAccWarning(UserWarning):
     """The model runs, but not where it was asked to."""
+
+
+def missing_extra(feature: str, error: ImportError, extra: str) -> InputError:
+    """Returns the error for a feature whose optional package is not installed."""
+    return InputError(
+        f"{feature} needs the package {error.name}; install gpuacc with its extra, as "
+        f'`pip install ".[{extra}]"` does in a checkout'
+    )

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpuacc.cli import options
-from gpuacc.cli.pipes import piped_lines, write_utf8_to_pipes
-from gpuacc.cli.terminal import complain, plain
+from gpuacc.cli.pipes import write_utf8_to_pipes
+from gpuacc.cli.questions import questions
+from gpuacc.cli.terminal import complain, plain_lines, show_compiling
 from gpuacc.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,12 +25,17 @@ if TYPE_CHECKING:
     from gpuacc.language.settings import Settings
 
 _FROM_CONFIG = "Default: the model's own."
+_HELP = """\
+/clear  Forgets the conversation, but for the system message
+/help   Shows this
+/exit   Ends the chat, as Ctrl-D does
+
+Ctrl-C ends an answer. The arrow keys edit a line, and bring back earlier ones.
+End a line with \\ to go on in the next."""
 
 
 def chat(
-    folder: Annotated[
-        Path, typer.Argument(help="A .gguf file, a model's folder, or hf://OWNER/NAME.")
-    ],
+    folder: Annotated[Path, typer.Argument(metavar="MODEL", help=options.LANGUAGE_MODEL)],
     prompt: Annotated[str | None, typer.Option(help="Answers this, and ends.")] = None,
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
     max_tokens: Annotated[
@@ -42,12 +49,19 @@ def chat(
     repetition_penalty: Annotated[float | None, typer.Option(help=_FROM_CONFIG)] = None,
     stop: Annotated[list[str] | None, typer.Option(help="Ends an answer. May be repeated.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    context: options.Context = None,
+    history: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Keeps typed questions for the arrow keys of later chats."
+        ),
+    ] = None,
     backends: options.Backends = None,
     device: options.DeviceName = None,
     precision: options.Precision = "fp32",
     bits: options.Bits = None,
 ) -> None:
-    """Talks with a language model. Ctrl-C ends an answer, and at the prompt ends the chat.
+    """Talks with a language model. Ctrl-C ends an answer, and /help lists the commands.
 
     \b
     Example: gpuacc chat hf://HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Why is the sky blue?"
@@ -58,10 +72,11 @@ def chat(
     model = load_language_model(
         folder,
         bits=bits,
+        context=context,
         backends=options.parse_backends(backends),
         device=device,
         precision=precision,
-        progress=_show_compiling if sys.stderr.isatty() else None,
+        progress=show_compiling if sys.stderr.isatty() else None,
     )
     sampling: dict[str, Any] = {
         "temperature": temperature,
@@ -77,13 +92,35 @@ def chat(
     if not conversation.has_template and system is not None:
         raise InputError(f"{folder} has no chat template, so it takes no system message")
     write_utf8_to_pipes()
-    for question in _questions() if prompt is None else [prompt]:
+    if prompt is not None:
+        _answer(conversation, prompt, settings, sampling)
+        return
+    if sys.stdin.isatty():
+        print("Type /help for the commands, or /exit to leave.", file=sys.stderr)
+    for question in _without_commands(questions(history), conversation):
         try:
             conversation.remember(question, _answer(conversation, question, settings, sampling))
         except InputError as error:
-            if prompt is not None or not sys.stdin.isatty():
+            if not sys.stdin.isatty():
                 raise
             complain("error", str(error))
+
+
+def _without_commands(lines: Iterable[str], conversation: Conversation) -> Iterator[str]:
+    """Obeys the commands among the lines, and yields the other lines."""
+    for line in lines:
+        match line.strip():
+            case "/exit" | "/quit" | "/bye":
+                return
+            case "/help" | "/?":
+                print(_HELP, flush=True)
+            case "/clear":
+                conversation.clear()
+                print("The conversation is cleared.", file=sys.stderr)
+            case word if sys.stdin.isatty() and re.fullmatch("/[a-z]+", word):
+                complain("error", f"{word} is no command; /help lists them")
+            case _:
+                yield line
 
 
 def _say_dropped(count: int) -> None:
@@ -91,18 +128,19 @@ def _say_dropped(count: int) -> None:
     complain("note", f"the context is full, so the oldest {turns} dropped")
 
 
-def _questions() -> Iterator[str]:
-    with suppress(KeyboardInterrupt):
-        yield from filter(str.strip, _typed_lines() if sys.stdin.isatty() else piped_lines())
+def _print_thoughts(pieces: Iterable[str]) -> None:
+    """Prints thoughts to standard error, dimly in a terminal, so that a pipe gets only answers."""
+    pieces = iter(pieces)
+    if (first := next(pieces, None)) is None:
+        return
+    from rich.console import Console
 
-
-def _typed_lines() -> Iterator[str]:
-    with suppress(ImportError):
-        import readline  # noqa: F401 (it gives `input` editing and history)
-    with suppress(EOFError, KeyboardInterrupt):
-        while True:
-            yield input("> ")
-    print()
+    console = Console(stderr=True, style="dim", highlight=False, force_terminal=sys.stderr.isatty())
+    try:
+        for piece in chain(["Thinking: ", first], pieces):
+            console.out(plain_lines(piece), end="")
+    finally:
+        console.out("\n")
 
 
 def _answer(
@@ -111,6 +149,7 @@ def _answer(
     """Prints the answer as it comes, and then its speed. After Ctrl-C, returns what has come."""
     from gpuacc.language.model import ContextFull
     from gpuacc.language.streams import before_stop
+    from gpuacc.language.thoughts import THOUGHT_MARKERS, Thoughts, opened_thought
 
     ids = conversation.prompt(question)
     most, pieces, moments = settings.most_tokens(len(ids)), list[str](), [time.perf_counter()]
@@ -127,12 +166,15 @@ def _answer(
                 raise
             most, limit = len(moments) - 1, "the model's context"
 
-    text = conversation.model.text.decode(timed(), () if conversation.has_template else ids)
+    text = conversation.model.text
+    written = text.decode(timed(), () if conversation.has_template else ids, THOUGHT_MARKERS)
+    thoughts = Thoughts(before_stop(written, settings.stop_strings), opened_thought(text, ids))
     try:
         with suppress(KeyboardInterrupt):
-            for piece in before_stop(text, settings.stop_strings):
+            _print_thoughts(thoughts)
+            for piece in thoughts.answer():
                 pieces.append(piece)
-                print("".join(c if c in "\n\t" else plain(c) for c in piece), end="", flush=True)
+                print(plain_lines(piece), end="", flush=True)
     finally:
         print(flush=True)
     count = len(moments) - 1
@@ -145,11 +187,3 @@ def _answer(
         line += f", then {1 / pace:.1f} tokens per second"
     print(line, file=sys.stderr)
     return "".join(pieces)
-
-
-def _show_compiling(done: int, total: int) -> None:
-    """Shows the compiler's progress after the text so far, and erases it at the end."""
-    note = f" [compiling kernel {done + 1} of {total}]" if done < total else ""
-    # Spaces erase the last note, since the old console of Windows prints escape sequences.
-    width = len(f" [compiling kernel {total} of {total}]")
-    print(note.ljust(width) + "\b" * width, end="", file=sys.stderr, flush=True)

@@ -12,6 +12,7 @@ from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.errors import InputError
 from gpuacc.graph import Shape
 
+LANGUAGE_MODEL = "A .gguf file, a model's folder, or hf://OWNER/NAME."
 ModelPath = Annotated[
     Path,
     typer.Argument(
@@ -48,6 +49,12 @@ Profile = Annotated[
 Precision = Annotated[str, typer.Option("--precision", help="fp32 or fp16.")]
 Bits = Annotated[
     int | None, typer.Option("--bits", help="Quantizes a language model's floats to 4 or 8 bits.")
+]
+Context = Annotated[
+    int | None,
+    typer.Option(
+        "--context", min=1, help="Limits a text's tokens, and so memory. Default: the model's own."
+    ),
 ]
 KeepFloat32 = Annotated[
     list[str] | None,

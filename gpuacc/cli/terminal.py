@@ -23,6 +23,11 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() or c in _TYPOGRAPHY else repr(c)[1:-1] for c in str(text))
 
 
+def plain_lines(text: str) -> str:
+    """Spells out control characters, but for line breaks and tabs."""
+    return "".join(c if c in "\n\t" else plain(c) for c in text)
+
+
 def shortened(name: str, most: int = 40) -> str:
     """Cuts the middle out of a name that is too long for a table."""
     half = (most - 3) // 2
@@ -86,6 +91,14 @@ def progress_bar(description: str) -> Iterator[Progress | None]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def show_compiling(done: int, total: int) -> None:
+    """Shows the compiler's progress after the text so far, and erases it at the end."""
+    note = f" [compiling kernel {done + 1} of {total}]" if done < total else ""
+    # Spaces erase the last note, since the old console of Windows prints escape sequences.
+    width = len(f" [compiling kernel {total} of {total}]")
+    print(note.ljust(width) + "\b" * width, end="", file=sys.stderr, flush=True)
 
 
 def _finite(value: Any) -> Any:

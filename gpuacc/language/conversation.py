@@ -57,6 +57,10 @@ class Conversation:
         if self.has_template:
             self.turns.append((question, answer))
 
+    def clear(self) -> None:
+        self.turns = []
+        self.model.reset()
+
     def _make_room(self, question: str, said: int, left: int) -> bool:
         """Drops the oldest turns. Returns false, and keeps them all, if that would not help."""
         context, before = self.model.context or 0, self.turns

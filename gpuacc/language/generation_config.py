@@ -10,7 +10,8 @@ from gpuacc.language.files import whole
 from gpuacc.language.settings import Defaults, Settings
 
 _RENAMED = {"max_new_tokens": "max_tokens", "stop_strings": "stop", "eos_token_id": "stop_tokens"}
-_SAME = {field.name for field in fields(Settings)} - {*_RENAMED.values(), "seed"}
+_ONLY_OPTIONS = {"seed", "frequency_penalty", "presence_penalty", "json_schema", "cancel"}
+_SAME = {field.name for field in fields(Settings)} - {*_RENAMED.values(), *_ONLY_OPTIONS}
 _NEUTRAL = {
     "num_beams": 1,
     "num_return_sequences": 1,

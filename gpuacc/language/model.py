@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,13 +18,14 @@ from gpuacc.graph import Array
 from gpuacc.language.decoder import Decoder
 from gpuacc.language.folder import Folder
 from gpuacc.language.penalties import Penalties
-from gpuacc.language.reader import Protocol, Reader
+from gpuacc.language.reader import Cancelled, Protocol, Reader
 from gpuacc.language.sampling import Sampler
 from gpuacc.language.settings import Defaults, Settings
 from gpuacc.language.streams import before_stop
 from gpuacc.runtime import Model, load
 
 if TYPE_CHECKING:
+    from gpuacc.language.schemas import SchemaFilter
     from gpuacc.language.template import Messages
     from gpuacc.language.text import Text
 
@@ -36,20 +38,32 @@ def load_language_model(
     folder: str | os.PathLike[str],
     *,
     bits: int | None = None,
+    context: int | None = None,
+    conversations: int = 1,
     cache: bool = True,
     **load_options: Any,
 ) -> LanguageModel:
     """Loads a GGUF file, a folder of safetensors, an exported decoder or a Hub name.
 
-    `bits`, 4 or 8, quantizes float weights as they are loaded. Other options are those of `load`.
+    `bits`, 4 or 8, quantizes float weights as they are loaded. `context` limits a text's tokens,
+    and `conversations` is how many texts keep their caches. Other options are those of `load`.
     """
+    for name, value in (
+        ("context", 1 if context is None else context),
+        ("conversations", conversations),
+    ):
+        if not (isinstance(value, Integral) and value > 0):
+            raise InputError(f"{name} is {value!r}, not a whole number above 0")
     read = Folder.read(folder, bits)
+    if context:
+        read = replace(read, context=min(context, read.context or context))
     decoder = read.decoder(cache)
-    return LanguageModel.of(read, decoder, load(decoder, cache=cache, **load_options))
+    model = load(decoder, cache=cache, **load_options)
+    return LanguageModel.of(read, decoder, model, conversations)
 
 
 class LanguageModel:
-    """Generates text. A prefix that a prompt shares with the last text is not computed again."""
+    """Generates text. A prefix that a prompt shares with a kept text is not computed again."""
 
     def __init__(
         self,
@@ -58,16 +72,17 @@ class LanguageModel:
         context: int | None,
         defaults: Defaults,
         read_text: Callable[[], Text],
+        conversations: int = 1,
     ) -> None:
         self.model = model
         """The decoder. It takes `input_ids` and the caches, and gives the last `logits`."""
         self.context = context
         """The most tokens that a text may have, if the model says."""
         self.defaults = defaults
-        self._reader, self._read_text = Reader(model, protocol), read_text
+        self._reader, self._read_text = Reader(model, protocol, conversations), read_text
 
     @staticmethod
-    def of(folder: Folder, decoder: Decoder, model: Model) -> LanguageModel:
+    def of(folder: Folder, decoder: Decoder, model: Model, conversations: int = 1) -> LanguageModel:
         """Creates a language model from a folder, its decoder, and the decoder's loaded `Model`."""
 
         def read_text() -> Text:
@@ -75,7 +90,9 @@ class LanguageModel:
 
             return Text(folder.path, folder.metadata)
 
-        return LanguageModel(model, decoder.protocol, folder.context, folder.defaults, read_text)
+        return LanguageModel(
+            model, decoder.protocol, folder.context, folder.defaults, read_text, conversations
+        )
 
     @cached_property
     def text(self) -> Text:
@@ -118,8 +135,12 @@ class LanguageModel:
         """Returns the logits of the token after these, with no penalty applied."""
         return self._reader.read(*self._reader.resumed(self._checked(ids)))[1]
 
+    def cached_tokens(self, ids: Iterable[int]) -> int:
+        """Returns how many of a prompt's first tokens would come from a cache."""
+        return self._reader.cached_count(self._checked(ids))
+
     def reset(self) -> None:
-        """Forgets the last text, and frees its cache."""
+        """Forgets the kept texts, and frees their caches."""
         self._reader.reset()
 
     def close(self) -> None:
@@ -158,18 +179,34 @@ class LanguageModel:
             raise ContextFull(f"the context is full: {count:,} tokens, of the model's {context:,}")
 
     def _generated(self, prompt: list[int], settings: Settings) -> Iterator[int]:
+        """Is no generator itself, so that a bad schema is refused before any token is asked for."""
+        if settings.json_schema is None:
+            return self._sampled(prompt, settings, None)
+        schema = self.text.schemas.filter(settings.json_schema, settings.stop_tokens)
+        return self._sampled(prompt, settings, schema)
+
+    def _sampled(
+        self, prompt: list[int], settings: Settings, schema: SchemaFilter | None
+    ) -> Iterator[int]:
         count, started = settings.most_tokens(len(prompt)), time.monotonic()
         penalized, sample = Penalties(settings, len(prompt), count), Sampler(settings)
         text, unread = self._reader.resumed(prompt)
         for _ in range(count):
             self._require_room(len(text.tokens) + len(unread))
-            text, logits = self._reader.read(text, unread)
+            try:
+                text, logits = self._reader.read(text, unread, settings.cancel)
+            except Cancelled:
+                return
             scores = penalized(logits, text.tokens)
+            if schema:
+                schema.restrict(scores)
             if scores.max() == -np.inf < logits.max():
                 raise InputError("the settings forbid every token that could come next")
             if (token := sample(scores)) in settings.stop_tokens:
                 return
             yield token
+            if schema and not schema.continues_after(token):
+                return
             if settings.max_time is not None and time.monotonic() - started > settings.max_time:
                 return
             unread = [token]

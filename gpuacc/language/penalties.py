@@ -36,6 +36,9 @@ class Penalties:
             seen = seen[seen < len(scores)]
             old = scores[seen]
             scores[seen] = np.where(old < 0, old * penalty, old / penalty)
+        if written and (settings.frequency_penalty or settings.presence_penalty):
+            said, uses = np.unique(text[self._prompt_length :], return_counts=True)
+            scores[said] -= uses * settings.frequency_penalty + settings.presence_penalty
         banned = [phrase[-1] for phrase in self._bad_phrases if _continues(text, phrase)]
         banned += _repeating(text, settings.no_repeat_ngram_size)
         if len(text) < settings.min_length or written < settings.min_new_tokens:

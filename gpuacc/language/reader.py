@@ -1,4 +1,4 @@
-"""Feeds tokens to a decoder, and reuses the caches of the last text where it can.
+"""Feeds tokens to a decoder, and reuses the caches of recent texts where it can.
 
 The decoder is any `Model` whose inputs are `input_ids` and then its caches, and whose outputs are
 the last token's `logits` and then the same caches.
@@ -7,6 +7,7 @@ the last token's `logits` and then the same caches.
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -21,6 +22,12 @@ from gpuacc.graph import Array, TensorInfo
 from gpuacc.runtime import Model
 
 TOKENS, LOGITS = "input_ids", "logits"
+_OPENING_TOKENS = 4
+"""A template may open an answer with this many tokens, such as `<think>`, that it later drops."""
+
+
+class Cancelled(Exception):
+    """Reading was cancelled between two runs of the decoder."""
 
 
 @dataclass(frozen=True)
@@ -53,41 +60,55 @@ class Cached:
 
 
 class Reader:
-    def __init__(self, model: Model, protocol: Protocol) -> None:
+    """Keeps the caches of the last `most_texts` texts, so that several chats can take turns."""
+
+    def __init__(self, model: Model, protocol: Protocol, most_texts: int = 1) -> None:
         self._model, self._protocol = model, protocol
         self._dtype, self._kept = model.inputs[TOKENS].dtype, frozenset(model.outputs) - {LOGITS}
         zeros = [np.zeros([size or 0 for size in x.shape], x.dtype) for x in protocol.caches]
         self._empty = self.last = Cached([], zeros)
+        self._most_texts, self._last_prompt_length = most_texts, 0
+        self._earlier: list[tuple[Cached, int]] = []
+        """The texts before the last, newest first, each with the length of its prompt."""
         self._takes_pieces = protocol.takes_pieces
         self._most_at_once = _most_tokens_at_once(model.backends[0].device)
 
     def reset(self) -> None:
-        self.last = self._empty
+        self.last, self._earlier = self._empty, []
+
+    def cached_count(self, tokens: list[int]) -> int:
+        """Returns how many of a prompt's first tokens need not be read."""
+        return max(self._reusable(text, tokens) for text, _ in self._texts())
 
     def resumed(self, tokens: list[int]) -> tuple[Cached, list[int]]:
-        """Returns the cached prefix that `tokens` share with the last text, and the other tokens.
+        """Starts a text. Returns its longest prefix that is cached, and its other tokens.
 
         At least one token is left to read.
         """
-        last, infos = self.last, self._protocol.caches
-        count = sum(takewhile(bool, map(operator.eq, last.tokens, tokens[:-1])))
-        if count == len(last.tokens):
-            return last, tokens[count:]
-        if not (count and all(info.is_dynamic for info in infos)):  # A state cannot be cut back.
-            return self._empty, tokens
-        caches = [
-            cache.prefix(info.shape.index(None), count)
-            for cache, info in zip(last.caches, infos, strict=True)
-        ]
-        return Cached(tokens[:count], caches, last.is_long), tokens[count:]
+        texts = self._texts()
+        counts = [self._reusable(text, tokens) for text, _ in texts]
+        best = counts.index(count := max(counts))
+        source, prompt_length = texts[best]
+        # A chat's next turn replaces its last one. A text that shares only a system message is
+        # another chat's, and stays.
+        if count and count >= prompt_length - _OPENING_TOKENS:
+            del texts[best]
+        self._earlier = [pair for pair in texts if pair[0].tokens][: self._most_texts - 1]
+        self.last = text = self._prefix(source, count)
+        self._last_prompt_length = len(tokens)
+        return text, tokens[count:]
 
-    def read(self, text: Cached, unread: list[int]) -> tuple[Cached, Array]:
+    def read(
+        self, text: Cached, unread: list[int], cancel: threading.Event | None = None
+    ) -> tuple[Cached, Array]:
         """Feeds `unread` after `text`, and returns the longer text and the next token's logits."""
-        tokens, limit = text.tokens + unread, self._protocol.short_rope_length
-        is_long = limit is not None and len(tokens) > limit
-        if text.is_long != is_long or not (self._takes_pieces or len(unread) == 1):
+        tokens = text.tokens + unread
+        is_long = self._is_long(tokens)
+        if not self._can_continue(text, len(text.tokens), tokens):
             text = self._empty
         for end in self._piece_ends(len(text.tokens), len(tokens)):
+            if cancel and cancel.is_set():
+                raise Cancelled
             piece = tokens[len(text.tokens) : end]
             try:
                 results = self._model.run(
@@ -98,10 +119,38 @@ class Reader:
                     raise
                 # Some exporters write a mask that fits several tokens only if none is cached.
                 self._takes_pieces = False
-                return self.read(self._empty, tokens)
+                return self.read(self._empty, tokens, cancel)
             logits, *caches = results.values()
             self.last = text = Cached(tokens[:end], caches, is_long)
         return text, logits.reshape(-1)
+
+    def _texts(self) -> list[tuple[Cached, int]]:
+        return [(self.last, self._last_prompt_length), *self._earlier]
+
+    def _is_long(self, tokens: list[int]) -> bool:
+        limit = self._protocol.short_rope_length
+        return limit is not None and len(tokens) > limit
+
+    def _can_continue(self, text: Cached, count: int, tokens: list[int]) -> bool:
+        """Whether the decoder can go on to `tokens` from the first `count` tokens of `text`."""
+        takes_the_rest = self._takes_pieces or len(tokens) == count + 1
+        return takes_the_rest and text.is_long == self._is_long(tokens)
+
+    def _reusable(self, text: Cached, tokens: list[int]) -> int:
+        """Returns how many tokens of a cached text can serve as the start of `tokens`."""
+        count = sum(takewhile(bool, map(operator.eq, text.tokens, tokens[:-1])))
+        if count < len(text.tokens) and not all(x.is_dynamic for x in self._protocol.caches):
+            return 0  # A state cannot be cut back.
+        return count if self._can_continue(text, count, tokens) else 0
+
+    def _prefix(self, text: Cached, count: int) -> Cached:
+        if count in (0, len(text.tokens)):
+            return text if count else self._empty
+        caches = [
+            cache.prefix(info.shape.index(None), count)
+            for cache, info in zip(text.caches, self._protocol.caches, strict=True)
+        ]
+        return Cached(text.tokens[:count], caches, text.is_long)
 
     def _piece_ends(self, start: int, end: int) -> list[int]:
         """Returns where each run ends, for the tokens from `start` to `end`."""

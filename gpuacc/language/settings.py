@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
@@ -46,17 +47,25 @@ class Settings:
     forced_eos_token_id: Collection[int] | int = ()
     exponential_decay_length_penalty: tuple[int, float] | None = None
     remove_invalid_values: bool = False
+    frequency_penalty: float = 0
+    """As in OpenAI's API, this is taken from a logit for each use of its token in the answer."""
+    presence_penalty: float = 0
+    """As in OpenAI's API, this is taken from the logit of each token that the answer has."""
+    json_schema: Mapping[str, Any] | None = None
+    """The answer is JSON that fits this schema."""
+    cancel: threading.Event | None = None
+    """Setting this event, from any thread, ends the text before the decoder's next run."""
 
     @property
     def stop_strings(self) -> Sequence[str]:
         return [self.stop] if self.stop and isinstance(self.stop, str) else self.stop
 
-    def most_tokens(self, prompt_length: int) -> int:
+    def most_tokens(self, prompt_length: int, default: int = _MAX_TOKENS) -> int:
         """Returns how many tokens may follow a prompt. `max_tokens` overrides `max_length`."""
         if self.max_tokens is not None:
             return self.max_tokens
         room = (self.max_length or 0) - prompt_length
-        return min(room, _MAX_TOKENS) if room > 0 else _MAX_TOKENS
+        return min(room, default) if room > 0 else default
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,7 @@ def _is_phrase(value: Any) -> bool:
 
 _COUNT = _is_count, "a whole number from 0 on"
 _AMOUNT = lambda x: _is_number(x) and 0 <= x < math.inf, "a number from 0 on"
+_FINITE = lambda x: _is_number(x) and math.isfinite(x), "a finite number"
 _SHARE = lambda x: _is_number(x) and 0 <= x <= 1, "a number from 0 to 1"
 _MASS = lambda x: _is_number(x) and 0 < x <= 1, "a number above 0 and at most 1"
 _TOKENS = _list_of(lambda x: isinstance(x, Integral)), "a list of token ids"
@@ -152,5 +162,9 @@ _RULES: dict[str, tuple[_Test, str]] = {
     "forced_eos_token_id": _FORCED,
     "exponential_decay_length_penalty": (_pair_of(_is_count, _is_number), "[start, factor]"),
     "remove_invalid_values": (lambda x: isinstance(x, bool), "true or false"),
+    "frequency_penalty": _FINITE,
+    "presence_penalty": _FINITE,
+    "json_schema": (lambda x: isinstance(x, Mapping), "a JSON schema as a dict"),
+    "cancel": (lambda x: isinstance(x, threading.Event), "a threading.Event"),
 }
 """For each field of `Settings`, a test of its value and a description of the valid values."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain
 
 _TIGHTENED = {
     **{f" {end}": end for end in (".", "?", "!", ",")},
@@ -12,19 +13,48 @@ _TIGHTENED = {
 """The replacements of transformers' `clean_up_tokenization_spaces`, in its order."""
 
 
-def before_stop(pieces: Iterable[str], stops: Sequence[str]) -> Iterator[str]:
-    """Yields the text before the first stop string, and asks for no piece after that."""
-    held = ""
+def before_stop(pieces: Iterable[str], stops: Sequence[str]) -> Generator[str, None, str]:
+    """Yields the text before the first stop string, and asks for no piece after that.
+
+    Returns the rest of the pieces that were read, from the stop string on.
+    """
+    held = rest = ""
     for piece in pieces:
         held += piece
         if places := [held.index(stop) for stop in stops if stop in held]:
-            held = held[: min(places)]
+            held, rest = held[: min(places)], held[min(places) :]
             break
         settled, held = _split_at_start_of(held, stops)
         if settled:
             yield settled
     if held:
         yield held
+    return rest
+
+
+def opening(pieces: Iterator[str], markers: Sequence[str]) -> tuple[str | None, Iterator[str]]:
+    """Reads just enough to tell which marker, if any, starts the text after its white space.
+
+    Returns that marker, and the whole text again.
+    """
+    held = ""
+    for piece in pieces:
+        held += piece
+        start = held.lstrip()
+        if not any(marker.startswith(start) and marker != start for marker in markers):
+            break
+    found = next((marker for marker in markers if held.lstrip().startswith(marker)), None)
+    return found, chain(filter(None, [held]), pieces)
+
+
+def stripped(pieces: Iterable[str]) -> Iterator[str]:
+    """Removes the white space at both ends of a text."""
+    held, has_started = "", False
+    for piece in pieces:
+        held = held + piece if has_started else piece.lstrip()
+        if text := held.rstrip():
+            yield text
+            held, has_started = held[len(text) :], True
 
 
 def tightened(pieces: Iterable[str]) -> Iterator[str]:

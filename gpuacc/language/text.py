@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpuacc.errors import InputError, ModelError
+from gpuacc.errors import InputError, ModelError, missing_extra
 from gpuacc.language.files import read_json, read_text
 from gpuacc.language.gguf_text import templates_of, vocabulary_of
 
@@ -15,10 +16,10 @@ try:
     from gpuacc.language.tokenizer import Tokenizer
     from gpuacc.language.tokenizer_config import read_vocabulary
 except ImportError as error:
-    raise InputError(
-        f"text needs the package {error.name}; install gpuacc with its extra, as "
-        '`pip install ".[language]"` does in a checkout'
-    ) from None
+    raise missing_extra("text", error, "language") from None
+
+if TYPE_CHECKING:
+    from gpuacc.language.schemas import Schemas
 
 
 class Text:
@@ -29,8 +30,15 @@ class Text:
             vocabulary, templates = read_vocabulary(path), _templates(path)
         else:
             vocabulary, templates = vocabulary_of(metadata, str(path)), templates_of(metadata)
-        self.tokenizer = Tokenizer(vocabulary)
+        self._vocabulary, self.tokenizer = vocabulary, Tokenizer(vocabulary)
         self.template = ChatTemplate(str(path), templates, vocabulary.roles)
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        """The compiler of JSON schemas for this tokenizer, which takes up to a second to make."""
+        from gpuacc.language.schemas import Schemas
+
+        return Schemas(self._vocabulary)
 
     def encode(self, prompt: str | Messages, /, **options: Any) -> list[int]:
         """Returns the tokens of a string, or of messages with their template's options."""
@@ -44,9 +52,14 @@ class Text:
         text = self.template.render(self._quoted(prompt), **options)
         return self.tokenizer.encode(text, is_whole=False)
 
-    def decode(self, tokens: Iterable[int], prompt: Sequence[int] = ()) -> Iterator[str]:
-        """Yields the text in whole characters. After a `prompt`, a leading space is kept."""
-        return self.tokenizer.decode(tokens, prompt)
+    def decode(
+        self, tokens: Iterable[int], prompt: Sequence[int] = (), shown: Collection[str] = ()
+    ) -> Iterator[str]:
+        """Yields the text in whole characters. After a `prompt`, a leading space is kept.
+
+        Special tokens are left out, except for those whose names are in `shown`.
+        """
+        return self.tokenizer.decode(tokens, prompt, shown)
 
     def through_stop(
         self, tokens: Iterable[int], prompt: Sequence[int], stops: Sequence[str]

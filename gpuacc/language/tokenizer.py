@@ -60,9 +60,16 @@ class Tokenizer:
         except (TypeError, UnicodeError):
             raise InputError("the text is not valid Unicode") from None
 
-    def decode(self, tokens: Iterable[int], prompt: Sequence[int] = ()) -> Iterator[str]:
-        """Yields the text in whole characters. After a `prompt`, a leading space is kept."""
-        pieces = filter(None, (piece for _, piece in self.pieces(tokens, prompt)))
+    def decode(
+        self, tokens: Iterable[int], prompt: Sequence[int] = (), shown: Collection[str] = ()
+    ) -> Iterator[str]:
+        """Yields the text in whole characters. After a `prompt`, a leading space is kept.
+
+        Special tokens are left out, except for those whose names are in `shown`.
+        """
+        names = {self.special_ids[name]: name for name in shown if name in self.special_ids}
+        pairs = self.pieces(tokens, prompt)
+        pieces = filter(None, (piece or names.get(token) for token, piece in pairs))
         return tightened(pieces) if self._vocabulary.cleans_up_spaces else pieces
 
     def pieces(self, tokens: Iterable[int], prompt: Sequence[int]) -> Iterator[tuple[int, str]]:

@@ -2,13 +2,17 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from gpuacc.language import LanguageModel
 from gpuacc.language.reader import Reader
-from tests.support.bigrams import write
+from tests.support.bigrams import byte_bigram, write
 from tests.support.commands import command
 from tests.support.decoders import CONTEXT, DEPTH, END, GROUPS, LAYERS, Decoder
 from tests.support.machine import device_for
@@ -77,9 +81,9 @@ def test_piped_bytes_that_are_no_text_are_refused(gpuacc, folder, monkeypatch):
 def test_a_full_context_drops_the_oldest_turns(gpuacc, folder, monkeypatch):
     read, prompts = Reader.read, []
 
-    def spy(self, text, unread):
+    def spy(self, text, unread, cancel):
         prompts.append(bytes(token for token in text.tokens + unread if token != END))
-        return read(self, text, unread)
+        return read(self, text, unread, cancel)
 
     monkeypatch.setattr(Reader, "read", spy)
     monkeypatch.setattr("gpuacc.language.model.Sampler", lambda _: lambda scores: ord("x"))
@@ -89,6 +93,64 @@ def test_a_full_context_drops_the_oldest_turns(gpuacc, folder, monkeypatch):
     assert (done.status, done.out) == (0, ("x" * 9 + "\n") * 3 + "x" * 3 + "\n")
     assert b"system: suser: twoassistant: xxxxxxxxxuser: sixanswer:xxxxxxxx" in prompts
     assert done.err.count("the oldest") == 2 and "the most that the model's context" in done.err
+
+
+def test_context_bounds_a_chat(gpuacc, folder):
+    done = gpuacc("chat", folder, "--prompt", "x" * 30, "--context", 32, "--backends", "CpuRef")
+    assert done.status == 2 and "the context is full" in done.err
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    """Records each prompt. The model thinks, and then answers."""
+    seen = []
+
+    def generated(self, prompt, *_):
+        seen.append(bytes(token for token in prompt if token != END).decode())
+        yield from b"<think>\n[b]Hm\x1b.\n</think>\n\nYes"
+
+    monkeypatch.setattr(LanguageModel, "_generated", generated)
+    return seen
+
+
+def test_thoughts_stay_out_of_the_answer_and_the_history(gpuacc, folder, monkeypatch, prompts):
+    monkeypatch.setattr("sys.stdin", io.StringIO("a\nb\n"))
+    done = gpuacc("chat", folder, "--backends", "CpuRef")
+    assert done.out == "Yes\nYes\n" and done.err.count("Thinking: [b]Hm\\x1b.\n\n") == 2
+    assert prompts[1] == "user: aassistant: Yesuser: banswer:"
+
+
+def test_commands(gpuacc, folder, monkeypatch, prompts):
+    monkeypatch.setattr("sys.stdin", io.StringIO("a\n/help\n/clear\n/etc\n/exit\nb\n"))
+    done = gpuacc("chat", folder, "--system", "s", "--backends", "CpuRef")
+    assert done.status == 0 and "/clear  Forgets" in done.out
+    assert prompts == ["system: suser: aanswer:", "system: suser: /etcanswer:"]
+
+
+def test_a_terminal_edits_lines_and_recalls_them(tmp_path):
+    pty, _ = pytest.importorskip("pty"), pytest.importorskip("readline")
+    history, (ours, theirs) = tmp_path / "history", pty.openpty()
+    history.write_text('["old"]')
+    arguments = "chat", byte_bigram(tmp_path), "--backends", "CpuRef", "--max-tokens", "1"
+    command = [sys.executable, "-m", "gpuacc", *arguments, "--history", history]
+    ends = {"stdin": theirs, "stdout": theirs, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **ends) as chat:
+        os.close(theirs)
+        up, left = b"\x1b[A", b"\x1b[D"
+        for keys in (up + b"er\r", b"ac" + left + b"b\r", b"one\\\rtwo\r", b"/claer\r", b"\x04"):
+            shown = b""
+            while not shown.endswith(b"> "):
+                shown += os.read(ours, 1)
+            os.write(ours, keys)
+        assert b"/claer is no command" in chat.stderr.read() and chat.wait() == 0
+    os.close(ours)
+    assert json.loads(history.read_text()) == ["old", "older", "abc", "one\ntwo", "/claer"]
+
+
+def test_history_replaces_no_other_file(gpuacc, folder, monkeypatch):
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=lambda: True))
+    done = gpuacc("chat", folder, "--history", folder / "tokenizer.json", "--backends", "CpuRef")
+    assert done.status == 2 and "is not a chat's history" in done.err
 
 
 def test_mistakes_are_named(gpuacc, folder):

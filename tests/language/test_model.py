@@ -110,6 +110,27 @@ def test_earlier_turns_are_not_computed_again(tmp_path, monkeypatch):
     assert counts == [20, 1, 1, 7, 2]
 
 
+def test_several_texts_keep_their_caches(tmp_path):
+    decoder = Decoder(True)
+    model = loaded(decoder, tmp_path, "GpuAcc", conversations=2)
+    first, second, third = (TEXT[:10] + TEXT[n : n + 20] for n in (100, 200, 300))
+    for text in (first, second, first + TEXT[:1], first + TEXT[:2]):
+        assert_close(model.logits(text), decoder.expected(text)[-1], tolerance=1e-4)
+    assert [model.cached_tokens([*text, 0]) for text in (first, second, third)] == [30, 30, 10]
+    model.logits(third)
+    assert [model.cached_tokens([*text, 0]) for text in (first, second, third)] == [30, 10, 30]
+    model.reset()
+    assert model.cached_tokens(first) == 0
+
+
+def test_the_context_can_only_be_lowered(tmp_path):
+    contexts = [loaded(Decoder(True), tmp_path, context=n).context for n in (8, CONTEXT + 1)]
+    assert contexts == [8, CONTEXT]
+    for name in ("context", "conversations"):
+        with pytest.raises(InputError, match=f"{name} is 0, not a whole number"):
+            loaded(Decoder(True), tmp_path, **{name: 0})
+
+
 def test_generators_take_turns_without_harm(tmp_path):
     model = loaded(Decoder(True), tmp_path, "GpuAcc")
 
@@ -145,6 +166,8 @@ def test_it_ends_at_a_stop_token_and_at_a_full_context(tmp_path, monkeypatch):
         ([1], {"repetition_penalty": 0}, "repetition_penalty is 0"),
         ([1], {"stop": [""]}, "stop is"),
         ([1], {"suppress_tokens": range(VOCABULARY)}, "forbid every token"),
+        ([1], {"json_schema": "{}"}, "json_schema is"),
+        ([1], {"presence_penalty": np.inf}, "presence_penalty is inf"),
         ([1], {"max_tokens": 1.5}, "max_tokens is 1.5"),
     ],
 )

@@ -5,7 +5,9 @@ import pytest
 
 from gpuacc import ModelError, UnsupportedError
 from gpuacc.language.generation_config import from_genai, from_transformers
+from gpuacc.language.penalties import Penalties
 from gpuacc.language.sampling import Sampler
+from gpuacc.language.settings import Settings
 from tests.support.bigrams import bigram, on_cpuref, write
 
 MODEL = {"model.onnx": bigram(np.tile([5, 4.9, 4.8, 4.7, 4, -1], (6, 1)))}
@@ -128,3 +130,8 @@ def test_what_would_change_the_text_is_refused_by_name(config, tmp_path):
 def test_a_bad_value_is_the_files_fault(tmp_path):
     with pytest.raises(ModelError, match=r"generation_config\.json: bad_words_ids is \[1\]"):
         loaded(tmp_path, {"bad_words_ids": [1]}).generate_tokens([0])
+
+
+def test_openais_penalties_count_only_the_answer():
+    penalized = Penalties(Settings(frequency_penalty=0.5, presence_penalty=2), 1, 9)
+    assert penalized(np.zeros(4), [0, 1, 2, 1]).tolist() == [0, -3, -2.5, 0]

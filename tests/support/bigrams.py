@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import onnx
 
 import gpuacc
+from tests.support.decoders import END, TEMPLATE, VOCABULARY, byte_tokenizer
 
 _HEADING = '<ir_version: 10, opset_import: ["": 17, "com.microsoft": 1]> decoder '
 _CACHE = "float[batch, 1, past, 6] past_key_values.0.key"
@@ -50,5 +52,24 @@ def write(folder, files):
     return folder
 
 
-def on_cpuref(path):
-    return gpuacc.load_language_model(path, backends=["CpuRef"])
+def on_cpuref(path, **options):
+    return gpuacc.load_language_model(path, backends=["CpuRef"], **options)
+
+
+def byte_bigram(folder, template=TEMPLATE, special=()):
+    """Writes a fast chat model over bytes. The tokens after `END` get the `special` names."""
+    table = np.random.default_rng(0).standard_normal((VOCABULARY, VOCABULARY))
+    table[:, 127:] -= 20  # It writes ASCII, and ends only when it must.
+    sized = [end.replace("6]", f"{VOCABULARY}]") for end in (_CACHE, _PRESENT)]
+    model = bigram(table, cache=sized)
+    model.graph.output[0].type.tensor_type.shape.dim[2].dim_value = VOCABULARY
+    tokenizer = byte_tokenizer()
+    (end,) = added = tokenizer["added_tokens"]
+    added += [end | {"id": END + 1 + n, "content": name} for n, name in enumerate(special)]
+    files = {
+        "model.onnx": model,
+        "config.json": {"eos_token_id": END, "max_position_embeddings": 1500},
+        "tokenizer.json": tokenizer,
+        "tokenizer_config.json": {"chat_template": template, "eos_token": "<end>"},
+    }
+    return write(folder, files)

@@ -17,7 +17,18 @@ import typer
 from gpuacc.cli.terminal import complain
 from gpuacc.errors import GpuAccError, UnsupportedError
 
-COMMANDS = ("devices", "check", "support", "run", "chat", "compare", "bench", "tune", "export")
+COMMANDS = (
+    "devices",
+    "check",
+    "support",
+    "run",
+    "chat",
+    "serve",
+    "compare",
+    "bench",
+    "tune",
+    "export",
+)
 """The subcommands. Each is a function in the module of the same name."""
 
 

@@ -1,0 +1,1 @@
+"""Serves a language model over HTTP, in the protocol of OpenAI's API."""

@@ -32,8 +32,24 @@
 
 #endif
 
+// On Arm, so do its conversions.
+#if POCL_DEVICE_ADDRESS_BITS && defined(__aarch64__)
+
+#undef convert_charN
+#undef convert_ucharN
+#undef convert_shortN
+#undef convert_intN
+#undef convert_floatN
+#define convert_charN(x) __builtin_convertvector(x, charN)
+#define convert_ucharN(x) __builtin_convertvector(x, ucharN)
+#define convert_shortN(x) __builtin_convertvector(x, shortN)
+#define convert_intN(x) __builtin_convertvector(x, intN)
+#define convert_floatN(x) __builtin_convertvector(x, floatN)
+
+#endif
+
 // PoCL converts fewer than four float16 values without the processor's instruction.
-#if POCL_DEVICE_ADDRESS_BITS && defined(__F16C__)
+#if POCL_DEVICE_ADDRESS_BITS && (defined(__F16C__) || defined(__aarch64__))
 #undef vload_half
 #undef vstore_half
 #undef vload_half2
@@ -50,6 +66,33 @@
     vstore_half(pair.y, 2 * (offset) + 1, base); })
 #define vloada_half2 vload_half2
 #define vstorea_half2 vstore_half2
+#endif
+
+// On Arm, it does so for any number of them.
+#if POCL_DEVICE_ADDRESS_BITS && defined(__aarch64__)
+
+#if LANES >= 4
+#undef vload_halfN
+#undef vstore_halfN
+#undef vloada_halfN
+#undef vstorea_halfN
+#define vload_halfN(offset, base) ({ \
+    union { ushortN all; ushort4 fours[LANES / 4]; } as_halves; \
+    union { floatN all; float4 fours[LANES / 4]; } as_floats; \
+    __builtin_memcpy(&as_halves, (base) + (offset) * LANES, sizeof as_halves); \
+    for (int four = 0; four < LANES / 4; ++four) \
+        __asm__("fcvtl %0.4s, %1.4h" : "=w"(as_floats.fours[four]) : "w"(as_halves.fours[four])); \
+    as_floats.all; })
+#define vstore_halfN(value, offset, base) ({ \
+    union { ushortN all; ushort4 fours[LANES / 4]; } to_halves; \
+    union { floatN all; float4 fours[LANES / 4]; } of_floats = {value}; \
+    for (int four = 0; four < LANES / 4; ++four) \
+        __asm__("fcvtn %0.4h, %1.4s" : "=w"(to_halves.fours[four]) : "w"(of_floats.fours[four])); \
+    __builtin_memcpy((base) + (offset) * LANES, &to_halves, sizeof to_halves); })
+#define vloada_halfN vload_halfN
+#define vstorea_halfN vstore_halfN
+#endif
+
 #endif
 
 // NVIDIA's own functions move float16 lanes one by one.

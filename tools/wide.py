@@ -27,6 +27,7 @@ from tools.starts import warm_figures
 
 _BACKENDS = ["CpuAcc", "CpuRef"]
 _TINY_MILLISECONDS = 1
+_DOT_FEATURES = {"AVX512VNNI", "AVXVNNI", "ASIMDDP"}
 _TOLERANCES = {"float": 5e-3, "8-bit": 0.25}
 """The relative L2 allowed from the format's own runtime.
 
@@ -122,7 +123,7 @@ def measure(path: Path, gflops: float, options: argparse.Namespace) -> Result:
     times = interleaved(ours | engines, arrays, options.rounds)
     peer = min(engines, key=times.__getitem__)
     print(f"{path.stem}: {times['run'] / times[peer]:.2f}", file=sys.stderr)
-    has_dots = "AVX512VNNI" in select_device("cpu").profile.cpu_features
+    has_dots = not _DOT_FEATURES.isdisjoint(select_device("cpu").profile.cpu_features)
     return Result(
         path.stem,
         kind,

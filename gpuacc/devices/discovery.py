@@ -8,7 +8,6 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from gpuacc.devices.drivers import (
 )
 from gpuacc.devices.environment import environment
 from gpuacc.devices.pocl_threads import PoclThreads
+from gpuacc.devices.processor import cpu_features
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.vendors import objections
 from gpuacc.devices.verdicts import PLAIN, verdicts_of
@@ -208,12 +208,6 @@ def _describe(handle: Any) -> DeviceProfile:
         exact_division=bool(handle.single_fp_config & exact_division),
         images=bool(handle.image_support),
         extensions=extensions,
-        cpu_features=_cpu_features() if kind == DeviceType.CPU else (),
+        cpu_features=cpu_features() if kind == DeviceType.CPU else (),
         assumed=() if handle.max_compute_units else ("compute_units",),
     )
-
-
-def _cpu_features() -> tuple[str, ...]:
-    """OpenCL has no query for these, but a CPU device is the processor that NumPy looked at."""
-    present = import_module("numpy._core._multiarray_umath").__cpu_features__
-    return tuple(name for name in ("AVX512VNNI",) if present.get(name))

@@ -58,7 +58,7 @@ class DeviceProfile:
     images: bool
     extensions: tuple[str, ...]
     cpu_features: tuple[str, ...] = ()
-    """Instructions that a CPU has, and that its driver's compiler may not know of."""
+    """The sets of vector instructions that a CPU has, as `processor.py` names them."""
     source: str = "the driver"
     """Where the values come from."""
     assumed: tuple[str, ...] = ()

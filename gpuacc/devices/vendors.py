@@ -164,7 +164,7 @@ def crashing_paths(profile: DeviceProfile) -> frozenset[str]:
 def objections(profile: DeviceProfile) -> str:
     """Returns source that fails to build where this driver is known to be unusable."""
     is_old_pocl = "Portable Computing" in profile.platform and profile.driver_version[:3] == "3.0"
-    return _NEEDS_AVX512 if is_old_pocl and profile.cpu_features else ""
+    return _NEEDS_AVX512 if is_old_pocl and "AVX512VNNI" in profile.cpu_features else ""
 
 
 def _identity(profile: DeviceProfile) -> str:

@@ -24,6 +24,8 @@ _EXTENSIONS = {
     **{f"dot_{name}": (extension,) for name, extension in DOT_EXTENSIONS.items()},
 }
 """The extension that each fast path needs. Of several, it needs the first that the profile has."""
+_INSTRUCTIONS = {"vnni": 1, "avx_vnni": 2, "sdot": 4, "smmla": 8}
+"""The bits of C's `processor_instructions`. Other instructions are up to the driver's compiler."""
 
 
 def needs_of(
@@ -53,6 +55,6 @@ def needs_of(
         "local_bytes": max((schedule.local_bytes for schedule in schedules), default=0),
         "images": int("images" in paths),
         "exact_division": int(profile.exact_division),
-        "vnni": int(not paths.isdisjoint(("vnni", "dot_vnni"))),
+        "instructions": sum(bit for n, bit in _INSTRUCTIONS.items() if paths & {n, f"dot_{n}"}),
     }
     return fields, np.max(groups, 0).tolist(), sorted(extensions)

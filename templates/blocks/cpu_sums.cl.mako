@@ -1,4 +1,5 @@
 ## A CPU's inner loops over packed weights. Given: the names of unpacking.cl.mako.
+<%! from gpuacc.backends.opencl.compiler.families.gemm.instructions import BLOCK_DOTS %>
 <%namespace name="unpacking" file="/blocks/unpacking.cl.mako"/>
 <%namespace name="tile" file="/convolution/cpu_tile.cl.mako"/>
 
@@ -22,39 +23,124 @@ for (int slice = 0; slice < SLICES; ++slice) {
 }
 </%def>
 
-## Each word of codes gives `fields` words of four bytes, which meet four bytes of each row.
-<%def name="add_quantized(inputs)">
+## What is added to each level, to give it the sign that the instruction takes.
+<%def name="level_shift()"><%
+    is_signed = BLOCK_DOTS[s.dot].is_signed
+    if p.format.lookup:
+        return 0 if is_signed else 128
+    return -128 if is_signed and p.format.level_bits == 8 else 0
+%></%def>
+
+## Declares `levels{quad}_{j}`: four levels of each column, as bytes. They meet the word `quad` of
+## each row's slice. A word of codes holds `fields` such quads.
+<%def name="unpack(quad)">
 <%
-    bits, w = p.format.bits, s.width
-    fields = 8 // bits
-    adders = {"vnni": "add_quads", "pmaddubsw": "add_small_quads", "parts": "add_quads_by_parts"}
-    add = adders[s.dot]
+    w, shift = s.width, level_shift()
+    word, field = divmod(quad, 8 // p.format.bits)
+    look_up = "look_up" if s.shuffles else "look_up_by_parts"
+    table = (np.array(p.format.lookup) + shift).astype(np.uint8).view("<u4")
 %>
-${unpacking.clear("int", "dot", len(inputs))}
-#pragma unroll
-for (int word = 0; word < ${p.slice * bits // 32}; ++word) {
+% for j in range(s.vectors):
+% if not field:
+const uint${w} packed${word}_${j} = ${unpacking.codes(word, j)};
+% endif
+const uint${w} quad${quad}_${j} =
+    ${unpacking.quad("packed%d_%d" % (word, j), field, j, word, shifts_bytes=w == 4)};
+% if p.format.lookup:
+const int${w} levels${quad}_${j} =
+    as_int${w}(${look_up}${w}(quad${quad}_${j}, ${c.vector("uint4", map(hex, table))}));
+% elif shift:
+const int${w} levels${quad}_${j} = as_int${w}(quad${quad}_${j} ^ 0x80808080U);
+% else:
+const int${w} levels${quad}_${j} = as_int${w}(quad${quad}_${j});
+% endif
+% endfor
+</%def>
+
+## Sums the slice's products as integers, in `dot{i}_{j}`, and adds those to the real sums.
+<%def name="add_quantized(inputs)">
+<% dot, rows = BLOCK_DOTS[s.dot], len(inputs) %>
+% for i, row in enumerate(inputs):
+${"" if s.stages else "__global "}const int *x${i} = ${row} + slice * ${p.quantized_words};
+% endfor
+% if dot.rows == 2:
+${sum_squares(dot, rows)}
+% elif dot.widen:
+${sum_shorts(dot, rows)}
+% else:
+${unpacking.clear("int", "dot", rows)}
+${add_quads(dot, "dot", rows, range(p.slice // 4))}
+% endif
+${unpacking.factors(level_shift())}
+% for i in range(rows):
+const float unit${i} = as_float(x${i}[${p.slice // 4}]);
+const float total${i} = as_float(x${i}[${p.slice // 4 + 1}]);
+${unpacking.add_dots(i, level_shift())}
+% endfor
+</%def>
+
+## Adds the products of these `quads` to the sums `name{i}_{j}`.
+<%def name="add_quads(dot, name, rows, quads)">
+% for quad in quads:
+${unpack(quad)}
+% for i, line in enumerate(c.names(name, rows, s.vectors)):
+% for j, sums in enumerate(line):
+${sums} = ${dot.added(s.width, sums, "levels%d_%d" % (quad, j), "x%d[%d]" % (i, quad))};
+% endfor
+% endfor
+% endfor
+</%def>
+
+## For an instruction whose sums have 16 bits. They are widened before they could overflow.
+<%def name="sum_shorts(dot, rows)">
+<%
+    quads, run = range(p.slice // 4), dot.short_run(p.format.level_bits)
+    places = [(i, j) for i in range(rows) for j in range(s.vectors)]
+%>
+${unpacking.clear("int", "dot", rows)}
+% for first in quads[::run]:
+<% name = "short%d_" % first %>
+% for i, j in places:
+${dot.short_sums.format(n=s.width)} ${name}${i}_${j} = 0;
+% endfor
+${add_quads(dot, name, rows, quads[first : first + run])}
+% for i, j in places:
+<% wide, short = "dot%d_%d" % (i, j), "%s%d_%d" % (name, i, j) %>
+${wide} = ${dot.widen.format(n=s.width, sums=wide, vector=short)};
+% endfor
+% endfor
+</%def>
+
+## For an instruction that takes two rows and two quads at once. An odd tile's last row is paired
+## with itself.
+<%def name="sum_squares(dot, rows)">
+<% pairs = [(i, min(i + 1, rows - 1)) for i in range(0, rows, 2)] %>
+% for top, _ in pairs:
+% for j in range(s.vectors):
+int8 squares${top}_${j} = 0;
+% endfor
+% endfor
+% for quad in range(0, p.slice // 4, 2):
+${unpack(quad)}
+${unpack(quad + 1)}
+{
     % for j in range(s.vectors):
-    const uint${w} packed${j} = ${unpacking.codes("word", j)};
+    const long4 w${j} = as_long4((int8)(levels${quad}_${j}, levels${quad + 1}_${j}).s04152637);
     % endfor
-    % for field in range(fields):
-    {
-        % for j in range(s.vectors):
-        const int${w} codes${j} = as_int${w}(${unpacking.quad("packed%d" % j, field, j)});
-        % endfor
-        % for i, row in enumerate(inputs):
-        const int x${i} = ${row}[slice * ${p.quantized_words} + word * ${fields} + ${field}];
-        % for j in range(s.vectors):
-        dot${i}_${j} = ${add}${w}(dot${i}_${j}, codes${j}, (int${w})(x${i}));
-        % endfor
-        % endfor
-    }
+    % for top, bottom in pairs:
+    const long2 both${top} = (long2)(
+        as_long(vload2(0, x${top} + ${quad})),
+        as_long(vload2(0, x${bottom} + ${quad})));
+    % for j in range(s.vectors):
+    squares${top}_${j} = ${dot.added(4, "squares%d_%d" % (top, j), "w%d" % j, "both%d" % top)};
+    % endfor
     % endfor
 }
-${unpacking.factors()}
-% for i, row in enumerate(inputs):
-const float unit${i} = as_float((${row} + slice * ${p.quantized_words} + ${p.slice // 4})[0]);
-const float total${i} = as_float((${row} + slice * ${p.quantized_words} + ${p.slice // 4})[1]);
-${unpacking.add_dots(i)}
+% endfor
+% for i in range(rows):
+% for j in range(s.vectors):
+const int4 dot${i}_${j} = squares${i - i % 2}_${j}.${"s2367" if i % 2 else "s0145"};
+% endfor
 % endfor
 </%def>
 

@@ -56,13 +56,13 @@ for (int word = 0; word < ${p.slice * bits // 32}; ++word) {
     % endfor
     % endfor
 }
-${unpacking.factors(flips)}
+${unpacking.factors(-128 * flips)}
 % for i, row in enumerate(inputs):
 const float2 both${i} =
     as_float2(*(__global const int2 *)(${row} + slice * ${p.quantized_words} + ${p.slice // 4}));
 const float unit${i} = both${i}.s0;
 const float total${i} = both${i}.s1;
-${unpacking.add_dots(i)}
+${unpacking.add_dots(i, -128 * flips)}
 % endfor
 </%def>
 

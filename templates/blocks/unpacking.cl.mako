@@ -51,23 +51,27 @@ const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + co
 %></%def>
 
 ## Returns C for the four levels that one `field` of each byte of `packed`, the slice's `word`, has.
-<%def name="quad(packed, field, j)"><%
+## A processor that `shifts_bytes` in vectors needs no mask for the top field.
+<%def name="quad(packed, field, j, word='word', shifts_bytes=False)"><%
     bits = p.format.bits
-    codes = "%s >> %d & %#xU" % (packed, field * bits, (2**bits - 1) * 0x01010101)
-    return p.format.quad_source(codes, at(j, "word * %d + %d" % (32 // bits, field)))
+    if shifts_bytes and field == 8 // bits - 1:
+        codes = "as_uint4(as_uchar16(%s) >> %d)" % (packed, field * bits)
+    else:
+        codes = "%s >> %d & %#xU" % (packed, field * bits, (2**bits - 1) * 0x01010101)
+    return p.format.quad_source(codes, at(j, "%s * %d + %d" % (word, 32 // bits, field)))
 %></%def>
 
 <%def name="has_plain_zero()"><% return isinstance(p.format.zero_source(at(0)), int) %></%def>
 
 <%def name="has_minimum()"><% return p.format.minimum_source(at(0)) is not None %></%def>
 
-## Declares the `scale{j}`, `zero{j}` and `minimum{j}` of the slice. Codes that are `flipped` to
-## signed bytes have a zero point that is 128 lower.
-<%def name="factors(flipped=False)">
+## Declares the `scale{j}`, `zero{j}` and `minimum{j}` of the slice. Levels that are moved by
+## `shift`, to the sign that an instruction takes, have their zero point moved alike.
+<%def name="factors(shift=0)">
 % for j in range(s.vectors):
 const float${s.width} scale${j} = ${p.format.scale_source(at(j))};
 const float${"" if has_plain_zero() else s.width} zero${j} =
-    ${p.format.zero_source(at(j))}${" - 128" if flipped else ""};
+    ${p.format.zero_source(at(j))}${" %+d" % shift if shift else ""};
 % if has_minimum():
 const float${s.width} minimum${j} = ${p.format.minimum_source(at(j))};
 % endif
@@ -93,11 +97,15 @@ w${n}_${j} -= minimum${j};
 </%def>
 
 ## Adds row `i`'s integer sums of the slice, `dot{i}_{j}`, to its real ones. It needs the scale
-## `unit{i}` and the `total{i}` of the quantized input.
-<%def name="add_dots(i)">
+## `unit{i}` and the `total{i}` of the quantized input, and the `factors` for that `shift`.
+<%def name="add_dots(i, shift=0)">
 % for j in range(s.vectors):
+% if p.format.zero_source(at(j)) == -shift:
+sum${i}_${j} += convert_float${s.width}(dot${i}_${j}) * unit${i} * scale${j};
+% else:
 sum${i}_${j} +=
     (convert_float${s.width}(dot${i}_${j}) * unit${i} - zero${j} * total${i}) * scale${j};
+% endif
 % if has_minimum():
 sum${i}_${j} -= minimum${j} * total${i};
 % endif

@@ -37,7 +37,7 @@ patches[${i}].words[word]
 __global const ${c.stored(k.storage(x))} *pixels = input + first_row * CHANNELS;
 <%patch:multiply weights="${weights}" panel="panel" args="i">
 % if gathers:
-((__global const int *)pixels)[${i} * CHANNELS / 4 + word]
+((__global const ${patch.word_type()} *)pixels)[${i} * CHANNELS / ${s.together} + word]
 % else:
 ${k.centred(c.load(k.storage(x), "pixels", str(i) + " * CHANNELS + word"), zero)}
 % endif

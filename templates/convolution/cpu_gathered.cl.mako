@@ -32,8 +32,8 @@ ${k.signature}
         % else:
         const int row${i} = min(first_row + ${i}, M - 1);
         % endif
-        __global const int *pixel${i} =
-            (__global const int *)(input + row${i} * CHANNELS + group * K_PER_TAP);
+        __global const ${patch.word_type()} *pixel${i} =
+            (__global const ${patch.word_type()} *)(input + row${i} * CHANNELS + group * K_PER_TAP);
         % endfor
         % else:
         for (int i = 0; i < ${s.rows}; ++i) {

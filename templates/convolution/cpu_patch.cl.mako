@@ -1,11 +1,15 @@
 ## A CPU's tile over `patches`: private copies of its rows' windows, each a flat list of words.
-## A word is one number, or an int that holds `s.together` 8-bit values, widened if they are two.
-## Given: the names of windows.cl.mako.
+## A word is one number, or an integer that holds the `s.together` values that the schedule's `dot`
+## instruction takes at once. Given: the names of windows.cl.mako.
+<%! from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS %>
 <%namespace name="windows" file="/convolution/windows.cl.mako"/>
 
 ## The type of the values in a patch.
-<%def name="value_type()"><%
-    return np.dtype({1: sum_dtype, 2: np.int16, 4: np.uint8}[s.together])
+<%def name="value_type()"><% return BYTE_DOTS[s.dot].dtype if s.dot else np.dtype(sum_dtype) %></%def>
+
+## The C type of a word.
+<%def name="word_type()"><%
+    return c.stored("i%d" % (value_type().itemsize * s.together) if s.dot else sum_dtype)
 %></%def>
 
 ## Whether the weights have a zero point, which needs the total of each row's values.
@@ -13,30 +17,34 @@
 
 <%def name="words()"><% return ceil_div(p.k, s.together) %></%def>
 
-## The lanes of the vectors in which a patch is totalled.
-<%def name="total_width()"><% return c.widest(min(max(words(), 4), s.width)) %></%def>
+## The lanes of the vectors in which a patch is totalled, and the count of those vectors.
+<%def name="total_vectors()"><%
+    ints = ceil_div(p.k * value_type().itemsize, 4)
+    width = c.widest(min(max(ints, 4), s.width))
+    return width, ceil_div(ints, width)
+%></%def>
 
 ## Whether the pixels of a 1x1 convolution are already what their patches would be.
 <%def name="is_in_place()"><%
-    is_plain = is_pointwise and s.together == 4 and p.k % 4 == 0
+    is_plain = is_pointwise and value_type().itemsize == 1 and p.k % s.together == 0
     return is_plain and not (sign_shift.flips_input or has_totals())
 %></%def>
 
-## The function that adds the products of two vectors of words to a third.
-<%def name="add(width)">add_${"quads" if s.together == 4 else "pairs"}${width}</%def>
-
 <%def name="declare()">
-<% room = ceil_div(words(), total_width()) * total_width() if has_totals() else words() %>
+<%
+    width, vectors = total_vectors()
+    room = 4 * width * vectors // value_type().itemsize if has_totals() else words() * s.together
+%>
 union {
-    ${c.stored(value_type())} values[${room * s.together}];
-    ${c.register(sum_dtype)} words[${room}];
+    ${c.stored(value_type())} values[${room}];
+    ${word_type()} words[${room // s.together}];
     % if has_totals():
-    int${total_width()} vectors[${room // total_width()}];
+    int${width} vectors[${vectors}];
     % endif
 } patches[${s.rows}];
-% if room * s.together > p.k:
+% if room > p.k:
 for (int i = 0; i < ${s.rows}; ++i) {
-    for (int at = ${p.k}; at < ${room * s.together}; ++at) patches[i].values[at] = 0;
+    for (int at = ${p.k}; at < ${room}; ++at) patches[i].values[at] = 0;
 }
 % endif
 % if has_totals():
@@ -51,7 +59,7 @@ int corrections[${s.rows}];
     if not sign_shift:
         value = k.centred(value, zero)
     elif sign_shift.flips_input:
-        value += " + 128"
+        value += " - 128" if sign_shift.signed_input else " + 128"
 %>
 % if width > 1:
 vstore${width}(${c.convert(value, value_type(), width)}, 0, patch + (target + at));
@@ -121,11 +129,15 @@ if (top >= 0 && top + ${span_y} <= HEIGHT && left >= 0 && left + ${span_x} <= WI
 ## Notes what the weights' zero point takes from the sums of each patch.
 <%def name="correct()">
 % if has_totals():
-<% width, ones = total_width(), "0x01010101" if s.together == 4 else "0x00010001" %>
+<%
+    width, vectors = total_vectors()
+    total = BYTE_DOTS[s.dot].total
+%>
 for (int i = 0; i < ${s.rows}; ++i) {
     int${width} totals${width} = 0;
-    for (int at = 0; at < ${ceil_div(words(), width)}; ++at) {
-        totals${width} = ${add(width)}(totals${width}, patches[i].vectors[at], ${ones});
+    for (int at = 0; at < ${vectors}; ++at) {
+        const int${width} values = patches[i].vectors[at];
+        totals${width} = ${total.format(n=width, sums="totals%d" % width, vector="values")};
     }
     % while width > 1:
     const int${c.suffix(width // 2)} totals${width // 2} = totals${width}.lo + totals${width}.hi;
@@ -154,27 +166,65 @@ ${accumulate(weights, words(), caller.body)}
 
 ## Adds `count` words to the sums, and moves the weights `w` past them. `read(i=i)` writes a word.
 <%def name="accumulate(weights, count, read)">
-<% vector, stored = c.register(sum_dtype, s.width), k.storage(weights) %>
+<% dot = BYTE_DOTS.get(s.dot) %>
+% if dot and dot.rows == 2:
+${accumulate_squares(dot, count, read)}
+% else:
+${accumulate_rows(dot, weights, count, read)}
+% endif
+</%def>
+
+<%def name="accumulate_rows(dot, weights, count, read)">
+<% vector = word_type() + str(s.width) if dot else c.register(sum_dtype, s.width) %>
 #pragma unroll 1
 for (int word = 0; word < ${count}; ++word, w += ${s.panel}) {
     % for j in range(s.vectors):
-    % if s.together == 1:
-    const ${vector} w${j} = ${c.load(stored, "w", str(j * s.width), s.width, True)};
-    % elif s.together == 2:
+    % if not dot:
+    const ${vector} w${j} = ${c.load(k.storage(weights), "w", str(j * s.width), s.width, True)};
+    % elif dot.widens:
     const ${vector} w${j} = widened_pairs${s.width}(((__global const ushort${s.width} *)w)[${j}]);
     % else:
     const ${vector} w${j} = ((__global const ${vector} *)w)[${j}];
     % endif
     % endfor
     % for i in range(s.rows):
-    const ${vector} x${i} = (${vector})(${capture(read, i=i).strip()});
+    const ${word_type()} x${i} = ${capture(read, i=i).strip()};
     % for j in range(s.vectors):
-    % if sign_shift:
-    sum${i}_${j} = ${add(s.width)}(sum${i}_${j}, x${i}, w${j});
+    % if dot:
+    sum${i}_${j} = ${dot.added(s.width, "sum%d_%d" % (i, j), "w%d" % j, "x%d" % i)};
     % else:
     sum${i}_${j} += x${i} * w${j};
     % endif
     % endfor
     % endfor
 }
+</%def>
+
+## For an instruction that takes two rows at once. An odd tile's last row is paired with itself.
+<%def name="accumulate_squares(dot, count, read)">
+<% pairs = [(i, min(i + 1, s.rows - 1)) for i in range(0, s.rows, 2)] %>
+% for top, bottom in pairs:
+% for j in range(s.vectors):
+int8 squares${top}_${j} = (int8)(sum${top}_${j}, sum${bottom}_${j}).s01452367;
+% endfor
+% endfor
+#pragma unroll 1
+for (int word = 0; word < ${count}; ++word, w += ${s.panel}) {
+    % for top, bottom in pairs:
+    const long2 x${top} = (long2)(
+        ${capture(read, i=top).strip()},
+        ${capture(read, i=bottom).strip()});
+    % endfor
+    % for j in range(s.vectors):
+    const long4 w${j} = ((__global const long4 *)w)[${j}];
+    % for top, _ in pairs:
+    squares${top}_${j} = ${dot.added(4, "squares%d_%d" % (top, j), "w%d" % j, "x%d" % top)};
+    % endfor
+    % endfor
+}
+% for i in range(s.rows):
+% for j in range(s.vectors):
+sum${i}_${j} = squares${i - i % 2}_${j}.${"s2367" if i % 2 else "s0145"};
+% endfor
+% endfor
 </%def>

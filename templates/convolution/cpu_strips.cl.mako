@@ -56,7 +56,7 @@ for (int down = 0; down < ${window.size[0]}; ++down) {
 <%def name="word_of(i)">
 <% first = i * window.stride[1] * p.k_per_tap %>
 % if s.together > 1:
-as_int(vload${s.together}(0, strips[down] + (${first} + word * ${s.together})))
+as_${patch.word_type()}(vload${s.together}(0, strips[down] + (${first} + word * ${s.together})))
 % else:
 strips[down][${first} + word]
 % endif

@@ -117,7 +117,7 @@ static gpuacc_status check_needs(runtime *r) {
     if (local_bytes < n->local_bytes) return lacks(r, "the local memory");
     if (n->images && !has_images) return lacks(r, "images");
     if (n->exact_division && !(floats & CL_CORRECTLY_ROUNDED)) return lacks(r, "correctly rounded division");
-    if (n->vnni && !has_avx512_vnni()) return lacks(r, "AVX-512 VNNI");
+    if (n->instructions & ~processor_instructions()) return lacks(r, "the instructions for 8-bit products");
     return check_extensions(r);
 }
 

@@ -96,7 +96,8 @@ typedef struct {
     int version; /* 12 for OpenCL 1.2. */
     size_t work_items, work_group[3];
     uint64_t local_bytes;
-    int images, exact_division, vnni;
+    int images, exact_division;
+    int instructions; /* Bits of processor_instructions(). */
     const char *const *extensions; /* The list ends with null. */
 } needs;
 

@@ -14,6 +14,8 @@
     scalar, taps = ("short", c.stored("int16", 2 * s.width)) if in_pairs else ("float", vector)
     stored, panel = c.stored(k.storage(weights), s.width), s.vectors * s.width
     is_chunked = s.chunk < p.k_per_tap
+    # Between chunks the sums wait on the stack if it has room, and otherwise in the output.
+    has_partials = is_chunked and s.has_room_for_sums
     places = [(i, j) for i in range(s.rows) for j in range(s.vectors)]
     # The next chunk's weights are prefetched in equal shares, one at each place.
     share = ceil_div(9 * s.chunk * panel * k.storage(weights).itemsize // 64, 6 * s.lines)
@@ -71,6 +73,26 @@ for (int channel = 0; channel < count; ++channel) {
     % endfor
 }
 </%def>
+## Adds the sums that the earlier chunks have left in the output.
+<%def name="add_earlier_chunks()">
+<% vectors, tail = divmod(p.n, s.width) %>
+% for i, j in places:
+if (first_row + ${i} < M) {
+    __global const ${number} *row = output + ((first_row + ${i}) * 36 + group) * ${k.size(p.n)};
+    const int vector = first_vector + ${j};
+    ${vector} earlier = 0;
+    if (vector < ${k.size(vectors)}) earlier = vload${s.width}(vector, row);
+    % for lane in range(tail):
+    if (vector == ${k.size(vectors)}) earlier.s${"%x" % lane} = row[vector * ${s.width} + ${lane}];
+    % endfor
+    % if in_pairs:
+    sum${i}_${j} = as_${vector}(as_u${vector}(sum${i}_${j}) + as_u${vector}(earlier));
+    % else:
+    sum${i}_${j} += earlier;
+    % endif
+}
+% endfor
+</%def>
 // A work-item multiplies ${s.block} transformed patches by ${panel} filters, at ${s.lines} line(s)
 // of the 6x6 places. It transforms the filters as it goes, ${s.chunk} channels at a time, so that
 // they never leave the cache. Patches are [tile][6][6][channel], weights
@@ -86,7 +108,9 @@ ${k.signature}
     const int first_vector = panel * ${s.vectors};
     const int first_line = ${k.global_id(0)} * ${s.lines};
     ${vector} filters[6][${s.chunk}][${s.vectors}];
-    ${vector} partial[${6 * s.lines}][${s.block if is_chunked else 1}][${s.vectors}];
+    % if has_partials:
+    ${vector} partial[${6 * s.lines}][${s.block}][${s.vectors}];
+    % endif
     for (int first = 0; first < K_PER_TAP; first += ${s.chunk}) {
         for (int line = first_line; line < first_line + ${s.lines}; ++line) {
             % if k.divides(s.chunk, p.k_per_tap):
@@ -102,7 +126,7 @@ ${k.signature}
                 for (int at = 0; at < min(${s.block}, M - block_row); at += ${s.rows}) {
                     const int first_row = block_row + at;
                     ${windows.clear_sums()}
-                    % if is_chunked:
+                    % if has_partials:
                     if (first > 0) {
                         % for i, j in places:
                         sum${i}_${j} = partial[slot][at + ${i}][${j}];
@@ -110,12 +134,16 @@ ${k.signature}
                     }
                     % endif
                     ${multiply()}
-                    % if is_chunked:
+                    % if has_partials:
                     if (first + count < K_PER_TAP) {
                         % for i, j in places:
                         partial[slot][at + ${i}][${j}] = sum${i}_${j};
                         % endfor
                         continue;
+                    }
+                    % elif is_chunked:
+                    if (first > 0) {
+                        ${add_earlier_chunks()}
                     }
                     % endif
                     ${tile.store(unroll=True)}

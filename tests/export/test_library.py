@@ -4,19 +4,23 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from onnx import ModelProto
 
 from gpuacc import InputError, UnsupportedError
+from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.policy import planning_backends
 from gpuacc.devices import device_profile
 from gpuacc.export import export, library_name
 from gpuacc.export.syntax import evaluation, string_pieces
 from gpuacc.frontends import open_model
 from tests.export.harness import SANITIZED, SANITIZER_OPTIONS, WARNINGS, Exported
-from tests.support.machine import python, without_drivers
+from tests.support.cases import Cases
+from tests.support.kernel_cases import block_case
+from tests.support.machine import device_for, python, without_drivers
 from tests.support.onnx_models import parsed
 
 SQUARE = parsed("(float[3] x) => (float[3] y) { y = Mul(x, x) }")
@@ -99,6 +103,21 @@ def test_a_device_that_computes_wrongly_is_refused(tmp_path):
     source.write_text(source.read_text().replace("get_global_id(0)", "(get_global_id(0) + 1)"))
     subprocess.run(["make", "-C", tmp_path, "CFLAGS="], check=True)
     assert "failed the self-test" in exported.failure(FEEDS, GPUACC_TRUST_DEVICE="")
+
+
+def test_a_processor_that_lacks_an_instruction_is_refused(tmp_path):
+    device = device_for("CpuAcc")
+    is_arm = "ASIMD" in device.profile.cpu_features
+    other = replace(device.profile, cpu_features=("AVXVNNI" if is_arm else "ASIMDDP",))
+    backend = OpenClBackend("CpuAcc", replace(other, vector_width=4), device)
+    t = Cases()
+    block_case(t, rows=1, units=8, blocks=1)
+    export(open_model(t.net), t.feeds, backend, tmp_path, "net")
+    subprocess.run(["make", "-C", tmp_path, "CFLAGS="], check=True)
+    t.feeds["x0"].tofile(tmp_path / "x")
+    command = [tmp_path / "run", "--device", device.profile.name, tmp_path / "x", tmp_path / "y"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "the instructions for 8-bit products" in done.stderr
 
 
 def test_arguments_are_set_once(tmp_path):

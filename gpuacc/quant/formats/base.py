@@ -74,6 +74,16 @@ class WeightFormat(ABC):
         """Whether `quad_source` gives the levels, so that dot instructions can multiply them."""
         return type(self).level_source is WeightFormat.level_source
 
+    @property
+    def lookup(self) -> tuple[int, ...]:
+        """The signed byte that is the level of each of 16 codes, if the levels are such a list."""
+        return ()
+
+    @property
+    def level_bits(self) -> int:
+        """The bits that a level may have. The fewer, the more products fit a 16-bit sum."""
+        return self.bits if type(self).level_source is WeightFormat.level_source else 8
+
     def block_size(self, code_bytes: int) -> int:
         return code_bytes * 8 // self.bits
 

@@ -44,6 +44,14 @@ class Ggml(WeightFormat):
     def has_quads(self) -> bool:
         return not self.levels
 
+    @property
+    def lookup(self) -> tuple[int, ...]:
+        return self.levels
+
+    @property
+    def level_bits(self) -> int:
+        return 8 if self.levels else self.bits + self.high_bits
+
     def high_places(self, positions: Array) -> Array:
         """Returns where in its word each weight has its high bits.
 

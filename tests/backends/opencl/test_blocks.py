@@ -40,12 +40,7 @@ def dots_of(kernels):
 def test_the_default_kernels(backend):
     kernels = run_with(products(), backend)
     if backend == "CpuAcc" and has_cpu_kernels():
-        assert any(dots_of(kernels)) == (device_for(backend).profile.vector_width >= 8)
-
-
-def test_a_processor_with_avx2_alone():
-    kernels = run_with(products(), "CpuAcc", vector_width=8, cpu_features=())
-    assert not has_cpu_kernels() or dots_of(kernels) == {"pmaddubsw", ""}
+        assert all(dots_of(kernels)) == bool(device_for(backend).profile.cpu_features)
 
 
 @pytest.mark.parametrize("dot", ["arm", *map(exhaustive, ("khronos", "qualcomm", "nvidia"))])
@@ -88,7 +83,10 @@ def test_no_schedule_changes_how_the_input_is_quantized(name, claims):
 
 
 def test_a_quantized_input_without_a_dot_instruction_gives_the_same_answer(backend):
-    t, claims = Cases(), EVERY_FEATURE if backend == "GpuAcc" else {"vector_width": 8}
+    t, claims = (
+        Cases(),
+        EVERY_FEATURE if backend == "GpuAcc" else {"vector_width": 8, "cpu_features": ()},
+    )
     layer = BlockFullyConnected(may_round_input=True)
     t.case(layer, t.input((11, 96)), t.constant((20, 3, 16), "uint8"), t.constant((20, 3)))
     if backend == "CpuAcc" and not has_cpu_kernels():

@@ -7,6 +7,7 @@ import pytest
 
 from gpuacc.backends.opencl.compiler.families.gemm import gpu_ranking
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles
+from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.layers import BatchMatMul, Convolution2d, DepthwiseConvolution2d, Pooling2d
 from tests.support.cases import Cases
@@ -84,13 +85,17 @@ def test_every_gpu_tile_and_work_group(dtype):
     run_each(fitting, dtype, "GpuAcc", **vendors())
 
 
-@pytest.mark.parametrize(("dtype", "together"), [("float32", 1), ("uint8", 2), ("uint8", 4)])
-def test_every_cpu_tile(dtype, together):
-    if together == 4 and not device_for("CpuAcc").profile.cpu_features:
+@pytest.mark.parametrize("dot", ["", *BYTE_DOTS])
+def test_every_cpu_tile(dot):
+    together, widths = 1, (4, 8, 16)
+    if dot:
+        together, features = BYTE_DOTS[dot].together, BYTE_DOTS[dot].features
+        widths = [n for n in features if features[n] in device_for("CpuAcc").profile.cpu_features]
+    if not widths:
         pytest.skip("the processor lacks the instruction")
     tiles = [
-        CpuTiles(rows, vectors, width, (2, 2), together > 1 or rows % 2 == 0, together)
-        for rows, vectors, width in product(range(1, 13), range(1, 9), (4, 8, 16))
+        CpuTiles(rows, vectors, width, (2, 2), together > 1 or rows % 2 == 0, together, dot=dot)
+        for rows, vectors, width in product(range(1, 13), range(1, 9), widths)
         if (rows + 1) * vectors < 32
     ]
-    run_each(tiles, dtype, "CpuAcc")
+    run_each(tiles, "uint8" if dot else "float32", "CpuAcc")

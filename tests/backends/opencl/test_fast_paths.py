@@ -86,16 +86,13 @@ def test_the_longest_sums_of_extreme_quantized_values(backend, depth):
     t.check(backend)
 
 
-@pytest.mark.parametrize("features", [(), ("AVX512VNNI",)])
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_quantized_values_on_a_cpu(dtype, features):
-    if not set(features) <= set(device_for("CpuAcc").profile.cpu_features):
-        pytest.skip("the processor lacks the instruction")
+def test_quantized_values_on_a_cpu(dtype):
     t = gemms(dtype)
     t.weighted(
         Convolution2d, t.input((1, 5, 4, 3), dtype, TYPES[dtype]), (5, 3, 3, 3), padding=SAME
     )
-    run_with(t, "CpuAcc", cpu_features=features)
+    run_with(t, "CpuAcc")
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, "halved"])

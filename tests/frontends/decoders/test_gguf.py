@@ -56,9 +56,8 @@ def test_types_stay_packed_in_kernels(name, kinds):
     kernels = run_with(t, name.split()[0], **EVERY_FEATURE if "dots" in name else {})
     gemms = [kernel for kernel in kernels if kernel.name.startswith(("gemv_int", "gemm_int"))]
     assert len(gemms) == 2 * len(kinds)
-    if name == "CpuAcc" and has_cpu_kernels() and device_for(name).profile.vector_width >= 8:
-        floats = sum(kind.name.startswith(("IQ4", "Q8")) for kind in kinds)
-        assert sum(not kernel.schedule.dot for kernel in gemms) <= 2 * floats
+    if name == "CpuAcc" and has_cpu_kernels() and device_for(name).profile.cpu_features:
+        assert all(kernel.schedule.dot for kernel in gemms)
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

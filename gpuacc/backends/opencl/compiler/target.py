@@ -15,6 +15,8 @@ from gpuacc.graph.sizes import map_sizes, typical
 if TYPE_CHECKING:
     from gpuacc.passes.precision import Halves
 
+MOST_STACK_BYTES = 112 * 1024
+"""The most that a CPU kernel's private arrays may take. musl gives a thread 128 KiB of stack."""
 _MOST_STEPS = 2**18
 """So many reads from memory take up to a quarter of a second. Watchdogs allow 0.5 to 10."""
 

@@ -23,6 +23,7 @@ from gpuacc.layers import (
     Reduce,
     Reverse,
 )
+from gpuacc.quant.formats.ggml import Ggml
 
 _SAME = ((1, 1), (1, 1))
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
@@ -122,7 +123,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     layer = DepthwiseConvolution2d(padding=_SAME)
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
-    cases += _block_product(rows=5), _block_product(rows=1), _attention()
+    cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
     return *cases, halves.case("fp16"), depthwise.case("fp16")
 
 
@@ -139,15 +140,28 @@ def _quantized_product(b: _Builder, depth: int) -> None:
     b.output("a quantized product", layer, x, weights)
 
 
-def _block_product(rows: int) -> Case:
+def _whole_numbers(b: _Builder, rows: int) -> Tensor:
     """Every 32 inputs are whole numbers up to 127, so that rounding them to bytes is exact."""
-    b = _Builder()
     x = b.input((rows, 96), "int8")
     peaks = b.network.constant(np.array([127, *[-127] * 31] * 3, np.float32))
-    x = b.add(ElementwiseBinary("max"), b.add(Cast(np.float32), x), peaks)
-    layer = BlockFullyConnected(may_round_input=True)
+    return b.add(ElementwiseBinary("max"), b.add(Cast(np.float32), x), peaks)
+
+
+def _block_product(rows: int) -> Case:
+    b = _Builder()
+    x, layer = _whole_numbers(b, rows), BlockFullyConnected(may_round_input=True)
     codes, scales = b.constant((21, 3, 16), "uint8"), b.constant((21, 3))
     b.output("a product of 4-bit weights", layer, x, codes, scales)
+    return b.case()
+
+
+def _wide_levels() -> Case:
+    """The codes stand for levels of all eight bits, which a kernel looks up."""
+    b = _Builder()
+    x, form = _whole_numbers(b, rows=1), Ggml(4, levels=tuple(range(127, -129, -17)))
+    codes, scales = b.constant((21, 3, 16), "uint8"), b.constant((21, 3))
+    layer = BlockFullyConnected(format=form, may_round_input=True)
+    b.output("a product of looked-up weights", layer, x, codes, scales)
     return b.case()
 
 

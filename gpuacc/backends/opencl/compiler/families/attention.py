@@ -13,7 +13,13 @@ from functools import partial
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit, lanes
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive, lower
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
+from gpuacc.backends.opencl.compiler.target import (
+    MOST_STACK_BYTES,
+    Target,
+    ceil_div,
+    paths,
+    round_up,
+)
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import same, typical, varies
 from gpuacc.layers import Attention
@@ -107,13 +113,19 @@ class LaneTiles:
     def items(self, p: Sizes) -> Shape:
         return p.groups, ceil_div(p.rows, self.vectors * self.width), p.batch
 
+    def stack_bytes(self, p: Sizes) -> int:
+        """Returns the size of the rows' queries, sums and scores, and of a few keys."""
+        per_row = p.depth + p.width + _CHUNK + self.unrolled + self.width
+        return 4 * (self.vectors * self.width * per_row + self.unrolled * p.depth)
+
 
 def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneTiles]:
     rows, native = typical(p.rows), target.vector_width
     if target.for_cpu and rows >= _FEWEST_ROWS_IN_LANES:
         shapes = [(2, 8), (3, 8), (1, 8)] if native == 16 else [(2, 4), (3, 4), (1, 8)]
         shapes.sort(key=lambda shape: (shape[0] - 1) * native >= rows)
-        return [LaneTiles(vectors, native, unrolled) for vectors, unrolled in shapes]
+        lanes = [LaneTiles(vectors, native, unrolled) for vectors, unrolled in shapes]
+        return [s for s in lanes if s.stack_bytes(p) <= MOST_STACK_BYTES] or [LaneTiles(1, 4, 4)]
     width, across = math.gcd(p.depth, p.width, native), _CHUNK // 4
 
     def tiles(height: int, across: int, down: int) -> list[RowTiles]:

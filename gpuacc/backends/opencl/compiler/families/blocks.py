@@ -16,6 +16,11 @@ import numpy as np
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit
 from gpuacc.backends.opencl.compiler.families.gemm import int8
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import LONGEST_ON_STACK
+from gpuacc.backends.opencl.compiler.families.gemm.instructions import (
+    BLOCK_DOTS,
+    offered,
+    vector_registers,
+)
 from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import narrowed
@@ -32,6 +37,8 @@ _GPU_PANEL = 16
 _LONGEST_IN_LOCAL_MEMORY = 3072
 """A longer staged input would leave room for too few work-groups."""
 _CPU_BLOCK_ROWS = 128
+_TALLEST = 8
+"""The rows of a CPU's tile whose float sums fit 32 registers."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,8 @@ class BlockTiles:
     local_bytes: int = 0
     whole_steps: bool = False
     """Whether a GPU's GEMM has all the loads of a slice under way together."""
+    shuffles: bool = False
+    """Whether a CPU looks the levels of codes up with a shuffle of bytes."""
     kind = "blocks"
     rows_per_group = 1
     sub_groups = False
@@ -92,7 +101,8 @@ class BlockTiles:
     @property
     def fast_paths(self) -> frozenset[str]:
         is_instruction = self.dot not in ("", "parts")
-        return paths(**{f"dot_{self.dot}": is_instruction}, local_memory=self.local_bytes)
+        dot = {f"dot_{self.dot}": is_instruction}
+        return paths(**dot, local_memory=self.local_bytes, byte_shuffles=self.shuffles)
 
     @property
     def items_per_row(self) -> int:
@@ -117,32 +127,33 @@ class BlockTiles:
 
 def _dots(p: BlockProduct, target: Target) -> list[str]:
     """Returns the instructions for which it pays to quantize the input, the best first."""
-    if target.for_cpu:
-        # Only x86 has vectors of eight floats.
-        has_pairs = target.vector_width >= 8 and p.format.bits < 8
-        return ["vnni"] * ("AVX512VNNI" in target.profile.cpu_features) + ["pmaddubsw"] * has_pairs
+    form = p.format
+    if target.for_cpu and (form.has_quads or form.lookup):
+        rows = {name: BLOCK_DOTS[name] for name in offered(BLOCK_DOTS, target)}
+        serving = (name for name, row in rows.items() if form.level_bits in row.level_bits)
+        return [name for name in serving if rows[name].rows == 1 or not p.is_cpu_gemv]
     is_slower = same(p.m, 1) or target.architecture.dots == "none"
-    return [] if is_slower else int8.offered_dots(target.profile)
+    return [] if is_slower or not form.has_quads else int8.offered_dots(target.profile)
 
 
 def _roundings(p: BlockProduct, target: Target) -> int:
     """Settles how the input is quantized, so that every schedule gives the same answer."""
     best = next((dot for dot in _dots(p, target) if target.allows(f"dot_{dot}")), None)
-    # A GEMV waits for memory, so with VNNI it has time to add what the first rounding lost.
-    return 0 if not best else 2 if best == "vnni" and p.is_cpu_gemv else 1
+    if not best or (p.format.lookup and not target.allows("byte_shuffles")):
+        return 0
+    return 2 if target.for_cpu and p.is_cpu_gemv and BLOCK_DOTS[best].refines_gemv else 1
 
 
 def _cpu_schedules(p: BlockProduct, dot: str, target: Target) -> list[BlockTiles]:
-    width = target.vector_width
-    vectors = 3 if width == 16 else 2
+    width, shuffles = target.vector_width, bool(p.format.lookup) and dot not in ("", "parts")
+    s = BlockTiles(1, 3 if width == 16 else 2, width, (1, 1), dot, shuffles=shuffles)
     if p.is_cpu_gemv:
-        panels, cores = ceil_div(p.n, vectors * width), target.profile.compute_units
+        panels, cores = ceil_div(p.n, s.panel), target.profile.compute_units
         blocks = (ceil_div(panels, cores * share) for share in (2, 1, 4))
-        return [BlockTiles(1, vectors, width, (1, 1), dot, n, 1, True) for n in blocks]
-    # Products of bytes need a second set of sums.
-    tallest = (8 if width == 16 else 4) // (2 if dot else 1)
+        return [replace(s, block=n, splits=1, stages=True) for n in blocks]
+    tallest = (BLOCK_DOTS[dot].tallest if dot else _TALLEST) * vector_registers(target) // 32
     heights = (min(n, typical(p.m)) for n in (tallest, tallest * 3 // 4))
-    return [BlockTiles(n, vectors, width, (1, 1), dot, _CPU_BLOCK_ROWS // n) for n in heights]
+    return [replace(s, rows=n, block=_CPU_BLOCK_ROWS // n) for n in heights]
 
 
 def _nearest(wanted: float, counts: Sequence[int]) -> list[int]:
@@ -236,7 +247,7 @@ def _(
     block, depth = int(layer.block_size(codes.info)), int(x.shape[-1])
     p = BlockProduct(m := math.prod(x.shape[:-1]), n, blocks * block, block, layer.format)
     target.require_steps(p.k)
-    if layer.may_round_input and layer.format.has_quads:
+    if layer.may_round_input:
         p = replace(p, roundings=_roundings(p, target))
     schedules = _cpu_schedules if target.for_cpu else _gpu_schedules
     dots = [*_dots(p, target), "parts"] if p.roundings else [""]

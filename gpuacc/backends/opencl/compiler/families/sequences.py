@@ -11,7 +11,13 @@ from gpuacc.backends.opencl.compiler.codegen.block import is_injective
 from gpuacc.backends.opencl.compiler.families.cell_graph import CellBlock, CellGraph, cell_graph
 from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
+from gpuacc.backends.opencl.compiler.target import (
+    MOST_STACK_BYTES,
+    Target,
+    ceil_div,
+    paths,
+    round_up,
+)
 from gpuacc.graph import Layer, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers import Gru, Lstm, Reshape, Rnn, StridedSlice, Transpose
@@ -19,7 +25,6 @@ from gpuacc.layers.recurrent import Recurrent
 from gpuacc.passes.decompose import widened
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
-_MOST_STACK_BYTES = 2**18
 _MOST_WEIGHTS_FOR_A_CORE = 2**20
 """With more weights, and few rows, a CPU does better to share each step among its cores."""
 _MOST_WEIGHTS_FOR_A_GROUP = 2**18
@@ -172,7 +177,7 @@ def _schedules(cell: CellGraph, steps: int, batch: int, target: Target) -> list[
     wanted = typical(batch) / profile.compute_units
     tiles.sort(key=lambda tile: abs(tile[0] - wanted))
     alone = [Steps(rows, min(most, vectors), width, 1) for rows, most in tiles]
-    return [s for s in alone if s.rows * held_bytes(s.panel) <= _MOST_STACK_BYTES]
+    return [s for s in alone if s.rows * held_bytes(s.panel) <= MOST_STACK_BYTES]
 
 
 def _loop_steps(cell: CellGraph, s: Steps) -> int:

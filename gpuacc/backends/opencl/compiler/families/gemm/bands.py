@@ -11,14 +11,19 @@ from dataclasses import dataclass
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.depthwise import DepthwiseSums, cheapest_run
-from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles, cpu_paths, tile_rows
+from gpuacc.backends.opencl.compiler.families.gemm.cpu import (
+    CpuTiles,
+    cpu_paths,
+    gathered_bytes,
+    tile_rows,
+)
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, TiledGemm
 from gpuacc.backends.opencl.compiler.families.weighted import zero_point
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.backends.opencl.compiler.target import MOST_STACK_BYTES, Target, ceil_div
 from gpuacc.graph import Node, rules
 from gpuacc.graph.sizes import varies
+from gpuacc.layers.spatial import Window
 
-_LARGEST_RING_BYTES = 128 * 1024
 _MOST_TAPS = 49
 """Sums of so many products of 8-bit values are exact in float32."""
 
@@ -35,6 +40,7 @@ class Bands:
     run: int
     """Pixels in the depthwise convolution's tile."""
     band: int
+    dot: str
     kind = "bands"
     work_group = (1, 1, 1)
     local_bytes = 0
@@ -42,7 +48,7 @@ class Bands:
     @property
     def fast_paths(self) -> frozenset[str]:
         """The kernel takes the paths of the GEMM's schedule, which was chosen before."""
-        return cpu_paths(self.together)
+        return cpu_paths(self.dot)
 
     @property
     def panel(self) -> int:
@@ -57,7 +63,6 @@ def may_pair(feeder: Node, core: Node) -> bool:
     if not isinstance(s, CpuTiles) or varies(*feeder.inputs[0].shape, *x.shape):
         return False
     is_exact = x.is_float or (x.type_name in rules.QUANTIZED_8 and weights.dtype.itemsize <= 2)
-    breadth = x.shape[2] + sum(window.padding[1])
     return (
         (s.gathers or first.window == POINTWISE)
         and (first.gemm.groups, first.gemm.sum_bytes, window.dilation) == (1, 4, (1, 1))
@@ -66,8 +71,16 @@ def may_pair(feeder: Node, core: Node) -> bool:
         and x.dtype.itemsize <= 4
         and is_exact
         and math.prod(window.size) <= _MOST_TAPS
-        and window.size[0] * breadth * s.panel * 4 <= _LARGEST_RING_BYTES
+        and _most_rows(first, window, x.shape[2]) > 0
     )
+
+
+def _most_rows(first: TiledGemm, window: Window, breadth: int) -> int:
+    """Returns the height of the tallest tile whose gathered windows fit on the stack."""
+    s, (height, width) = first.schedule, window.size
+    ring_and_taps = height * (breadth + sum(window.padding[1]) + width) * s.panel * 4
+    row_bytes = gathered_bytes(first.gemm, s.dot, 1) if s.gathers else 1
+    return (MOST_STACK_BYTES - ring_and_taps) // row_bytes
 
 
 def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
@@ -82,11 +95,12 @@ def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
         rounds = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
         return (rounds + 0.2) * (band * window.stride[0] + overlap + 0.5)
 
-    rows = tile_rows(x.shape[2], tiles.vectors, target.vector_width, tiles.together)
+    tallest = _most_rows(first, window, x.shape[2])
+    rows = min(tile_rows(x.shape[2], tiles.vectors, target, tiles.dot), tallest)
     run = cheapest_run(breadth, window, min(8, breadth))
     bands = sorted({ceil_div(height, count) for count in range(1, height + 1)}, key=finish_time)
     tile = rows, tiles.vectors, tiles.width, tiles.together
-    candidates = [Bands(*tile, run, band) for band in bands[:4]]
+    candidates = [Bands(*tile, run, band, tiles.dot) for band in bands[:4]]
     depthwise = {"output": y.shape, "window": window.size, "stride": window.stride}
     s = target.choose(first.gemm.problem("gemm_depthwise") | depthwise, candidates)
     names = first.names(feeder.infos[0]) | {"second": window, "y": y, "middle_zero": zero_point(x)}

@@ -7,8 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import product
 
+from gpuacc.backends.opencl.compiler.families.gemm.instructions import (
+    BYTE_DOTS,
+    offered,
+    vector_registers,
+)
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
+from gpuacc.backends.opencl.compiler.target import MOST_STACK_BYTES, Target, ceil_div, round_up
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import map_sizes, maximum, minimum, typical, varies
 
@@ -17,6 +22,7 @@ _CACHE_BYTES = 256 * 1024
 _FEW_TILES = 16
 _MOST_ROWS = 12
 _LONGEST_RUN = 14
+_PADDING_BYTES = 128
 LONGEST_ON_STACK = 8192
 """The most terms of a gathered window or a staged row, which lie on a CPU thread's stack."""
 
@@ -38,10 +44,11 @@ class CpuTiles:
     """Whether the next panel's weights are fetched while this one's are used."""
     in_runs: bool = False
     """Whether a tile lies along an output row, so that its windows are gathered all in one."""
+    dot: str = ""
+    """The row of `BYTE_DOTS` that multiplies those 8-bit values."""
     kind = "cpu"
     work_group = (1, 1, 1)
     local_bytes = 0
-    dot = ""
     in_image = False
     items_per_row = 1
     sub_groups = False
@@ -52,7 +59,7 @@ class CpuTiles:
 
     @property
     def fast_paths(self) -> frozenset[str]:
-        return cpu_paths(self.together)
+        return cpu_paths(self.dot)
 
     @property
     def panel(self) -> int:
@@ -64,8 +71,14 @@ class CpuTiles:
         return ceil_div(p.m, self.rows * down), ceil_div(p.n, self.panel * across), p.groups
 
 
-def cpu_paths(together: int) -> frozenset[str]:
-    return paths(vnni=together == 4, pmaddwd=together == 2)
+def cpu_paths(dot: str) -> frozenset[str]:
+    return frozenset([dot] if dot else [])
+
+
+def gathered_bytes(p: Gemm, dot: str, rows: int) -> int:
+    """Returns the stack that so many gathered windows take at most, apart or in a run."""
+    value_bytes = BYTE_DOTS[dot].dtype.itemsize if dot else p.sum_bytes
+    return rows * (p.k * value_bytes + _PADDING_BYTES)
 
 
 def cpu_schedules(
@@ -77,15 +90,14 @@ def cpu_schedules(
     """
     p = map_sizes(actual, typical)
     may_gather = p.k <= LONGEST_ON_STACK and not varies(actual.k)
-    ways = [1]
-    if may_gather and p.operands == "bytes":
-        ways = [4, 2, 1] if "AVX512VNNI" in target.profile.cpu_features else [2, 1]
+    dots = [*(offered(BYTE_DOTS, target) if may_gather and p.operands == "bytes" else ()), ""]
     candidates = []
-    for together in ways:
+    for dot in dots:
+        together = BYTE_DOTS[dot].together if dot else 1
         # With few channels, finding each tap's pixels would cost more than its products.
-        gathers = together > 1 or (may_gather and p.taps > 1 and p.k_per_tap < 8)
+        gathers = bool(dot) or (may_gather and p.taps > 1 and p.k_per_tap < 8)
         gathers |= may_gather and is_narrow and p.m > 1
-        options = target.vector_width, gathers, together
+        options = target.vector_width, vector_registers(target), gathers, dot
         usual = p.packed_as(target)
         panel = usual and _tiles(usual, *options)[0][1:]
         shapes = _tiles(p, *options, panel)
@@ -93,11 +105,11 @@ def cpu_schedules(
             line = replace(p, m=typical(breadth))
             for rows, vectors, width in _tiles(line, *options, panel, _LONGEST_RUN)[:3]:
                 block = _block(in_runs(actual, breadth, rows), rows, vectors * width, True, target)
-                tiles = CpuTiles(rows, vectors, width, block, True, together)
+                tiles = CpuTiles(rows, vectors, width, block, True, together, dot=dot)
                 candidates.append(replace(tiles, in_runs=True))
-        for rows, vectors, width in shapes if together == ways[0] else shapes[:1]:
+        for rows, vectors, width in shapes if dot == dots[0] else shapes[:1]:
             down, across = _block(actual, rows, vectors * width, gathers, target)
-            tiles = CpuTiles(rows, vectors, width, (down, across), gathers, together)
+            tiles = CpuTiles(rows, vectors, width, (down, across), gathers, together, dot=dot)
             candidates.append(replace(tiles, fetches_ahead=_gains_by_fetching(actual, tiles)))
     return candidates
 
@@ -107,16 +119,29 @@ def in_runs(p: Gemm, breadth: int, rows: int) -> Gemm:
     return replace(p, m=p.m // breadth * round_up(breadth, rows))
 
 
-def tile_rows(count: int, vectors: int, native: int, together: int = 1) -> int:
+def tile_rows(count: int, vectors: int, target: Target, dot: str = "") -> int:
     """Returns the height of the tile of 32-bit sums that covers `count` rows in fewest cycles."""
-    tallest = (_registers(native, 4, together) - 1) // vectors - 1
-    heights = range(1, min(tallest, _MOST_ROWS, count) + 1)
-    return min(heights, key=lambda rows: ceil_div(count, rows) * _step_cycles(rows, vectors))
+    heights = [
+        rows
+        for rows in range(1, min(_MOST_ROWS, count) + 1)
+        if _fits(rows, vectors, vector_registers(target), dot)
+    ]
+
+    def cycles(rows: int) -> float:
+        return ceil_div(count, rows) * _step_cycles(_computed_rows(rows, dot), vectors)
+
+    return min(heights, key=cycles)
 
 
-def _registers(native: int, sum_bytes: int, together: int) -> int:
-    # A product of pairs needs a register of its own before it is added.
-    return (16 if native == 8 else 32) * 4 // sum_bytes - (together == 2)
+def _computed_rows(rows: int, dot: str) -> int:
+    """An instruction for two rows computes an odd tile's last row twice."""
+    return round_up(rows, BYTE_DOTS[dot].rows) if dot else rows
+
+
+def _fits(rows: int, vectors: int, registers: int, dot: str) -> bool:
+    """Whether the registers hold a tile's sums, a row of weights and one word of the input."""
+    spare = BYTE_DOTS[dot].spare_registers if dot else 0
+    return (_computed_rows(rows, dot) + 1) * vectors < registers - spare
 
 
 @cache
@@ -129,27 +154,30 @@ def _step_cycles(rows: int, vectors: int) -> float:
 def _tiles(
     p: Gemm,
     native: int,
+    registers: int,
     gathers: bool,
-    together: int,
+    dot: str,
     panel: tuple[int, int] | None = None,
     tallest: int = _MOST_ROWS,
 ) -> list[tuple[int, int, int]]:
     """Returns the best tiles, as (rows, vectors, width). `panel` fixes the last two."""
-    registers = _registers(native, p.sum_bytes, together)
     # Each row of a window in the image needs a pointer, and those share 16 general registers.
     most_rows = min(tallest if p.taps == 1 or gathers else 8, p.m)
+    if gathers:
+        most_rows = min(most_rows, MOST_STACK_BYTES // gathered_bytes(p, dot, 1))
 
     def cycles(tile: tuple[int, int, int]) -> float:
         rows, vectors, width = tile
         tiles = math.ceil(p.m / rows) * math.ceil(p.n / (vectors * width))
         tail = p.m * (p.n % width) * 2
-        return tiles * (p.k * _step_cycles(rows, vectors) + 2 * rows * vectors) + tail
+        step = _step_cycles(_computed_rows(rows, dot), vectors)
+        return tiles * (p.k * step + 2 * rows * vectors) + tail
 
     tiles = [
         (rows, vectors, width)
         for rows, vectors, width in product(range(1, most_rows + 1), range(1, 9), {native, 8, 4})
         if width <= native
-        and (rows + 1) * vectors < registers
+        and _fits(rows, vectors, registers * 4 // p.sum_bytes, dot)
         and panel in (None, (vectors, width))
     ]
     return sorted(tiles, key=cycles)[:8]

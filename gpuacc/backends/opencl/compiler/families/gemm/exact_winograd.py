@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.families.gemm import int8, winograd
+from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS, offered
 from gpuacc.backends.opencl.compiler.families.gemm.panels import PackWords
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp
 from gpuacc.backends.opencl.compiler.target import Target
@@ -41,7 +42,7 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
     return (
         target.for_cpu
         and target.vector_width == 8
-        and "AVX512VNNI" not in target.profile.cpu_features
+        and offered(BYTE_DOTS, target) == ["pmaddwd"]
         and int8.are_bytes(x, weights)
         and winograd.suits(x, weights, window, groups, target)
         and weights.shape[-1] % 2 == 0

@@ -68,8 +68,9 @@ class PackWords(Primitive):
 def _(layer: PackWords, site: Site) -> str:
     bits = 8 * site.node.inputs[0].info.dtype.itemsize
     parts = (site.read(0, site.index * layer.count + n) for n in range(layer.count))
-    word, mask = c.register(site.node.output.info.dtype, site.width), 2**bits - 1
-    return " | ".join(f"as_{word}({part} & {mask}) << {n * bits}" for n, part in enumerate(parts))
+    word, mask = c.register_dtype(site.node.output.info.dtype), 2**bits - 1
+    fields = (c.convert(f"{part} & {mask}", word, site.width) for part in parts)
+    return " | ".join(f"{field} << {n * bits}" for n, field in enumerate(fields))
 
 
 @dataclass(frozen=True)

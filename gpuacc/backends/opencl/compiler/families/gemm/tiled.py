@@ -23,6 +23,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import (
     every_gpu_schedule,
     gpu_schedules,
 )
+from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS
 from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels, in_words
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
@@ -147,7 +148,10 @@ def tiled(
     if not target.for_cpu and p.k_per_tap % schedule.together:
         x, weights = _filling_words(graph, x, groups), _filling_words(graph, weights, 1)
         p = replace(p, k_per_tap=weights.shape[-1])
-    is_signed = int8.takes_signed_input(schedule.dot, target.profile)
+    if target.for_cpu:
+        is_signed = BYTE_DOTS[schedule.dot].is_signed
+    else:
+        is_signed = int8.takes_signed_input(schedule.dot, target.profile)
     sign_shift = int8.SignShift.of(x.info, weights.info, is_signed)
     signed = graph.add(int8.SignedBytes(), weights)
     anchor = TiledGemm(window, p, schedule, sign_shift)

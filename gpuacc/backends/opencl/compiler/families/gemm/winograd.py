@@ -23,7 +23,13 @@ from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import sum_dtype
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
+from gpuacc.backends.opencl.compiler.target import (
+    MOST_STACK_BYTES,
+    Target,
+    ceil_div,
+    paths,
+    round_up,
+)
 from gpuacc.graph import Array, Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers import StridedSlice
@@ -213,17 +219,25 @@ class Chunks:
     local_bytes = 0
     fast_paths = paths()
 
+    @property
+    def has_room_for_sums(self) -> bool:
+        """Whether the stack holds a block's sums beside a chunk's transformed filters."""
+        vectors = PATCH * (self.chunk + self.lines * self.block) * self.vectors
+        return vectors * self.width * 4 <= MOST_STACK_BYTES
+
 
 @dataclass(frozen=True)
 class PairChunks(Chunks):
     """The schedule where each channel is a pair of 16-bit integers."""
 
-    fast_paths = cpu_paths(2)
+    fast_paths = cpu_paths("pmaddwd")
 
 
 @dataclass(frozen=True)
 class CpuGemm(AnchorOp):
     """Inputs: transformed patches, and `packed_filters` of floats or of pairs of signed bytes."""
+
+    owns_output = True
 
     filters: int
     transforms: Transforms
@@ -250,7 +264,7 @@ class CpuGemm(AnchorOp):
 
 def _chunks(tiles: int, channels: int, panels: int, in_pairs: bool, target: Target) -> list[Chunks]:
     width, kind = target.vector_width, PairChunks if in_pairs else Chunks
-    rows = tile_rows(tiles, Chunks.vectors, width, 1 + in_pairs)
+    rows = tile_rows(tiles, Chunks.vectors, target, "pmaddwd" if in_pairs else "")
     blocks = ceil_div(tiles, _MOST_TILES_IN_BLOCK)
     block = round_up(ceil_div(tiles, blocks), rows)
     lines = next((n for n in (6, 3, 2) if PATCH * panels * blocks >= n * target.busy_items), 1)

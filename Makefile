@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: demo chat test lint benchmark benchmark-wide conformance portability gpu-compilers ecosystem
+.PHONY: platforms arm-cycles
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo $(if $(PHOTO),"$(PHOTO)")
@@ -43,6 +44,15 @@ portability: $(VENV)/.has-dev $(VENV)/.has-intel
 gpu-compilers: $(VENV)/.has-demo
 	tools/apt-install mmdebstrap clang-15 rocm-device-libs libclc-15
 	$(BIN)/python -m tools.gpu_compilers $(ARGS)
+
+platforms: $(VENV)/.has-dev
+	tools/apt-install mmdebstrap cmake gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
+		gcc-mingw-w64-x86-64-win32
+	$(BIN)/python -m tools.platforms $(ARGS)
+
+arm-cycles: $(VENV)/.has-dev
+	tools/apt-install mmdebstrap
+	$(BIN)/python -m tools.platforms.cycles $(ARGS)
 
 # These libraries pin each other's versions, so they get an environment of their own.
 ecosystem:

@@ -6,10 +6,10 @@ roots, and the one for Arm runs under qemu.
 
 from __future__ import annotations
 
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+
+from tools import debian
 
 PROJECT = Path(__file__).parents[2]
 FOLDER = PROJECT / "build" / "gpu-compilers"
@@ -21,23 +21,7 @@ _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 def root(architecture: str) -> Path:
     """Returns the root folder for an architecture, and unpacks it on first use."""
-    path = FOLDER / architecture
-    if not path.exists():
-        print(f"Unpacking the compilers for {architecture} into {path}", flush=True)
-        partial = path.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        # So that the system's proxy and mirror settings hold here too.
-        settings = subprocess.check_output(
-            ["apt-config", "dump", "--no-empty", "Acquire"], text=True
-        )
-        command = ["mmdebstrap", "--quiet", "--variant=extract", "--skip=check/qemu"]
-        command += [f"--architectures={architecture}", f"--aptopt={settings}"]
-        command += [f"--include={','.join(_PACKAGES[architecture])}", "unstable", str(partial)]
-        subprocess.run(command, check=True)
-        (partial / "lib").symlink_to("usr/lib")
-        partial.rename(path)
-    return path
+    return debian.unpacked(FOLDER / architecture, "unstable", architecture, _PACKAGES[architecture])
 
 
 def inside(architecture: str, command: Sequence[str], preload: str = "") -> list[str]:
@@ -51,7 +35,5 @@ def inside(architecture: str, command: Sequence[str], preload: str = "") -> list
         settings = (word for variable in variables for word in ("-E", variable))
         return [*qemu, *settings, f"{path}{command[0]}", *command[1:]]
     # Mesa opens files in /usr by their full paths, so the process gets a /usr of its own.
-    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    mount += ['mount --bind "$0" /usr && exec "$@"', f"{path}/usr"]
     loader = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", search, "--preload", preload]
-    return [*mount, *loader, *command]
+    return [*debian.with_usr_of(path), *loader, *command]

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -133,7 +133,7 @@ class LanguageModel:
 
     def logits(self, ids: Iterable[int]) -> Array:
         """Returns the logits of the token after these, with no penalty applied."""
-        return self._reader.read(*self._reader.resumed(self._checked(ids)))[1]
+        return self._reader.start(self._checked(ids), repeats=False)[1]
 
     def cached_tokens(self, ids: Iterable[int]) -> int:
         """Returns how many of a prompt's first tokens would come from a cache."""
@@ -190,11 +190,11 @@ class LanguageModel:
     ) -> Iterator[int]:
         count, started = settings.most_tokens(len(prompt)), time.monotonic()
         penalized, sample = Penalties(settings, len(prompt), count), Sampler(settings)
-        text, unread = self._reader.resumed(prompt)
-        for _ in range(count):
-            self._require_room(len(text.tokens) + len(unread))
+        read = partial(self._reader.start, prompt, True)
+        for written in range(count):
+            self._require_room(len(prompt) + written)
             try:
-                text, logits = self._reader.read(text, unread, settings.cancel)
+                text, logits = read(settings.cancel)
             except Cancelled:
                 return
             scores = penalized(logits, text.tokens)
@@ -209,4 +209,4 @@ class LanguageModel:
                 return
             if settings.max_time is not None and time.monotonic() - started > settings.max_time:
                 return
-            unread = [token]
+            read = partial(self._reader.read, text, [token])

@@ -59,6 +59,15 @@ class Cached:
     """Whether the keys were rotated by the tables for long texts."""
 
 
+@dataclass(frozen=True)
+class _Prompt:
+    """The tokens with which a text started."""
+
+    tokens: list[int]
+    logits: Array | None = None
+    """The logits that followed them, if an answer was generated from there."""
+
+
 class Reader:
     """Keeps the caches of the last `most_texts` texts, so that several chats can take turns."""
 
@@ -67,36 +76,43 @@ class Reader:
         self._dtype, self._kept = model.inputs[TOKENS].dtype, frozenset(model.outputs) - {LOGITS}
         zeros = [np.zeros([size or 0 for size in x.shape], x.dtype) for x in protocol.caches]
         self._empty = self.last = Cached([], zeros)
-        self._most_texts, self._last_prompt_length = most_texts, 0
-        self._earlier: list[tuple[Cached, int]] = []
-        """The texts before the last, newest first, each with the length of its prompt."""
+        self._most_texts, self._last_prompt = most_texts, _Prompt([])
+        self._earlier: list[tuple[Cached, _Prompt]] = []
+        """The texts before the last, newest first, each with its prompt."""
         self._takes_pieces = protocol.takes_pieces
         self._most_at_once = _most_tokens_at_once(model.backends[0].device)
 
     def reset(self) -> None:
-        self.last, self._earlier = self._empty, []
+        self.last, self._last_prompt, self._earlier = self._empty, _Prompt([]), []
 
     def cached_count(self, tokens: list[int]) -> int:
         """Returns how many of a prompt's first tokens need not be read."""
-        return max(self._reusable(text, tokens) for text, _ in self._texts())
+        return max(self._reusable(*pair, tokens, True) for pair in self._texts())
 
-    def resumed(self, tokens: list[int]) -> tuple[Cached, list[int]]:
-        """Starts a text. Returns its longest prefix that is cached, and its other tokens.
+    def start(
+        self, tokens: list[int], repeats: bool, cancel: threading.Event | None = None
+    ) -> tuple[Cached, Array]:
+        """Reads a prompt from where it departs from a kept text, and returns what `read` does.
 
-        At least one token is left to read.
+        With `repeats`, a prompt that comes again gets the logits that it got before. Reading only
+        its last token again would round differently, and so change a seeded answer.
         """
         texts = self._texts()
-        counts = [self._reusable(text, tokens) for text, _ in texts]
+        counts = [self._reusable(*pair, tokens, repeats) for pair in texts]
         best = counts.index(count := max(counts))
-        source, prompt_length = texts[best]
+        text, prompt = texts[best]
         # A chat's next turn replaces its last one. A text that shares only a system message is
         # another chat's, and stays.
-        if count and count >= prompt_length - _OPENING_TOKENS:
+        if count and count >= len(prompt.tokens) - _OPENING_TOKENS:
             del texts[best]
         self._earlier = [pair for pair in texts if pair[0].tokens][: self._most_texts - 1]
-        self.last = text = self._prefix(source, count)
-        self._last_prompt_length = len(tokens)
-        return text, tokens[count:]
+        del texts  # The caches that were dropped are freed before the new one grows.
+        self.last = text = self._prefix(text, count)
+        self._last_prompt, logits = _Prompt(tokens), prompt.logits
+        if logits is None or count < len(tokens):
+            text, logits = self.read(text, tokens[count:], cancel)
+        self._last_prompt = _Prompt(tokens, logits if repeats else None)
+        return text, logits
 
     def read(
         self, text: Cached, unread: list[int], cancel: threading.Event | None = None
@@ -124,8 +140,8 @@ class Reader:
             self.last = text = Cached(tokens[:end], caches, is_long)
         return text, logits.reshape(-1)
 
-    def _texts(self) -> list[tuple[Cached, int]]:
-        return [(self.last, self._last_prompt_length), *self._earlier]
+    def _texts(self) -> list[tuple[Cached, _Prompt]]:
+        return [(self.last, self._last_prompt), *self._earlier]
 
     def _is_long(self, tokens: list[int]) -> bool:
         limit = self._protocol.short_rope_length
@@ -133,12 +149,14 @@ class Reader:
 
     def _can_continue(self, text: Cached, count: int, tokens: list[int]) -> bool:
         """Whether the decoder can go on to `tokens` from the first `count` tokens of `text`."""
-        takes_the_rest = self._takes_pieces or len(tokens) == count + 1
+        takes_the_rest = self._takes_pieces or len(tokens) <= count + 1
         return takes_the_rest and text.is_long == self._is_long(tokens)
 
-    def _reusable(self, text: Cached, tokens: list[int]) -> int:
+    def _reusable(self, text: Cached, prompt: _Prompt, tokens: list[int], repeats: bool) -> int:
         """Returns how many tokens of a cached text can serve as the start of `tokens`."""
-        count = sum(takewhile(bool, map(operator.eq, text.tokens, tokens[:-1])))
+        is_repeated = repeats and prompt.logits is not None and prompt.tokens == tokens
+        wanted = tokens if is_repeated else tokens[:-1]  # Logits need a run of the last token.
+        count = sum(takewhile(bool, map(operator.eq, text.tokens, wanted)))
         if count < len(text.tokens) and not all(x.is_dynamic for x in self._protocol.caches):
             return 0  # A state cannot be cut back.
         return count if self._can_continue(text, count, tokens) else 0

@@ -19,8 +19,8 @@ except ImportError as error:
 
 _KEEP_ALIVE_SECONDS = 75
 """Clients drop an idle connection sooner, so none sends a request just as the server closes it."""
-_WARM_UP_LENGTHS = (1, 2, 3, 6, 16, 0, 3, 0, 16, 17)
-"""Texts of these lengths run one, a few and many tokens, with and without a cache. 0 resets."""
+_WARM_UP_RUNS = ((0, 16), (16, 1), (17, 3), (20, 16), (1, 16), (3, 16))
+"""The counts of cached and of new tokens in the runs that chats bring, for each bucket of sizes."""
 
 
 class Server(uvicorn.Server):
@@ -53,9 +53,11 @@ class Server(uvicorn.Server):
 
 def warm_up(model: LanguageModel) -> None:
     """Compiles the kernels that requests will need, so that the first ones do not wait for that."""
-    for length in _WARM_UP_LENGTHS:
-        if not length:
-            model.reset()
-        elif length <= (model.context or length):
-            model.logits([0] * length)
+    text: list[int] = []
+    for cached, new in _WARM_UP_RUNS:
+        other = (
+            1 - text[cached] if cached < len(text) else 0
+        )  # The text departs from the last here.
+        text = (text[:cached] + [other] * new)[: model.context]
+        model.logits(text)
     model.reset()

@@ -110,6 +110,17 @@ def test_earlier_turns_are_not_computed_again(tmp_path, monkeypatch):
     assert counts == [20, 1, 1, 7, 2]
 
 
+def test_a_repeated_prompt_gets_the_logits_that_it_got_before(tmp_path, monkeypatch):
+    model, counts = loaded(Decoder(True), tmp_path), []
+    run = model.model.run
+    monkeypatch.setattr(
+        model.model, "run", lambda x, kept: counts.append(x[0].size) or run(x, kept)
+    )
+    options = {"max_tokens": 2, "temperature": 9, "seed": 0, "stop_tokens": ()}
+    assert len({tuple(model.generate_tokens(TEXT[:20], **options)) for _ in range(3)}) == 1
+    assert counts == [20, 1, 1, 1] and model.cached_tokens(TEXT[:20]) == 20
+
+
 def test_several_texts_keep_their_caches(tmp_path):
     decoder = Decoder(True)
     model = loaded(decoder, tmp_path, "GpuAcc", conversations=2)

@@ -16,7 +16,11 @@ from gpuacc.graph import Array, Shape
 from gpuacc.quant.formats import Affine, WeightFormat
 
 BLOCK = 32
-_ROWS_AT_ONCE = 1024
+_WEIGHTS_AT_ONCE = 2**15
+"""The trial roundings of this many weights stay in the processor's cache."""
+_PEAK_LEVELS = {4: np.array([8, 7, 7.5, 8.5], np.float32), 8: np.array([128], np.float32)}
+"""How far below zero each trial puts a block's largest weight. Q4_0 always takes the first."""
+_NEGLIGIBLE = 1e-12
 _FLOAT16_MAX = 65504
 
 
@@ -76,26 +80,28 @@ def quantized(matrix: Array, bits: int) -> Array | PackedWeights:
         return matrix
     codes = np.empty((rows, depth // BLOCK, BLOCK * bits // 8), np.uint8)
     scales = np.empty(codes.shape[:2], np.float16)
-    for first in range(0, rows, _ROWS_AT_ONCE):
-        part = slice(first, first + _ROWS_AT_ONCE)
+    step = max(_WEIGHTS_AT_ONCE // depth, 1)
+    for first in range(0, rows, step):
+        part = slice(first, first + step)
         blocks = matrix[part].astype(np.float32).reshape(-1, depth // BLOCK, BLOCK)
         if not np.abs(blocks).max() <= _FLOAT16_MAX:
             return matrix
-        levels, scales[part] = _levels_and_scales(blocks, 2 ** (bits - 1))
+        levels, scales[part] = _levels_and_scales(blocks, bits)
         own = (levels + 2 ** (bits - 1)).astype(np.uint8)
         codes[part] = own if bits == 8 else own[..., ::2] | own[..., 1::2] << 4
     return PackedWeights(Affine(bits), [codes, scales])
 
 
-def _levels_and_scales(blocks: Array, reach: int) -> tuple[Array, Array]:
-    """Gives each block's largest weight the lowest level, and then fits the scale to the levels."""
-
-    def levels_for(scales: Array) -> Array:
-        inverse = np.divide(1, scales, where=scales != 0, out=np.zeros_like(scales))
-        return np.asarray(np.rint(blocks * inverse[..., None]).clip(-reach, reach - 1))
-
-    highest, lowest = blocks.max(-1), blocks.min(-1)
-    levels = levels_for(np.where(highest > -lowest, highest, lowest) / -reach)
-    fitted = np.vecdot(blocks, levels) / np.maximum(np.vecdot(levels, levels), 1)
-    scales = fitted.astype(np.float16)
-    return levels_for(scales.astype(np.float32)), scales
+def _levels_and_scales(blocks: Array, bits: int) -> tuple[Array, Array]:
+    """Returns the rounding of each block that is nearest to it in direction, and its scale."""
+    reach, sizes = 2 ** (bits - 1), np.abs(blocks)
+    peaks = np.take_along_axis(blocks, sizes.argmax(-1, keepdims=True), -1)
+    # Below this size a block's scale would be 0 in float16.
+    units = blocks / np.where(np.abs(peaks) > _NEGLIGIBLE, -peaks, np.inf)
+    trials = np.rint(units * _PEAK_LEVELS[bits][:, None, None, None]).clip(-reach, reach - 1)
+    overlaps = np.vecdot(trials, blocks)
+    best = (overlaps**2 / np.maximum(np.vecdot(trials, trials), 1)).argmax(0, keepdims=True)
+    overlap = np.take_along_axis(overlaps, best, 0)[0]
+    # A least-squares scale would shrink every block a little, and such errors add up over layers.
+    scales = np.vecdot(blocks, blocks) / np.where(overlap == 0, np.inf, overlap)
+    return trials[(best[0], *np.indices(overlap.shape, sparse=True))], scales

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from safetensors.numpy import save_file
 
 import gpuacc
 from gpuacc import InputError, ModelError, UnsupportedError
+from gpuacc.frontends.decoders.weights import quantized
 from gpuacc.runtime import model_file
 from tests.support import checkpoints
 from tests.support.bigrams import on_cpuref
@@ -71,6 +73,16 @@ def test_weights_are_quantized_as_they_are_loaded(tmp_path, bits, least, most):
     checkpoints.write("qwen2", tmp_path)
     model = gpuacc.load_language_model(tmp_path, bits=bits, backends=["CpuRef"])
     assert least < relative_l2(model.logits(TEXT), expected_logits("qwen2")[len(TEXT)]) < most
+
+
+def test_four_bits_are_nearer_than_q4_0_and_shrink_no_weights():
+    weights = np.random.default_rng(0).standard_normal((600, 64), np.float32)
+    weights[0] = 0
+    packed, kind = quantized(weights, 4), gguf.GGMLQuantizationType.Q4_0
+    ours = packed.format.dequantized(packed.parts[0], packed.parts[1:]).reshape(weights.shape)
+    theirs = gguf.quants.dequantize(gguf.quants.quantize(weights, kind), kind)
+    assert relative_l2(ours, weights) < 0.96 * relative_l2(theirs, weights)
+    assert np.vdot(ours, weights) == pytest.approx(np.vdot(weights, weights), rel=1e-4)
 
 
 def test_the_cache_tells_configs_and_bits_apart(tmp_path, monkeypatch):

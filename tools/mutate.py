@@ -1,7 +1,8 @@
-"""Feeds seeded mutations of TFLite, ONNX and NNAPI models to gpuacc, under a memory cap.
+"""Feeds seeded mutations of TFLite, ONNX, NNAPI and GGUF models to gpuacc, under a memory cap.
 
 Each must give a model or a `GpuAccError`: never another exception, a crash or a hang. A model that
-is read is also planned for a GPU and, if it is small, run on CpuRef. It needs Linux.
+is read is also planned for a GPU and, if it is small, run on CpuRef. A GGUF model also answers a
+message, with its own tokenizer and template. It needs Linux.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ import faulthandler
 import random
 import resource
 import signal
+import struct
 import sys
+import tempfile
 import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -29,13 +33,17 @@ from gpuacc.devices import device_profile
 from gpuacc.frontends import open_model
 from gpuacc.frontends.nnapi import NnapiSource
 from gpuacc.frontends.source import Source
+from gpuacc.language import LanguageModel
+from gpuacc.language.folder import Folder
 from gpuacc.module import control
 from gpuacc.runtime.inputs import random_input
 from gpuacc.runtime.partition import partition
 from gpuacc.runtime.placement import place
+from tools import tiny_gguf
 from tools.conformance import nnapi
 from tools.conformance.onnx import numeric_cases
 
+_FORMATS = ("tflite", "onnx", "nnapi", "gguf")
 _MEMORY_CAP, _SECONDS_EACH = 4 * 2**30, 60
 _SMALL_BYTES, _SMALL_MULTIPLY_ADDS = 2**22, 2**25
 _LARGEST_SEED_BYTES = 64 * 1024
@@ -119,6 +127,33 @@ def damaged_description(described: Any, chance: random.Random) -> Any:
     return damaged
 
 
+def damaged_gguf(chance: random.Random) -> bytes:
+    """Damages a model's header: a key's value or type, a tensor's entry, or its bytes."""
+    model = tiny_gguf.described(chance)
+    part = chance.choice(("keys", "keys", "keys", "tensors", None))
+    if part:
+        damaged = model | {part: damaged_description(model[part], chance)}
+        if part == "keys" and chance.random() < 0.5:  # Lists too get a value of another type.
+            odd = {chance.choice([*model["keys"]]): chance.choice((*_ODD_VALUES, [1, 2], ["a"]))}
+            damaged = model | {"keys": model["keys"] | odd}
+        with suppress(struct.error, TypeError, ValueError, AttributeError):  # GGUF cannot hold it.
+            return b"".join(tiny_gguf.encoded(model, damaged))
+    header, weights = tiny_gguf.encoded(model, model)
+    content = damaged_bytes(header, chance) + weights
+    return content[: chance.randrange(len(content))] if chance.random() < 0.1 else content
+
+
+def from_gguf(chance: random.Random) -> Source:
+    """Has a damaged model answer a message, and returns its decoder."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.gguf")).write_bytes(damaged_gguf(chance))
+        read = Folder.read(path, bits=chance.choice((None, 4)))
+        decoder = read.decoder(cache=False)
+        model = LanguageModel.of(read, decoder, gpuacc.load(decoder, backends=["CpuRef"]))
+        [*model.generate([{"role": "user", "content": "abc def"}], max_tokens=2, seed=0)]
+        return decoder
+
+
 def exercise(source: Source) -> None:
     infos = {
         name: info.with_shape(source.usual_shapes.get(name) or (n or 1 for n in info.shape))
@@ -166,6 +201,7 @@ def mutators() -> dict[str, Callable[[random.Random], Source]]:
         "tflite": lambda chance: open_model(damaged_bytes(chance.choice(tflite), chance)),
         "onnx": lambda chance: open_model(damaged_onnx(chance.choice(protos), chance)),
         "nnapi": from_nnapi,
+        "gguf": from_gguf,
     }
 
 
@@ -175,10 +211,12 @@ def _raise_hang(*_: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=21_000)
+    parser.add_argument("--count", type=int, default=28_000)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first file")
+    parser.add_argument("--formats", nargs="+", choices=_FORMATS, default=_FORMATS)
     options = parser.parse_args()
-    formats = list(mutators().items())
+    known = mutators()
+    formats = [(name, known[name]) for name in options.formats]
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))
     signal.signal(signal.SIGVTALRM, _raise_hang)
     faulthandler.enable()

@@ -97,9 +97,10 @@ def defaults_of(metadata: Mapping[str, Any], origin: str) -> Defaults:
     with reading(f"the tokenizer of {origin}"):
         ends = [keys.get(f"{role}_token_id") for role in ("eos", "eot", "eom")]
         ends += [n for n, token in enumerate(keys.get("tokens", ())) if token in _END_NAMES]
+        stop_tokens = [token for token in dict.fromkeys(ends) if token is not None]
     sampling = {key: metadata.get(f"general.sampling.{key}") for key in _SAMPLING}
     values = {_SAMPLING[key]: value for key, value in sampling.items() if value is not None}
-    values["stop_tokens"] = [token for token in dict.fromkeys(ends) if token is not None]
+    values["stop_tokens"] = stop_tokens
     others = (f"general.sampling.{key}" for key in ("mirostat", "xtc_probability"))
     return Defaults(origin, values, {key: metadata[key] for key in others if metadata.get(key)})
 
@@ -131,7 +132,7 @@ def _byte_level(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
 
 def _sentence_piece(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
     """SentencePiece joins the pair whose piece has the best score, which is BPE in that order."""
-    scores, adds_space = keys["scores"].tolist(), bool(keys.get("add_space_prefix", True))
+    scores, adds_space = [*map(float, keys["scores"])], bool(keys.get("add_space_prefix", True))
     pieces = sorted(ids, key=lambda piece: -scores[ids[piece]])
     pairs = ((piece[:n], piece[n:]) for piece in pieces for n in range(1, len(piece)))
     merges = [pair for pair in pairs if pair[0] in ids and pair[1] in ids]

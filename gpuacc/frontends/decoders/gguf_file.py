@@ -38,6 +38,8 @@ class Gguf:
         """Reads a model, given its only file or any of its shards."""
         given = _read_one(path)
         count = given.metadata.get("split.count", 0)
+        if not isinstance(count, int):
+            raise ModelError(f"{path} is damaged: its count of shards is no whole number")
         if count in (0, 1):
             return given
         if not ((name := SHARD.fullmatch(path.name)) and int(name[3]) == count):

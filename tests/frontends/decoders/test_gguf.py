@@ -150,6 +150,19 @@ def test_what_is_unknown_is_refused_by_name(tmp_path):
         gpuacc.load(tmp_path / "model.gguf")
 
 
+@pytest.mark.parametrize("change", [{"scores": 1}, {"scores": ["a"]}, {"eos_token_id": ["a"]}])
+def test_a_tokenizers_key_of_another_type_is_refused(tmp_path, change):
+    keys = {"model": "llama", "tokens": ["a"], "scores": [0.0], "token_type": [1]}
+    with pytest.raises(ModelError, match="is damaged"):
+        on_cpuref(with_text(tmp_path, **keys | change)).tokenize("a")
+
+
+def test_a_count_of_shards_that_is_a_list_is_refused(tmp_path):
+    path = write_file(tmp_path / "model.gguf", "split", {"count": [1, 2]}, {})
+    with pytest.raises(ModelError, match="count of shards"):
+        on_cpuref(path)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("count", [150, exhaustive(5000)])
 def test_a_damaged_file_is_read_or_refused(tmp_path, count):

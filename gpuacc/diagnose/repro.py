@@ -47,7 +47,7 @@ def save_repro(
     assert unit.part is not None
     lowered = unit.part.plan.lowered
     fed = dict(zip(lowered.network.inputs.values(), unit.part.partition.inputs, strict=True))
-    ((place, *_),) = (g.destinations for g in lowered.groups if g.output is unit.result)
+    place = next(p for g in lowered.groups for p in g.destinations if p.held is unit.result)
     names: dict[Tensor, str] = {place.whole: "output"}
     faults = Tensor.of(np.zeros(1, np.int32))
 
@@ -80,8 +80,8 @@ def save_repro(
         if tensor in lowered.states:
             (past,) = (expected[fed[t]] for t in fed if lowered.owner(t) is tensor)
             values[: past.size] = np.moveaxis(past, TIME_AXIS, 0).ravel()
-        for group, part in lowered.parts_of(tensor):
-            part.fill(values, contents(group.output))
+        for part in lowered.parts_of(tensor):
+            part.fill(values, contents(part.held))
         return values
 
     launches = [

@@ -63,14 +63,14 @@ class Trial:
         progress: Progress | None,
     ) -> None:
         self._traced, self._backend, self._expected = traced, backend, reference.values
-        self._parts: list[tuple[Part, dict[int, Unit]]] = []
+        self._parts: list[tuple[Part, dict[Tensor, Unit]]] = []
         outputs = traced.network.outputs
         needed = {id(traced): (traced, list(outputs.values()))}
         for graph, part in dissect(traced, with_fallback(backend), progress):
             if isinstance(part, DevicePart):
                 units = device_units(part, graph.layers)
             else:
-                units = dict(enumerate(host_units(partition_of(part), graph.layers)))
+                units = {unit.tensor: unit for unit in host_units(partition_of(part), graph.layers)}
             self._parts.append((part, units))
             tensors = needed.setdefault(id(graph), (graph, []))[1]
             tensors += [*(unit.tensor for unit in units.values()), *partition_of(part).inputs]
@@ -101,8 +101,8 @@ class Trial:
     def _run(self, values: dict[Tensor, Array], alone: bool) -> dict[Unit, Difference]:
         found: dict[Unit, Difference] = {}
 
-        def watch(units: Mapping[int, Unit], position: int, result: Result) -> None:
-            if unit := units.get(position):
+        def watch(units: Mapping[Tensor, Unit], position: int, result: Result) -> None:
+            if unit := units.get(result.tensor):
                 found[unit] = self._measure(unit, unit.as_in_model(result.read()))
                 if alone:
                     result.write(unit.as_stored(self._expected[unit.tensor]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
 from gpuacc.diagnose.differences import Tolerance
-from gpuacc.diagnose.dissection import DevicePart
+from gpuacc.diagnose.dissection import DevicePart, heaviest_origin
 from gpuacc.graph import Array, Node, Tensor
 from gpuacc.passes.provenance import Provenance, provenance_of
 from gpuacc.runtime.partition import Partition
@@ -89,25 +89,24 @@ class Unit:
         return max((1.01 * max(info.qparams.scales) for info in rounded), default=0)
 
 
-def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit]:
-    """Returns the units of a device part, keyed by the position of each unit's last kernel."""
+def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[Tensor, Unit]:
+    """Returns the units of a device part, keyed by the plan's tensor that each computes."""
     lowered, kernels = part.plan.lowered, part.plan.kernels
-    units: dict[int, Unit] = {}
-    held: dict[Tensor, Unit] = {}
+    units: dict[Tensor, Unit] = {}
     unnamed: dict[Tensor, int] = {}
     counted: set[str] = set()
-    for position, kernel in enumerate(kernels):
-        output = lowered.groups[position].output
-        known = provenance_of(lowered.network, output)
+    results = ((at, x) for at, group in enumerate(lowered.groups) for x in group.results)
+    for position, output in results:
+        kernel, known = kernels[position], provenance_of(lowered.network, output)
         if not known:
             unnamed[output] = position
             continue
         members, sources, pending = {position}, {}, lowered.groups[position].reads
         while pending:
             tensor = lowered.owner(pending.pop())
-            pending += [g.output for g, _ in lowered.parts_of(tensor)]
-            if tensor in held:
-                sources[tensor] = held[tensor]
+            pending += [each.held for each in lowered.parts_of(tensor)]
+            if tensor in units:
+                sources[tensor] = units[tensor]
             elif tensor in unnamed and unnamed[tensor] not in members:
                 members.add(unnamed[tensor])
                 pending += lowered.groups[unnamed[tensor]].reads
@@ -116,8 +115,8 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
         earlier = [name for k in own[:-1] for name in k.origins if name not in counted]
         names = dict.fromkeys([*earlier, *kernel.origins, provenance.layer])
         counted.update(names)
-        units[position] = held[output] = Unit(
-            part.leading_layer(position, layers),
+        units[output] = Unit(
+            _leader(part, position, output, layers),
             [layers[name] for name in names],
             layers[provenance.layer].outputs[provenance.position],
             part.partition.backend,
@@ -129,6 +128,16 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[int, Unit
             sources,
         )
     return units
+
+
+def _leader(part: DevicePart, position: int, result: Tensor, layers: Mapping[str, Node]) -> Node:
+    """A slice of joined convolutions is named after its own, and any other after its kernel."""
+    group = part.plan.lowered.groups[position]
+    if result is not group.output and result.producer:
+        own = heaviest_origin([result.producer], layers)
+        if any(own.name in anchor.origins for anchor in group.anchors):
+            return own
+    return part.leading_layer(position, layers)
 
 
 def host_units(part: Partition, layers: Mapping[str, Node]) -> Iterator[Unit]:

@@ -73,6 +73,6 @@ def kernel_work(plan: Plan, network: Network) -> list[Work]:
         operands = {lowered.owner(x) for x in kernel.tensors[len(group.destinations) :]}
         read = sum(current(lowered.nbytes(x)) for x in operands if not x.is_static)
         constants = sum(current(lowered.nbytes(x)) for x in operands if x.is_static)
-        written = len(group.destinations) * current(lowered.nbytes(group.output))
+        written = sum(current(lowered.nbytes(part.held)) for part in group.destinations)
         works.append(Work(flops[position], read + written, constants))
     return works

@@ -12,6 +12,7 @@ from gpuacc.passes.attention import (
 )
 from gpuacc.passes.bfloat16 import widen_bfloat16
 from gpuacc.passes.decompose import Keeps, decompose
+from gpuacc.passes.extremes import join_extremes
 from gpuacc.passes.folding import fold_constants, fold_flatten, fold_padding, fold_scaling
 from gpuacc.passes.layout import (
     channels_last,
@@ -24,6 +25,7 @@ from gpuacc.passes.quantized import stay_in_bytes
 from gpuacc.passes.rewrite import rewrite
 from gpuacc.passes.siblings import join_siblings
 from gpuacc.passes.signals import signals_as_images
+from gpuacc.passes.slices import rejoin_slices, slice_before_joining
 
 
 def optimize(network: Network, keeps: Keeps | None = None) -> Network:
@@ -32,6 +34,7 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
         network,
         fold_constants,
         widen_bfloat16,
+        statistics.planes_as_rows,
         channels_last,
         partial(decompose, keeps=keeps),
         merge_views,
@@ -46,7 +49,9 @@ def optimize(network: Network, keeps: Keeps | None = None) -> Network:
     folds = fold_padding, fold_scaling, fold_flatten
     patterns = rotary_embedding, attention, scale_before_transposing, unbind_before_turning
     network = stay_in_bytes(network)
-    return join_siblings(rewrite(network, fold_constants, merge_views, *folds, *patterns))
+    slices = rejoin_slices, slice_before_joining
+    network = rewrite(network, fold_constants, merge_views, *folds, *patterns, *slices)
+    return join_extremes(join_siblings(network))
 
 
 def as_loops(network: Network) -> Network:

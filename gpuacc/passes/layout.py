@@ -48,7 +48,7 @@ def merge_views(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Repl
 
 def sink_transposes(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Moves a transpose to NCHW below a layer that works in either layout."""
-    if not any(_is_turned_image(tensor) for tensor in inputs):
+    if not any(is_transposed_image(tensor) for tensor in inputs):
         return None
     output, *_ = layer.outputs([tensor.info for tensor in inputs])
     if isinstance(layer, Reduce) and not layer.keep_dims:
@@ -90,5 +90,5 @@ def moves_nothing(layer: Layer, output: Shape) -> bool:
     return longer == sorted(longer)
 
 
-def _is_turned_image(tensor: Tensor) -> bool:
+def is_transposed_image(tensor: Tensor) -> bool:
     return tensor.producer is not None and tensor.producer.layer == Transpose(TO_NCHW)

@@ -4,40 +4,58 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuacc import layers
-from gpuacc.graph import Layer, Tensor
-from gpuacc.graph.sizes import same, same_shape, varies
+from gpuacc.graph import Array, Layer, Tensor, TensorInfo
+from gpuacc.graph.sizes import same, same_shape, typical, varies
 from gpuacc.layers import Activation, ElementwiseBinary, ElementwiseUnary, Reduce, Reshape
 from gpuacc.layers.spatial import TO_NCHW
 from gpuacc.passes.decompose import parts, widened
-from gpuacc.passes.layout import regrouped_image
+from gpuacc.passes.layout import is_transposed_image, regrouped_image
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _ADD, _SUB, _MUL, _MAX, _POW = map(ElementwiseBinary, ("add", "sub", "mul", "max", "pow"))
 _SQUARE, _RSQRT = Activation("square"), ElementwiseUnary("rsqrt")
+_FEWEST_PLANES = 16
+"""Fewer planes than this, each taken as one row, would leave much of a device idle."""
 
 
-def standardized(graph: Rewriter, x: Tensor, groups: int, epsilon: float) -> Tensor:
-    """Gives each group of each NHWC image's channels mean 0 and variance 1."""
-    batch, height, width, channels = x.shape
+@dataclass(frozen=True)
+class GroupMoments(Layer):
+    """Gives each channel of NHWC images its group's mean, and the factor that makes its variance 1.
 
-    def mean(terms: Tensor) -> Tensor:
-        # Sum each row first, so that the large reduction has many outputs and whole vectors.
-        rows = graph.reduce("sum", terms, [2])
-        members = graph.reshaped(rows, (batch, height, groups, channels // groups))
-        totals = graph.reduce("sum", members, [1, 3], keep=True)
-        totals = graph.broadcast(totals, (batch, 1, *members.shape[2:]))
-        count = height * width * (channels // groups)
-        return graph.math("div", graph.reshaped(totals, (batch, 1, 1, channels)), count)
+    The result is [image, 2, 1, channel], with the means first.
+    """
 
-    # Subtract twice, since a difference with two readers would be stored.
-    centre = mean(x)
-    variance = mean(graph.add(_SQUARE, graph.add(_SUB, centre, x)))
-    factor = graph.add(_RSQRT, graph.math("add", variance, epsilon))
-    return graph.add(_MUL, graph.add(_SUB, x, centre), factor)
+    members: int
+    """The channels in a group."""
+    epsilon: float
+
+    def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
+        return []
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        (x,) = inputs
+        dtype = x.dtype if x.dtype.itemsize > 4 else np.dtype(np.float32)
+        return TensorInfo((x.shape[0], 2, 1, x.shape[3]), dtype)
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        batch, _, _, channels = arrays[0].shape
+        groups = (
+            arrays[0].astype(np.float64).reshape(batch, -1, channels // self.members, self.members)
+        )
+        means, factors = groups.mean((1, 3)), (groups.var((1, 3)) + self.epsilon) ** -0.5
+        return np.stack([means, factors], 1).repeat(self.members, 2)[:, :, None]
+
+
+def standardized(graph: Rewriter, x: Tensor, members: int, epsilon: float) -> Tensor:
+    """Gives each group of `members` channels of each NHWC image mean 0 and variance 1."""
+    moments = graph.add(GroupMoments(members, epsilon), x)
+    centre, factor = (graph.sliced(moments, 1, slice(n, n + 1)) for n in range(2))
+    return graph.add(_MUL, graph.add(_SUB, widened(graph, x), centre), factor)
 
 
 def scaled_and_shifted(graph: Rewriter, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
@@ -51,8 +69,20 @@ def _(
     layer: layers.InstanceNormalization, graph: Rewriter, inputs: Sequence[Tensor]
 ) -> Replacement:
     x, *affine = inputs
-    result = standardized(graph, widened(graph, x), x.shape[3], layer.epsilon)
+    result = standardized(graph, x, 1, layer.epsilon)
     return graph.cast(scaled_and_shifted(graph, result, affine), x.info.dtype)
+
+
+def planes_as_rows(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+    """Normalizes each plane of an image that lies in memory as NCHW, without transposing it."""
+    if not (isinstance(layer, layers.InstanceNormalization) and layer.layout == "NCHW"):
+        return None
+    x, *affine = inputs
+    if is_transposed_image(x) or typical(x.shape[0] * x.shape[1]) < _FEWEST_PLANES:
+        return None
+    per_plane = (graph.reshaped(each, (each.info.size, 1, 1)) for each in affine)
+    y = graph.add(layers.LayerNormalization(axis=2, epsilon=layer.epsilon), widened(graph, x))
+    return graph.cast(scaled_and_shifted(graph, y, [*per_plane]), x.info.dtype)
 
 
 def group_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
@@ -73,7 +103,7 @@ def group_normalization(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor])
     spread = (
         graph.broadcast(graph.reshaped(each, (groups, -1)), (groups, members)) for each in affine
     )
-    y = standardized(graph, widened(graph, image), groups, layer.epsilon)
+    y = standardized(graph, image, members, layer.epsilon)
     y = scaled_and_shifted(graph, y, [graph.reshaped(each, (channels,)) for each in spread])
     return graph.reshaped(graph.transposed(graph.cast(y, x.info.dtype), TO_NCHW), x.shape)
 

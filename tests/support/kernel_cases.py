@@ -1,5 +1,7 @@
 """Layers that several tests run under different schedules and drivers."""
 
+from collections import Counter
+
 import numpy as np
 
 from gpuacc.layers import (
@@ -9,13 +11,16 @@ from gpuacc.layers import (
     FullyConnected,
     Gru,
     HeatmapMaxKeypoint,
+    InstanceNormalization,
     LayerNormalization,
     Lstm,
     Reduce,
+    Reshape,
     Rnn,
     RoiAlign,
     RoiPooling,
     Softmax,
+    Transpose,
 )
 from tests.support.cases import I8, U8, Cases
 from tests.support.schedules import (
@@ -127,3 +132,29 @@ def block_case(t, rows, units, blocks, size=32, bits=4, zeros=False):
     tables += [t.net.constant(t.random.integers(0, 2**bits, (units, blocks), "u1"))] * zeros
     packed = t.constant((units, blocks, size * bits // 8), "uint8")
     return t.case(BlockFullyConnected(bits=bits, may_round_input=True), t.fed(x), packed, *tables)
+
+
+def labels(kernels):
+    """Counts kernels by their names, without the hashes."""
+    return Counter(kernel.name.rpartition("_")[0] for kernel in kernels)
+
+
+def group_normalized(t, image, groups):
+    """Normalizes an NHWC image in the way that a file spells it out."""
+    planes = t.add(Transpose((0, 3, 1, 2)), image)
+    rows = t.add(Reshape((image.shape[0], groups, -1)), planes)
+    return t.case(Reshape(planes.shape), t.add(LayerNormalization(axis=2), rows))
+
+
+def summaries():
+    """The last piece of each image is short, and the channels leave a tail of a vector."""
+    t = Cases()
+    t.case(
+        InstanceNormalization(), t.input((2, 7, 11, 19), "float16"), t.constant((19,), "float16")
+    )
+    group_normalized(t, t.input((2, 9, 9, 24)), 3)
+    group_normalized(t, t.input((1, 3, 2, 6)), 2)
+    for x in (t.input((3, 7)), t.input((3, 2740))):
+        t.case(Reduce("min", (0, 1)), x)
+        t.case(Reduce("max", (1, 0), keep_dims=True), x)
+    return t

@@ -12,15 +12,16 @@ from gpuacc.backends.opencl.compiler.codegen.arguments import Part
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.runtime.executor import Executor
 from gpuacc.devices.discovery import opencl
-from gpuacc.graph import Array
+from gpuacc.graph import Array, Tensor
 from gpuacc.graph.sizes import current
 from gpuacc.module.kernels import BufferArgument
 
 
 @dataclass(frozen=True)
 class Result:
-    """What one kernel writes, in the middle of a run. Values are flat, in their stored type."""
+    """A tensor that a kernel writes, in the middle of a run. Values are flat, and as stored."""
 
+    tensor: Tensor
     queue: Any
     dtype: np.dtype[Any]
     places: list[tuple[Part, Any]]
@@ -45,19 +46,27 @@ class Result:
 def run_watched(
     plan: Plan, executor: Executor, inputs: Sequence[Array], watch: Callable[[int, Result], None]
 ) -> list[Any]:
-    """Calls `watch` after each kernel, with the kernel's position. The launcher must be plain."""
+    """Calls `watch` for each result of each kernel, with the kernel's position.
+
+    The launcher must be plain.
+    """
 
     def launches(queue: Any) -> Iterator[Any]:
         events = executor.launcher.launches(queue)
         for position, dispatch in enumerate(executor.command.dispatches):
             group = plan.lowered.groups[position]
             written = (a.buffer for a in dispatch.arguments if isinstance(a, BufferArgument))
-            places = zip(group.destinations, map(executor.memory_of, written), strict=False)
-            result = Result(queue, plan.lowered.storage(group.output), list(places))
+            places = list(zip(group.destinations, map(executor.memory_of, written), strict=False))
+            results = [
+                Result(x, queue, plan.lowered.storage(x), [p for p in places if p[0].held is x])
+                for x in group.results
+            ]
             # All ones is NaN. Without it, an element that is never written could be right by luck.
-            result.write(np.full(result.dtype.itemsize, 255, np.uint8).view(result.dtype))
+            for result in results:
+                result.write(np.full(result.dtype.itemsize, 255, np.uint8).view(result.dtype))
             next(events)
-            watch(position, result)
+            for result in results:
+                watch(position, result)
         yield None
 
     with executor.context.lock:

@@ -43,6 +43,7 @@ from tests.support.kernel_cases import (
     expansions,
     recurrent_case,
     reductions,
+    summaries,
     wild_regions,
 )
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
@@ -119,6 +120,8 @@ def fast_paths():
         yield t, "GpuAcc", lambda s, axes=axes: len(s.work_group) == axes, EVERY_FEATURE
     yield attentions(Cases()), "GpuAcc", lambda s: getattr(s, "stages", False), {}
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
+    for backend in OPENCL_BACKENDS:
+        yield summaries(), backend, bool, {}
     t = Cases()
     for shape in ((3, 350), (33, 35)):
         t.case(Transpose((1, 0)), t.input(shape))

@@ -1,4 +1,4 @@
-"""Kernels write their results into the concatenations that follow them."""
+"""Kernels write their results into the concatenations, splits and transposes after them."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,24 @@ import pytest
 import gpuacc
 from gpuacc.backends.opencl.compiler.linking import link
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.layers import Activation, Concat, Convolution2d, Pooling2d, Reshape, Reverse
+from gpuacc.layers import (
+    Activation,
+    Concat,
+    Convolution2d,
+    DepthToSpace,
+    ElementwiseBinary,
+    Pooling2d,
+    Reshape,
+    Reverse,
+    Splitter,
+    Transpose,
+)
 from gpuacc.module.kernels import Access, BufferArgument
 from tests.support.cases import Cases
 from tests.support.faults import idle, plant
 from tests.support.machine import device_for
 from tests.support.onnx_models import assert_agrees, parsed
+from tests.support.schedules import has_cpu_kernels
 
 
 def branches(channels=16):
@@ -72,3 +84,63 @@ def test_compare_judges_each_part_alone(monkeypatch, tmp_path, layer):
         plant(monkeypatch, layer, idle)
     report = gpuacc.compare(t.net, t.feeds, device=device_for("GpuAcc"))
     assert [row.name for row in report.layers if not row.ok] == [layer] * bool(layer)
+
+
+def split(t, x, *sizes):
+    return t.net.add_node(Splitter(axis=3, sizes=sizes), [x]).outputs
+
+
+def split_and_joined():
+    """As in YOLO's blocks: both halves are concatenated, and the second is also worked on."""
+    t = Cases()
+    x = t.add(Convolution2d(), t.input((2, 3, 5, 8)), t.constant((32, 1, 1, 8)), name="first")
+    kept, used = split(t, x, 16, 16)
+    pooled = t.add(Pooling2d("max", (1, 1)), used, name="second")
+    t.case(Pooling2d("max", (2, 2)), t.add(Concat(3), kept, used, pooled))
+    return t
+
+
+def test_a_split_is_written_by_the_kernel_before_it(backend):
+    t = split_and_joined()
+    t.check(backend)
+    assert writes(t, backend) == [2, 1, 1]
+
+
+def test_slices_go_to_outputs_and_into_concatenations(backend):
+    t = Cases()
+    x = t.add(Convolution2d(), t.input((1, 3, 5, 8)), t.constant((80, 1, 1, 8)))
+    first, _, third, fourth = split(t, x, 16, 16, 32, 16)
+    t.case(Concat(3), fourth, t.add(Pooling2d("max", (1, 1)), first))
+    t.net.output("third", third)
+    t.check(backend)
+    assert writes(t, backend) == [3, 1]
+
+
+def test_a_slice_of_a_concatenation_reads_its_operands(backend):
+    t = Cases()
+    levels = [t.add(Concat(3), t.input((1, n, n, 3)), t.input((1, n, n, 5))) for n in (2, 3)]
+    planes = (t.add(Reshape((1, 8, -1)), t.add(Transpose((0, 3, 1, 2)), x)) for x in levels)
+    joined = t.add(Concat(2), *planes)
+    for part in t.net.add_node(Splitter(axis=1, sizes=(3, 5)), [joined]).outputs:
+        t.case(Activation("tanh"), part)
+    assert t.check(backend).launches == 2
+
+
+def test_a_kernel_stores_its_result_transposed(backend):
+    t = Cases()
+    x = t.add(Convolution2d(), t.input((2, 3, 5, 8)), t.constant((64, 1, 1, 8)), t.constant((64,)))
+    larger = t.add(DepthToSpace(2), t.add(Activation("relu"), x))
+    t.case(ElementwiseBinary("mul"), larger, t.input((2, 6, 1, 16)))
+    few = t.add(Convolution2d(), t.input((2, 3, 5, 8)), t.constant((3, 1, 1, 8)))
+    t.case(Transpose((0, 3, 1, 2)), few)
+    # A CPU transposes rows that short in its registers instead.
+    assert t.check(backend).launches == 2 + (backend == "CpuAcc" and has_cpu_kernels())
+
+
+@pytest.mark.parametrize("layer", [None, "first", "second"])
+def test_compare_judges_a_kernel_that_writes_slices(monkeypatch, layer):
+    t = split_and_joined()
+    if layer:
+        plant(monkeypatch, layer, idle)
+    report = gpuacc.compare(t.net, t.feeds, device=device_for("GpuAcc"))
+    assert {row.name for row in report.layers if not row.ok} == {layer} - {None}

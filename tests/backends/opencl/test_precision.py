@@ -5,18 +5,21 @@ import pytest
 
 from gpuacc import InputError
 from gpuacc.backends.opencl.compiler.families import weighted
+from gpuacc.backends.opencl.compiler.families.gemm import winograd
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.layers import (
     Activation,
+    Cast,
     Convolution2d,
+    DepthwiseConvolution2d,
     ElementwiseBinary,
     FullyConnected,
     Reduce,
     Softmax,
 )
 from tests.support.cases import Cases
-from tests.support.machine import gpu_profile, load
+from tests.support.machine import device_for, gpu_profile, load
 from tests.support.onnx_models import OnnxModel
 
 ADD, SUB, MUL = map(ElementwiseBinary, ("add", "sub", "mul"))
@@ -80,3 +83,21 @@ def test_an_unknown_layer_cannot_be_kept():
     dynamic = load(m.content(), "CpuRef", keep_float32=["absent"])
     with pytest.raises(InputError, match="no layer named 'absent'"):
         dynamic.run(m.feeds)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_weights_that_a_file_holds_in_float16_stay_so_on_a_gpu(precision, monkeypatch):
+    for limit in ("_FEWEST_CHANNELS_ON_GPU", "_FEWEST_CYCLES_ON_GPU"):
+        monkeypatch.setattr(winograd, limit, 1)
+    t, padding = Cases(), ((1, 1), (1, 1))
+    for layer, shape in [
+        (Convolution2d(), (8, 1, 1, 8)),
+        (Convolution2d(padding=padding), (8, 3, 3, 8)),
+        (DepthwiseConvolution2d(), (1, 5, 5, 8)),
+    ]:
+        weights = t.add(Cast(np.float32), t.constant(shape, "float16"))
+        t.case(layer, t.input((1, 12, 12, 8)), weights)
+    plan = Plan.of(t.net, Target.of("GpuAcc", device_for("GpuAcc").profile, precision))
+    constants = {x for kernel in plan.kernels for x in kernel.tensors if x.is_static}
+    assert [x.info.dtype for x in constants if x.info.rank == 4] == [np.float16] * 3
+    t.check("GpuAcc", precision=precision)

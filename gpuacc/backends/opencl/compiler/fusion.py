@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -44,7 +44,7 @@ class Group:
 
     nodes: list[Node] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
-    """The places in larger tensors to which the kernel writes its result."""
+    """The places in other tensors to which the kernel writes its result, or slices of it."""
     is_dense: bool = True
     """Whether the kernel writes its result as a tensor of its own."""
 
@@ -55,6 +55,11 @@ class Group:
     @property
     def destinations(self) -> list[Part]:
         return [Part.all_of(self.output)] * self.is_dense + self.parts
+
+    @property
+    def results(self) -> list[Tensor]:
+        """The tensors whose values the kernel leaves in memory."""
+        return list(dict.fromkeys(part.held for part in self.destinations))
 
     @property
     def reads(self) -> list[Tensor]:
@@ -83,7 +88,21 @@ def fuse(network: Network, argument_bytes: int) -> list[Group]:
         for position, tensor in enumerate(node.inputs):
             uses[tensor].append((node, position))
     leaders = _leaders(nodes, uses, outputs)
+    groups = _grouped(nodes, uses, outputs, leaders, argument_bytes)
+    # Layers that waited for an anchor op which could not take them are free to join their readers.
+    if stranded := {n for g in groups if not g.anchors for n in g.nodes if n in leaders}:
+        leaders = {node: leader for node, leader in leaders.items() if node not in stranded}
+        groups = _grouped(nodes, uses, outputs, leaders, argument_bytes)
+    return groups
 
+
+def _grouped(
+    nodes: list[Node],
+    uses: dict[Tensor, list[Use]],
+    outputs: set[Tensor],
+    leaders: dict[Node, Node],
+    argument_bytes: int,
+) -> list[Group]:
     groups: dict[Node, Group] = {}
     last_of: dict[Node, Node] = {}
     # The nearest use on the way to the store that changes the index; None where none does.
@@ -91,7 +110,7 @@ def fuse(network: Network, argument_bytes: int) -> list[Group]:
 
     def joinable(node: Node) -> tuple[Node, Use | None] | None:
         places = {
-            (last_of[use[0]], detours[use[0]] if _keeps_index(use) else use)
+            (last_of[use[0]], detours[use[0]] if keeps_index(use) else use)
             for use in uses[node.output]
         }
         if len(places) != 1 or node.output in outputs:
@@ -133,6 +152,25 @@ def pair(
     return list(pending.values())
 
 
+def sole_readers(
+    groups: Sequence[Group], network: Network, owner: Callable[[Tensor], Tensor]
+) -> dict[Group, Group]:
+    """Maps each group whose output is needed by just one other group to that group."""
+    readers: defaultdict[Tensor, set[tuple[Group | None, Tensor]]] = defaultdict(set)
+    for x in network.outputs.values():
+        readers[owner(x)].add((None, x))
+    for group in groups:
+        for x in group.reads:
+            readers[owner(x)].add((group, x))
+    return {
+        group: reader
+        for group in groups
+        if len(readers[group.output]) == 1 and not group.parts
+        for reader, x in readers[group.output]
+        if reader and x is group.output
+    }
+
+
 def _leaders(
     nodes: list[Node], uses: dict[Tensor, list[Use]], outputs: set[Tensor]
 ) -> dict[Node, Node]:
@@ -146,7 +184,7 @@ def _leaders(
             if tensor.producer in leaders
             and not owns_output(tensor.producer)
             and tensor not in outputs
-            and all(map(_keeps_index, uses[tensor]))
+            and all(map(keeps_index, uses[tensor]))
         ]
         if isinstance(node.layer, AnchorOp):
             leaders[node] = node
@@ -167,7 +205,7 @@ def _widens(node: Node) -> bool:
     return isinstance(node.layer, Dequantize) and node.infos[0].dtype.itemsize < 4
 
 
-def _keeps_index(use: Use) -> bool:
+def keeps_index(use: Use) -> bool:
     node, position = use
     same_size = same(node.inputs[position].info.size, node.output.info.size)
     return same_size and isinstance(node.layer, Elementwise | Reshape)

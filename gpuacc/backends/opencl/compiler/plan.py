@@ -21,6 +21,7 @@ from gpuacc.backends.opencl.compiler.memory import Pool, share_buffers
 from gpuacc.backends.opencl.compiler.parts import write_in_parts
 from gpuacc.backends.opencl.compiler.state import grow_in_place
 from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.compiler.transposes import store_transposed
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
@@ -52,16 +53,18 @@ class LoweredGraph:
                 self._owners[group.output] = self.owner(source)
             else:
                 groups.append(group)
-        self.groups = write_in_parts(groups, self.network, self.owner, self.storage, target)
+        groups = write_in_parts(groups, self.network, self.owner, self.storage, target)
+        self.groups = store_transposed(groups, self.network, self.owner, target)
         self.specs = [self._kernel_spec(group) for group in self.groups]
 
     def owner(self, tensor: Tensor) -> Tensor:
         """Returns the tensor whose memory `tensor` is a view of, or itself."""
         return self._owners.get(tensor, tensor)
 
-    def parts_of(self, whole: Tensor) -> list[tuple[Group, Part]]:
-        """Returns the kernels that write parts of this tensor, each with its part."""
-        return [(g, part) for g in self.groups for part in g.parts if part.whole is whole]
+    def parts_of(self, whole: Tensor) -> list[Part]:
+        """Returns the parts from which kernels put this tensor together."""
+        parts = (part for group in self.groups for part in group.parts)
+        return [part for part in parts if part.whole is whole and part.held is not whole]
 
     def storage(self, tensor: Tensor) -> np.dtype[Any]:
         halves = self.target.halves

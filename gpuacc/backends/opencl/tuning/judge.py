@@ -41,9 +41,9 @@ class Judge:
         def watch(position: int, result: Result) -> None:
             group = lowered.groups[position]
             involved = {position}.union(*(waiting.get(lowered.owner(t), ()) for t in group.reads))
-            sources = provenance_of(lowered.network, group.output)
+            sources = provenance_of(lowered.network, result.tensor)
             if not (source := next((s for s in sources if s.layer in self._layers), None)):
-                for part in group.destinations:
+                for part, _ in result.places:
                     waiting.setdefault(part.whole, set()).update(involved)
                 return
             tensor = self._layers[source.layer].outputs[source.position]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,20 @@ from gpuacc.graph.symbols import Size
 from gpuacc.module.kernels import Access
 
 
+class Columns(NamedTuple):
+    """A slice of a flat tensor: `length` elements from `start` on, in each row of `period`."""
+
+    start: int
+    length: int
+    period: int
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """The place of a kernel's result in a tensor: runs of `length` elements, `pitch` apart."""
 
+    held: Tensor
+    """The tensor whose values lie there."""
     whole: Tensor
     offset: int | None
     """The element at which the first run starts, or `None` if the result is the whole tensor."""
@@ -29,10 +39,12 @@ class Part:
     pitch: int
     origins: tuple[str, ...] = ()
     """The model's layers that put the parts together."""
+    taken: Columns | None = None
+    """Which columns of the kernel's output `held` is, if it is a slice."""
 
     @staticmethod
     def all_of(tensor: Tensor) -> Part:
-        return Part(tensor, None, tensor.info.size, tensor.info.size)
+        return Part(tensor, tensor, None, tensor.info.size, tensor.info.size)
 
     def within(self, values: Array) -> Array:
         """Returns a view of this part of the whole tensor's flat values."""

@@ -214,6 +214,12 @@ def strided(flat: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
     return sum((c * stride for c, (_, stride) in zip(coordinates, merged, strict=True)), Index())
 
 
+def transposed(flat: Index, shape: Shape, order: Shape) -> Index:
+    """Returns where element `flat` of a tensor of this shape lies once its axes are in `order`."""
+    strides = strides_of(tuple(shape[axis] for axis in order))
+    return strided(flat, shape, [strides[order.index(axis)] for axis in range(len(shape))])
+
+
 def broadcast(flat: Index, shape: Shape, operand: Shape) -> Index:
     """Returns the element of `operand` that is broadcast to element `flat` of `shape`."""
     padded = (1,) * (len(shape) - len(operand)) + operand

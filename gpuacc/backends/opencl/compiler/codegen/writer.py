@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from gpuacc.backends.opencl.compiler.target import Schedule, Target, ceil_div, r
 from gpuacc.devices.vendors import Quirks
 from gpuacc.graph import Node, Shape, Tensor
 from gpuacc.graph.sizes import divides, may_be_nonzero, same, varies
-from gpuacc.layers import Activation
+from gpuacc.layers import Activation, Transpose
 from gpuacc.module.kernels import Access, KernelCode
 
 
@@ -156,8 +157,7 @@ class KernelWriter:
         vector = c.register(tensor.info.dtype, width)
         if not self.is_fused(tensor):
             return f"const {vector} {name} = {block.load(tensor, at, width)};"
-        block.lines.append(f"{name} = {block.value(tensor, at, width)};")
-        return f"{vector} {name};\n{_braced(block)}"
+        return self._declared(name, block, tensor, at, width)
 
     def fetch(self, tensor: Tensor, at: Index) -> str:
         """Returns statements that have a CPU prefetch an element of a tensor, or of a view."""
@@ -166,26 +166,45 @@ class KernelWriter:
         block.value(tensor, at, 1)
         return _braced(block)
 
-    def feed(self, name: str, value: str, at: Index, width: int) -> str:
-        """Returns statements that turn the first anchor op's result into the second's input."""
-        feeder, core = self._anchors
-        block, fed = self._after(feeder, value, width), core.inputs[0]
-        block.lines.append(f"{name} = {block.value(fed, at, width)};")
-        return f"{c.register(fed.info.dtype, width)} {name};\n{_braced(block)}"
+    def feed(self, name: str, value: str, at: Index, width: int, stage: int = 0) -> str:
+        """Returns statements that turn one anchor op's result into the next one's input."""
+        fed = self._anchors[stage + 1].inputs[0]
+        return self._declared(name, self._after(self._anchors[stage], value, width), fed, at, width)
+
+    def finish(self, name: str, value: str, at: Index, width: int) -> str:
+        """Returns statements that take the template's result through fused layers to `name`."""
+        block = self._after(self._anchors[-1], value, width)
+        return self._declared(name, block, self.output, at, width)
 
     def store(self, value: str | None, at: Index, width: int) -> str:
         """Returns statements that take the template's result through fused layers to memory."""
         block = self._after(self._anchors[-1], value, width) if value else self._block()
+        reached = set(block.given)
+        for node in self._nodes:
+            if reached.isdisjoint(node.inputs):
+                continue
+            reached.add(node.output)
+            if isinstance(
+                node.layer, Transpose
+            ):  # The lanes stay as they are, and the place moves.
+                block.given[node.output] = block.value(node.inputs[0], at, width)
+                at = index.transposed(at, node.inputs[0].shape, node.layer.order)
         block.lines.append(self.write(block.value(self.output, at, width), at, width))
         return _braced(block)
 
     def write(self, result: str, at: Index, width: int) -> str:
-        """Returns statements that store finished lanes in each place of the kernel's result."""
-        if len(self._outputs) == 1:
-            return self._write_to("output", result, at, width)
-        writes = (self._write_to(name, "finished", at, width) for name in self._outputs)
+        """Returns statements that store finished lanes in each place of the kernel's output."""
+        names = [name for name, p in self._outputs.items() if p.taken or p.held is self.output]
+        if len(names) == 1:
+            return self._write_to(names[0], result, at, width)
+        writes = (self._write_to(name, "finished", at, width) for name in names)
         finished = f"const {c.register(self.output.info.dtype, width)} finished = {result};"
         return "\n".join(["{", finished, *writes, "}"])
+
+    def write_other(self, tensor: Tensor, result: str, at: Index, width: int) -> str:
+        """Returns a statement that stores lanes of a tensor that the kernel makes besides."""
+        (name,) = (name for name, part in self._outputs.items() if part.held is tensor)
+        return self._write_to(name, result, at, width)
 
     def stored(self, at: Index, width: int) -> str:
         """Returns C that reads the output back."""
@@ -234,15 +253,32 @@ class KernelWriter:
         place = "(int3)(get_global_id(0), get_global_id(1), get_global_id(2))"
         return f"{function}{statements}\n{head}\n{{\n    {name}_item({names}, {place});\n}}\n"
 
+    def _declared(self, name: str, block: Block, tensor: Tensor, at: Index, width: int) -> str:
+        block.lines.append(f"{name} = {block.value(tensor, at, width)};")
+        return f"{c.register(tensor.info.dtype, width)} {name};\n{_braced(block)}"
+
     def _write_to(self, name: str, value: str, at: Index, width: int) -> str:
-        part = self._outputs[name]
-        if not same(part.length, self.output.info.size):
+        if not (taken := self._outputs[name].taken):
+            return self._put(name, value, at, width)
+        row, column = divmod(at, taken.period)
+        first, count = column.at_lane(0), taken.length // width
+        is_whole = first.is_multiple_of(width) and math.gcd(*taken) % width == 0
+        if width > 1 and not (column.is_contiguous and is_whole):
+            return _by_lanes(partial(self._write_to, name), value, at, width)
+        own = row * taken.length + index.variable("taken", count) * width + index.lanes(width)
+        place = f"const int taken = {self.first(first // width - taken.start // width)};"
+        store = self._put(name, value, own, width)
+        return "\n".join(["{", place, f"if (within(taken, {self.size(count)})) {store}", "}"])
+
+    def _put(self, name: str, value: str, at: Index, width: int) -> str:
+        """Returns statements that store lanes of the tensor that a place holds."""
+        part, moved = self._outputs[name], at
+        if not same(part.length, part.held.info.size):
             run, place = divmod(at, part.length)
             moved = run * part.pitch + place
-            if width > 1 and not moved.is_contiguous:
-                lanes = ((c.lane(f"({value})", n, width), at.at_lane(n), 1) for n in range(width))
-                return "\n".join(["{", *(self._write_to(name, *lane) for lane in lanes), "}"])
-            at = moved
+        if width > 1 and not moved.is_contiguous:
+            return _by_lanes(partial(self._put, name), value, at, width)
+        at = moved
         text, is_aligned = self.first(at), at.at_lane(0).is_multiple_of(width)
         if part.offset is not None:
             text, is_aligned = f"{name}_offset + {text}", is_aligned and divides(width, part.offset)
@@ -266,6 +302,11 @@ def rendered(writers: Sequence[KernelWriter], target: Target) -> tuple[Kernel, .
 
     settled = shared([writer.body() for writer in writers], [*map(kind, writers)])
     return tuple(writer.kernel(*each) for writer, each in zip(writers, settled, strict=True))
+
+
+def _by_lanes(write: Callable[[str, Index, int], str], value: str, at: Index, width: int) -> str:
+    lanes = (write(c.lane(f"({value})", n, width), at.at_lane(n), 1) for n in range(width))
+    return "\n".join(["{", *lanes, "}"])
 
 
 def _braced(block: Block) -> str:

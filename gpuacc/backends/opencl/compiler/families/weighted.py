@@ -61,21 +61,29 @@ def plain_weights(
     return graph.add(ElementwiseBinary("sub"), graph.cast(weights, wide), Tensor.of(zeros))
 
 
-def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
+def narrowed(graph: Rewriter, constant: Tensor, also_bfloat16: bool = True) -> Tensor:
     """Returns a constant in 16 bits if no value changes, as for weights that were published so."""
     values = constant.data
     if values is None or values.dtype != np.float32:
         return constant
-    import ml_dtypes  # Slow to import, and few models need it.
+    dtypes: list[Any] = [np.float16]
+    if also_bfloat16:
+        import ml_dtypes  # Slow to import, and few models need it.
 
+        dtypes.insert(0, ml_dtypes.bfloat16)
     first = values.flat[:_FIRST_TRIED]
-    for dtype in (ml_dtypes.bfloat16, np.float16):
+    for dtype in dtypes:
         with np.errstate(over="ignore"):
             if (first.astype(dtype) == first).all():
                 narrow = graph.cast(constant, dtype)
                 if np.array_equal(np.asarray(narrow.data), values):
                     return narrow
     return constant
+
+
+def as_published(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
+    """Keeps a file's float16 weights so for a GPU. Widening them takes a CPU's multipliers."""
+    return weights if target.for_cpu else narrowed(graph, weights, also_bfloat16=False)
 
 
 def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:

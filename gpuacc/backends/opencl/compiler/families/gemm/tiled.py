@@ -29,6 +29,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
+    as_published,
     centring,
     narrowed,
     plain_weights,
@@ -141,6 +142,8 @@ def tiled(
             plain = narrowed(graph, plain)
         elif target.for_cpu and weights.info.dtype == np.float16 and p.reuses_weights(target):
             plain = graph.cast(plain, np.float32)  # Widening them takes the multipliers' ports.
+        else:
+            plain = as_published(graph, plain, target)
         packed = packed_weights(graph, plain, p, schedule)
         if is_table and not schedule.in_image:
             graph.network.note_repacked(weights, packed)

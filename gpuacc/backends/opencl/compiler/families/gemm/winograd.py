@@ -21,7 +21,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.cpu import cpu_paths, tile_ro
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
-from gpuacc.backends.opencl.compiler.families.weighted import sum_dtype
+from gpuacc.backends.opencl.compiler.families.weighted import as_published, sum_dtype
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.compiler.target import (
     MOST_STACK_BYTES,
@@ -121,7 +121,7 @@ def sums(graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Ta
     (filters, _, _, channels), weights = weights.shape, graph.cast(weights, np.float32)
     patches = graph.add(PatchTransform(window, _TRANSFORMS), x)
     panel = Chunks.vectors * target.vector_width if target.for_cpu else filters
-    packed = packed_filters(graph, weights, panel)
+    packed = packed_filters(graph, as_published(graph, weights, target), panel)
     if target.for_cpu:
         products = graph.add(CpuGemm(filters, _TRANSFORMS), patches, packed)
     else:

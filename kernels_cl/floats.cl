@@ -1,21 +1,26 @@
 // Needs no cl_khr_fp16: every device can convert to and from half in memory.
-static floatN round_to_halfN(floatN x) {
+static ushortN to_half_bitsN(floatN x) {
     ushortN bits;
     vstore_halfN(x, 0, (__private half *)&bits);
+    return bits;
+}
+
+static floatN from_half_bitsN(ushortN bits) {
     return vload_halfN(0, (__private const half *)&bits);
+}
+
+static floatN round_to_halfN(floatN x) {
+    return from_half_bitsN(to_half_bitsN(x));
 }
 
 // Older PoCL takes the address of vload_halfN to be aligned to the whole vector, and may crash.
 static floatN load_halvesN(__global const half *at) {
-    const ushortN bits = vloadN(0, (__global const ushort *)at);
-    return vload_halfN(0, (__private const half *)&bits);
+    return from_half_bitsN(vloadN(0, (__global const ushort *)at));
 }
 
 // It does the same with the address of vstore_halfN.
 static void store_halvesN(floatN x, __global half *at) {
-    ushortN bits;
-    vstore_halfN(x, 0, (__private half *)&bits);
-    vstoreN(bits, 0, (__global ushort *)at);
+    vstoreN(to_half_bitsN(x), 0, (__global ushort *)at);
 }
 
 // A bfloat16 is the upper half of a float.

@@ -8,12 +8,15 @@ from dataclasses import replace
 from functools import partial
 
 from gpuacc.backends.base import Backend, Progress
+from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.compiler.choices import keeping_apart
 from gpuacc.backends.policy import backend_names, open_backends
 from gpuacc.devices import DeviceChoice
 from gpuacc.diagnose.dissection import Traced
 from gpuacc.diagnose.repro import save_repro
 from gpuacc.diagnose.results import Comparison, Status
 from gpuacc.diagnose.trial import Reference, Trial
+from gpuacc.diagnose.units import Unit
 from gpuacc.errors import DeviceError, InputError
 from gpuacc.frontends import ModelLike, open_model
 from gpuacc.graph.sizes import varies
@@ -60,7 +63,14 @@ def compare(
 
     def attempt(names: Collection[str]) -> Trial:
         backend = _opened(tested_name, tested.device, precision, names)
-        return Trial(traced, backend, reference, lambda u: u.tolerance(tolerance, steps), progress)
+        tolerances = partial(Unit.tolerance, relative=tolerance, steps=steps)
+        trial = Trial(traced, backend, reference, tolerances, progress)
+        if not (trial.may_hide_fault and isinstance(backend, OpenClBackend)):
+            return trial
+        # A fault that remains with the kernels apart is reported for its own layer.
+        backend.target = replace(backend.target, chooser=keeping_apart(backend.target.chooser))
+        apart = Trial(traced, backend, reference, tolerances, progress)
+        return trial if apart.ok else apart
 
     trial = attempt(kept)
     is_dynamic = any(info.is_dynamic for info in opened.inputs.values())

@@ -93,7 +93,7 @@ def save_repro(
         }
         for kernel in unit.kernels
     ]
-    fast_paths = (path for kernel in unit.kernels for path in kernel.schedule.fast_paths)
+    fast_paths = (path for kernel in unit.kernels for path in kernel.fast_paths)
     case = {
         "fault": row.describe(),
         "build_options": build_options(device.profile, fast_paths),

@@ -22,7 +22,7 @@ from gpuacc.diagnose.dissection import (
     partition_of,
 )
 from gpuacc.diagnose.results import LayerComparison, Status
-from gpuacc.diagnose.units import Unit, device_units, host_units
+from gpuacc.diagnose.units import Unit, device_units, handed_units, host_units
 from gpuacc.graph import Array, Tensor
 from gpuacc.graph.evaluate import static_value
 from gpuacc.runtime.partition import extract
@@ -64,16 +64,19 @@ class Trial:
     ) -> None:
         self._traced, self._backend, self._expected = traced, backend, reference.values
         self._parts: list[tuple[Part, dict[Tensor, Unit]]] = []
-        outputs = traced.network.outputs
+        outputs, handed = traced.network.outputs, list[Unit]()
         needed = {id(traced): (traced, list(outputs.values()))}
         for graph, part in dissect(traced, with_fallback(backend), progress):
             if isinstance(part, DevicePart):
-                units = device_units(part, graph.layers)
+                units, hidden = device_units(part, graph.layers), handed_units(part, graph.layers)
             else:
+                hidden = []
                 units = {unit.tensor: unit for unit in host_units(partition_of(part), graph.layers)}
             self._parts.append((part, units))
             tensors = needed.setdefault(id(graph), (graph, []))[1]
-            tensors += [*(unit.tensor for unit in units.values()), *partition_of(part).inputs]
+            tensors += [unit.tensor for unit in (*units.values(), *hidden)]
+            tensors += partition_of(part).inputs
+            handed += hidden
         self._tolerances = {u: tolerance(u) for _, units in self._parts for u in units.values()}
         for graph, tensors in needed.values():
             reference.compute(graph, tensors)
@@ -92,6 +95,9 @@ class Trial:
         self.rows = {unit: self._row(unit, alone[unit], end_to_end[unit]) for unit in alone}
         if not self.ok and all(row.ok for row in self.rows.values()):
             self._blame_drift()
+        self._tolerances |= {unit: tolerance(unit) for unit in handed}
+        self.may_hide_fault = bool(handed) and not (self.ok and all(map(self._fits, handed)))
+        """Whether a tensor within a merged kernel may be at fault, which no row shows."""
 
     @property
     def ok(self) -> bool:

@@ -57,8 +57,14 @@ class Unit:
         """Whether `precision="fp16"` stores a tensor that the unit reads or writes as float16."""
         if not (self.part and self.part.plan.lowered.target.half_storage):
             return False
-        storage = self.part.plan.lowered.storage
-        return any(storage(t) == np.float16 for kernel in self.kernels for t in kernel.tensors)
+        plan, ids = self.part.plan, set(map(id, self.kernels))
+        own = [
+            pair
+            for pair in zip(plan.kernels, plan.lowered.groups, strict=True)
+            if id(pair[0]) in ids
+        ]
+        tensors = (t for kernel, group in own for t in (*kernel.tensors, *group.handed))
+        return any(plan.lowered.storage(t) == np.float16 for t in tensors)
 
     def tolerance(self, relative: float | None, steps: int | None) -> Tolerance:
         """Returns the tolerance for the result, by default that of the unit's coarsest type."""
@@ -127,6 +133,18 @@ def device_units(part: DevicePart, layers: Mapping[str, Node]) -> dict[Tensor, U
             output,
             sources,
         )
+    return units
+
+
+def handed_units(part: DevicePart, layers: Mapping[str, Node]) -> list[Unit]:
+    """Returns a unit for each of the model's tensors that a merged kernel keeps to itself."""
+    lowered, units = part.plan.lowered, []
+    for kernel, group in zip(part.plan.kernels, lowered.groups, strict=True):
+        for x in group.handed:
+            for held in provenance_of(lowered.network, x)[:1]:
+                node, backend = layers[held.layer], part.partition.backend
+                described = node, [node], node.outputs[held.position], backend, held
+                units.append(Unit(*described, lowered.storage(x), part, [kernel]))
     return units
 
 

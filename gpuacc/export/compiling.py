@@ -97,7 +97,7 @@ class Compiled:
 
     def checks(self) -> Iterator[Check]:
         """Yields the self-test's cases for the plain kernels, and for the fast paths in use."""
-        paths = {p for plan in self.plans for k in plan.kernels for p in k.schedule.fast_paths}
+        paths = {p for plan in self.plans for k in plan.kernels for p in k.fast_paths}
         kind, profile = self.backend.name, self.backend.target.profile
         for name, case, target in checks.planned(kind, profile, sorted(paths)):
             backend = OpenClBackend(kind, profile)

@@ -33,7 +33,7 @@ def needs_of(
 ) -> tuple[dict[str, int], list[int], list[str]]:
     """Returns the scalar fields of C's `needs`, the largest work-group, and the extensions."""
     schedules = [kernel.schedule for plan in plans for kernel in plan.kernels]
-    paths = {path for schedule in schedules for path in schedule.fast_paths}
+    paths = {path for plan in plans for kernel in plan.kernels for path in kernel.fast_paths}
     extensions = {
         next((name for name in names if name in profile.extensions), names[0])
         for path, names in _EXTENSIONS.items()

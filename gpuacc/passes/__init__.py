@@ -21,6 +21,7 @@ from gpuacc.passes.layout import (
     sink_transposes,
 )
 from gpuacc.passes.patterns import layer_normalization, rms_normalization, small_powers
+from gpuacc.passes.provenance import Rewritten
 from gpuacc.passes.quantized import stay_in_bytes
 from gpuacc.passes.rewrite import rewrite
 from gpuacc.passes.siblings import join_siblings
@@ -28,7 +29,7 @@ from gpuacc.passes.signals import signals_as_images
 from gpuacc.passes.slices import rejoin_slices, slice_before_joining
 
 
-def optimize(network: Network, keeps: Keeps | None = None) -> Network:
+def optimize(network: Network, keeps: Keeps | None = None) -> Rewritten:
     """Returns an equivalent network of simple layers, whose images are NHWC."""
     network = rewrite(
         network,

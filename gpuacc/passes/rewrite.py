@@ -37,7 +37,7 @@ class Rewriter(Builder):
         for rule in self._rules if inputs else ():
             if (results := rule(self, layer, inputs)) is not None:
                 return (results,) if isinstance(results, Tensor) else tuple(results)
-        key = (as_key(layer), tuple(map(_identity, inputs)))
+        key = (as_key(layer), tuple(map(identity_of, inputs)))
         if key not in self._added:
             name = f"{self.origins[-1]}/{len(self._added)}"
             self._added[key] = self.network.add_node(layer, inputs, name, self.origins)
@@ -52,7 +52,7 @@ class Rewriter(Builder):
         self.origins = tuple(dict.fromkeys(node.origins + self.origins))
 
 
-def _identity(tensor: Tensor) -> object:
+def identity_of(tensor: Tensor) -> object:
     """Returns a tensor's key for merging equal nodes. Equal one-element constants share a key."""
     is_number = tensor.data is not None and tensor.data.size == 1
     return (tensor.info, np.asarray(tensor.data).tobytes()) if is_number else tensor

@@ -19,14 +19,14 @@ from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 def join_siblings(network: Rewritten) -> Rewritten:
     """Merges sibling GEMMs into one, which saves launches and leaves their input one reader."""
     families = {(n.origins, n.inputs[1]): family for family in _families(network) for n in family}
-    stacked = cache(_stacked)
+    constants = cache(stacked)
 
     def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
         key = graph.origins, inputs[1] if _is_product(layer) else None
         if (family := families.get(key)) is None:  # type: ignore[arg-type]
             return None
         own, graph.origins = graph.origins, tuple(o for node in family for o in node.origins)
-        joined = graph.add(layer, inputs[0], *stacked(tuple(node.inputs[1:] for node in family)))
+        joined = graph.add(layer, inputs[0], *constants(tuple(node.inputs[1:] for node in family)))
         graph.network.join(joined, network, [node.output for node in family])
         graph.origins = own
         ends = [0, *accumulate(node.output.shape[-1] for node in family)]
@@ -62,7 +62,7 @@ def _families(network: Network) -> list[list[Node]]:
     return [family for family in found.values() if len(family) > 1]
 
 
-def _stacked(members: tuple[tuple[Tensor, ...], ...]) -> list[Tensor]:
+def stacked(members: tuple[tuple[Tensor, ...], ...]) -> list[Tensor]:
     """Concatenates the members' weights, and likewise their other constants."""
 
     def part(member: tuple[Tensor, ...], position: int) -> np.typing.ArrayLike:

@@ -1,4 +1,5 @@
-## Given: the names of windows.cl.mako; `Words`; whether the GPU `steps_pointers`; and a `GpuTiles`.
+## Given: the names of windows.cl.mako; `Words`; whether the GPU `steps_pointers`; the `summary`
+## that it also makes of its result, or `None`; and a `GpuTiles`.
 ## The form of the loops follows what `make gpu-compilers` counts. Their bounds are arguments, since
 ## a compiler that knows them unrolls until registers spill.
 <%namespace name="windows" file="/convolution/windows.cl.mako"/>
@@ -89,11 +90,7 @@ offset += ${splits * piece * word};
 </%def>
 // A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums
 // 1/${splits} of the channels. Images are NHWC, and a word is ${s.together} channel(s).
-% if s.in_image:
-// Each row of the weights' image has one word of every filter.
-% else:
-// Weights are [group][panel][tap][word][${s.panel} filters].
-% endif
+${tile.describe_weights()}
 // A work-group shares one panel. Neighbouring work-items read and write neighbouring vectors.
 ${k.signature}
 {
@@ -103,7 +100,7 @@ ${k.signature}
     const int group = ${k.group_id(2) if k.may_be_nonzero(p.groups - 1) else 0};
     const int split = ${k.local_id(2) if splits > 1 else 0};
     const int first_row = min((int)${k.global_id(1)} * ${s.rows}, M);
-    % if splits == 1:
+    % if splits == 1 and not summary:
     if (first_row == M) return;
     % endif
     ${windows.clear_sums()}
@@ -178,7 +175,9 @@ ${k.signature}
     }
     ${tile.subtract_totals(words)}
     const int first_vector = panel * ${across * s.vectors} + ${k.local_id(0)};
-    % if splits == 1:
+    % if summary:
+    ${tile.store_and_summarize()}
+    % elif splits == 1:
     ${tile.store(across)}
     % else:
     ${tile.merge_and_store(across, bound("splits", splits))}

@@ -2,6 +2,16 @@
 ## `words` is the GEMM's `Words`. Given: the problem `p` with `m`, `n` and `groups`; the
 ## `sum_dtype`.
 
+<%namespace name="moments" file="/reduction/summaries.cl.mako"/>
+
+<%def name="describe_weights()">
+% if s.in_image:
+// Each row of the weights' image has one word of every filter.
+% else:
+// Weights are [group][panel][tap][word][${s.panel} filters].
+% endif
+</%def>
+
 ## Declares the total of each row's input, which the weights' zero point needs.
 <%def name="clear_totals(words)">
 % if words.weights_zero:
@@ -46,6 +56,26 @@ ${words.count(total, own)}
 % endif
 </%def>
 
+## As `multiply`, with the weights of one `panel` from its `word` on. For GEMMs of one group.
+<%def name="multiply_at(words, count, weights)">
+<% across = s.work_group[0] %>
+% if s.in_image:
+const int texel = panel * ${s.panel // 4} + ${k.local_id(0)};
+% else:
+const uint first_weight = (panel * ${weights.shape[1]} + word) * ${s.panel} + (int)${k.local_id(0)} * 4;
+% endif
+% if steps_pointers and not s.in_image:
+__global const ${c.stored(k.storage(weights))} *w = weights + first_weight;
+% endif
+<%call expr="multiply(words, count)" args="n, j">
+% if s.in_image:
+${words.read_image}(weights, (int2)(texel + ${j * across}, word + ${n}))
+% else:
+${words.weights("w" if steps_pointers else "weights + first_weight", n * s.panel + j * across * 4)}
+% endif
+</%call>
+</%def>
+
 <%def name="subtract_totals(words)">
 % if words.weights_zero:
 % for i in range(s.rows):
@@ -70,6 +100,51 @@ if (first_row + ${i * row_spacing} < M) {
 }
 % endfor
 % endfor
+</%def>
+
+## Stores the tile, and the moments of the work-group's pieces. Given too: the names of
+## summaries.cl.mako, and the tensor of the `summaries`.
+<%def name="store_and_summarize()">
+<%
+    across, down, _ = s.work_group
+    vectors, pieces, columns = across * s.vectors, down * s.rows // summary.piece, p.n // summary.merged
+    column = ix.variable("vector", p.n // 4) * 4 + ix.lanes(4)
+    at = ix.variable("row", p.m) * p.n + column
+    place = ix.variable("piece", ceil_div(p.m, summary.piece)) * 2 * columns + column // summary.merged
+    is_rounded = k.storage(k.output) == np.float16
+%>
+__local float4 kept[${down * s.rows}][${vectors}];
+% for i, line in enumerate(c.names("sum", s.rows, s.vectors)):
+% for j, name in enumerate(line):
+if (first_row + ${i} < M && first_vector + ${j * across} < N / 4) {
+    const int row = first_row + ${i};
+    const int vector = first_vector + ${j * across};
+    ${k.finish("result", name, at, 4)}
+    ${k.write("result", at, 4)}
+    % if is_rounded:
+    result = round_to_half4(result);
+    % endif
+    kept[${k.local_id(1)} * ${s.rows} + ${i}][${k.local_id(0)} + ${j * across}] = result;
+}
+% endfor
+% endfor
+barrier(CLK_LOCAL_MEM_FENCE);
+// One work-item summarizes each vector of each piece.
+const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
+for (int task = seat; task < ${pieces * vectors}; task += ${s.group_size}) {
+    const int own = modulo(task, ${vectors});
+    const int start = quotient(task, ${vectors}) * ${summary.piece};
+    const int vector = panel * ${vectors} + own;
+    const int piece = (int)${k.group_id(1)} * ${pieces} + quotient(task, ${vectors});
+    const int count = min(M - piece * ${summary.piece}, ${summary.piece});
+    if (count > 0 && vector < N / 4) {
+        <%moments:moments width="${4}">
+        const float4 element = kept[start + i][own];
+        </%moments:moments>
+        ${k.write_other(summaries, "mean", place, 4 // summary.merged)}
+        ${k.write_other(summaries, "spread", place + columns, 4 // summary.merged)}
+    }
+}
 </%def>
 
 ## Adds up the tiles of the `count` work-items that differ in `split` alone, and stores the result.

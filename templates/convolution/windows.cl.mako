@@ -22,15 +22,20 @@ ${c.register(sum_dtype, s.width)} sum${i}_${j} = 0;
 % endfor
 </%def>
 
+## Declares `top{i}` and `left{i}`, the corner of the window of `row{i}`.
+<%def name="corner(i)">
+<% (top, _), (left, _) = window.padding %>
+const int out_y${i} = modulo(quotient(row${i}, OUT_WIDTH), OUT_HEIGHT);
+const int top${i} = out_y${i} * ${window.stride[0]} - ${k.size(top)};
+const int left${i} = modulo(row${i}, OUT_WIDTH) * ${window.stride[1]} - ${k.size(left)};
+</%def>
+
 ## Declares `start{i}`, where the window of `row{i}` starts in the input, and its `top` and `left`.
 <%def name="start(i)">
 % if is_pointwise:
 const int start${i} = row${i} * CHANNELS + group * K_PER_TAP;
 % else:
-<% (top, _), (left, _) = window.padding %>
-const int out_y${i} = modulo(quotient(row${i}, OUT_WIDTH), OUT_HEIGHT);
-const int top${i} = out_y${i} * ${window.stride[0]} - ${k.size(top)};
-const int left${i} = modulo(row${i}, OUT_WIDTH) * ${window.stride[1]} - ${k.size(left)};
+${corner(i)}
 const int in_y${i} = quotient(row${i}, OUT_HEIGHT * OUT_WIDTH) * HEIGHT + top${i};
 const int start${i} = (in_y${i} * WIDTH + left${i}) * CHANNELS + group * K_PER_TAP;
 % endif

@@ -48,14 +48,14 @@ def test_a_small_allocation_is_refused_with_no_driver_installed(wide, tmp_path):
 def test_bytes_and_the_estimate_follow_from_the_kernels(wide, monkeypatch, capsys):
     options = ("support", "m.onnx", "--profile", "mali-g610")
     share, host = json.loads(command(monkeypatch, capsys, *options, "--json").out)["backends"]
-    # The ReLU reads and writes 400 floats. The GEMM reads those, and writes 300.
-    assert (share["launches"], share["activation_bytes"]) == (2, 4 * (3 * 400 + 300))
+    # The GEMM computes the ReLU of 400 floats itself, and writes 300.
+    assert (share["launches"], share["activation_bytes"]) == (1, 4 * (400 + 300))
     assert (host["activation_bytes"], host["estimate"]) == (0, None)
     estimate = share["estimate"]
     assumed = {"gflops": 2 * 4 * 64 * 0.8, "gigabytes_per_second": 27, "launch_microseconds": 20}
     assert (estimate["ceilings"], estimate["is_measured"]) == (pytest.approx(assumed), False)
-    # Both kernels are bound by memory, and the weights are padded to whole panels.
-    assert estimate["milliseconds"] == pytest.approx(0.04 + 486_000 / 27e6, rel=0.03)
+    # It is bound by memory, and the weights are padded to 320 columns.
+    assert estimate["milliseconds"] == pytest.approx(0.02 + 4 * (400 * 320 + 700) / 27e6)
     assert "Estimate, not a measurement" in command(monkeypatch, capsys, *options).out
 
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 import gpuacc
 from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.compiler.choices import keeping_apart
 from gpuacc.backends.opencl.compiler.families import weighted
 from gpuacc.backends.opencl.runtime import programs
 from gpuacc.layers import Reverse, Transpose
@@ -77,6 +78,7 @@ def run_every_candidate(t, name, /, also_uneven=True, **claims):
     """Gives the schedules that ran."""
     rank, most, schedules = 0, [1], set()
 
+    @keeping_apart
     def chooser(problem, candidates):
         most.append(len(candidates))
         return candidates[min(rank, len(candidates) - 1)]

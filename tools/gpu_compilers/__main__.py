@@ -58,7 +58,7 @@ def counts_of(gpu: str, kernel: Kernel) -> Counts:
     path = roots.FOLDER / "listings" / gpu / f"{kernel.name}_{digest}.gz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        options = build_options(COMPILERS[gpu].profile, kernel.schedule.fast_paths)
+        options = build_options(COMPILERS[gpu].profile, kernel.fast_paths)
         write_whole(path, gzip.compress(COMPILERS[gpu].listing(source, options).encode(), 1))
     return COMPILERS[gpu].counts(gzip.decompress(path.read_bytes()).decode())
 

@@ -64,7 +64,7 @@ class Fallbacks:
                 if not self.enabled:
                     raise
                 schedules = [kernel.schedule for kernel in error.kernels]
-                paths = {path for schedule in schedules for path in schedule.fast_paths}
+                paths = {path for kernel in error.kernels for path in kernel.fast_paths}
                 if self._finds_fault and self._finds_fault(paths):
                     continue
                 self.were_needed = True

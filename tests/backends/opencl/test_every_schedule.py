@@ -5,12 +5,14 @@ from itertools import product
 
 import pytest
 
+from gpuacc.backends.opencl.compiler.choices import keeping_apart
 from gpuacc.backends.opencl.compiler.families.gemm import gpu_ranking
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import CpuTiles
 from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.layers import BatchMatMul, Convolution2d, DepthwiseConvolution2d, Pooling2d
 from tests.support.cases import Cases
+from tests.support.fused_cases import APART, FUSIONS
 from tests.support.kernel_cases import SAME, TYPES, expansions, gemms, reductions
 from tests.support.machine import device_for
 from tests.support.schedules import ADRENO, EVERY_FEATURE, run_every_candidate, run_with
@@ -41,6 +43,20 @@ def test_each_candidate_of_a_pair(dtype):
     assert len(run_every_candidate(expansions(dtype, TYPES[dtype]), "CpuAcc")) > 8
 
 
+@pytest.mark.parametrize("dtype", ["float32", "halved"])
+@pytest.mark.parametrize("path", FUSIONS)
+def test_each_candidate_of_a_merged_kernel(path, dtype):
+    t, schedules = FUSIONS[path][0](dtype), set()
+    for rank in range(9):
+
+        def chooser(problem, candidates, rank=rank):
+            own = [s for s in candidates if path in s.fast_paths]
+            return own[rank % len(own)] if own else APART(problem, candidates)
+
+        schedules.update(kernel.schedule for kernel in run_with(t, "GpuAcc", chooser))
+    assert len(schedules) > 1
+
+
 def vendors():
     """Sub-groups only where the device has them: PoCL is slow to compile their stand-in."""
     extensions = EVERY_FEATURE["extensions"][not device_for("GpuAcc").profile.sub_groups :]
@@ -65,6 +81,7 @@ def run_each(schedules, dtype, backend, **claims):
             t.case(layer.layer, x, *layer.inputs[1:])
         turns = []
 
+        @keeping_apart
         def chooser(problem, candidates, batch=batch, turns=turns):
             # At fp16 the network is lowered twice, first with no halves to multiply.
             if problem.get("operands") != OPERANDS[dtype]:

@@ -7,6 +7,7 @@ import pytest
 
 import gpuacc
 from gpuacc import Quantization
+from gpuacc.backends.opencl.compiler.choices import keeping_apart
 from gpuacc.backends.opencl.compiler.families import weighted
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
     GpuTiles,
@@ -39,7 +40,7 @@ def gemm_schedules(kernels):
 
 def run_kind(t, kind):
     require_work_groups(64)
-    chooser = preferring(lambda s: type(s) is kind)
+    chooser = keeping_apart(preferring(lambda s: type(s) is kind))
     schedules = gemm_schedules(run_with(t, "GpuAcc", chooser, **EVERY_FEATURE))
     assert {type(s) for s in schedules} == {kind}
     return schedules

@@ -37,6 +37,7 @@ from gpuacc.layers import (
 )
 from tests.layers.test_suppression_kernels import COUNT, NMS, assert_agrees, crowd
 from tests.support.cases import I8, U8, Cases
+from tests.support.fused_cases import FUSIONS, merging_by, patches
 from tests.support.kernel_cases import (
     attention_case,
     block_case,
@@ -150,6 +151,11 @@ def check_every_template():
             model.run(t.feeds | wild)
     for t, backend, wanted, claims in fast_paths():
         run_with(t, backend, preferring(wanted), **claims)
+    for path, (cases, _) in FUSIONS.items():
+        t = patches("halved", few=True) if cases is patches else cases()
+        assert any(path in k.fast_paths for k in run_with(t, "GpuAcc", merging_by(path))) or (
+            path == "joined_convolutions"
+        )
     ordering._LEAST_CHUNK, ordering._LARGEST_HEAP = 4, 2
     t = Cases()
     for k in (2, 5):

@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 import gpuacc
+from gpuacc.backends.opencl.compiler.choices import Times
 from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
 from gpuacc.backends.opencl.runtime.executor import Executor
-from gpuacc.layers import Activation
+from gpuacc.layers import Activation, Convolution2d, DepthwiseConvolution2d
 from tests.support.cases import Cases, assert_close
+from tests.support.faults import idle, plant_where
 from tests.support.machine import load, python, require_work_groups
 from tests.support.onnx_models import OnnxModel
 
@@ -82,6 +84,56 @@ def test_a_default_that_does_not_build_is_tuned_away(case, monkeypatch):
         model = load(case.net, "GpuAcc")
     model.tune("rapid")
     assert group_of(*load(case.net, "GpuAcc").executables) == 256
+
+
+def separable():
+    t = Cases()
+    x = t.add(Convolution2d(), t.input((1, 5, 7, 8)), t.constant((12, 1, 1, 8)))
+    t.case(DepthwiseConvolution2d(), x, t.constant((1, 3, 3, 12)))
+    return t
+
+
+def clock_with(monkeypatch, merged, gap):
+    """A merged kernel takes `merged` nanoseconds, any other 100, and each is followed by `gap`."""
+
+    def run_timed(executor, _):
+        spans, now = [], 0
+        for dispatch in executor.command.dispatches:
+            spans.append(
+                (now, now + (merged if "gemm_depthwise" in dispatch.code.fast_paths else 100))
+            )
+            now = spans[-1][1] + gap
+        return [], spans
+
+    monkeypatch.setattr(Executor, "run_timed", run_timed)
+
+
+@pytest.mark.parametrize(("merged", "gap", "launches"), [(150, 0, 2), (250, 0, 3), (250, 90, 2)])
+def test_kernels_are_merged_where_that_saves_time(case, monkeypatch, merged, gap, launches):
+    t = separable()
+    t.case(Activation("relu"), t.input((5,)))
+    clock_with(monkeypatch, merged, gap)
+    model = load(t.net, "GpuAcc")
+    assert model.launches == 2
+    model.tune("rapid")
+    assert (model.launches, t.check("GpuAcc").launches) == (launches, launches)
+
+
+def test_a_fusion_that_is_not_the_default_may_win(case, monkeypatch):
+    monkeypatch.setattr(Times, "gain", -1)
+    clock_with(monkeypatch, 150, 0)
+    model = load(separable().net, "GpuAcc")
+    assert model.launches == 2
+    found = model.tune("rapid")
+    assert found.default_milliseconds - found.tuned_milliseconds == pytest.approx(50e-6)
+    assert separable().check("GpuAcc").launches == 1
+
+
+def test_a_wrong_merged_kernel_loses_however_fast(case, monkeypatch):
+    plant_where(monkeypatch, lambda kernel: "gemm_depthwise" in kernel.fast_paths, idle)
+    clock_with(monkeypatch, 1, 0)
+    load(separable().net, "GpuAcc").tune("rapid")
+    assert separable().check("GpuAcc").launches == 2
 
 
 CRASHING = """

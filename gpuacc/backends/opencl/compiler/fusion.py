@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.arguments import Part
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp
 from gpuacc.graph import Network, Node, Tensor
@@ -47,6 +48,10 @@ class Group:
     """The places in other tensors to which the kernel writes its result, or slices of it."""
     is_dense: bool = True
     """Whether the kernel writes its result as a tensor of its own."""
+    spec: KernelSpec | None = None
+    """How to make the kernel, if it was merged from several."""
+    handed: list[Tensor] = field(default_factory=list)
+    """What those would have handed each other in memory. It is still rounded as stored."""
 
     @property
     def output(self) -> Tensor:
@@ -67,8 +72,17 @@ class Group:
 
     @property
     def anchors(self) -> list[Node]:
-        """A group has at most one anchor op, unless `pair` has joined two."""
+        """A group has at most one anchor op, unless it was joined from several."""
         return [node for node in self.nodes if isinstance(node.layer, AnchorOp)]
+
+    @property
+    def after_anchors(self) -> list[Node]:
+        """The nodes that depend on an anchor op of the group."""
+        found: dict[Tensor, Node] = {anchor.output: anchor for anchor in self.anchors}
+        for node in self.nodes:
+            if not found.keys().isdisjoint(node.inputs):
+                found[node.output] = node
+        return [node for node in found.values() if not isinstance(node.layer, AnchorOp)]
 
     @property
     def owns_output(self) -> bool:
@@ -201,6 +215,10 @@ def keeps_bytes(node: Node) -> bool:
     return is_relabelling(node) or isinstance(node.layer, Reshape)
 
 
+def is_view(node: Node) -> bool:
+    return isinstance(node.layer, _View)
+
+
 def _widens(node: Node) -> bool:
     return isinstance(node.layer, Dequantize) and node.infos[0].dtype.itemsize < 4
 
@@ -215,14 +233,13 @@ def _may_inline(node: Node, detour: Use | None, detours: dict[Node, Use | None])
     """Arithmetic is inlined only where each element is computed about once, or is cheap."""
     if isinstance(node.layer, Require):  # Its reader might skip some elements.
         return detour is None
-    is_view = isinstance(node.layer, _View)
     is_product = isinstance(node.layer, ElementwiseBinary) and node.layer.operation == "mul"
     is_one_float = node.output.info.is_float and same(node.output.info.size, 1)
-    is_free = is_view or (is_product and is_one_float)
+    is_free = is_view(node) or (is_product and is_one_float)
     while detour is not None:
         reader = detour[0].layer
         if isinstance(reader, AnchorOp):
-            return reader.inlines(detour[1], is_view)
+            return reader.inlines(detour[1], is_view(node))
         if not (is_free or isinstance(reader, _ReadsOnce)):
             return False
         detour = detours[detour[0]]

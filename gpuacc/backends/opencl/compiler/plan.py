@@ -18,7 +18,9 @@ from gpuacc.backends.opencl.compiler.families.sequences import loops_in_kernel
 from gpuacc.backends.opencl.compiler.fusion import Group, fuse, pair
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower_network
 from gpuacc.backends.opencl.compiler.memory import Pool, share_buffers
+from gpuacc.backends.opencl.compiler.merging import inline_scalars, merge_kernels
 from gpuacc.backends.opencl.compiler.parts import write_in_parts
+from gpuacc.backends.opencl.compiler.siblings import wants_joined
 from gpuacc.backends.opencl.compiler.state import grow_in_place
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.compiler.transposes import store_transposed
@@ -28,6 +30,7 @@ from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
 from gpuacc.passes.caches import growing_caches
 from gpuacc.passes.precision import Halves
+from gpuacc.passes.sibling_convolutions import join_convolutions
 
 _LENT_BYTES = 2**18
 
@@ -41,6 +44,9 @@ class LoweredGraph:
             optimized = grow_in_place(optimized, caches)
         if target.half_storage:
             target = replace(target, halves=Halves.of(network, optimized, target.keep_float32))
+        if not target.for_cpu:
+            wants = partial(wants_joined, network=optimized, target=target)
+            optimized = join_convolutions(optimized, wants)
         self.target = target
         self.network = gather_from_panels(lower_network(optimized, target))
         inputs, outputs = self.network.inputs, self.network.outputs
@@ -48,14 +54,18 @@ class LoweredGraph:
         self.states = set(self._owners.values())
         """The outputs that grow in their inputs' memory."""
         room, groups = target.profile.max_parameter_size, []
-        for group in pair(fuse(self.network, room), self.network, room, may_pair):
+        fused = pair(fuse(self.network, room), self.network, room, may_pair)
+        for group in fused if target.for_cpu else inline_scalars(fused, self.network, target):
             if source := group.view_of:
                 self._owners[group.output] = self.owner(source)
             else:
                 groups.append(group)
         groups = write_in_parts(groups, self.network, self.owner, self.storage, target)
-        self.groups = store_transposed(groups, self.network, self.owner, target)
-        self.specs = [self._kernel_spec(group) for group in self.groups]
+        groups = store_transposed(groups, self.network, self.owner, target)
+        if not target.for_cpu:
+            groups = merge_kernels(groups, self.network, self.owner, self.storage, target)
+        self.groups = groups
+        self.specs = [group.spec or self._kernel_spec(group) for group in self.groups]
 
     def owner(self, tensor: Tensor) -> Tensor:
         """Returns the tensor whose memory `tensor` is a view of, or itself."""

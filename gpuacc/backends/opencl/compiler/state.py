@@ -18,6 +18,7 @@ from gpuacc.graph import Layer, Network, Tensor, TensorInfo
 from gpuacc.layers import Attention, Transpose
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.caches import Cache
+from gpuacc.passes.provenance import Rewritten
 from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
 _TIME_FIRST, _TIME_THIRD = Transpose((2, 0, 1, 3)), Transpose((1, 2, 0, 3))
@@ -36,7 +37,7 @@ def _(layer: Copy, site: Site) -> str:
     return site.operands()[0]
 
 
-def grow_in_place(network: Network, caches: Sequence[Cache]) -> Network:
+def grow_in_place(network: Network, caches: Sequence[Cache]) -> Rewritten:
     """Returns the network with each cache's input and output transposed, and joined by `Grow`."""
     by_name = {cache.past: cache for cache in caches}
     pasts: dict[Tensor, tuple[Cache, Tensor]] = {}

@@ -54,9 +54,16 @@ Chooser: TypeAlias = Callable[[Problem, Sequence[Schedule]], Schedule]
 class Candidates(list[Schedule]):
     """The schedules that are worth trying. `others` gives the rest of those that are valid."""
 
-    def __init__(self, best: Iterable[Schedule], others: Callable[[], Iterable[Schedule]]) -> None:
+    def __init__(
+        self,
+        best: Iterable[Schedule],
+        others: Callable[[], Iterable[Schedule]],
+        layers: frozenset[str] = frozenset(),
+    ) -> None:
         super().__init__(best)
         self.others = others
+        self.layers = layers
+        """The model's layers, where the choice is whether their kernels become one."""
 
 
 def best_guess(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
@@ -130,7 +137,11 @@ class Target:
             )
 
     def choose(
-        self, problem: Problem, candidates: Sequence[S], others: Callable[[], Iterable[S]] = tuple
+        self,
+        problem: Problem,
+        candidates: Sequence[S],
+        others: Callable[[], Iterable[S]] = tuple,
+        layers: frozenset[str] = frozenset(),
     ) -> S:
         """Picks a schedule that works here. A stored result may also name one of the `others`."""
         profile, failures = self.profile, set[str]()
@@ -140,7 +151,8 @@ class Target:
             return (s for s in fitting if failures.isdisjoint(s.fast_paths))
 
         sizes = {name: map_sizes(value, typical) for name, value in problem.items()}
-        while offered := Candidates(usable(dict.fromkeys(candidates)), lambda: usable(others())):
+        distinct = dict.fromkeys(candidates)
+        while offered := Candidates(usable(distinct), lambda: usable(others()), layers):
             chosen = self.chooser(sizes, offered)
             failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)
             if failed is None:

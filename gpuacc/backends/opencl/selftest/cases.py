@@ -20,6 +20,7 @@ from gpuacc.layers import (
     DepthwiseConvolution2d,
     ElementwiseBinary,
     FullyConnected,
+    InstanceNormalization,
     Reduce,
     Reverse,
 )
@@ -124,6 +125,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
     cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
+    cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
     return *cases, halves.case("fp16"), depthwise.case("fp16")
 
 
@@ -169,6 +171,45 @@ def _attention() -> Case:
     b = _Builder()
     operands = (b.input((1, heads, count, 12)) for heads, count in ((2, 5), (1, 70), (1, 70)))
     b.output("attention", Attention(scale=0.3, first_position=65), *operands)
+    return b.case()
+
+
+def _pair(is_reversed: bool = False) -> Case:
+    """A pointwise convolution and a depthwise one, in either order."""
+    b = _Builder()
+    steps = [
+        (Convolution2d(), b.constant((12, 1, 1, 12))),
+        (DepthwiseConvolution2d(padding=_SAME), b.constant((1, 3, 3, 12))),
+    ]
+    (first, first_weights), (second, second_weights) = steps[::-1] if is_reversed else steps
+    x = b.add(first, b.input((1, 5, 6, 12)), first_weights)
+    b.output("a depthwise convolution with a pointwise one", second, x, second_weights)
+    return b.case()
+
+
+def _excitation() -> Case:
+    b = _Builder()
+    x = b.input((2, 3, 7, 12))
+    scales = b.add(Reduce("mean", (1, 2), keep_dims=True), x)
+    for shape in ((6, 12), (12, 6)):
+        scales = b.add(FullyConnected(), scales, b.constant(shape))
+    scaled = b.add(ElementwiseBinary("mul"), x, scales)
+    b.output("squeeze-and-excitation", Convolution2d(), scaled, b.constant((10, 1, 1, 12)))
+    return b.case()
+
+
+def _siblings() -> Case:
+    b = _Builder()
+    x = b.input((1, 3, 5, 4))
+    for count in (4, 12):
+        b.output(f"a sibling of {count} filters", Convolution2d(), x, b.constant((count, 1, 1, 4)))
+    return b.case()
+
+
+def _normalization() -> Case:
+    b = _Builder()
+    x = b.add(Convolution2d(), b.input((1, 31, 35, 4)), b.constant((12, 1, 1, 4)))
+    b.output("a normalized convolution", InstanceNormalization(), x)
     return b.case()
 
 

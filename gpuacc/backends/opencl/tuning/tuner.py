@@ -1,7 +1,8 @@
 """Searches for the fastest schedules on the device.
 
 Each round runs the whole network with every kernel on its next candidate, so that kernels are
-timed with the caches as a real run leaves them.
+timed with the caches as a real run leaves them. Before those, a few rounds
+find out which kernels are better merged, and which apart.
 """
 
 from __future__ import annotations
@@ -10,15 +11,18 @@ import math
 import operator
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import astuple, dataclass, replace
+from functools import partial
+from typing import TypeAlias
 
 from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Problem, Schedule, Target
 from gpuacc.backends.opencl.fallbacks import PlanRefused
 from gpuacc.backends.opencl.runtime.executor import Executor
+from gpuacc.backends.opencl.tuning.fusions import Fusions, Timed, saving, timed_kernels
 from gpuacc.backends.opencl.tuning.judge import Judge
 from gpuacc.backends.opencl.tuning.results import TunedSchedules, name_of, named
 from gpuacc.devices.verdicts import Verdicts
@@ -61,6 +65,25 @@ class Tuning:
         return Tuning(*map(operator.add, astuple(self), astuple(other)))
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """One timed plan."""
+
+    times: dict[str, float]
+    """The nanoseconds spent on each problem."""
+    right: set[str]
+    """The problems whose kernels gave right answers."""
+    kernels: list[Timed]
+
+
+_Score: TypeAlias = Callable[[_Trial, Iterable[str]], dict[str, float]]
+"""Gives a figure to each of the problems whose choice in a trial is acceptable."""
+
+
+def _times_of(trial: _Trial, keys: Iterable[str]) -> dict[str, float]:
+    return {key: trial.times[key] for key in keys if key in trial.right}
+
+
 class Tuner:
     def __init__(
         self,
@@ -78,9 +101,11 @@ class Tuner:
         self._candidates: dict[str, list[str]] = {}
         self._unbuilt: set[Schedule] = set()
         self._rejected = 0
+        self._fusions = Fusions()
 
     def search(self) -> Tuning:
-        default, right = self._try_default()
+        trial, fusing = self._settle_fusions(self._try_default())
+        default, right = trial.times, trial.right
         # A wrong default loses to any right candidate, and is not stored.
         best = {k: (1 - _LEAST_GAIN) * default[k] if k in right else math.inf for k in default}
         names = {key: self._candidates[key][0] for key in default if key in right}
@@ -96,14 +121,41 @@ class Tuner:
                 k: c[rank] for k, c in self._candidates.items() if k in default and rank < len(c)
             }
             tried += len(choices)
-            for key, nanoseconds in self._try_round(choices).items():
+            for key, nanoseconds in self._try_round(choices, _times_of).items():
                 if nanoseconds < best[key]:
                     best[key], winners[key] = nanoseconds, choices[key]
             self._store.save(names | winners)  # Each round, so that an interruption loses little.
         tuned = sum(best[key] if key in winners else default[key] for key in default)
-        return Tuning(tried, self._rejected, len(winners), sum(default.values()) / 1e6, tuned / 1e6)
+        milliseconds = sum(default.values()) / 1e6, tuned / 1e6
+        return fusing + Tuning(tried, self._rejected, len(winners), *milliseconds)
 
-    def _try_default(self) -> tuple[dict[str, float], set[str]]:
+    def _settle_fusions(self, default: _Trial) -> tuple[_Trial, Tuning]:
+        """Tries each fusion the other way. Returns the better plan, and what it saves."""
+        tried, winners, saved = 0, dict[str, str](), 0.0
+        for rivals in self._fusions.rivals():
+            if time.monotonic() > self._effort.deadline:
+                break
+            tried += len(rivals)
+            for key, nanoseconds in self._try_round(
+                rivals, partial(self._savings, default)
+            ).items():
+                winners[key], saved = rivals[key], saved + nanoseconds
+        if settled := self._fusions.settle(winners):
+            self._store.save(settled)
+        if winners:
+            default = self._try_default()
+        self._candidates = {key: self._fusions.kept(key, c) for key, c in self._candidates.items()}
+        return default, Tuning(tried, 0, len(winners), saved / 1e6)
+
+    def _savings(self, default: _Trial, trial: _Trial, keys: Iterable[str]) -> dict[str, float]:
+        """Returns the nanoseconds saved, for each fusion that is better the other way."""
+        layers = {key: self._fusions.layers(key) for key in keys}
+        found = {
+            k: saving(default.kernels, trial.kernels, n, _LEAST_GAIN) for k, n in layers.items()
+        }
+        return {key: saved for key, saved in found.items() if saved is not None}
+
+    def _try_default(self) -> _Trial:
         """Times each problem's first candidate that builds."""
         while True:
             try:
@@ -115,32 +167,34 @@ class Tuner:
                 self._unbuilt |= refused
                 self._candidates.clear()
 
-    def _try_round(self, choices: Mapping[str, str]) -> dict[str, float]:
+    def _try_round(self, choices: Mapping[str, str], score: _Score) -> dict[str, float]:
         """Leaves out the candidates of any round that a process has died in."""
         labels = {key: f"{key} {name}" for key, name in choices.items()}
         safe = {k: name for k, name in choices.items() if not self._verdicts.crashes(labels[k])}
         self._rejected += len(choices) - len(safe)
         with self._verdicts.watching(labels[key] for key in safe):
-            return self._try_surviving(safe) if safe else {}
+            return self._try_surviving(safe, score) if safe else {}
 
-    def _try_surviving(self, choices: Mapping[str, str]) -> dict[str, float]:
+    def _try_surviving(self, choices: Mapping[str, str], score: _Score) -> dict[str, float]:
         """Halves the choices until those that fail to build or launch stand alone."""
         try:
-            times, right = self._try(choices)
-            return {key: times[key] for key in choices if key in right}
+            return score(self._try(choices), choices)
         except DeviceError:
             if len(choices) == 1:
                 self._rejected += 1
                 return {}
         items, middle = list(choices.items()), len(choices) // 2
-        return self._try_surviving(dict(items[:middle])) | self._try_surviving(dict(items[middle:]))
+        first, second = (
+            self._try_surviving(dict(h), score) for h in (items[:middle], items[middle:])
+        )
+        return first | second
 
-    def _try(self, choices: Mapping[str, str]) -> tuple[dict[str, float], set[str]]:
-        """Returns the nanoseconds spent on each problem, and the problems with right answers."""
+    def _try(self, choices: Mapping[str, str]) -> _Trial:
         chosen: dict[int, tuple[str, Schedule]] = {}
 
         def chooser(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
             key, usable = self._store.key(problem), list(filter(self._is_usable, candidates))
+            usable = self._fusions.offered(key, usable, candidates, is_default=not choices)
             if not choices:  # The last list counts, since a built kernel's limits may shorten it.
                 self._candidates[key] = [name_of(candidate) for candidate in usable]
             # A copy, since problems that are alike share their candidates.
@@ -150,13 +204,15 @@ class Tuner:
 
         plan, executor = self._bind(replace(self._target, chooser=chooser))
         keys = [chosen[id(kernel.schedule)][0] for kernel in plan.kernels]
-        verdicts = list(zip(keys, self._judge.verdicts(plan, executor), strict=True))
+        judged = self._judge.verdicts(plan, executor)
+        verdicts = list(zip(keys, judged, strict=True))
         self._rejected += len({key for key, right in verdicts if right is False} & choices.keys())
         runs = [executor.run_timed(self._inputs)[1] for _ in range(self._effort.runs)]
         times: defaultdict[str, float] = defaultdict(float)
         for key, spans in zip(keys, zip(*runs, strict=True), strict=True):
             times[key] += min(end - start for start, end in spans)
-        return times, times.keys() - {key for key, right in verdicts if not right}
+        right = times.keys() - {key for key, right in verdicts if not right}
+        return _Trial(times, right, timed_kernels(plan.kernels, runs, judged))
 
     def _is_usable(self, schedule: Schedule) -> bool:
         return schedule not in self._unbuilt and all(map(self._target.allows, schedule.fast_paths))

@@ -46,6 +46,8 @@ class KernelSpec:
     """The names that the template is given."""
     rounds_input: bool = False
     """Whether the kernel quantizes its input, as its layer allows and the reference does not."""
+    fast_paths: frozenset[str] = frozenset()
+    """The fast paths that the kernel takes beyond its schedule's."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Kernel:
     """The tensors whose vectors it takes to be aligned."""
     rounds_input: bool
     has_item_function: bool
+    fast_paths: frozenset[str]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -75,7 +78,7 @@ class Kernel:
         s, library = self.schedule, library_of(self.source)
         function = f"{self.name}_item" if self.has_item_function else None
         work_group = tuple(map(int, s.work_group))
-        return KernelCode(self.name, self.source, library, work_group, s.fast_paths, function)
+        return KernelCode(self.name, self.source, library, work_group, self.fast_paths, function)
 
 
 class KernelWriter:
@@ -236,6 +239,7 @@ class KernelWriter:
             frozenset(self.arguments.aligned),
             spec.rounds_input,
             self._is_function,
+            spec.schedule.fast_paths | spec.fast_paths,
         )
 
     def _definition(self, name: str, shape: str, statements: str) -> str:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
+from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import (
@@ -18,13 +21,56 @@ from gpuacc.backends.opencl.compiler.families.weighted import (
 )
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
-from gpuacc.graph import Tensor, TensorInfo
-from gpuacc.graph.sizes import divides, typical
+from gpuacc.devices.vendors import Architecture
+from gpuacc.graph import Array, Tensor, TensorInfo
+from gpuacc.graph.sizes import divides, typical, varies
 from gpuacc.layers import DepthwiseConvolution2d
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _MOST_HALF_TERMS = 9
+
+
+@dataclass(frozen=True)
+class Runs:
+    """How a kernel takes the output's rows in runs of `length` pixels. Templates are given this."""
+
+    window: Window
+    x: TensorInfo
+    y: TensorInfo
+    length: int
+    in_halves: bool
+    """Whether products and sums are float16, and are made by the function `multiply_add`."""
+    multiply_add: str
+
+    @property
+    def count(self) -> int:
+        """The runs in a row."""
+        return ceil_div(self.y.shape[2], self.length)
+
+    @property
+    def step(self) -> int:
+        """The input's pixels from one run to the next."""
+        return self.length * self.window.stride[1]
+
+    @property
+    def zero(self) -> Array | None:
+        return centring(self.x)
+
+    @property
+    def readers(self) -> list[tuple[int, list[tuple[int, int]]]]:
+        """Each input column under a run, with the pairs of a pixel and a tap that read it."""
+        found, window = defaultdict(list), self.window
+        for pixel, tap in product(range(self.length), range(window.size[1])):
+            found[pixel * window.stride[1] + tap * window.dilation[1]].append((pixel, tap))
+        return sorted(found.items())
+
+    def is_always_inside(self, offset: int) -> bool:
+        """Whether this column under a run lies in the image for every run."""
+        breadth, left = self.x.shape[2], self.window.padding[1][0]
+        if varies(breadth, left):
+            return False
+        return offset >= left and (self.count - 1) * self.step + offset - left < breadth
 
 
 @dataclass(frozen=True)
@@ -38,12 +84,23 @@ class DepthwiseSums(AnchorOp):
         size = self.window.output_size(x.shape[1:3])
         return TensorInfo((x.shape[0], *size, weights.shape[3]), sum_dtype(x))
 
+    def runs(self, inputs: Sequence[TensorInfo], length: int, target: Target) -> Runs:
+        arithmetic = self.in_halves, target.architecture.half_multiply_add
+        return Runs(self.window, inputs[0], self.infer(inputs), length, *arithmetic)
+
+    def cycles(self, y: TensorInfo, target: Target) -> float:
+        """Returns the estimated time of its own kernel on a GPU, whose output is `y`."""
+        run, gpu = _run_length(y, self.window, target), target.architecture
+        batch, height, width, channels = map(typical, y.shape)
+        items = batch * height * ceil_div(width, run) * ceil_div(channels, 4)
+        slots = run_slots(self.window, run, gpu, gpu.load_cost) + run * costs.STORE_SLOTS
+        return costs.grid_cycles(target.profile, items, slots, self.window.size[0])
+
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         y = self.infer(inputs)
         batch, height, width, channels = y.shape
         run = _run_length(y, self.window, target)
-        names = {"window": self.window, "y": y, "run": run, "zero": centring(inputs[0])}
-        names["multiply_add"] = target.architecture.half_multiply_add
+        names = {"runs": self.runs(inputs, run, target)}
         label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
         ways, effort = ["half_arithmetic" if self.in_halves else ""], run * self.window.size[0]
         size = batch * height * ceil_div(width, run), channels
@@ -56,6 +113,13 @@ def _run_length(y: TensorInfo, window: Window, target: Target) -> int:
     """Longer runs load less for each output, but waste more at the edge and fill a GPU less."""
     longest = 8 if target.for_cpu else max(min(typical(y.size) // (4 * target.busy_items), 4), 1)
     return cheapest_run(typical(y.shape[2]), window, min(longest, max(64 // window.size[1], 1)))
+
+
+def run_slots(window: Window, run: int, gpu: Architecture, input_load: float) -> float:
+    """Estimates the sums of a GPU's run for one vector, where an input costs `input_load`."""
+    down, across = window.size
+    cells = min(run * across, (run - 1) * window.stride[1] + window.span[1])
+    return down * (across * (4 * run + gpu.load_cost) + cells * (input_load + 2))
 
 
 def cheapest_run(width: int, window: Window, longest: int) -> int:

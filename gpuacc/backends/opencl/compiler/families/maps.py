@@ -81,10 +81,10 @@ def _best_tiling(nodes: Sequence[Node], shape: Sequence[int], target: Target) ->
     plain = vector_width(shape[-1], target)
     row = variable("row", output.size // shape[-1]) * shape[-1]
     first = row + variable("vector", shape[-1] // plain) * plain
-    usual = _loads(nodes, first + lanes(plain), plain)
+    usual = count_loads(nodes, first + lanes(plain), plain)
     if usual <= _SHUFFLES and plain == width:
         return None
-    costs = {each: _loads(nodes, each.index, width) + _SHUFFLES for each in tilings}
+    costs = {each: count_loads(nodes, each.index, width) + _SHUFFLES for each in tilings}
     best = min(tilings, key=costs.__getitem__, default=None)
     return best if best and 2 * costs[best] <= usual * width / plain else None
 
@@ -97,7 +97,7 @@ class _Counting(Block):
         return "0"
 
 
-def _loads(nodes: Sequence[Node], index: Index, width: int) -> int:
+def count_loads(nodes: Sequence[Node], index: Index, width: int) -> int:
     """Counts the loads that one vector of the output takes."""
     output = nodes[-1].output
     block = _Counting(Arguments(lambda x: x.info.dtype, lambda x: False), nodes)

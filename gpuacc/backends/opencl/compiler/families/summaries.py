@@ -116,7 +116,7 @@ def _piece(x: TensorInfo, target: Target) -> int:
 
 
 def _pixels_of_group(x: Tensor) -> int | None:
-    """Returns the pixels of a work-group of the GEMM that makes `x`, if those may be a piece.
+    """Returns the pixels of a work-group of the GEMM that makes `x`, or a part of them, as a piece.
 
     That GEMM's kernel can then summarize its result as it stores it.
     """
@@ -126,4 +126,4 @@ def _pixels_of_group(x: Tensor) -> int | None:
     if not (node and isinstance(node.layer, TiledGemm) and type(node.layer.schedule) is GpuTiles):
         return None
     pixels = node.layer.schedule.rows * node.layer.schedule.work_group[1]
-    return pixels if _SHORTEST_PIECE <= pixels <= _LONGEST_PIECE else None
+    return min(pixels, _LONGEST_PIECE) if pixels >= _SHORTEST_PIECE else None

@@ -47,18 +47,26 @@ def plain_weights(
     graph: Rewriter, weights: Tensor, target: Target, however_few: bool = False
 ) -> Tensor:
     """Returns the weights with their zero point subtracted, in the narrowest type that serves."""
-    info, values = weights.info, weights.data
+    info = weights.info
     if not info.quantization:
-        halve = target.half_storage and info.dtype == np.float32 and values is not None
-        halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
-        halve = halve and target.keep_float32.isdisjoint(graph.origins)
-        fits = halve and np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX
-        return graph.cast(weights, np.float16) if fits else weights
+        halve = halves_weights(weights, graph.origins, target, however_few)
+        return graph.cast(weights, np.float16) if halve else weights
     wide = np.int16 if info.dtype.itemsize == 1 else np.int32
     zeros = info.qparams.arrays(info.rank)[1].astype(wide)
     if not zeros.any():
         return graph.cast(weights, info.dtype)
     return graph.add(ElementwiseBinary("sub"), graph.cast(weights, wide), Tensor.of(zeros))
+
+
+def halves_weights(
+    weights: Tensor, layers: Sequence[str], target: Target, however_few: bool = False
+) -> bool:
+    """Whether `precision="fp16"` rounds these weights of the model's `layers` to float16."""
+    info, values = weights.info, weights.data
+    halve = target.half_storage and info.dtype == np.float32 and values is not None
+    halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
+    halve = halve and target.keep_float32.isdisjoint(layers)
+    return halve and bool(np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX)
 
 
 def narrowed(graph: Rewriter, constant: Tensor, also_bfloat16: bool = True) -> Tensor:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
 
+from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
     CHUNK,
     GpuTiles,
@@ -30,8 +31,6 @@ _STAGING_GROUPS = ((8, 8), (8, 16), (16, 8), (16, 16))
 _LARGEST_IMAGE = 8192
 """The side that OpenCL 1.2 promises."""
 _MOST_RANKED = 14
-_LOAD_CYCLES = 200
-"""How long a work-item waits for a step's operands."""
 
 
 def gpu_schedules(p: Gemm, target: Target) -> list[GpuTiles]:
@@ -39,6 +38,11 @@ def gpu_schedules(p: Gemm, target: Target) -> list[GpuTiles]:
     usual = planned.packed_as(target)
     panel = usual and _ranked(usual, is_fixed, target.profile)[0].panel
     return _ranked(planned, is_fixed, target.profile, panel)
+
+
+def best_cycles(p: Gemm, target: Target) -> float:
+    """Returns the estimated time of a GEMM under its default schedule."""
+    return gemm_cycles(_as_planned(p)[0], target.profile, gpu_schedules(p, target)[0])
 
 
 def every_gpu_schedule(p: Gemm, target: Target) -> Iterator[GpuTiles]:
@@ -56,15 +60,12 @@ def _as_planned(p: Gemm) -> tuple[Gemm, bool]:
 def _ranked(
     p: Gemm, is_fixed: bool, profile: DeviceProfile, panel: int | None = None
 ) -> list[GpuTiles]:
-    time = partial(_cycles, p, profile)
+    time = partial(gemm_cycles, p, profile)
     ways = _arithmetics(p, is_fixed, profile)
     shapes = (s for s in _shapes(p, is_fixed, ways[0], profile) if panel in (None, s.panel))
     ranked = sorted((s for s in shapes if profile.fits(s.work_group, s.local_bytes)), key=time)
     # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
-    gpu = architecture_of(profile)
-    most = min(gpu.item_registers, 4 * gpu.register_file // gpu.resident_items)
-    shared = gpu.register_file * gpu.units_for_group
-    roomy = [s for s in ranked if s.registers <= min(most, shared // s.group_size)]
+    roomy = [s for s in ranked if costs.fits_registers(profile, s.registers, s.group_size)]
     simple = [s for s in roomy if type(s) is GpuTiles]
     other_ways = [_multiplying_as(way, simple[0]) for way in ways[1:]]
     # The model is rough, so the tuner gets a second way, each kind and each tile before the rest.
@@ -77,23 +78,26 @@ def _ranked(
     return list(dict.fromkeys([*best[:_MOST_RANKED], *fallbacks]))
 
 
-def _cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
-    """A compute unit issues its work-items' instructions, and waits once for each set it holds."""
+def gemm_cycles(
+    p: Gemm, profile: DeviceProfile, s: GpuTiles, more_slots: float = 0, more_waiting: float = 0
+) -> float:
+    """Returns a GEMM's estimated time. A kernel that computes its input has more in each step."""
     gpu, size, splits = architecture_of(profile), s.group_size, s.work_group[2]
     steps = ceil_div(p.taps * ceil_div(s.words(p), 4), splits)
     if isinstance(s, StagedTiles):
         steps = round_up(steps, CHUNK // 4)
     groups = math.prod(map(ceil_div, s.items(p), s.work_group))
-    least = max(size // gpu.units_for_group, gpu.simd_width)
-    items = max(groups * round_up(size, gpu.simd_width) / profile.compute_units, least)
-    held: float = gpu.items_held(s.registers)
-    if s.local_bytes and gpu.local_memory:
-        held = min(held, gpu.local_memory / s.local_bytes * size)
     # Where local memory is ordinary memory, sums that pass through it cost twice as much.
     merging = (80 if gpu.local_memory == 0 else 40) * max(s.rows * s.vectors, splits) * (splits > 1)
-    slots = steps * s.step_cost(gpu) + 40 * s.rows * s.vectors + merging + 100
-    waiting = steps * (_LOAD_CYCLES / s.steps_in_flight + 32 * s.rows * s.vectors)
-    return items * slots / gpu.lanes + max(items / held, 1) * waiting
+    slots = steps * (s.step_cost(gpu) + more_slots) + merging
+    slots += costs.STORE_SLOTS * s.rows * s.vectors + costs.ITEM_SLOTS
+    waiting = steps * (step_waiting(s) + more_waiting)
+    return costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
+
+
+def step_waiting(s: GpuTiles) -> float:
+    """Returns how long one work-item takes for a step if no other hides its waiting."""
+    return costs.LOAD_CYCLES / s.steps_in_flight + 32 * s.rows * s.vectors
 
 
 def _arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:

@@ -39,18 +39,18 @@ class Gemm:
 
     def packed_as(self, target: Target) -> Gemm | None:
         """Returns the problem whose panels all variants use, if they are to share their weights."""
-        return replace(self, m=_USUAL_ROWS) if target.shares_weights and self._is_large else None
+        return replace(self, m=_USUAL_ROWS) if target.shares_weights and self.is_large else None
 
     def waits_for_weights(self, target: Target) -> bool:
         """Whether reading the weights takes longer than using them, in any variant."""
-        return self._is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
+        return self.is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
 
     def reuses_weights(self, target: Target) -> bool:
         """Whether using the weights takes longer than reading them, in every variant."""
         return typical(self.m) > _FEW_ROWS and not self.waits_for_weights(target)
 
     @property
-    def _is_large(self) -> bool:
+    def is_large(self) -> bool:
         return typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS
 
     def problem(self, kind: str = "gemm") -> dict[str, Any]:

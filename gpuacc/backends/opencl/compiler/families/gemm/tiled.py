@@ -90,7 +90,11 @@ class TiledGemm(AnchorOp):
         x, s = inputs[0], self.schedule
         label = f"{self.label}_{c.stored(x.dtype)}_{s.rows}x{s.vectors * s.width}"
         p, gpu = self.gemm, target.architecture
-        names = self.names(x) | {"norm": None, "steps_pointers": gpu.steps_pointers}
+        names = self.names(x) | {
+            "norm": None,
+            "summary": None,
+            "steps_pointers": gpu.steps_pointers,
+        }
         names["Words"] = partial(Words, p=p, sign_shift=self.sign_shift, gpu=gpu)
         if s.in_runs:
             p = in_runs(p, self.window.output_size(x.shape[1:3])[1], s.rows)

@@ -13,6 +13,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.int8 import SignShift, dot_fu
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.devices.vendors import Architecture
+from gpuacc.graph import Tensor
 
 _EACH_BYTE = 0x01010101
 
@@ -21,9 +22,16 @@ class Words:
     """A word is one number, or 32 bits packed with four 8-bit values or two float16."""
 
     def __init__(
-        self, k: KernelWriter, s: GpuTiles, p: Gemm, sign_shift: SignShift | None, gpu: Architecture
+        self,
+        k: KernelWriter,
+        s: GpuTiles,
+        p: Gemm,
+        sign_shift: SignShift | None,
+        gpu: Architecture,
+        operands: Sequence[Tensor] = (),
     ):
-        x, weights = k.inputs
+        """`operands` are the GEMM's input and weights, where the kernel has other inputs too."""
+        x, weights = operands or k.inputs
         self._schedule, self._sign_shift = s, sign_shift
         self._input, self._weights = k.storage(x), k.storage(weights)
         self.step = s.step(p)
@@ -35,7 +43,8 @@ class Words:
         self.weights_zero = ""
         """The weights' zero point. Each sum loses it times the total of its inputs."""
         self._dot = sign_shift and dot_function(s.dot, sign_shift.signed_input)
-        k.buffer(x, "input")
+        if not k.is_fused(x):
+            k.buffer(x, "input")
         (k.image if s.in_image else k.buffer)(weights, "weights")
         self._centre = "" if sign_shift else k.centred("", centring(x.info))
         if sign_shift and sign_shift.weights_zero:

@@ -1,0 +1,102 @@
+"""The parts of the cost model that all of a GPU's kernels share. Times are in the GPU's cycles.
+
+A *slot* is the time in which one lane issues one multiply-add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpuacc.backends.opencl.compiler.fusion import keeps_bytes
+from gpuacc.backends.opencl.compiler.lowering import AnchorOp
+from gpuacc.backends.opencl.compiler.target import ceil_div, round_up
+from gpuacc.devices import DeviceProfile
+from gpuacc.devices.ceilings import assumed_ceilings, clock_mhz
+from gpuacc.devices.vendors import architecture_of
+from gpuacc.graph import Node
+from gpuacc.layers import Activation, Cast, ElementwiseBinary, Resize, Select
+from gpuacc.layers.elementwise import Elementwise
+
+LOAD_CYCLES = 200
+"""How long a work-item waits for its operands."""
+STORE_SLOTS, ITEM_SLOTS = 40, 100
+"""The cost of storing one vector, and of starting one work-item."""
+USUAL_REGISTERS = 32
+_CACHED_BYTES, _CACHED_SHARE = 2**18, 0.25
+"""A tensor up to this size is taken to stay in the cache, where moving it costs this share."""
+_CHEAP = ("add", "sub", "mul", "max", "min", "abs", "neg", "square", "linear", "leaky_relu")
+_PIECEWISE = ("hard_sigmoid", "hard_swish")
+
+
+def launch_cycles(profile: DeviceProfile) -> float:
+    return assumed_ceilings(profile).launch_microseconds * clock_mhz(profile)
+
+
+def traffic_cycles(profile: DeviceProfile, nbytes: int) -> float:
+    """Returns the time to read a tensor of this size once, or to write it."""
+    bytes_in_cycle = 1e3 * assumed_ceilings(profile).gigabytes_per_second / clock_mhz(profile)
+    return nbytes / bytes_in_cycle * (_CACHED_SHARE if nbytes <= _CACHED_BYTES else 1)
+
+
+def issue_cycles(profile: DeviceProfile, slots: float) -> float:
+    """Returns the time of so many slots, spread over the whole GPU."""
+    return slots / (profile.compute_units * architecture_of(profile).lanes)
+
+
+def kernel_cycles(
+    profile: DeviceProfile,
+    groups: int,
+    size: int,
+    slots: float,
+    waiting: float,
+    registers: int = USUAL_REGISTERS,
+    local_bytes: int = 0,
+) -> float:
+    """Returns the time of `groups` work-groups of `size` items, each with its slots and waiting.
+
+    A compute unit issues its work-items' instructions, and waits once for each set it holds.
+    """
+    gpu = architecture_of(profile)
+    least = max(size // gpu.units_for_group, gpu.simd_width)
+    items = max(groups * round_up(size, gpu.simd_width) / profile.compute_units, least)
+    held: float = gpu.items_held(registers)
+    if local_bytes and gpu.local_memory:
+        held = min(held, gpu.local_memory / local_bytes * size)
+    return items * slots / gpu.lanes + max(items / held, 1) * waiting
+
+
+def grid_cycles(profile: DeviceProfile, items: int, slots: float, rounds_of_loads: int) -> float:
+    """Returns the time of independent work-items, which need no particular work-group."""
+    waiting = rounds_of_loads * LOAD_CYCLES
+    return kernel_cycles(profile, ceil_div(items, 64), 64, slots + ITEM_SLOTS, waiting)
+
+
+def whole_rounds(profile: DeviceProfile, groups: int) -> int:
+    """Counts large work-groups as whole rounds of the GPU, whose last leaves some units idle."""
+    at_once = max(profile.compute_units // architecture_of(profile).units_for_group, 1)
+    return round_up(groups, at_once)
+
+
+def fits_registers(profile: DeviceProfile, registers: int, size: int) -> bool:
+    """Whether a work-group neither spills nor leaves three quarters of a compute unit empty."""
+    gpu = architecture_of(profile)
+    most = min(gpu.item_registers, 4 * gpu.register_file // gpu.resident_items)
+    return registers <= min(most, gpu.register_file * gpu.units_for_group // size)
+
+
+def arithmetic_slots(nodes: Iterable[Node]) -> int:
+    """Estimates what the injective ops among `nodes` take for a vector of four, without loads."""
+    return sum(map(_slots, nodes))
+
+
+def _slots(node: Node) -> int:
+    layer = node.layer
+    if isinstance(layer, AnchorOp) or keeps_bytes(node):
+        return 0
+    if not isinstance(layer, Elementwise):
+        return 60 if isinstance(layer, Resize) else 8
+    name = getattr(layer, "function", None) or getattr(layer, "operation", None)
+    if name in _PIECEWISE or (isinstance(layer, Activation) and layer.bounds):
+        return 16
+    is_plain = isinstance(layer, Activation | ElementwiseBinary) and name in _CHEAP
+    return 4 if is_plain or isinstance(layer, Cast | Select) else 48

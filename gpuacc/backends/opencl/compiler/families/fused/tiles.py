@@ -1,0 +1,119 @@
+"""What the fused kernels that hold a GEMM have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuacc.backends.opencl.compiler import costs
+from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, MatrixTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cycles
+from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
+from gpuacc.backends.opencl.compiler.families.gemm.words import Words
+from gpuacc.backends.opencl.compiler.fusion import Group
+from gpuacc.backends.opencl.compiler.target import Target, paths
+from gpuacc.devices import DeviceProfile
+from gpuacc.graph import Array, Node, Tensor
+from gpuacc.graph.sizes import map_sizes, typical
+
+_MOST_RANKED = 8
+
+
+@dataclass(frozen=True)
+class FusedTiles(GpuTiles):
+    """A GEMM's tiles, in a kernel that does more than the GEMM."""
+
+    path: str = ""
+    """The name of the fusion, as a fast path."""
+    depthwise_halves: bool = False
+    """Whether the kernel's depthwise convolution multiplies in float16."""
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | paths(
+            **{self.path: True}, half_arithmetic=self.depthwise_halves
+        )
+
+
+T = TypeVar("T", bound=FusedTiles)
+
+
+@dataclass(frozen=True)
+class FusableGemm:
+    """A group's tiled GEMM of constant weights, which a fused kernel may pack in its own way."""
+
+    node: Node
+    layer: TiledGemm
+    schedule: GpuTiles
+
+    @staticmethod
+    def of(group: Group, kernels: Kernels) -> FusableGemm | None:
+        match group.anchors:
+            case [Node(layer=TiledGemm(schedule=GpuTiles() as s) as layer) as node]:
+                p = layer.gemm
+                is_plain = p.groups == 1 and p.sum_bytes == 4 and not isinstance(s, MatrixTiles)
+                # Large weights that other layers or other variants share would be held twice.
+                weights = node.inputs[1]
+                is_tied = kernels.uses[weights] > 1 and p.is_large
+                is_own = weights.data is not None and not (is_tied or p.packed_as(kernels.target))
+                return FusableGemm(node, layer, s) if is_plain and is_own else None
+        return None
+
+    @property
+    def problem(self) -> Gemm:
+        """The GEMM at typical sizes."""
+        return map_sizes(self.layer.gemm, typical)
+
+    def cycles(self, profile: DeviceProfile) -> float:
+        """Returns the time of the GEMM's own kernel."""
+        return gemm_cycles(self.problem, profile, self.schedule)
+
+    @property
+    def arithmetic(self) -> dict[str, Any]:
+        """The fields that a fused kernel's schedule takes over from the GEMM's."""
+        return {name: getattr(self.schedule, name) for name in ("dot", "halves", "in_image")}
+
+    @property
+    def matrix(self) -> Array:
+        """The weights as [word, column]."""
+        packed = np.asarray(self.node.inputs[1].data)
+        if not self.schedule.in_image:
+            packed = packed[0].swapaxes(0, 1).reshape(packed.shape[2], -1)
+        return packed[:, : self.layer.gemm.n]
+
+    def names(self, s: FusedTiles, target: Target) -> dict[str, Any]:
+        """Returns what a template needs for the GEMM, with the weights packed for `s`."""
+        packed = np.pad(self.matrix, ((0, 0), (0, -self.layer.gemm.n % s.panel)))
+        if not s.in_image:
+            packed = packed.reshape(len(packed), -1, s.panel).swapaxes(0, 1)
+        x, gpu = self.node.inputs[0], target.architecture
+        operands = x, Tensor.of(np.ascontiguousarray(packed))
+        words = partial(Words, p=self.layer.gemm, sign_shift=self.layer.sign_shift, gpu=gpu)
+        return self.layer.names(x.info) | {
+            "Words": partial(words, operands=operands),
+            "operands": operands,
+            "steps_pointers": gpu.steps_pointers,
+        }
+
+
+def ranked(
+    schedules: Iterable[T], cycles: Callable[[T], float], profile: DeviceProfile
+) -> list[tuple[T, float]]:
+    """Returns the schedules that are worth trying, with their cycles. None of them spills."""
+    fitting = (s for s in schedules if profile.fits(s.work_group, s.local_bytes))
+    roomy = (s for s in fitting if costs.fits_registers(profile, s.registers, s.group_size))
+    timed = sorted(((s, cycles(s)) for s in roomy), key=lambda pair: pair[1])
+    # The model is rough, so the tuner gets the best of each tile and work-group.
+    unlike: dict[object, tuple[T, float]] = {}
+    for s, time in timed:
+        unlike.setdefault((s.rows, s.vectors, s.work_group), (s, time))
+    # The last needs no more fast paths than it must.
+    plain = min(timed, key=lambda pair: bool(pair[0].local_bytes), default=None)
+    fallbacks = [(replace(plain[0], in_image=False), plain[1])] if plain else []
+    return [*unlike.values()][:_MOST_RANKED] + fallbacks

@@ -1,0 +1,110 @@
+## Given: the names of windows.cl.mako; the GEMM's `Words` and `operands`; whether the GPU
+## `steps_pointers`; the depthwise convolution's `runs`, its weights `taps` and its input `middle`;
+## the height and width of a `patch`; and a `Patches` schedule.
+<%namespace name="windows" file="/convolution/windows.cl.mako"/>
+<%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
+<%namespace name="depthwise" file="/convolution/depthwise_run.cl.mako"/>
+<%
+    words, piece, stored = Words(k, s), s.loop_step(p), k.storage(middle)
+    k.buffer(taps, "taps")
+    (across, down, _), (batch, height, breadth, _) = s.work_group, middle.shape
+    (top, _), (left, _) = runs.window.padding
+    pixels, vectors, runs_in_row = patch[0] * patch[1], s.panel // 4, s.tile[1] // s.run
+    column = ix.variable("vector", p.n // 4) * 4 + ix.lanes(4)
+    element = c.stored(k.storage(operands[0]))
+    assert s.tile[1] % s.run == 0 and p.n % 4 == 0 and s.words(p) % piece == 0
+%>
+## Declares `pixel`, the pixel of the image that is at a `place` in the patch.
+<%def name="pixel_at()">
+const int y = min(patch_top + quotient(place, ${patch[1]}), HEIGHT - 1);
+const int x = min(patch_left + modulo(place, ${patch[1]}), WIDTH - 1);
+const int pixel = (image * HEIGHT + y) * WIDTH + x;
+</%def>
+// A work-group computes ${s.tile[0]}x${s.tile[1]} pixels of a depthwise convolution for ${s.panel} channels.
+// First it makes the ${patch[0]}x${patch[1]} pixels under them with a GEMM, and keeps those in local memory
+// in the type that global memory would hold. Images are NHWC.
+${tile.describe_weights()}
+${k.signature}
+{
+    __local ${"ushort4" if stored == np.float16 else c.stored(stored, 4)} patch[${pixels * vectors}];
+    ${k.sizes(HEIGHT=height, WIDTH=breadth, CHANNELS=p.k_per_tap, VECTORS=p.n // 4)}
+    ${k.sizes(OUT_HEIGHT=runs.y.shape[1], OUT_WIDTH=runs.y.shape[2], RUNS=runs.count)}
+    ${k.sizes(TILES_IN_ROW=ceil_div(runs.y.shape[2], s.tile[1]))}
+    const int panel = ${k.group_id(0)};
+    const int image = ${k.group_id(2)};
+    const int first_y = quotient(${k.group_id(1)}, TILES_IN_ROW) * ${s.tile[0]};
+    const int first_run = modulo(${k.group_id(1)}, TILES_IN_ROW) * ${runs_in_row};
+    // The patch is moved into the image, so that no padding is computed.
+    const int tile_top = first_y * ${runs.window.stride[0]} - ${k.size(top)};
+    const int tile_left = first_run * ${runs.step} - ${k.size(left)};
+    const int patch_top = max(min(tile_top, HEIGHT - ${patch[0]}), 0);
+    const int patch_left = max(min(tile_left, WIDTH - ${patch[1]}), 0);
+    // The GEMM, in tiles of ${s.rows} pixel(s) by ${4 * s.vectors} filters.
+    const int places = ${k.argument("patch_pixels", pixels)};
+    for (int first = ${k.local_id(1)} * ${s.rows}; first < places; first += ${down * s.rows}) {
+        % for i in range(s.rows):
+        int start${i};
+        {
+            const int place = min(first + ${i}, ${pixels - 1});
+            ${pixel_at()}
+            start${i} = pixel * CHANNELS;
+        }
+        % endfor
+        ${windows.clear_sums()}
+        ${tile.clear_totals(words)}
+        for (int word = 0; word < ${k.argument("words", s.words(p))}; word += ${piece}) {
+            % for i, name in enumerate(c.names("x", s.rows)):
+            const uint at${i} = start${i} + word * ${s.together};
+            const ${words.vector(piece)} ${name} = ${words.input("at%d" % i, piece)};
+            % endfor
+            ${tile.multiply_at(words, piece, operands[1])}
+        }
+        ${tile.subtract_totals(words)}
+        % for i, line in enumerate(c.names("sum", s.rows, s.vectors)):
+        % for j, name in enumerate(line):
+        {
+            const int place = first + ${i};
+            const int own = ${k.local_id(0)} + ${j * across};
+            const int vector = panel * ${vectors} + own;
+            if (place < ${pixels} && vector < VECTORS) {
+                ${pixel_at()}
+                ${k.feed("fed", name, ix.variable("pixel", p.m) * p.n + column, 4)}
+                % if stored == np.float16:
+                patch[place * ${vectors} + own] = to_half_bits4(fed);
+                % else:
+                patch[place * ${vectors} + own] = ${c.convert("fed", stored, 4)};
+                % endif
+            }
+        }
+        % endfor
+        % endfor
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // The depthwise convolution, in runs of ${s.run} pixel(s) for one vector.
+    const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
+    const int tasks = ${k.argument("tile_runs", s.tile[0] * runs_in_row * vectors)};
+    for (int task = seat; task < tasks; task += ${s.group_size}) {
+        const int own = modulo(task, ${vectors});
+        const int vector = panel * ${vectors} + own;
+        const int run = first_run + modulo(quotient(task, ${vectors}), ${runs_in_row});
+        const int out_y = first_y + quotient(task, ${vectors * runs_in_row});
+        if (vector < VECTORS && run < RUNS && out_y < OUT_HEIGHT) {
+            const int line = image * OUT_HEIGHT + out_y;
+            const int top = out_y * ${runs.window.stride[0]} - ${k.size(top)};
+            const int left = run * ${runs.step} - ${k.size(left)};
+            <%call expr="depthwise.sums(runs, taps, column, 4)" args="offset">
+            <% held = "patch[place * %d + own]" % vectors %>
+            const int place = (y - patch_top) * ${patch[1]} + left - patch_left + ${offset};
+            % if runs.in_halves:
+            const half4 cell = as_half4(${held});
+            % elif stored == np.float16:
+            const float4 cell = from_half_bits4(${held});
+            % else:
+            <% value = c.convert(held, runs.y.dtype, 4) %>
+            const ${c.register(runs.y.dtype, 4)} cell = ${k.centred(value, runs.zero, "middle_zero")};
+            % endif
+            </%call>
+            ${depthwise.store(runs, column, 4)}
+        }
+    }
+}

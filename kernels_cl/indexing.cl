@@ -7,6 +7,11 @@ static int modulo(int a, int b) {
     return (uint)a % (uint)b;
 }
 
+// Divides sizes as the host does.
+static int floor_quotient(int a, int b) {
+    return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
+}
+
 // Whether 0 <= a < length, in one comparison.
 static bool within(int a, int length) {
     return (uint)a < (uint)length;

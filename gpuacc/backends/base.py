@@ -13,11 +13,16 @@ from gpuacc.devices import Device
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, Shape, TensorInfo
 from gpuacc.layers.opaque import Opaque
+from gpuacc.module.constants import Constant
 from gpuacc.module.format import HostLayers
 from gpuacc.module.kernels import Kernels
 
 Progress: TypeAlias = Callable[[int, int], None]
 """A callback that gets the number of kernels that are ready, and the total number."""
+
+
+Keep: TypeAlias = Callable[[Constant], None]
+"""A callback that gets each constant as soon as it is packed, and may move it out of memory."""
 
 
 class LayersRefused(DeviceError):
@@ -133,8 +138,14 @@ class Backend(ABC):
         return False
 
     @abstractmethod
-    def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
+    def prepare(
+        self, network: Network, progress: Progress | None = None, keep: Keep | None = None
+    ) -> Executable:
         """Compiles a network that has no control layer, and loads it."""
+
+    def compile(self, network: Network, keep: Keep) -> Kernels | HostLayers:
+        """Compiles such a network for `load` in another process."""
+        return self.prepare(network).command
 
     @abstractmethod
     def load(self, command: Any, sizes: Sequence[int], progress: Progress | None) -> Executable:

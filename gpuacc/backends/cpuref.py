@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Executable, Progress, Value
+from gpuacc.backends.base import Backend, Executable, Keep, Progress, Value
 from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
 from gpuacc.graph.evaluate import computed, static_value
 from gpuacc.graph.sizes import contains, map_sizes
@@ -21,7 +21,9 @@ _Call = tuple[Layer, tuple[TensorInfo, ...], tuple[TensorInfo, ...]]
 class CpuRef(Backend):
     name = "CpuRef"
 
-    def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
+    def prepare(
+        self, network: Network, progress: Progress | None = None, keep: Keep | None = None
+    ) -> Executable:
         return Interpreter(_command(network), network.symbols.values if network.symbols else ())
 
     def load(

@@ -16,7 +16,14 @@ from gpuacc.builder.shape_values import followed
 from gpuacc.builder.values import size_layer
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor
-from gpuacc.graph.sizes import broadcast_operand, may_be_nonzero, same_shape, varies
+from gpuacc.graph.sizes import (
+    broadcast_operand,
+    current,
+    map_sizes,
+    may_be_nonzero,
+    same_shape,
+    varies,
+)
 from gpuacc.layers.activation import FUNCTIONS
 from gpuacc.layers.logic import COMPARISONS
 from gpuacc.layers.size_tensors import Iota
@@ -93,6 +100,8 @@ class Builder:
         return self.add(layers.Select(), condition, *self._tensors((then, otherwise)))
 
     def clamped(self, x: Tensor, low: float, high: float) -> Tensor:
+        if varies(low, high):
+            return self.math("min", self.math("max", x, low), high)
         return self.add(layers.Activation("clamp", low, high), x)
 
     def cast(self, x: Tensor, dtype: DTypeLike, quantization: Quantization | None = None) -> Tensor:
@@ -188,11 +197,20 @@ class Builder:
     def stacked(self, tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
         return self.add(layers.Stack(axis), *tensors)
 
+    def joined(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        """Concatenates. Exporters start a cache or a list with an empty tensor of any shape."""
+        layer, infos = layers.Concat(axis), [map_sizes(x.info, current) for x in tensors]
+        if layer.problems(infos):
+            filled = [x for x in tensors if x.info.size]
+        else:
+            filled = [x for x in tensors if not x.info.is_empty]
+        return filled[0] if len(filled) == 1 < len(tensors) else self.add(layer, *filled or tensors)
+
     def padded(self, x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
         is_wider = any(may_be_nonzero(width) for pair in widths for width in pair)
         return self.add(layers.Pad(tuple(widths)), x) if is_wider else x
 
-    def gather_or_zero(self, x: Tensor, cells: Array) -> Tensor:
+    def gather_or_zero(self, x: Tensor, cells: Tensor | Array) -> Tensor:
         """Gathers from the flattened axes after the first two. The cell past the last holds 0."""
         flat = self.reshaped(x, (*x.shape[:2], math.prod(x.shape[2:])))
         return self.gather(self.padded(flat, [(0, 0), (0, 0), (0, 1)]), cells, 2)

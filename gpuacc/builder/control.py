@@ -19,9 +19,18 @@ from gpuacc.builder.values import sample_of, sizes_of
 from gpuacc.errors import GpuAccError, ModelError, NeedsData
 from gpuacc.graph import Network, Shape, Tensor, TensorInfo, limits
 from gpuacc.graph.evaluate import Sample, static_value
-from gpuacc.graph.sizes import current, expression, map_sizes, maximum, rebound, same_shape
+from gpuacc.graph.sizes import (
+    current,
+    expression,
+    map_sizes,
+    maximum,
+    rebound,
+    same,
+    same_shape,
+    varies,
+)
 from gpuacc.layers.control import Control, If, Loop
-from gpuacc.layers.subgraph import Resizer, Subgraph, Tracer, fitted
+from gpuacc.layers.subgraph import Resizer, Subgraph, Tracer, Unknown, fitted
 from gpuacc.module.expressions import last_symbol
 
 _NO_LIMIT = Tensor.of(np.int64(2**63 - 1))
@@ -44,16 +53,33 @@ def add_if(
         tracer, captured = then if known.item() else otherwise
         return tracer(network, captured, lambda size: size)
     branches = [Subgraph(*side, None, _outer(network)) for side in (then, otherwise)]
-    guesses = []
-    for branch in branches:
+    guesses: list[list[TensorInfo] | None] = [None, None]
+    for position, branch in enumerate(branches):
         # A branch may be invalid for the inputs that do not take it.
         with suppress(GpuAccError):
-            guesses.append(_guess(network, branch, branch.passed))
+            guesses[position] = _guess(network, branch, branch.passed)
     usual = next((guess for guess in guesses if guess is not None), None)
-    is_settled = len(guesses) == 2 and _agree(guesses[0], guesses[1])
+    is_settled = _agree(guesses[0], guesses[1])
+    if not is_settled and network.symbols and network.sample and condition.info.size == 1:
+        # The branch that this run takes gives the sizes, so it need not be computed in NumPy.
+        is_then = bool(network.sample.value(network.inputs, condition))
+        taken, other = guesses[:: 1 if is_then else -1]
+        usual, is_settled = taken and _loosened(taken, other), taken is not None
     layer = If(then=branches[0], otherwise=branches[1])
     inputs = [condition, *branches[0].passed, *branches[1].passed]
     return _added(network, name, layer, inputs, usual, is_settled)
+
+
+def _loosened(taken: list[TensorInfo], other: list[TensorInfo] | None) -> list[TensorInfo]:
+    """Returns one branch's results, with `Unknown` for each size that the other's may not share."""
+    results = []
+    for position, info in enumerate(taken):
+        theirs = other[position].shape if other and position < len(other) else None
+        if theirs is None or len(theirs) != info.rank:
+            theirs = tuple(-1 if varies(size) else size for size in info.shape)
+        pairs = zip(info.shape, theirs, strict=True)
+        results.append(info.with_shape(a if same(a, b) else Unknown(current(a)) for a, b in pairs))
+    return results
 
 
 def add_loop(
@@ -203,10 +229,10 @@ def _added(
         sample = sample_of(network)
         sample.reads += inputs
         made = layer.compute([sample.value(network.inputs, tensor) for tensor in inputs], infos)
-        arrays = list(made)
+        sample.observed[name] = arrays = list(made)
     first = len(_outer(network))
     if arrays is None:
-        found = [TensorInfo(map(current, info.shape), info.dtype) for info in usual]
+        found = [TensorInfo([int(current(n)) for n in info.shape], info.dtype) for info in usual]
     else:
         found = [TensorInfo(array.shape, array.dtype) for array in arrays]
     results = []

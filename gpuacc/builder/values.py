@@ -68,6 +68,7 @@ def _read(network: Network, tensor: Tensor) -> tuple[Array, range]:
     seen = [np.asarray(value) for value in sample.observed.get(name, ())]
     is_seen = seen and (seen[0].shape, seen[0].dtype) == (shape, tensor.info.dtype)
     values = seen[0] if is_seen else sample.value(network.inputs, tensor)
+    sample.observed[name] = [values]
     if network.symbols is None:
         return values, range(0)
     numbers = network.symbols.bind(as_integers(values))

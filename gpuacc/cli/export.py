@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from gpuacc.cli import options
 from gpuacc.cli.job import Job, input_lines
 from gpuacc.cli.terminal import print_json, progress_bar, quoted, say
 from gpuacc.devices import device_profile
-from gpuacc.errors import InputError
+from gpuacc.errors import GpuAccWarning, InputError
 
 _USUAL_SIZE = 64
 
@@ -56,6 +57,10 @@ def export(
     with progress_bar("Compiling kernels") as progress:
         compiled = exporting.export(job.source, job.feeds.arrays, backend, output, name, progress)
     target, count = backend.target.profile.name, len(compiled.main.variants)
+    for shapes in [shapes for shapes in compiled.unserved if any(map(all, shapes))][:1]:
+        example = ", ".join(str(list(shape)) for shape in shapes)
+        message = f"the model needs kernels for each size, so the export does not run {example}"
+        warnings.warn(message, GpuAccWarning, stacklevel=1)
     if json:
         return print_json(
             {"name": name, "device": target, "variants": count, "inputs": job.inputs()}

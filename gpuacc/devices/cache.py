@@ -81,9 +81,14 @@ def evict(last_uses: Mapping[Path, float], most_bytes: int, spare_seconds: float
     total, recent = 0, time.time() - spare_seconds
     for path in sorted(last_uses, key=last_uses.__getitem__, reverse=True):
         if total <= most_bytes:
-            total += _size(path)
+            total += size_of(path)
         if total > most_bytes and not (spare_seconds and last_uses[path] > recent):
             remove(path)
+
+
+def has_room_for(size: int, folder: Path) -> bool:
+    """Whether so many more bytes take at most half of the free disk. A cache must not fill it."""
+    return size <= shutil.disk_usage(folder).free // 2
 
 
 def remove(entry: Path) -> None:
@@ -149,9 +154,9 @@ def _checksum(path: Path, content: bytes) -> bytes:
     return f"\n#{digest.hexdigest()}\n".encode()
 
 
-def _size(entry: Path) -> int:
+def size_of(entry: Path) -> int:
     with suppress(OSError):
         found = entry.lstat()
         inner = entry.iterdir() if stat.S_ISDIR(found.st_mode) else ()
-        return max(found.st_size, _BLOCK_BYTES) + sum(map(_size, inner))
+        return max(found.st_size, _BLOCK_BYTES) + sum(map(size_of, inner))
     return 0

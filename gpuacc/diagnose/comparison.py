@@ -75,11 +75,14 @@ def compare(
     trial = attempt(kept)
     is_dynamic = any(info.is_dynamic for info in opened.inputs.values())
     if trial.ok and is_dynamic and not opened.always_varies:
-        # From its second shape on, a model runs other kernels, which take sizes as arguments.
+        # Unless its shapes are named, a model runs other kernels, which take sizes as arguments.
         general = Traced.of(opened, arrays, is_general=True)
         if any(varies(*tensor.shape) for tensor in general.feeds):
+            exact = traced, reference, trial
             traced, reference = general, Reference(general, trusted, progress)
             trial = attempt(kept)
+            if trial.ok and opened.usual_shapes == {name: x.shape for name, x in arrays.items()}:
+                traced, reference, trial = exact  # These are the kernels that `load` compiles.
     advice, incurable = _advice(trial, kept, attempt)
     for unit, row in trial.rows.items():
         if row.status is Status.LOST_PRECISION and row.name in incurable:

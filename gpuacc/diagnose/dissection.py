@@ -18,6 +18,7 @@ from gpuacc.layers import Reshape
 from gpuacc.layers.control import If, Loop
 from gpuacc.layers.subgraph import Subgraph
 from gpuacc.module.control import iterate
+from gpuacc.module.format import Generality
 from gpuacc.runtime.executor import Call
 from gpuacc.runtime.partition import Partition, partition
 from gpuacc.runtime.placement import place, require_placed
@@ -42,8 +43,10 @@ class Traced:
     @staticmethod
     def of(source: Source, arrays: Mapping[str, Array], is_general: bool = False) -> Traced:
         """Traces a model for these inputs. With `is_general`, its open sizes become symbols."""
+        named = Generality.BUCKET if source.always_varies else Generality.EXACT
+        kind = Generality.GENERAL if is_general else named
         given = [*(arrays[name] for name in source.inputs), *source.variables.values()]
-        return Traced._fed(trace(source, source.inputs, Call(given, ()), True, is_general), given)
+        return Traced._fed(trace(source, source.inputs, Call(given, ()), True, kind), given)
 
     @property
     def all_layers(self) -> list[str]:

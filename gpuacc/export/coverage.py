@@ -1,27 +1,26 @@
-"""Makes up the other sizes and choices that an export is compiled for, beside the given inputs."""
+"""Makes up sizes and choices, to find those that an export's variants do not serve yet."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gpuacc.backends.base import Value
-from gpuacc.frontends.source import Source
-from gpuacc.graph import Array, Shape
-from gpuacc.graph.types import Unranked
+from gpuacc.graph import Array, Network, Shape
+from gpuacc.graph.sizes import current, expression, is_fixed
+from gpuacc.module.expressions import evaluator
 from gpuacc.module.format import Branch, Read, Step
 from gpuacc.runtime.executor import Executor, Log
 
-_MOST_COMBINED = 2
-"""With more dynamic dimensions than this, only one at a time leaves its usual bucket."""
-_FEW, _MANY = (3, 5, 7, 6), (64, 96, 128, 160)
-"""The sizes to try for each dimension. They differ, so that no two dimensions share a symbol."""
+_FEW, _MANY = 6, 127
+_NEAR_POWERS = (2**power + step for power in range(6, 13) for step in (-1, 0, 1))
+_SIZES = (*range(34), 48, 96, 100, 200, *_NEAR_POWERS)
+"""The sizes to try for one dimension. Models treat small ones apart, and have limits at powers."""
 
 
 class Explorer(Executor):
-    """Notes the choices that the data makes, and can make one of them another way."""
+    """Notes the choices that the data makes, and can make some of them another way."""
 
     forced: Mapping[str, Array] = {}
     """By a step's name, the value that the step gets in place of the one that it reads."""
@@ -35,14 +34,14 @@ class Explorer(Executor):
             seen = np.asarray(inputs[0])
             inputs[0] = self.forced.get(step.name, seen)
             if seen.size == 1 and seen.dtype.kind in "biu":
-                numbers = (0, 1) if seen.dtype == bool else (0, 1, _FEW[-1], _MANY[-2] - 1)
+                numbers = (0, 1) if seen.dtype == bool else (0, 1, _FEW, _MANY)
                 self.others[step.name] = [np.full_like(seen, n) for n in numbers if n != seen]
         return super()._step(step, inputs, sizes, kept, log)
 
 
 def grown(shapes: Sequence[Shape], first: Sequence[Shape]) -> Iterator[list[Shape]]:
     """Yields the shapes with a small and then a large size wherever they differ from `first`."""
-    for size in (_FEW[-1], _MANY[-1]):
+    for size in (_FEW, _MANY):
         yield [
             tuple(n if n == old else size for n, old in zip(shape, earlier, strict=True))
             if len(shape) == len(earlier)
@@ -51,32 +50,53 @@ def grown(shapes: Sequence[Shape], first: Sequence[Shape]) -> Iterator[list[Shap
         ]
 
 
-def other_shapes(source: Source, arrays: Mapping[str, Array]) -> Iterator[list[Shape]]:
-    """Yields the inputs' shapes with each dynamic dimension in each bucket: 1, a few, and many."""
+class Dimensions:
+    """The sizes of a traced network's inputs that can change on their own.
 
-    def dimensions(name: str) -> list[tuple[object, int] | None]:
-        """Returns keys that are equal for dimensions of one name, or else of one axis and size."""
-        info, shape = source.inputs[name], arrays[name].shape
-        labels = source.dimension_names.get(name) or [None] * len(shape)
-        declared = [None] * len(shape) if isinstance(info, Unranked) else info.shape
-        axes = enumerate(zip(declared, labels, shape, strict=True))
-        return [(label or axis, size) if n is None else None for axis, (n, label, size) in axes]
+    A size is known by its position among the axes of all inputs. Guards tie the others to these.
+    """
 
-    keys = {name: dimensions(name) for name in source.inputs}
-    usual = {key: key[1] for own in keys.values() for key in own if key}
-    choices = [
-        dict.fromkeys((size, 1, _FEW[n % len(_FEW)], _MANY[n % len(_MANY)]))
-        for n, size in enumerate(usual.values())
-    ]
-    for sizes in product(*choices) if len(usual) <= _MOST_COMBINED else _one_at_a_time(choices):
-        chosen = dict(zip(usual, sizes, strict=True))
-        yield [
-            tuple(chosen[key] if key else n for key, n in zip(own, arrays[name].shape, strict=True))
-            for name, own in keys.items()
-        ]
+    def __init__(self, network: Network) -> None:
+        shapes = [tensor.shape for tensor in network.inputs.values()]
+        sizes = [size for shape in shapes for size in shape]
+        self.usual = [*map(current, sizes)]
+        self.free = [at for at, size in enumerate(sizes) if expression(size) == ("s", at)]
+        self.fixed = {at for at, size in enumerate(sizes) if is_fixed(size)}
+        self._is_empty = [not all(map(current, shape)) for shape in shapes for _ in shape]
+        self._tied = [at for at in range(len(sizes)) if at not in (*self.free, *self.fixed)]
+        ties = [expression(sizes[at]) for at in self._tied]
+        self._shared = {*self._tied, *(at for at in self.free if ("s", at) in ties)}
+        self._ranks = [*map(len, shapes)]
+        self._evaluate = evaluator([*map(expression, sizes)])
 
+    @property
+    def counts(self) -> list[int]:
+        """The free sizes that count items, as a batch and a sequence do and an image's do not."""
+        axes = [(rank, axis) for rank in self._ranks for axis in range(rank)]
+        return [at for at in self.free if axes[at][1] == 0 or axes[at][0] <= 3]
 
-def _one_at_a_time(choices: Sequence[Iterable[int]]) -> Iterator[list[int]]:
-    usual = [next(iter(sizes)) for sizes in choices]
-    for position, sizes in enumerate(choices):
-        yield from ([*usual[:position], size, *usual[position + 1 :]] for size in sizes)
+    def shapes(self, changes: Mapping[int, int]) -> list[Shape]:
+        """Returns the inputs' shapes with some sizes changed. Tied sizes follow, unless given."""
+        symbols = [changes.get(at, size) for at, size in enumerate(self.usual)]
+        sizes = (changes.get(at, size) for at, size in enumerate(self._evaluate(symbols)))
+        return [tuple(next(sizes) for _ in range(rank)) for rank in self._ranks]
+
+    def resizings(self) -> Iterator[dict[int, int]]:
+        """Yields changes of one free size."""
+        return ({at: size} for at in self.free for size in _SIZES)
+
+    def untyings(self, labels: Mapping[int, object]) -> Iterator[dict[int, int]]:
+        """Yields changes of one open size alone. `labels` has the file's name for each, if any.
+
+        The model may let tied sizes differ. If the file does not name them alike, one may also be a
+        1 that is broadcast.
+        """
+        # Against a 1, any other size would be broadcast.
+        grown = {at: 2 for at in self.free if self.usual[at] == 1}
+        sizes = [size for shape in self.shapes(grown) for size in shape]
+        held = {at: sizes[at] for at in (*self.free, *self._tied)}
+        for at, label in labels.items():
+            if at in self._shared and not self._is_empty[at]:
+                yield held | {at: sizes[at] + 1}
+                if not label or [*labels.values()].count(label) == 1:
+                    yield held | {at: 1}

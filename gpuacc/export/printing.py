@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.export.compiling import Check, Compiled
 from gpuacc.export.needs import needs_of
-from gpuacc.export.syntax import braced, evaluation, string, string_pieces
+from gpuacc.export.syntax import braced, evaluation, integer, string, string_pieces
 from gpuacc.export.weights import Weights
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.module.constants import Constant
@@ -94,7 +95,10 @@ class Tables:
             tests=array("self_test", tests),
             dispatch_count=self._dispatch_count,
             argument_count=self._argument_count,
+            function_count=len(functions),
             functions=array("function", functions),
+            refusal_count=len(compiled.refusals),
+            refusals=array("refusal", starmap(self._refusal, compiled.refusals.items())),
             most_scratch=self._most_scratch,
             flush_every=quirks_of(self._profile).flush_every,
             checksum=f"{self.weights.checksum():#x}u",
@@ -154,8 +158,11 @@ class Tables:
         body = [*statements, f"return {' && '.join(values) or 1};"]
         return self._defined("holds", "static int ", _body("const int64_t *s", body))
 
+    def _refusal(self, guards: Sequence[Expression], reason: str) -> str:
+        return braced(self._guards([*guards[:-1], ("==", guards[-1], 0)]), string(reason))
+
     def _variant(self, variant: Variant) -> str:
-        if self._programs[-1]:  # A program is built when it is first needed.
+        if self._programs[-1]:  # A self-test's program is not built if the device is trusted.
             self._programs.append([])
         self.most_axes = max(self.most_axes, *variant.ranks, 0)
         steps = [*map(self._step, variant.steps)]
@@ -170,6 +177,8 @@ class Tables:
         match command := step.command:
             case Kernels():
                 fields |= self._kernel_fields(command, sizes)
+                if first := self._compiled.first_sizes(step):
+                    fields["first_symbols"] = self._array("int64_t", map(integer, first))
             case Branch(then, otherwise, count):
                 fields |= {
                     "functions": braced(*map(self._function, (then, otherwise))),

@@ -15,6 +15,7 @@ _FUNCTIONS = {
     "//": "floor_quotient",
     "min": "minimum",
     "max": "maximum",
+    "float32_product": "float32_product",
 }
 _PLAIN = set(range(32, 127)) - set(b'"\\?')
 """The bytes that need no escape in a literal. Two question marks may start a trigraph."""

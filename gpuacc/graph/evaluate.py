@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,7 +67,7 @@ def static_value(
             pending.pop()
         elif top.data is not None:
             known[top] = top.data
-        elif top.info.size == 0:
+        elif top.info.is_empty and top.is_static:
             known[top] = np.empty(top.shape, top.info.dtype)
         elif node is None:
             assert fed is not None, "the tensor depends on an input"
@@ -86,16 +87,20 @@ class Sample:
     def __init__(
         self,
         inputs: Callable[[str], ArrayLike],
-        observed: Mapping[str, Sequence[ArrayLike]] | None = None,
+        observed: dict[str, Sequence[Any]] | None = None,
     ) -> None:
-        self.observed = observed or {}
-        """The values that the device found, by control layer. They take priority over NumPy's."""
+        self.observed = {} if observed is None else observed
+        """The values that the device or an earlier trace found, by control layer."""
         self.known: dict[Tensor, Array] = {}
         self.reads: list[Tensor] = []
         """The tensors whose values were read while tracing."""
         self.bound: dict[Tensor, tuple[Array, range]] = {}
         """For each such tensor, its value and the symbols that a run binds to its elements."""
         self._inputs = inputs
+
+    def afresh(self) -> Sample:
+        """Returns the same run, for another trace."""
+        return Sample(self._inputs, self.observed)
 
     def value(self, inputs: Mapping[str, Tensor], tensor: Tensor) -> Array:
         """Evaluates a tensor of the network that has these inputs."""

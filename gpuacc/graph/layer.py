@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuacc.errors import ModelError
+from gpuacc.graph.sizes import at_most, divides, known_factor, varies
 from gpuacc.graph.symbols import describing
 from gpuacc.graph.types import Array, Shape, TensorInfo
 
@@ -43,6 +44,8 @@ class Layer(ABC):
     """Whether the runtime itself executes the layer, in order. Such a layer may bind symbols."""
     observes: ClassVar[bool] = False
     """Whether the layer passes its input on, with a side effect that only a real run may cause."""
+    takes_empty: ClassVar[bool] = False
+    """Whether the layer needs no other code for an empty input, since it never reads from one."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -97,7 +100,29 @@ class Layer(ABC):
 
     def outputs(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
         inferred = self.infer(inputs)
-        return inferred if isinstance(inferred, tuple) else (inferred,)
+        outputs = inferred if isinstance(inferred, tuple) else (inferred,)
+        if not self.takes_empty:
+            _guard_emptiness(inputs, outputs)
+        return outputs
+
+
+def _guard_emptiness(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+    """Adds a guard on each symbolic input size that could be 0 while an output has elements.
+
+    A kernel whose result is empty is not launched, so other sizes may be 0 with no guard. An input
+    that is empty now gets a fixed shape, which makes it a constant.
+    """
+    for info in inputs:
+        if not varies(*info.shape) or all(y.is_empty for y in outputs):
+            continue
+        if not all(at_most(1, n) or _empties(n, outputs) or n for n in info.shape):
+            for size in (*info.shape, info.size):
+                int(size)
+
+
+def _empties(size: int, outputs: Sequence[TensorInfo]) -> bool:
+    """Whether the outputs are empty whenever `size` is 0."""
+    return varies(size) and all(divides(size, y.size * known_factor(size)) for y in outputs)
 
 
 def _hashable(value: Any) -> Any:

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from gpuacc.errors import UnsupportedError
+from gpuacc.graph.sizes import varies
 from gpuacc.graph.types import TensorInfo
 
 MOST_TENSOR_BYTES = 2**34
@@ -43,5 +44,8 @@ def require_within_limits(info: TensorInfo, owner: str) -> None:
         raise UnsupportedError(f"{owner} has {info.rank} axes, over the limit of {MOST_AXES}")
     # Count an empty axis as 1, since the other axes could still be looped over or overflow an
     # index.
-    if math.prod(n or 1 for n in info.shape) * info.dtype.itemsize > MOST_TENSOR_BYTES:
+    if (
+        math.prod(n if varies(n) else n or 1 for n in info.shape) * info.dtype.itemsize
+        > MOST_TENSOR_BYTES
+    ):
         raise UnsupportedError(f"{owner} is {info}, over the limit of {MOST_TENSOR_BYTES:,} bytes")

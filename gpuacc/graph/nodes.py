@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph.layer import Layer
-from gpuacc.graph.sizes import contains, varies
+from gpuacc.graph.sizes import contains, is_fixed, varies
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
 
 
@@ -45,7 +45,7 @@ class Tensor:
     @property
     def is_static(self) -> bool:
         """Whether the value is the same in every run."""
-        if self.data is not None or self.info.size == 0:
+        if self.data is not None or (self.info.is_empty and all(map(is_fixed, self.shape))):
             return True
         return self.producer is not None and self.producer.is_static
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 Monomial: TypeAlias = tuple[int, ...]
@@ -67,6 +67,38 @@ def variables(a: Polynomial) -> set[int]:
 
 def evaluate(a: Polynomial, value_of: Callable[[int], Any]) -> Any:
     return sum(c * math.prod(map(value_of, monomial)) for monomial, c in a)
+
+
+def renamed(a: Polynomial, numbers: Mapping[int, int]) -> Polynomial:
+    return collected((tuple(sorted(numbers[n] for n in monomial)), c) for monomial, c in a)
+
+
+def substituted(a: Polynomial, values: Mapping[int, Polynomial]) -> Polynomial:
+    """Returns `a` with some of its variables replaced by polynomials."""
+    terms: list[tuple[Monomial, int]] = []
+    for monomial, coefficient in a:
+        product = constant(coefficient)
+        for number in monomial:
+            product = multiply(product, values.get(number, variable(number)))
+        terms += product
+    return collected(terms)
+
+
+def eliminate(solved: dict[int, Polynomial], zero: Polynomial) -> None:
+    """Solves `zero` = 0 for one more variable, if one is a sum of products of the others.
+
+    No solution in `solved` mentions a solved variable, before or after.
+    """
+    zero = substituted(zero, solved)
+    for number in sorted(variables(zero), reverse=True):
+        factor, rest = divide(zero, variable(number))
+        if factor not in (constant(1), constant(-1)):
+            continue
+        solution = add((), rest, -factor[0][1])
+        if all(coefficient > 0 for _, coefficient in solution):
+            solved.update({n: substituted(old, {number: solution}) for n, old in solved.items()})
+            solved[number] = solution
+            return
 
 
 def lowest(a: Polynomial, ranges: Sequence[Sequence[float]]) -> float:

@@ -132,7 +132,7 @@ def broadcast_compatible(**tensors: TensorInfo) -> list[str]:
 
 
 def _broadcast_together(sizes: Iterable[int]) -> bool:
-    distinct = [size for size in dict.fromkeys(sizes) if not same(size, 1)]
+    distinct = dict.fromkeys(size for size in sizes if not same(size, 1))
     longer = distinct if len(distinct) < 2 else [size for size in distinct if size != 1]
     return len(longer) < 2
 

@@ -1,22 +1,29 @@
 """Helpers for sizes that may be numbers or symbolic.
 
-Only `typical` and `broadcast_operand` add guards. A predicate here returns false if it cannot prove
-its claim for all shapes, so the caller's path for false must be right for every shape.
-In particular, a size that `varies` may be 1 or 0, if it is computed from others, as n - 1 is.
+Only `broadcast_operand` and `scaled` add guards. A predicate here returns false if it cannot prove
+its claim for all shapes, so the caller's path for false must be right for every shape. In
+particular, a size that `varies` may be 1 or 0.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
+from fractions import Fraction
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpuacc.graph import polynomials as poly
 from gpuacc.graph.symbols import Size, terms
-from gpuacc.module.expressions import Expression
+from gpuacc.module.expressions import Expression, float32_product
 
 T = TypeVar("T")
+
+_EXACT_IN_FLOAT32 = 2**24
+_LARGEST_NUMERATOR, _LARGEST_DENOMINATOR = 512, 4096
 
 
 def varies(*sizes: object) -> bool:
@@ -60,12 +67,30 @@ def broadcast_operand(operand: Sequence[int], whole: Sequence[int]) -> tuple[int
     A symbolic size may be 1 too, so one that differs from the whole's size gets a guard.
     """
     padded = (1,) * (len(whole) - len(operand)) + tuple(operand)
-    return tuple(n if same(n, full) or n != 1 else 1 for n, full in zip(padded, whole, strict=True))
+    axes = zip(padded, whole, strict=True)
+    return tuple(n if same(n, 1) or n == full or n != 1 else 1 for n, full in axes)
 
 
 def at_most(a: int, b: int) -> bool:
     room = b - a
     return room.symbols.is_nonnegative(room.terms) if isinstance(room, Size) else room >= 0
+
+
+def is_fixed(size: int) -> bool:
+    """Whether a size is a number, or guards hold it to one."""
+    return at_most(size, current(size)) and at_most(current(size), size)
+
+
+def is_zero(size: int) -> bool:
+    return not current(size) and at_most(size, 0)
+
+
+def assuming_nonzero(*sizes: int) -> AbstractContextManager[None]:
+    """Takes sizes to be at least 1 with no guard, for code that runs only when they are."""
+    unknown = [size for size in sizes if isinstance(size, Size) and not at_most(1, size)]
+    if not unknown or any(map(is_zero, unknown)):
+        return nullcontext()
+    return unknown[0].symbols.assuming_nonzero(size.terms for size in unknown)
 
 
 def minimum(a: int, b: int) -> int:
@@ -74,6 +99,27 @@ def minimum(a: int, b: int) -> int:
 
 def maximum(a: int, b: int) -> int:
     return _extreme("max", a, b) if varies(a, b) else max(a, b)
+
+
+def scaled(size: int, scale: float) -> int:
+    """Returns int(size * scale), computed in float32, for a size up to 2**24."""
+    if not isinstance(size, Size) or size > _EXACT_IN_FLOAT32:
+        return int(np.float32(size) * np.float32(scale))
+    exact = Fraction(float(np.float32(scale)))
+    # A plain ratio lets later sizes cancel. It gives the same if it is at or just below the scale.
+    ratio = exact.limit_denominator(_LARGEST_DENOMINATOR)
+    is_near = ratio <= exact and np.float32(ratio) == np.float32(scale)
+    is_small = ratio.numerator <= _LARGEST_NUMERATOR
+    if is_near and is_small and size * ratio.numerator <= _EXACT_IN_FLOAT32 // 4:
+        return size * ratio.numerator // ratio.denominator
+    return _float32_product(size, exact.numerator) // exact.denominator
+
+
+def _float32_product(a: int, b: int) -> int:
+    if not varies(a, b):
+        return float32_product(a, b)
+    symbols = next(size.symbols for size in (a, b) if isinstance(size, Size))
+    return symbols.float32_product(terms(a), terms(b))
 
 
 def _extreme(function: str, a: int, b: int) -> int:
@@ -85,13 +131,13 @@ def typical(size: int) -> int:
     """Returns the size to choose a schedule for, with each symbol at its bucket's typical value."""
     if not isinstance(size, Size):
         return int(size)
-    functions: dict[str, Any] = {"//": lambda a, b: a // (b or 1), "min": min, "max": max}
-    return max(size.symbols.substituted(size.terms, size.symbols.typical_symbol, functions), 1)
+    return max(size.symbols.substituted(size.terms, size.symbols.typical_symbol), 1)
 
 
 def rebound(size: Size, symbol: Callable[[int], int]) -> int:
     """Returns the size with each symbol n replaced by `symbol(n)`."""
     functions: dict[str, Any] = {"//": operator.floordiv, "min": minimum, "max": maximum}
+    functions["float32_product"] = _float32_product
     return size.symbols.substituted(size.terms, symbol, functions)
 
 

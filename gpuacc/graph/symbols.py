@@ -4,33 +4,35 @@ A `Size` is a polynomial over atoms: symbols, and quotients and extremes of othe
 a value, from the run that caused the compilation. Arithmetic stays symbolic. A comparison is
 answered from the value and recorded as a guard, and so is any use as a plain number. Code that
 knows nothing of symbols therefore stays right, and only makes its result serve fewer shapes.
+
+A symbol may be 0 or 1. What is compiled with no comparison of it is the same at any value.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuacc.graph import polynomials as poly
+from gpuacc.graph.buckets import bucket_of
 from gpuacc.graph.polynomials import Polynomial
-from gpuacc.module.expressions import Expression
+from gpuacc.module.expressions import Expression, float32_product, floor_quotient
 
-LEAST_SYMBOL = 2
-"""Input sizes of 0 and 1 stay plain numbers, since emptiness and broadcasting depend on them."""
-_FEW, _FEW_LIMIT, _MANY = 4, 8, 256
-"""Schedules assume `_FEW` for a symbol below `_FEW_LIMIT`, and `_MANY` for any other."""
+T = TypeVar("T")
+
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "//": operator.floordiv,
+    "//": floor_quotient,
     "min": min,
     "max": max,
+    "float32_product": float32_product,
 }
 _describing = ContextVar("describing", default=False)
 
@@ -56,9 +58,14 @@ class _Atom:
 class Symbols:
     """The symbols of one compilation, and the guards that it has recorded."""
 
-    def __init__(self, values: Iterable[int] = ()) -> None:
+    def __init__(
+        self, values: Iterable[int] = (), solved: Mapping[int, Polynomial] | None = None
+    ) -> None:
+        """`solved` holds the `solutions` of an earlier trace of the same run."""
         self.values = list(values)
         """Each symbol's value in the run that caused the compilation."""
+        self._solved = solved or {}
+        self._is_assuming = False
         self._symbols: dict[int, int] = {}
         self.guards: list[Expression] = []
         self.atoms: list[_Atom] = []
@@ -78,21 +85,79 @@ class Symbols:
         self.values += values
         return range(first, len(self.values))
 
-    def symbol(self, number: int, least: int = LEAST_SYMBOL) -> int:
-        """Returns a symbol as a size. A value below `least` is fixed by a guard and returned."""
+    def symbol(self, number: int) -> int:
+        """Returns a symbol as a size. A negative value is fixed by a guard and returned."""
         if number not in self._symbols:
-            value = self.values[number]
-            if value < least:
-                self._symbols[number] = self.equate(number, value)
+            value, solution = self.values[number], self._solved.get(number)
+            if value < 0:
+                size = self.equate(number, value)
+            elif solution is not None and self._gives(solution, value):
+                size = self.equate(number, poly.evaluate(solution, self.symbol))
             else:
-                self._symbols[number] = self._add(_Atom("s", (number,), value), least, math.inf)
-                self.guards.append((">=", ("s", number), least))
+                size = self._add(_Atom("s", (number,), value), 0, math.inf)
+                self.guards.append((">=", ("s", number), 0))
+            self._symbols[number] = size
         return self._symbols[number]
+
+    def solutions(self) -> dict[int, Polynomial]:
+        """Returns the symbols that guards tie to a number or to other symbols.
+
+        Each comes with its polynomial, whose variables are the numbers of symbols. It includes
+        what this trace was given as solved.
+        """
+        atoms = enumerate(self.atoms)
+        numbers = {at: atom.operands[0] for at, atom in atoms if atom.function == "s"}
+        fixed = (at for at in numbers if self._ranges[at][0] == self._ranges[at][1])
+        constants = {numbers[at]: poly.constant(self.atoms[at].value) for at in fixed}
+        found = {n: poly.substituted(old, constants) for n, old in self._solved.items()} | constants
+        for equation in sorted(zero for relation, zero in self._facts if relation == "=="):
+            if poly.variables(equation) <= numbers.keys():
+                poly.eliminate(found, poly.renamed(equation, numbers))
+        return found
+
+    @contextmanager
+    def assuming_nonzero(self, sizes: Iterable[Polynomial]) -> Iterator[None]:
+        """Takes sizes to be at least 1 with no guard, for code that runs only when they are."""
+        ranges, facts, derived = self._ranges, self._facts, self._derived
+        was_assuming, self._is_assuming = self._is_assuming, True
+        self._ranges = [list(bounds) for bounds in ranges]
+        self._facts, self._derived = set(facts), dict(derived)
+        for size in sizes:
+            self._learn(">=", poly.add(size, poly.constant(-1)))
+        try:
+            yield
+        finally:
+            ranges += ([-math.inf, math.inf] for _ in self._ranges[len(ranges) :])
+            self._ranges, self._facts, self._derived = ranges, facts, derived
+            self._is_assuming = was_assuming
+            self._forget_answers()
+
+    def holds(self, relation: str, difference: Polynomial) -> bool:
+        """Answers `difference relation 0`, for "==" or ">=", and records the answer as a guard."""
+        value = self.value_of(difference)
+        answer = value == 0 if relation == "==" else value >= 0
+        opposite = (
+            ("!=", difference)
+            if relation == "=="
+            else (">=", poly.add(poly.constant(-1), difference, -1))
+        )
+        given, other = ((relation, difference), opposite)[:: 1 if answer else -1]
+        # An assumption need not hold for the values at hand.
+        if self._is_assuming and self._implies(*other):
+            return not answer
+        self.require(*given)
+        return answer
 
     def equate(self, number: int, size: int) -> int:
         """Adds a guard that symbol `number` equals `size`, and returns `size`."""
         self.guards.append(("==", ("s", number), self.expression(terms(size))))
         return size
+
+    def limit(self, number: int, least: int, most: int) -> None:
+        """Adds guards that symbol `number` lies within these ends."""
+        size = terms(self.symbol(number))
+        self.require(">=", poly.add(size, poly.constant(-least)))
+        self.require(">=", poly.add(poly.constant(most), size, -1))
 
     def size(self, polynomial: Polynomial) -> int:
         """Returns a polynomial as a `Size` (typed as `int`), or a real `int` if it is constant."""
@@ -107,13 +172,12 @@ class Symbols:
         """Records the guard `difference relation 0`, unless earlier ones imply it."""
         if (relation, difference) in self._facts:
             return
-        if not self._implies(relation, difference):
+        if self._implies(relation, difference):
+            self._facts.add((relation, difference))
+        else:
             rest, number = poly.split_constant(difference)
             self.guards.append((relation, self.expression(rest), -number))
-            self._narrow(relation, rest, -number)
-            self._quotients.clear()
-            self._is_proven.clear()
-        self._facts.add((relation, difference))
+            self._learn(relation, difference)
 
     def is_nonnegative(self, polynomial: Polynomial) -> bool:
         """Whether the guards prove that the polynomial is at least 0. False may mean unknown."""
@@ -133,11 +197,17 @@ class Symbols:
         return self._quotients[a, b]
 
     def _simplified_quotient(self, a: Polynomial, b: Polynomial) -> int:
-        if not self.value_of(b) > 0:
-            self.require("!=", b)
-            return self._function("//", a, b, -math.inf, math.inf)
-        self.require(">=", poly.add(b, poly.constant(-1)))
+        if not b:
+            raise ZeroDivisionError("a size is divided by zero")
         whole, rest = poly.divide(a, b)
+        if not rest:
+            return self.size(whole)
+        below = poly.add(b, poly.constant(-1))
+        # A kernel that is launched divides by no 0, so there that needs no guard.
+        if self._is_assuming and self.is_nonnegative(b) and not self.is_nonnegative(below):
+            return self._function("//", a, b, 0 if self.is_nonnegative(a) else -math.inf, math.inf)
+        if not self.holds(">=", below):
+            return self._function("//", a, b, -math.inf, math.inf)
         for carry in (0, -1):
             left = poly.add(rest, b, -carry)
             room = poly.add(poly.add(b, left, -1), poly.constant(-1))
@@ -154,6 +224,16 @@ class Symbols:
         lows, highs = zip(self._range(a), self._range(b), strict=True)
         pick = _FUNCTIONS[function]
         return self._function(function, a, b, pick(*lows), pick(*highs))
+
+    def float32_product(self, a: Polynomial, b: Polynomial) -> int:
+        """Returns the product of two sizes that are not negative, rounded as in float32."""
+        return self._function("float32_product", a, b, 0, math.inf)
+
+    def definition(self, atom: Polynomial) -> tuple[str, list[int]]:
+        """Returns the function and the operands of a size that is one atom. A symbol has none."""
+        (number,) = poly.variables(atom)
+        function, operands = self.atoms[number].function, self.atoms[number].operands
+        return function, [] if function == "s" else [*map(self.size, operands)]
 
     def expression(self, polynomial: Polynomial) -> Expression:
         def atom(number: int) -> Expression:
@@ -189,12 +269,32 @@ class Symbols:
         return result
 
     def typical_symbol(self, symbol: int) -> int:
-        """Returns the typical value of a symbol's bucket, and adds a guard for that bucket."""
-        return _FEW if self.symbol(symbol) < _FEW_LIMIT else _MANY
+        """Returns the size that schedules assume for a symbol. They are right for any other."""
+        return bucket_of(self.values[symbol]).typical
 
     def value_of(self, polynomial: Polynomial) -> int:
         value: int = poly.evaluate(polynomial, lambda number: self.atoms[number].value)
         return value
+
+    def _gives(self, solution: Polynomial, value: int) -> bool:
+        is_bound = all(number < len(self.values) for number in poly.variables(solution))
+        return is_bound and poly.evaluate(solution, self.values.__getitem__) == value
+
+    def _learn(self, relation: str, difference: Polynomial) -> None:
+        negated = poly.add((), difference, -1)
+        if relation == "==":
+            self._facts |= {(">=", difference), (">=", negated)}
+        for side in (difference, negated) if relation == "!=" else ():
+            if self.is_nonnegative(side):
+                self._learn(">=", poly.add(side, poly.constant(-1)))
+        self._facts.add((relation, difference))
+        rest, number = poly.split_constant(difference)
+        self._narrow(relation, rest, -number)
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        self._quotients.clear()
+        self._is_proven.clear()
 
     def _range(self, polynomial: Polynomial) -> tuple[float, float]:
         negated = poly.add((), polynomial, -1)
@@ -265,7 +365,12 @@ class Symbols:
 
     def _narrow(self, relation: str, left: Polynomial, right: int) -> None:
         """Narrows an atom's range by a guard on that atom alone, so later guards can be skipped."""
-        if len(left) != 1 or len(left[0][0]) != 1:
+        if len(left) != 1:
+            return
+        if len(left[0][0]) > 1:
+            # No factor of a positive product is 0.
+            for number in left[0][0] if relation == ">=" and left[0][1] > 0 < right else ():
+                self._ranges[number][0] += self._ranges[number][0] == 0
             return
         ((number,), c), bounds = left[0], self._ranges[left[0][0][0]]
         if relation == "==":
@@ -276,6 +381,19 @@ class Symbols:
             bounds[0] = max(bounds[0], -(-right // c))
         else:
             bounds[1] = min(bounds[1], right // c)
+
+
+def settled(trace: Callable[[Symbols], T], values: Sequence[int] = ()) -> T:
+    """Traces with new symbols, and again while guards tie more of them to numbers or to others.
+
+    Passes and templates then see a fixed size as its number, and equal sizes as the same one.
+    """
+    solved: dict[int, Polynomial] = {}
+    while True:
+        traced = trace(symbols := Symbols(values, solved))
+        if len(found := symbols.solutions()) == len(solved):
+            return traced
+        solved = found
 
 
 def terms(size: int) -> Polynomial:
@@ -308,10 +426,7 @@ def _arithmetic(
 
 
 def _at_least(symbols: Symbols, a: Polynomial, b: Polynomial, margin: int = 0) -> bool:
-    difference = poly.add(poly.add(a, b, -1), poly.constant(-margin))
-    holds = symbols.value_of(difference) >= 0
-    symbols.require(">=", difference if holds else poly.add(poly.constant(-1), difference, -1))
-    return holds
+    return symbols.holds(">=", poly.add(poly.add(a, b, -1), poly.constant(-margin)))
 
 
 def _remainder(symbols: Symbols, a: Polynomial, b: Polynomial) -> int:
@@ -356,9 +471,7 @@ class Size:
         if not isinstance(other, Size | int | np.integer):
             return NotImplemented
         difference = poly.add(self.terms, terms(other), -1)  # type: ignore[arg-type]
-        holds = self.symbols.value_of(difference) == 0
-        self.symbols.require("==" if holds else "!=", difference)
-        return holds
+        return self.symbols.holds("==", difference)
 
     def __hash__(self) -> int:
         """Hashes the current value. A miss adds no guard, so only caches may rely on it."""

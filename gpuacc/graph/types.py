@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuacc.errors import ModelError
+from gpuacc.graph.sizes import is_zero
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -121,6 +122,11 @@ class TensorInfo:
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the tensor has no elements in every run. A symbolic size may be 0 in some."""
+        return is_zero(self.size)
 
     @property
     def nbytes(self) -> int:

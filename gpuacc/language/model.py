@@ -59,7 +59,9 @@ def load_language_model(
         read = replace(read, context=min(context, read.context or context))
     decoder = read.decoder(cache)
     model = load(decoder, cache=cache, **load_options)
-    return LanguageModel.of(read, decoder, model, conversations)
+    language = LanguageModel.of(read, decoder, model, conversations)
+    language.prepare()
+    return language
 
 
 class LanguageModel:
@@ -138,6 +140,10 @@ class LanguageModel:
     def cached_tokens(self, ids: Iterable[int]) -> int:
         """Returns how many of a prompt's first tokens would come from a cache."""
         return self._reader.cached_count(self._checked(ids))
+
+    def prepare(self) -> None:
+        """Compiles for prompts and for tokens. `load_language_model` has done so."""
+        self._reader.prepare()
 
     def reset(self) -> None:
         """Forgets the kept texts, and frees their caches."""

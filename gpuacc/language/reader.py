@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -19,6 +20,8 @@ from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.vendors import architecture_of
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, TensorInfo
+from gpuacc.graph.buckets import MANY
+from gpuacc.module.format import Generality
 from gpuacc.runtime import Model
 
 TOKENS, LOGITS = "input_ids", "logits"
@@ -81,6 +84,20 @@ class Reader:
         """The texts before the last, newest first, each with its prompt."""
         self._takes_pieces = protocol.takes_pieces
         self._most_at_once = _most_tokens_at_once(model.backends[0].device)
+
+    def prepare(self) -> None:
+        """Compiles for prompts and for single tokens, so that no answer waits for the compiler."""
+        many = MANY.least
+        if not self._protocol.takes_one_token:
+            self._prepare(many, 0, Generality.GENERAL)
+            if self._takes_pieces:
+                with suppress(ModelError):  # As in `read`.
+                    self._prepare(many, 2 * many, Generality.GENERAL)
+        self._prepare(1, 2 * many, Generality.BUCKET)
+
+    def _prepare(self, tokens: int, past: int, generality: Generality) -> None:
+        caches = ([past if n is None else n for n in x.shape] for x in self._protocol.caches)
+        self._model.prepare([(1, tokens), *map(tuple, caches)], generality)
 
     def reset(self) -> None:
         self.last, self._last_prompt, self._earlier = self._empty, _Prompt([]), []

@@ -47,7 +47,7 @@ class Attention(Layer):
         if ranks := rules.rank_is(4, queries=q, keys=k, values=v):
             return reasons + ranks
         (batch, heads, count, depth), (_, groups, keys, _) = q.shape, k.shape
-        is_causal = self.first_position is not None
+        is_causal = (first := self.first_position) is not None
         return (
             reasons
             + rules.shape_is((batch, groups, keys, depth), keys=k)
@@ -56,7 +56,7 @@ class Attention(Layer):
             + rules.option_in(Zeroes, zeroes=self.zeroes)
             + rules.holds(keys and depth, "there are no keys")
             + [r for b in bias for r in BroadcastTo((batch, heads, count, keys)).check([b])]
-            + rules.holds((self.first_position or 0) >= 0, "the first position is negative")
+            + rules.holds(first is None or first >= 0, "the first position is negative")
             + rules.holds(self.window in (0, abs(self.window) * is_causal), "the window is invalid")
         )
 

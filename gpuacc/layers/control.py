@@ -18,6 +18,7 @@ class Control(Layer):
     arity = (1, None)
     folds = False
     is_control = True
+    takes_empty = True
 
     results: tuple[TensorInfo, ...] = ()
     binds: tuple[int, ...] = ()

@@ -28,4 +28,4 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
 
 def _broadcast_size(sizes: Shape) -> int:
     first, *others = [size for size in sizes if not same(size, 1)] or [1]
-    return next((n for n in others if not same(n, first) and first == 1 != n), first)
+    return next((n for n in others if n != first and first == 1), first)

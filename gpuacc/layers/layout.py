@@ -20,6 +20,8 @@ PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 class Reshape(Layer):
     """Gives the same elements another shape. One dimension may be -1, and is then inferred."""
 
+    takes_empty = True
+
     shape: Shape
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -43,6 +45,8 @@ class Reshape(Layer):
 @dataclass(frozen=True)
 class Transpose(Layer):
     """Output axis `i` is input axis `order[i]`, as in NumPy."""
+
+    takes_empty = True
 
     order: Shape
 
@@ -73,6 +77,8 @@ class Transpose(Layer):
 @dataclass(frozen=True)
 class Pad(Layer):
     """Adds (before, after) cells along each axis. The modes are those of `numpy.pad`."""
+
+    takes_empty = True
 
     widths: tuple[tuple[int, int], ...]
     _: KW_ONLY
@@ -122,6 +128,7 @@ class Concat(Layer):
     """Joins its inputs along `axis`."""
 
     arity = (1, None)
+    takes_empty = True
 
     axis: int
     _: KW_ONLY

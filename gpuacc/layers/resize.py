@@ -64,7 +64,8 @@ class Resize(Spatial):
         length = self.nhwc_shape(x.shape)[1 + axis]
         if self.method == "bilinear" and x.dtype.kind == "i":
             one = 1 << FRACTION_BITS
-            position = self._fixed_positions(axis, length)
+            first, step = self.fixed_steps(axis, length)
+            position = first + np.arange(self.size[axis]) * step
             low = np.clip(position // one, 0, length - 1)
             return Taps(low, np.clip(-(-position // one), 0, length - 1), position - low * one)
         position = self._positions(axis, length)
@@ -92,12 +93,13 @@ class Resize(Spatial):
             position = cells / np.float32(self.scales[axis] or target / source)
         return np.asarray(position - (0.5 if self.coordinates == "half_pixel" else 0))
 
-    def _fixed_positions(self, axis: int, length: int) -> Array:
+    def fixed_steps(self, axis: int, length: int) -> Pair:
+        """Returns the first output's position and the step to each next one, in fixed point."""
         source, target = self.spans(axis, length)
-        step = ((source << FRACTION_BITS) + target // 2) // target
-        half = 1 << (FRACTION_BITS - 1)
+        step = (source * 2**FRACTION_BITS + target // 2) // target
+        half = 2 ** (FRACTION_BITS - 1)
         offsets = {"half_pixel": step // 2 - half, "half_pixel_forward": step // 2}
-        return np.arange(self.size[axis]) * step + offsets.get(self.coordinates, 0)
+        return offsets.get(self.coordinates, 0), step
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         (x,) = inputs

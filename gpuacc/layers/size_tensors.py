@@ -49,3 +49,16 @@ class Iota(FromSizes):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return np.arange(self.count)
+
+
+@dataclass(frozen=True)
+class Empty(FromSizes):
+    """A tensor with no elements, whose other sizes are symbolic. It needs no kernel."""
+
+    info: TensorInfo
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        return self.info
+
+    def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
+        return np.empty(self.info.shape, self.dtype)

@@ -43,6 +43,8 @@ class Span(NamedTuple):
 class Slicing(Layer):
     """The base of layers that take one Python slice along each axis."""
 
+    takes_empty = True
+
     @abstractmethod
     def slices(self, shape: Shape) -> tuple[slice, ...]: ...
 
@@ -135,6 +137,8 @@ class Reverse(Slicing):
 class Splitter(Layer):
     """Cuts `axis` into pieces of these sizes, with an output for each."""
 
+    takes_empty = True
+
     axis: int
     sizes: Shape
 
@@ -191,6 +195,8 @@ class Stack(Layer):
 class BroadcastTo(Layer):
     """Repeats axes of length 1, and adds leading ones, to fill `shape`."""
 
+    takes_empty = True
+
     shape: Shape
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
@@ -198,7 +204,7 @@ class BroadcastTo(Layer):
         sizes = zip(reversed(x.shape), reversed(self.shape), strict=False)
         return rules.not_per_axis(input=x) + rules.holds(
             x.rank <= len(self.shape)
-            and all(same(have, want) or have in (1, want) for have, want in sizes),
+            and all(same(have, 1) or have in (want, 1) for have, want in sizes),
             f"cannot broadcast {list(x.shape)} to {list(self.shape)}",
         )
 
@@ -212,6 +218,8 @@ class BroadcastTo(Layer):
 @dataclass(frozen=True)
 class Tile(Layer):
     """Repeats the whole input along each axis."""
+
+    takes_empty = True
 
     multiples: Shape
 

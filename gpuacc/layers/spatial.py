@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Shape, rules
+from gpuacc.graph.sizes import maximum
 from gpuacc.graph.symbols import Size
 
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
@@ -111,7 +112,7 @@ def same_padding(image: Shape, window: Window) -> Padding:
 
     def along(axis: int) -> Pair:
         stride = max(window.stride[axis], 1)
-        total = max(window.span[axis] - (image[axis] % stride or stride), 0)
+        total = maximum(window.span[axis] - 1 - (image[axis] - 1) % stride, 0)
         return total // 2, total - total // 2
 
     return along(0), along(1)

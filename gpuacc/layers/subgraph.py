@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo, limits
 from gpuacc.graph.evaluate import Sample, static_value
 from gpuacc.graph.sizes import current, map_sizes, rebound, varies
-from gpuacc.graph.symbols import LEAST_SYMBOL, Symbols
+from gpuacc.graph.symbols import Symbols, settled
 from gpuacc.layers.size_tensors import FromSizes, Sizes
 
 Resizer: TypeAlias = Callable[[Any], int]
@@ -59,9 +59,18 @@ class Subgraph:
 
         `outer` has the values of the enclosing graph's symbols, and then for a loop the iteration.
         """
-        symbols = None if outer is None else Symbols(outer)
-        network = Network(symbols, sample)
-        network.tally = tally or network.tally
+        before = replace(tally or limits.Tally())
+
+        def attempt(symbols: Symbols | None) -> Network:
+            network = Network(symbols, sample and sample.afresh() if symbols else sample)
+            network.tally = tally or network.tally
+            vars(network.tally).update(vars(before))
+            return self._traced_into(network, shapes)
+
+        return attempt(None) if outer is None else settled(attempt, outer)
+
+    def _traced_into(self, network: Network, shapes: Sequence[Shape]) -> Network:
+        symbols = network.symbols
         resize = _resizer(symbols)
         arguments = iter(
             [
@@ -97,20 +106,26 @@ class Subgraph:
     def _iteration(self, network: Network) -> Tensor:
         if network.symbols is None:
             return network.input(_ITERATION, TensorInfo((), np.int64))
-        count = network.symbols.symbol(len(self.outer), least=0)
+        count = network.symbols.symbol(len(self.outer))
         return network.add(Sizes(np.dtype(np.int64), (count,), ()), name=_ITERATION)
+
+
+class Unknown(int):
+    """A size in this run that other runs need not share, and that no expression gives."""
 
 
 def fitted(symbols: Symbols | None, shape: Shape, usual: Shape) -> Shape:
     """Binds a symbol to each size of `shape`, and returns the symbolic shape.
 
-    A size whose value equals that in `usual` is guarded to stay equal to it.
+    A size whose value equals that in `usual` is guarded to stay so, unless that one is `Unknown`.
     """
     if symbols is None:
         return shape
     sizes = usual if len(usual) == len(shape) else (-1,) * len(shape)
     return tuple(
-        symbols.equate(number, size) if current(size) == value else symbols.symbol(number)
+        symbols.symbol(number)
+        if isinstance(size, Unknown) or current(size) != value
+        else symbols.equate(number, size)
         for number, value, size in zip(symbols.bind(shape), shape, sizes, strict=True)
     )
 
@@ -124,9 +139,4 @@ def _is_passed(tensor: Tensor) -> bool:
 def _resizer(symbols: Symbols | None) -> Resizer:
     if symbols is None:
         return current
-
-    def symbol(number: int) -> int:
-        # A symbol below LEAST_SYMBOL is an outer loop's iteration, and must stay symbolic.
-        return symbols.symbol(number, LEAST_SYMBOL * (symbols.values[number] >= LEAST_SYMBOL))
-
-    return lambda size: rebound(size, symbol)
+    return lambda size: rebound(size, symbols.symbol)

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from gpuacc.graph import Array, Layer, Quantization, Shape, TensorInfo, rules
+from gpuacc.graph.sizes import maximum
 from gpuacc.quant.affine import UNBOUNDED, Clamp, centred, to_quantized
 from gpuacc.quant.fixed_point import Rounding, rescale
 from gpuacc.quant.ratios import product_ratio
@@ -121,4 +122,4 @@ class Weighted(Layer):
 
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         weights = inputs[1]
-        return self.infer(inputs).size * weights.size // max(weights.shape[self.filter_axis], 1)
+        return self.infer(inputs).size * weights.size // maximum(weights.shape[self.filter_axis], 1)

@@ -1,7 +1,8 @@
 """Integer expressions over a function's symbols, as plain data.
 
 An expression is an `int`, `("s", n)` for symbol n, or an operator and its operands, such as
-`("+", ("*", 3, ("s", 0)), 1)`. Division rounds down. A guard is an expression that compares.
+`("+", ("*", 3, ("s", 0)), 1)`. Division rounds down, and by 0 gives 0. A guard is an expression
+that compares.
 """
 
 from __future__ import annotations
@@ -10,11 +11,25 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Expression: TypeAlias = int | tuple[Any, ...]
 Evaluator: TypeAlias = Callable[[Sequence[int]], Any]
 
 _INFIX = {name: f" {name} " for name in ("+", "*", "//", "==", "!=", ">=")}
-_CALLS = {"min": "min", "max": "max", "tuple": ""}
+
+
+def floor_quotient(a: int, b: int) -> int:
+    """Divides sizes. Only a kernel that is not launched has a divisor of 0."""
+    return b and a // b
+
+
+def float32_product(a: int, b: int) -> int:
+    return int(np.float32(a) * np.float32(b))
+
+
+_FUNCTIONS = {each.__name__: each for each in (min, max, floor_quotient, float32_product)}
+_CALLS = {name: name for name in _FUNCTIONS} | {"tuple": ""}
 """A tuple serves whoever wants several values as one. No module holds one."""
 
 
@@ -50,6 +65,8 @@ def _texts(expressions: Sequence[Expression]) -> list[str]:
         if kind == "s":
             return f"s[{operator.index(operands[0])}]"
         parts = [*map(text, operands)]
+        if kind == "//" and not (isinstance(operands[1], int) and operands[1]):
+            kind = "floor_quotient"
         listed = "".join(f"{part}, " for part in parts)
         body = f"{_CALLS[kind]}({listed})" if kind in _CALLS else _INFIX[kind].join(parts)
         names[expression] = name = f"v{len(names)}"
@@ -59,5 +76,5 @@ def _texts(expressions: Sequence[Expression]) -> list[str]:
 
 
 def _compiled(frame: str, body: str) -> Evaluator:
-    function: Evaluator = eval(f"lambda s: {frame.format(body)}", {"min": min, "max": max})
+    function: Evaluator = eval(f"lambda s: {frame.format(body)}", dict(_FUNCTIONS))
     return function

@@ -8,7 +8,9 @@ that steps bind.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import enum
+import math
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -110,6 +112,17 @@ class Placed:
     refusals: dict[str, list[str]]
 
 
+class Generality(enum.IntEnum):
+    """Which of the sizes that a model leaves open are symbols in a variant. Fewer are faster."""
+
+    EXACT = 0
+    """None is."""
+    BUCKET = 1
+    """Those other than 1 are, and a size of 2 to 7 must stay so."""
+    GENERAL = 2
+    """All are, and may be anything that the model allows."""
+
+
 @dataclass(eq=False)
 class Variant:
     ranks: tuple[int, ...]
@@ -123,8 +136,12 @@ class Variant:
     placement: tuple[Placed, ...]
     slow_layers: tuple[str, ...] = ()
     """Those with much arithmetic that fell to a later backend."""
-    is_general: bool = False
-    """Whether the sizes that the model leaves open were symbols in it."""
+    generality: Generality = Generality.GENERAL
+    typical: tuple[int, ...] = ()
+    """The arguments' sizes that its schedules were chosen for."""
+    open_sizes: tuple[int, ...] = ()
+    """The positions among those of the sizes that are symbols."""
+    compile_seconds: float = 0
 
 
 @dataclass(eq=False)
@@ -132,7 +149,15 @@ class Function:
     outer: int = 0
     """How many of its caller's symbols it takes."""
     variants: list[Variant] = field(default_factory=list)
-    """The last used comes first."""
+    """A call takes the first whose guards hold, so the less general come first."""
+
+    def add(self, variant: Variant) -> None:
+        """Replaces the list, so that other threads may go on reading the old one."""
+        variants = [variant, *self.variants]
+        self.variants = sorted(variants, key=lambda v: (v.generality, math.prod(v.typical)))
+
+    def remove(self, unwanted: Collection[Variant]) -> None:
+        self.variants = [variant for variant in self.variants if variant not in unwanted]
 
 
 def functions_of(variant: Variant) -> Iterator[Function]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuacc import layers
 from gpuacc.graph import Layer, Node, Tensor, TensorInfo
-from gpuacc.graph.sizes import same, same_shape, varies
+from gpuacc.graph.sizes import current, same, same_shape, varies
 from gpuacc.layers import Attention, ElementwiseBinary, Reshape, Transpose
 from gpuacc.layers.attention import HIDING
 from gpuacc.layers.slicing import Slicing, Span
@@ -80,7 +80,7 @@ def attention(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replac
     if not (is_plain and all(same_shape(q.shape[:-2], x.shape[:-2]) for x in (k, v))):
         return None
     k = k if product.layer.transpose_b else match.unscaled(_turned(graph, k))
-    if not (has_kernel(k.info, v.info) and k.info.size and q.info.size and v.info.size):
+    if not (has_kernel(k.info, v.info) and all(current(x.info.size) for x in (q, k, v))):
         return None
     for node in (*match.nodes, product):
         graph.absorb(node)

@@ -91,7 +91,7 @@ def _(layer: Convolution2d, graph: Rewriter, inputs: Sequence[Tensor]) -> Replac
 @parts.register
 def _(layer: Concat, graph: Rewriter, inputs: Sequence[Tensor]) -> Replacement:
     layer = replace(layer, output=layer.output or inputs[0].info.quantization)
-    filled = [tensor for tensor in inputs if tensor.info.size]
+    filled = [tensor for tensor in inputs if not tensor.info.is_empty]
     if len(filled) > _WIDEST_CONCAT:
         starts = range(0, len(filled), _WIDEST_CONCAT)
         filled = [graph.add(layer, *filled[i : i + _WIDEST_CONCAT]) for i in starts]

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, Node, Tensor
+from gpuacc.graph import Array, Layer, Node, Tensor, TensorInfo
 from gpuacc.graph.evaluate import evaluate, static_value
-from gpuacc.graph.sizes import contains, map_sizes
+from gpuacc.graph.sizes import contains, map_sizes, same
 from gpuacc.layers import ElementwiseBinary, FullyConnected, Pad, Reshape, Transpose
 from gpuacc.layers.convolution import Convolution
+from gpuacc.layers.size_tensors import Empty
 from gpuacc.layers.weighted import Weighted
 from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.quant.affine import UNBOUNDED
@@ -19,8 +20,11 @@ from gpuacc.quant.affine import UNBOUNDED
 
 def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
     """Evaluates a layer whose results are the same in every run. Empty tensors always are."""
+    outputs = layer.outputs([tensor.info for tensor in inputs])
+    if all(info.is_empty for info in outputs):
+        return [_empty(graph, info) for info in outputs]
     is_constant = layer.folds and all(tensor.is_static for tensor in inputs)
-    if is_constant and not all(tensor.info.size for tensor in inputs):
+    if is_constant and any(tensor.info.is_empty for tensor in inputs):
         layer = map_sizes(layer, int)
         inputs = [_with_fixed_sizes(tensor) for tensor in inputs]
     if is_constant and not contains((layer, *(tensor.shape for tensor in inputs))):
@@ -29,10 +33,12 @@ def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> R
             values = evaluate(node, [static_value(tensor) for tensor in inputs])
             graph.folded[key] = [*map(Tensor, (t.info for t in node.outputs), values)]
         return graph.folded[key]
-    outputs = layer.outputs([tensor.info for tensor in inputs])
-    if any(info.size for info in outputs):
-        return None
-    return [_with_fixed_sizes(Tensor(info)) for info in outputs]
+    return None
+
+
+def _empty(graph: Rewriter, info: TensorInfo) -> Tensor:
+    tensor = Tensor(info)
+    return _with_fixed_sizes(tensor) if tensor.is_static else graph.add(Empty(info.dtype, info))
 
 
 def _with_fixed_sizes(tensor: Tensor) -> Tensor:
@@ -88,7 +94,7 @@ def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
     source = image.producer
     if not (source and isinstance(source.layer, Transpose) and weights.data is not None):
         return None
-    if source.layer.order[0] != 0 or image.shape[0] * flat.shape[-1] != image.info.size:
+    if source.layer.order[0] != 0 or not same(image.shape[0] * flat.shape[-1], image.info.size):
         return None
     unflattened = weights.data.reshape(-1, *image.shape[1:])
     reordered = unflattened.transpose(np.argsort(source.layer.order)).reshape(weights.shape)

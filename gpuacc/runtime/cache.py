@@ -7,13 +7,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gpuacc.backends.base import Backend
-from gpuacc.devices.cache import entry_name, trim
+from gpuacc.devices.cache import entry_name, has_room_for, mark_used, size_of, trim
 from gpuacc.errors import InputError
+from gpuacc.module.constants import Constant
 from gpuacc.module.format import Function, constants_of
 from gpuacc.runtime.model_file import CachedSource
 from gpuacc.runtime.store import Store
 
 MOST_BYTES = 2**32
+"""The cache's limit, unless its largest entry calls for more."""
+_LARGE_ENTRIES = 3
+"""The cache has room for this many entries like its largest, if the disk has."""
+_LEAST_PACK_BYTES = 2**26
+_PACK_GROWTH = 16
+"""Each mapped pack holds a descriptor, so a pack takes this share of those before it."""
 
 
 class ModuleCache:
@@ -26,6 +33,8 @@ class ModuleCache:
     def __init__(self, file: CachedSource, backends: Sequence[Backend], options: object) -> None:
         self._file, self._backends, self._options = file, backends, options
         self._store = Store(file.folder)
+        self._waiting: list[Constant] = []
+        self._waiting_bytes = self._written_bytes = 0
 
     def read(self) -> Function | None:
         main = (name := self._name()) and self._store.read(name)
@@ -33,18 +42,43 @@ class ModuleCache:
             self._release(main)
         return main or None
 
-    def write(self, main: Function) -> bool:
-        folder, size = self._file.folder, sum(c.nbytes for c in set(constants_of(main)))
+    def keep(self, constant: Constant) -> None:
+        """Writes packed weights to disk in batches, so that a large model's never fill memory."""
+        self._waiting.append(constant)
+        self._waiting_bytes += constant.nbytes
+        if self._waiting_bytes < max(_LEAST_PACK_BYTES, self._written_bytes // _PACK_GROWTH):
+            return
+        batch, size = self._waiting, self._waiting_bytes
+        self._waiting, self._waiting_bytes = [], 0
         with suppress(OSError, InputError):
-            # A dynamic model's file is copied too, and a cache must not fill the disk.
-            room = min(MOST_BYTES, shutil.disk_usage(folder.parent).free // 2)
-            if (name := self._name()) and 2 * size <= room:
-                folder.mkdir(0o700, exist_ok=True)
+            if self._make_room(size):
+                self._store.write_constants(batch)
+                self._written_bytes += size
+
+    def write(self, main: Function) -> bool:
+        size = sum(c.nbytes for c in set(constants_of(main)) if not self._store.holds(c))
+        self._waiting, self._waiting_bytes, self._written_bytes = [], 0, 0
+        with suppress(OSError, InputError):
+            if (name := self._name()) and self._make_room(size):
                 self._store.write(name, main)
                 self._release(main)
-                trim(folder.parent, MOST_BYTES)
+                self._trim()
                 return True
         return False
+
+    def _make_room(self, size: int) -> bool:
+        """Makes the model's folder, unless `size` more bytes would take half of the free disk."""
+        if has_room := has_room_for(size, self._file.folder.parent):
+            self._file.folder.mkdir(0o700, exist_ok=True)
+        return has_room
+
+    def _trim(self) -> None:
+        own, root = self._file.folder, self._file.folder.parent
+        sizes = {entry: size_of(entry) for entry in root.iterdir()}
+        half_disk = (shutil.disk_usage(root).free + sum(sizes.values())) // 2
+        for_large = min(_LARGE_ENTRIES * max(sizes.values()), half_disk)
+        mark_used(own)
+        trim(root, max(MOST_BYTES, for_large, sizes.get(own, 0)))
 
     def _name(self) -> str | None:
         """Returns the cache entry's name. It can change if compiling finds a faulty fast path."""

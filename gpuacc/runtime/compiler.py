@@ -12,8 +12,9 @@ from gpuacc.backends.base import Backend, Executable
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.errors import GpuAccError
 from gpuacc.graph import Network, Node, Shape, Tensor, TensorInfo
+from gpuacc.graph.buckets import typical_sizes
 from gpuacc.graph.evaluate import Sample
-from gpuacc.graph.sizes import current, expression
+from gpuacc.graph.sizes import current, expression, varies
 from gpuacc.graph.symbols import Symbols
 from gpuacc.layers.control import Control, If, Loop, ReadBack
 from gpuacc.layers.subgraph import Subgraph, fitted
@@ -22,6 +23,7 @@ from gpuacc.module.format import (
     Branch,
     Command,
     Function,
+    Generality,
     Placed,
     Read,
     Repeat,
@@ -75,6 +77,15 @@ class Compiler:
         count = len(network.symbols.values)
         return Variant(ranks, count, first_guards, guarded, tuple(results), specs, rows, slow)
 
+    def main_variant(self, network: Network, generality: Generality) -> Variant:
+        """Compiles the model's own network, and notes which sizes it is made for."""
+        variant, shapes = self.variant(network), [x.shape for x in network.inputs.values()]
+        sizes = enumerate(size for shape in shapes for size in shape)
+        variant.generality = generality
+        variant.open_sizes = tuple(position for position, size in sizes if varies(size))
+        variant.typical = typical_sizes([*map(current, shape)] for shape in shapes)
+        return variant
+
     def knows(self, function: Function) -> bool:
         return function in self._subgraphs
 
@@ -83,7 +94,7 @@ class Compiler:
 
     def subgraph_variant(self, function: Function, call: Call) -> Variant:
         subgraph, owner = self._subgraphs[function]
-        sample = Sample(lambda name: call.arguments[int(name)], call.observed)
+        sample = Sample(lambda name: call.arguments[int(name)], dict(call.observed))
         network = subgraph.trace([value.shape for value in call.arguments], call.outer, sample)
         return self.variant(network, owner)
 

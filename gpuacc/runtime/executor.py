@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,23 @@ import numpy as np
 from gpuacc.backends.base import Backend, DeviceArray, Executable, Progress, Value
 from gpuacc.backends.cpuref import CpuRef
 from gpuacc.errors import DeviceError
+from gpuacc.graph import Array, Shape
 from gpuacc.module.control import as_integers, iterate
 from gpuacc.module.expressions import checker, evaluator
-from gpuacc.module.format import Branch, Function, HostLayers, Read, Repeat, Step, Variant
+from gpuacc.module.format import (
+    Branch,
+    Function,
+    Generality,
+    HostLayers,
+    Read,
+    Repeat,
+    Step,
+    Variant,
+)
 from gpuacc.module.kernels import Kernels
 
-_MOST_VARIANTS = 64
-_MOST_ATTEMPTS = 2 * _MOST_VARIANTS
+_MOST_VARIANTS = {Generality.EXACT: 16, Generality.BUCKET: 16, Generality.GENERAL: 64}
+_MOST_ATTEMPTS = 2 * sum(_MOST_VARIANTS.values())
 
 
 @dataclass
@@ -29,8 +40,22 @@ class Call:
     outer: Sequence[int]
     observed: dict[str, Sequence[Value]] = field(default_factory=dict)
     """For each control step by name, the values that it read, or else its outputs."""
+    generality: Generality = Generality.GENERAL
+    """The most general kind of variant that may serve it, which is also the kind to compile."""
+    has_data: bool = True
     done: list[Step] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)
+
+    @staticmethod
+    def of_shapes(shapes: Sequence[Shape], outer: Sequence[int], generality: Generality) -> Call:
+        """Returns a call that can be compiled for, but not run."""
+        arguments = [_Shaped(shape, np.dtype(bool)) for shape in shapes]
+        return Call(arguments, outer, generality=generality, has_data=False)
+
+
+class _Shaped(DeviceArray):
+    def read(self) -> Array:
+        raise TypeError("the argument has a shape alone")
 
 
 @dataclass
@@ -55,6 +80,7 @@ class _Loaded:
             for value in step.inputs[: _HOST_INPUTS[type(step.command)]]
         }
         self.kept: dict[tuple[bool, ...], list[list[bool]]] = {}
+        self.last_use = time.monotonic()
 
 
 _HOST_INPUTS = {Kernels: 0, HostLayers: None, Read: 1, Branch: 1, Repeat: 2}
@@ -72,7 +98,10 @@ class Executor:
         self._backends = {backend.name: backend for backend in (CpuRef(), *backends)}
         self._compile, self._progress = compile_variant, progress
         self._loaded: weakref.WeakKeyDictionary[Variant, _Loaded] = weakref.WeakKeyDictionary()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """A thread holds this while it compiles, or changes a function's variants."""
+        self.loads = 0
+        """How often a variant was compiled or a step was loaded. A run that did either was slow."""
 
     def call(self, function: Function, call: Call, kept: tuple[bool, ...], log: Log) -> list[Value]:
         """Runs a function. `kept` flags the results that may stay on the device (default: all)."""
@@ -80,8 +109,6 @@ class Executor:
         while len(tried) < _MOST_ATTEMPTS:
             variant, sizes = self.variant(function, call, tried)
             if (results := self._run(variant, sizes, call, kept, log)) is not None:
-                if function.variants[0] is not variant:
-                    self.put_first(function, variant)
                 return results
             tried.append(variant)
         raise DeviceError("the sizes that depend on the data come out differently in each attempt")
@@ -92,9 +119,10 @@ class Executor:
         """Returns a variant for the call, compiled if needed, and its symbols' entry values."""
         if found := self._find(function, call, tried):
             return found
-        with self._lock:
+        with self.lock:
             if found := self._find(function, call, tried):  # Another thread may have compiled it.
                 return found
+            self.loads += 1
             variant = self._compile(function, call)
             return variant, _first_sizes(variant, call)
 
@@ -107,15 +135,23 @@ class Executor:
     def executable(self, step: Step, sizes: Sequence[int]) -> Executable:
         """Returns the executable of a step of kernels or host layers, loading it on first use."""
         if (executable := self.executables.get(step)) is None:
-            assert isinstance(step.command, Kernels | HostLayers)
-            backend = self._backends[step.command.backend]
-            self.executables[step] = executable = backend.load(step.command, sizes, self._progress)
+            self.loads += 1
+            return self.load(step, sizes, self._progress)
         return executable
 
-    def put_first(self, function: Function, variant: Variant) -> None:
-        with self._lock:
-            others = (other for other in function.variants if other is not variant)
-            function.variants = [variant, *others][:_MOST_VARIANTS]
+    def load(self, step: Step, sizes: Sequence[int], progress: Progress | None) -> Executable:
+        assert isinstance(step.command, Kernels | HostLayers)
+        backend = self._backends[step.command.backend]
+        self.executables[step] = executable = backend.load(step.command, sizes, progress)
+        return executable
+
+    def add(self, function: Function, variant: Variant) -> None:
+        """Adds a variant. If its kind has too many, the one that was used longest ago goes."""
+        with self.lock:
+            alike = [other for other in function.variants if other.generality is variant.generality]
+            if len(alike) >= _MOST_VARIANTS[variant.generality]:
+                function.remove([min(alike, key=lambda other: self._load(other).last_use)])
+            function.add(variant)
 
     def _load(self, variant: Variant) -> _Loaded:
         if (loaded := self._loaded.get(variant)) is None:
@@ -126,6 +162,8 @@ class Executor:
         self, function: Function, call: Call, tried: Sequence[Variant]
     ) -> tuple[Variant, list[int]] | None:
         for variant in function.variants:
+            if variant.generality > call.generality:
+                break
             if variant in tried or (sizes := self.entry_sizes(variant, call)) is None:
                 continue
             for step, holds in self._load(variant).holds_after.items():
@@ -167,7 +205,7 @@ class Executor:
                 seen = call.observed.setdefault(step.name, inputs)
                 if not (_bind(step, seen, sizes) and holds(sizes)):
                     return None
-        log.variants[variant] = None
+        log.variants[variant], loaded.last_use = None, time.monotonic()
         return [values[number] for number in variant.results]
 
     def _step(

@@ -34,6 +34,16 @@ def conform(inputs: Inputs, declared: Mapping[str, TensorInfo]) -> dict[str, Val
     return {name: _fitted(name, value, info) for (name, info), value in pairs}
 
 
+def accepted_shapes(
+    shapes: Sequence[Sequence[int]], declared: Mapping[str, TensorInfo]
+) -> list[Shape]:
+    """Checks a shape for each input, as `conform` checks arrays."""
+    checked = [tuple(map(int, shape)) for shape in shapes]
+    for (name, info), shape in zip(declared.items(), checked, strict=True):
+        _require_shape(name, shape, info)
+    return checked
+
+
 def on_host(values: Mapping[str, Value]) -> dict[str, Array]:
     return {name: np.asarray(value) for name, value in values.items()}
 
@@ -114,6 +124,11 @@ def _has_shape(wanted: tuple[int | None, ...], is_unranked: bool, shape: Shape) 
     return is_unranked or (len(wanted) == len(shape) and all(w in (None, n) for w, n in sizes))
 
 
+def _require_shape(name: str, shape: Shape, info: TensorInfo) -> None:
+    if not _has_shape(info.shape, isinstance(info, Unranked), shape):
+        raise InputError(f"input {name!r} has shape {list(shape)}, but the model takes {info}")
+
+
 def _fitted(name: str, value: object, info: TensorInfo) -> Value:
     if type(value) is np.ndarray and value.shape == info.shape and value.dtype == info.dtype:
         return np.asarray(value, order="C")
@@ -121,10 +136,7 @@ def _fitted(name: str, value: object, info: TensorInfo) -> Value:
         array = value if isinstance(value, DeviceArray) else np.asarray(value)
     except ValueError as error:
         raise InputError(f"input {name!r} is not an array: {error}") from None
-    if not _has_shape(info.shape, isinstance(info, Unranked), array.shape):
-        raise InputError(
-            f"input {name!r} has shape {list(array.shape)}, but the model takes {info}"
-        )
+    _require_shape(name, array.shape, info)
     if isinstance(array, DeviceArray) and array.dtype == info.dtype:
         return array
     given, wanted = array.dtype.newbyteorder("="), info.dtype

@@ -21,11 +21,17 @@ from gpuacc.files import LOCKS_OPEN_FILES
 from gpuacc.frontends import ModelLike
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Shape, TensorInfo
-from gpuacc.graph.sizes import varies
-from gpuacc.module.format import Placed, Variant
+from gpuacc.module.format import Generality, Placed, Variant
 from gpuacc.runtime.cache import ModuleCache
 from gpuacc.runtime.executor import Call
-from gpuacc.runtime.inputs import Inputs, conform, random_input, reopened, with_shapes
+from gpuacc.runtime.inputs import (
+    Inputs,
+    accepted_shapes,
+    conform,
+    random_input,
+    reopened,
+    with_shapes,
+)
 from gpuacc.runtime.model_file import CachedSource, open_cached
 from gpuacc.runtime.placement import layer_names, require_layers
 from gpuacc.runtime.program import Program, Tracer
@@ -91,13 +97,16 @@ class Model:
         self._source: Source | None = source
         self._asked_shapes = sorted((n, [*map(int, shape)]) for n, shape in shapes.items())
         self._last_shapes: list[Shape] | None = None
+        self._always_varies = source.always_varies
+        self._named_generality = Generality.BUCKET if source.always_varies else Generality.EXACT
+        """The kind of variant for shapes that the caller or the file names."""
         self._program: Program | None = self._new_program()
 
         known = source.usual_shapes | {name: self.inputs[name].shape for name in shapes}
         if len(known) < len(self.inputs):
             return
         self._last_shapes = [known[name] for name in self.inputs]
-        first = self._prepare(self._last_shapes)
+        first = self._prepare(self._last_shapes, self._named_generality)
         if first and not any(info.is_dynamic for info in self.inputs.values()):
             self.outputs = as_compiled(self.outputs, first)
 
@@ -185,13 +194,21 @@ class Model:
         shaped = map(TensorInfo.with_shape, self.inputs.values(), self._last_shapes)
         made_up = [random_input(info, seed) for seed, info in enumerate(shaped)]
         call = Call([*made_up, *self._initial_state.values()], (), program.last.observed)
-        networks = [self._tracer()(call, True, is_general) for is_general in (False, True)]
-        if not any(varies(*tensor.shape) for tensor in networks[1].inputs.values()):
-            del networks[1]
-        found = tune(networks, self.backends, effort)
+        kinds = [kind for kind in Generality if kind >= self._named_generality]
+        kinds = kinds if self._is_dynamic else kinds[:1]
+        found = tune([self._tracer()(call, True, kind) for kind in kinds], self.backends, effort)
+        program.background.stop()
         self._program = self._new_program()
-        self._prepare(self._last_shapes)
+        self._prepare(self._last_shapes, self._named_generality)
         return found
+
+    def prepare(
+        self, shapes: Sequence[Sequence[int]], generality: Generality = Generality.EXACT
+    ) -> None:
+        """Compiles now for inputs of these shapes, given in the order of `inputs`."""
+        if len(shapes) != len(self.inputs):
+            raise InputError(f"{len(shapes)} shapes were given for {len(self.inputs)} inputs")
+        self._prepare(accepted_shapes(shapes, self._accepted), generality)
 
     def reset_state(self) -> None:
         """Clears variable tensors, which otherwise carry over from one run to the next."""
@@ -201,6 +218,8 @@ class Model:
     def close(self) -> None:
         """Waits for submitted runs, then frees device memory."""
         self._worker.shutdown()
+        if self._program:
+            self._program.background.stop()
         file = self._source and (self._source.adapted or self._source)
         may_lock = LOCKS_OPEN_FILES and file and file.external_files
         self._program = self._source = file = None
@@ -213,6 +232,10 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def _is_dynamic(self) -> bool:
+        return any(info.is_dynamic for info in self._accepted.values())
 
     def _open_program(self) -> Program:
         if (program := self._program) is None:
@@ -230,11 +253,12 @@ class Model:
         file = source and (source.adapted or source)
         if isinstance(file, CachedSource) and file.is_cacheable and is_compiled:
             cache = ModuleCache(file, self.backends, (type(source).__name__, self._asked_shapes))
-        return Program(self._tracer(), self.backends, self._progress, cache)
+        specializes = is_compiled and self._is_dynamic and not self._always_varies
+        return Program(self._tracer(), self.backends, self._progress, cache, specializes)
 
-    def _prepare(self, shapes: Sequence[Shape]) -> Variant | None:
-        program = self._open_program()
-        variant = program.prepare([*shapes, *(value.shape for value in self._state.values())])
+    def _prepare(self, shapes: Sequence[Shape], generality: Generality) -> Variant | None:
+        program, states = self._open_program(), (value.shape for value in self._state.values())
+        variant = program.prepare([*shapes, *states], generality)
         self._review(program)
         return variant
 

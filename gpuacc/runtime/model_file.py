@@ -16,7 +16,14 @@ from importlib.resources import files
 from io import FileIO
 from pathlib import Path
 
-from gpuacc.devices.cache import entry_name, mark_used, private_folder, read_checked, write_checked
+from gpuacc.devices.cache import (
+    entry_name,
+    has_room_for,
+    mark_used,
+    private_folder,
+    read_checked,
+    write_checked,
+)
 from gpuacc.errors import InputError, ModelError
 from gpuacc.files import open_to_keep, write_whole
 from gpuacc.frontends import ModelLike, open_model, read_model
@@ -108,6 +115,10 @@ class ModelFile(CachedSource):
         self.external_digests = self._digests_of(self.external_files)
         mark_used(self.folder)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Has a helper process open the same file, and refuse one that has changed since."""
+        return _reopened, (self._path, self._signature, self.folder, self.external_digests)
+
     @property
     def usual_shapes(self) -> dict[str, Shape]:
         return dict(self._usual_shapes)
@@ -145,6 +156,8 @@ class ModelFile(CachedSource):
         if len(self._files) == 1 and len(self._external) == len(self.external_locations):
             with suppress(OSError, InputError, ModelError):
                 if not (copy := self.folder / "model").exists():
+                    if not has_room_for(os.fstat(self._files[0].fileno()).st_size, self.folder):
+                        return False
                     write_whole(copy, self._content(), 0o600)
                 self._files.append(self._held(FileIO(copy)))
         return len(self._files) > 1
@@ -185,6 +198,15 @@ class ModelFile(CachedSource):
         if self.is_cacheable:
             self.folder.mkdir(0o700, exist_ok=True)
             write_checked(self.folder / "interface", encode((interface, self._usual_shapes)))
+
+
+def _reopened(
+    path: Path, signature: str | None, folder: Path, external_digests: Sequence[str]
+) -> ModelFile:
+    file = ModelFile(path, signature, folder.parent)
+    if (file.folder, file.external_digests) != (folder, external_digests):
+        raise ModelError(f"{path} has changed since it was loaded")
+    return file
 
 
 def _digest(file: FileIO) -> str:

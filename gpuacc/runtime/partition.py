@@ -80,7 +80,7 @@ def extract(
     copies: dict[Tensor, Tensor] = {}
 
     def copy_of(tensor: Tensor) -> Tensor:
-        if tensor.is_static and not tensor.info.size:
+        if tensor.info.is_empty and tensor.is_static:
             return Tensor(tensor.info, static_value(tensor))
         if tensor.data is None and tensor not in copies:
             copies[tensor] = network.input(str(len(inputs)), tensor.info)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -10,28 +11,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand, Value
+from gpuacc.backends.base import Backend, Executable, Keep, Progress, StaleCommand, Value
 from gpuacc.errors import DeviceError, NeedsData
 from gpuacc.graph import Array, Network, Shape
 from gpuacc.graph.sizes import current
-from gpuacc.module.format import Function, HostLayers, Placed, Variant, functions_of
+from gpuacc.module.format import (
+    Function,
+    Generality,
+    HostLayers,
+    Placed,
+    Step,
+    Variant,
+    constants_of,
+    functions_of,
+)
 from gpuacc.module.kernels import Kernels
+from gpuacc.runtime.background import Background, Job
+from gpuacc.runtime.demand import Demand
 from gpuacc.runtime.executor import Call, Executor, Log
 from gpuacc.runtime.handover import with_handover
 
 if TYPE_CHECKING:
     from gpuacc.runtime.cache import ModuleCache
-    from gpuacc.runtime.compiler import Compiler, Prepare
+    from gpuacc.runtime.compiler import Compiler
 
-Tracer = Callable[[Call, bool, bool], Network]
-"""Traces the model for a call. The flags are `has_data` and `is_general`, as in `tracing.trace`."""
+Tracer = Callable[[Call, bool, Generality], Network]
+"""Traces the model for a call. The flag is `has_data`, as in `tracing.trace`."""
 
 
 class Program:
-    """Runs a model's compiled module, and compiles a new variant when a call needs one.
+    """Runs a model's compiled module, and compiles a general variant when a call needs one.
 
-    The first shape is compiled with constant sizes, since many programs never use a second. From
-    the second shape on, the sizes that the model leaves open are symbols.
+    With `specializes`, faster variants for the sizes that keep coming are compiled meanwhile.
     """
 
     def __init__(
@@ -40,17 +51,21 @@ class Program:
         backends: Sequence[Backend],
         progress: Progress | None = None,
         cache: ModuleCache | None = None,
+        specializes: bool = False,
     ) -> None:
         self.main = (cache and cache.read()) or Function()
-        self._cache, self._from_cache = cache, set(self.main.variants)
+        self._cache, self._foreign = cache, set(self.main.variants)
+        """`_foreign` are the variants that another process compiled."""
         self.last = Log()
         """The log of the last run, or of the last `prepare`."""
         self._outer: Sequence[int] = ()
-        self._tracer, self._backends = tracer, backends
-        self._prepare: Prepare = lambda backend, network: backend.prepare(network, progress)
+        self._tracer, self._backends, self._progress = tracer, backends, progress
         # Use a proxy, since a reference cycle would keep device memory after `close`.
         proxy = weakref.proxy(self)
         self._executor = Executor(backends, lambda *call: proxy._compile(*call), progress)
+        self._demand = Demand() if specializes else None
+        self.background = Background(weakref.WeakMethod(self._adopt))
+        weakref.finalize(self, self.background.stop)
 
     @staticmethod
     def of(
@@ -58,7 +73,7 @@ class Program:
     ) -> Program:
         """Compiles an already traced network, for its current shapes and symbol values."""
 
-        def tracer(call: Call, has_data: bool, is_general: bool) -> Network:
+        def tracer(call: Call, has_data: bool, generality: Generality) -> Network:
             if main.variants:
                 raise DeviceError("a size that depends on the data differs from the one traced")
             return network
@@ -89,9 +104,11 @@ class Program:
         steps = (step for variant in self.variants for step in variant.steps)
         return [found for step in steps if (found := self._executor.executables.get(step))]
 
-    def prepare(self, shapes: Sequence[Shape]) -> Variant | None:
-        """Compiles and loads what these shapes need, unless that depends on the data."""
-        call = _Shapes([np.broadcast_to(np.False_, shape) for shape in shapes], self._outer)
+    def prepare(
+        self, shapes: Sequence[Shape], generality: Generality = Generality.EXACT
+    ) -> Variant | None:
+        """Compiles and loads a variant for these shapes, unless that depends on the data."""
+        call = Call.of_shapes(shapes, self._outer, generality)
         with suppress(NeedsData), _HostMemory():
             variant, sizes = self._executor.variant(self.main, call)
             for step in variant.steps:
@@ -100,8 +117,8 @@ class Program:
                 try:
                     self._executor.executable(step, sizes)
                 except StaleCommand:
-                    self._forget_cached()
-                    return self.prepare(shapes)
+                    self._forget_foreign()
+                    return self.prepare(shapes, generality)
             self.last = Log({variant: None})
             self.last.launches = sum(executable.launches for executable in self.executables)
             return variant
@@ -117,18 +134,19 @@ class Program:
 
         A result may be the same object as an input or as another result.
         """
-        log = Log()
+        log, started, loads = Log(), time.perf_counter(), self._executor.loads
+        call = Call(inputs, self._outer, log.observed)
         with _HostMemory():
             try:
-                results = self._executor.call(
-                    self.main, Call(inputs, self._outer, log.observed), kept, log
-                )
+                results = self._executor.call(self.main, call, kept, log)
             except StaleCommand:
-                self._forget_cached()
+                self._forget_foreign()
                 return self.run(inputs, kept)
             for backend in self._backends:
                 backend.wait()
         self.last = log
+        if self._demand and loads == self._executor.loads:
+            self._count(self._demand, call, next(reversed(log.variants)), started)
         pairs = zip(results, kept, strict=True)
         return [value if is_kept else np.asarray(value) for value, is_kept in pairs]
 
@@ -136,38 +154,62 @@ class Program:
     def _compiler(self) -> Compiler:
         from gpuacc.runtime.compiler import Compiler  # A cached module needs no compiler.
 
-        return Compiler(self._backends, self._prepare, self._executor.executables)
+        progress, keep = self._progress, self._keep
+
+        def prepare(backend: Backend, network: Network) -> Executable:
+            return backend.prepare(network, progress, keep)
+
+        return Compiler(self._backends, prepare, self._executor.executables)
+
+    @property
+    def _keep(self) -> Keep | None:
+        return self._cache.keep if self._cache else None
 
     def _compile(self, function: Function, call: Call) -> Variant:
+        started = time.perf_counter()
         variant = with_handover(lambda: self._new_variant(function, call))
-        self._executor.put_first(function, variant)
-        if not (self._cache and self._cache.write(self.main)):
-            self._cache = None
-            _release_weights(variant)
+        variant.compile_seconds = time.perf_counter() - started
+        self._add(function, variant)
         return variant
 
     def _new_variant(self, function: Function, call: Call) -> Variant:
         if function is self.main:
-            is_general = any(
-                v.is_general or self._executor.entry_sizes(v, call) is None
-                for v in function.variants
-            )
-            network = self._tracer(call, not isinstance(call, _Shapes), is_general)
-            variant = self._compiler.variant(network)
-            variant.is_general = is_general
-        elif self._compiler.knows(function):
-            variant = self._compiler.subgraph_variant(function, call)
-        else:
-            raise StaleCommand("a subgraph from the cache can be traced only with its model")
-        return variant
+            network = self._tracer(call, call.has_data, call.generality)
+            return self._compiler.main_variant(network, call.generality)
+        if not self._compiler.knows(function):
+            raise StaleCommand("a subgraph from another process can be traced only with its model")
+        return self._compiler.subgraph_variant(function, call)
 
-    def _forget_cached(self) -> None:
-        self.main.variants = [v for v in self.main.variants if v not in self._from_cache]
-        self._from_cache = set()
+    def _add(self, function: Function, variant: Variant) -> None:
+        self._executor.add(function, variant)
+        self._foreign.intersection_update(self.main.variants)
+        if not (self._cache and self._cache.write(self.main)):
+            self._cache = None
+            _release_weights(variant)
 
+    def _count(self, demand: Demand, call: Call, variant: Variant, started: float) -> None:
+        """Counts a run's time, and has a faster variant compiled once that is worth it."""
+        is_due = demand.add(call, variant, time.perf_counter() - started)
+        if not is_due or self.background.is_busy:
+            return
+        if (generality := demand.wanted(call, variant)) is not None:
+            job = Job.of(self._tracer, self._backends, call, variant, generality)
+            self.background.start(job, set(constants_of(self.main)))
 
-class _Shapes(Call):
-    """A call whose arguments hold no data."""
+    def _adopt(self, variant: Variant, sizes: dict[Step, list[int]], progress: Progress) -> None:
+        """Loads a variant that was compiled in the background, and lets later runs take it."""
+        for step, own in sizes.items():
+            self._executor.load(step, own, progress)
+        with self._executor.lock:
+            self._foreign.add(variant)
+            self._add(self.main, variant)
+
+    def _forget_foreign(self) -> None:
+        """Drops the faster foreign variants, or if there are none the general ones."""
+        with self._executor.lock:
+            faster = {v for v in self._foreign if v.generality is not Generality.GENERAL}
+            self.main.remove(forgotten := faster or set(self._foreign))
+            self._foreign -= forgotten
 
 
 def _release_weights(variant: Variant) -> None:

@@ -8,7 +8,7 @@ import math
 import mmap
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class Store:
         """The bytes of each pack, for as long as a constant of some variant is a view of them."""
         self._places: dict[str, Place] = {}
         """The place of each constant that was read or written, keyed by its digest."""
+        self._index: dict[str, Any] = {}
+        """The same for the earlier writes of any process. Those packs may be gone."""
 
     def read(self, name: str) -> Function | None:
         """Returns the module of this name, or `None` if it is missing or any part is damaged."""
@@ -52,21 +54,27 @@ class Store:
             return main if isinstance(main, Function) else None
         return None
 
+    def holds(self, constant: Constant) -> bool:
+        """Whether a constant with these bytes was read or written before."""
+        return constant.digest in self._places or constant.digest in self._index
+
     def write(self, name: str, main: Function) -> None:
         """Stores a module. Its constants become views of their packs, which cost no memory."""
-        constants = list(constants_of(main))
-        index = json.loads(read_checked(self._folder / _INDEX) or "{}")
+        self.write_constants(list(constants_of(main)))
+        write_checked(self._folder / name, encode(main, self._key))
+
+    def write_constants(self, constants: Sequence[Constant]) -> None:
+        """Stores those constants that no pack holds yet, and makes all views of their packs."""
+        self._index = index = json.loads(read_checked(self._folder / _INDEX) or "{}") | self._places
         open_packs = self._open_known_packs({c.digest for c in constants}, index)
         if new := {c.digest: c for c in constants if c.digest not in self._places}:
             open_packs.append(self._write_pack(new))
             write_checked(self._folder / _INDEX, json.dumps(index | self._places).encode())
-        write_checked(self._folder / name, encode(main, self._key))
         for constant in constants:
             constant.values = self._constant(*self._key(constant)).values
 
-    def _open_known_packs(self, digests: set[str], index: dict[str, Any]) -> list[Array]:
+    def _open_known_packs(self, digests: set[str], known: dict[str, Any]) -> list[Array]:
         """Opens the intact packs that hold any of these constants, and records their places."""
-        known: dict[str, Any] = index | self._places
         self._places, packs = {}, []
         for digest in digests & known.keys():
             with suppress(OSError):

@@ -187,9 +187,9 @@ static gpuacc_status build_program(runtime *r, int number) {
     handle built;
     if (has_cache && (r->programs[number] = cached_program(r, p, path))) return GPUACC_OK;
     CL_NEW(built, CreateProgramWithSource, r->context, p->piece_count, p->pieces, NULL);
-    const int32_t refusal = r->cl.BuildProgram(built, 1, &r->device, p->options, NULL, NULL);
-    if (refusal) {
-        const gpuacc_status status = build_failure(r, built, refusal);
+    const int32_t answer = r->cl.BuildProgram(built, 1, &r->device, p->options, NULL, NULL);
+    if (answer) {
+        const gpuacc_status status = build_failure(r, built, answer);
         r->cl.ReleaseProgram(built);
         return status;
     }

@@ -149,11 +149,13 @@ static gpuacc_status set_argument(runtime *r, const dispatch *d, int position, b
     return GPUACC_OK;
 }
 
-static gpuacc_status launch(runtime *r, const dispatch *d, block *const *memory, const int64_t *sizes) {
+/* Launches a kernel over its grid, or only its first work-group. */
+static gpuacc_status launch(runtime *r, const dispatch *d, block *const *memory, const int64_t *sizes, int is_whole) {
     size_t grid[3];
     TRY(build_kernel(r, d));
+    if (!sizes[d->grid]) return GPUACC_OK; /* The kernel's result is empty. */
     for (int i = 0; i < d->argument_count; ++i) TRY(set_argument(r, d, i, memory, sizes));
-    for (int axis = 0; axis < d->dimensions; ++axis) grid[axis] = (size_t)sizes[d->grid + axis];
+    for (int axis = 0; axis < d->dimensions; ++axis) grid[axis] = is_whole ? (size_t)sizes[d->grid + axis] : d->work_group[axis];
     CL(EnqueueNDRangeKernel, r->queue, r->kernels[d->number], (uint32_t)d->dimensions, NULL, grid, d->work_group, 0, NULL, NULL);
     return GPUACC_OK;
 }
@@ -200,7 +202,7 @@ static gpuacc_status run_kernels(runtime *r, const step *s, const int64_t *symbo
     TRY(find_memory(r, s, sizes, ports, memory));
     if (s->fault_count) CL(EnqueueWriteBuffer, r->queue, r->faults.memory, 0, 0, sizeof(int), &s->fault_count, 0, NULL, NULL);
     for (int i = 0; i < s->dispatch_count; ++i) {
-        TRY(launch(r, &s->dispatches[i], memory, sizes));
+        TRY(launch(r, &s->dispatches[i], memory, sizes, 1));
         if (r->module->flush_every && (i + 1) % r->module->flush_every == 0) CL(Flush, r->queue);
     }
     for (int i = s->input_count; i < s->input_count + s->output_count; ++i)
@@ -210,6 +212,20 @@ static gpuacc_status run_kernels(runtime *r, const step *s, const int64_t *symbo
     if (s->fault_count) CL(EnqueueReadBuffer, r->queue, r->faults.memory, 1, 0, sizeof(int), &first_failed, 0, NULL, NULL);
     if (first_failed < 0 || first_failed >= s->fault_count) return GPUACC_OK;
     return fail(r, GPUACC_INVALID_DATA, "%s", s->faults[first_failed]);
+}
+
+/* Builds a step's kernels and launches each on made-up inputs, since drivers leave compiling for a first launch. */
+static gpuacc_status compile_step(runtime *r, const step *s) {
+    int64_t *sizes = ON_STACK(int64_t, s->size_count);
+    block **memory = ON_STACK(block *, s->buffer_count);
+    value *ports = ON_STACK(value, s->input_count + s->output_count);
+    s->evaluate(s->first_symbols, sizes);
+    for (int i = 0; i < s->input_count; ++i)
+        TRY(new_value(r, s->ports[i].type, s->ports[i].rank, sizes + s->ports[i].shape, &ports[i]));
+    TRY(find_memory(r, s, sizes, ports, memory));
+    for (int i = 0; i < s->dispatch_count; ++i) TRY(launch(r, &s->dispatches[i], memory, sizes, 0));
+    CL(Finish, r->queue);
+    return GPUACC_OK;
 }
 
 static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results);
@@ -318,6 +334,21 @@ static gpuacc_status run_variant(runtime *r, const variant *v, const int64_t *ou
     return GPUACC_OK;
 }
 
+/* Returns why the model itself does not take inputs of these shapes, or null if that is not known. */
+static const char *refusal_of(const runtime *r, const value *arguments) {
+    const function *model = r->module->functions;
+    const int count = model->variants->argument_count;
+    int64_t *symbols = ON_STACK(int64_t, count * MOST_AXES + 1);
+    int known = 0;
+    for (int i = 0; i < count; ++i)
+        for (int axis = 0; axis < arguments[i].rank; ++axis) symbols[known++] = arguments[i].shape[axis];
+    for (int i = 0; i < model->variant_count; ++i)
+        if (model->variants[i].holds(symbols)) return NULL;
+    for (int i = 0; i < r->module->refusal_count; ++i)
+        if (r->module->refusals[i].applies(symbols)) return r->module->refusals[i].reason;
+    return NULL;
+}
+
 /* Runs the first variant of a function whose guards hold. `outer` has the caller's symbols and
    `extra` more. The caller releases the results. */
 static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extra, const value *arguments, value *results) {
@@ -326,5 +357,7 @@ static gpuacc_status call(runtime *r, int number, const int64_t *outer, int extr
     for (int i = 0; !holds && i < f->variant_count; ++i)
         TRY(run_variant(r, &f->variants[i], outer, f->outer + extra, arguments, results, &holds));
     if (holds) return GPUACC_OK;
+    const char *reason = number ? NULL : refusal_of(r, arguments);
+    if (reason) return fail(r, GPUACC_BAD_ARGUMENT, "the model does not take such sizes: %s", reason);
     return fail(r, GPUACC_NOT_COMPILED, "the model was not exported for these sizes; export it with inputs like these");
 }

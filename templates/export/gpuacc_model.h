@@ -69,16 +69,28 @@ static void reset_state(runtime *r) {
     count_references(r);
 }
 
+/* Compiles every variant of the model, its branches and its loops, so that no run has to. */
+static gpuacc_status compile_all(runtime *r) {
+    const module *m = r->module;
+    for (const function *f = m->functions; f < m->functions + m->function_count; ++f) {
+        for (int i = 0; i < f->variant_count; ++i) {
+            for (int j = 0; j < f->variants[i].step_count; ++j) {
+                if (f->variants[i].steps[j].first_symbols) TRY(compile_step(r, &f->variants[i].steps[j]));
+                for (block *b = r->blocks; b; b = b->next) b->references = 0;
+            }
+        }
+    }
+    return GPUACC_OK;
+}
+
 static gpuacc_status enter_device(runtime *r, const char *weights) {
     const module *m = r->module;
-    const variant *usual = m->functions->variants;
     TRY(check_needs(r));
     CL_NEW(r->context, CreateContext, NULL, 1, &r->device, NULL, NULL);
     CL_NEW(r->queue, CreateCommandQueue, r->context, r->device, 0);
     TRY(upload_constants(r, weights));
     for (int i = 0; i < m->test_count; ++i) TRY(run_self_test(r, &m->tests[i], weights));
-    for (int i = 0; i < usual->step_count; ++i)
-        for (int j = 0; j < usual->steps[i].dispatch_count; ++j) TRY(build_kernel(r, &usual->steps[i].dispatches[j]));
+    TRY(compile_all(r));
     TRY(load_tensors(r, weights, m->state, m->state_count, r->first_state));
     CL(Finish, r->queue);
     reset_state(r);

@@ -56,6 +56,7 @@ typedef struct {
     const port *ports;
     const dispatch *dispatches;
     const char *const *faults; /* The message of each check of the data. */
+    const int64_t *first_symbols; /* The values for a first launch, or null in a self-test. */
     /* A branch's two functions and the first one's arguments; or a body and its carried values. */
     int functions[2], split;
     int bind_count;
@@ -74,6 +75,12 @@ typedef struct {
     int outer, variant_count; /* It takes its caller's first `outer` symbols. */
     const variant *variants;
 } function;
+
+/* Sizes that the model itself does not take. */
+typedef struct {
+    guard_function *applies;
+    const char *reason;
+} refusal;
 
 /* A tensor in the weights: a first state, or what the self-test feeds or expects. */
 typedef struct {
@@ -106,11 +113,12 @@ typedef struct {
     needs needs;
     uint64_t checksum;
     int constant_count, program_count, kernel_count, most_scratch, state_count, test_count;
-    int dispatch_count, argument_count, flush_every;
+    int function_count, refusal_count, dispatch_count, argument_count, flush_every;
     const constant *constants;
     const program *programs;
     const kernel *kernels;
     const function *functions; /* The first is the model. */
+    const refusal *refusals;
     const stored_tensor *state;
     const self_test *tests;
 } module;
@@ -127,6 +135,10 @@ static inline int64_t product(int64_t a, int64_t b) {
 }
 static inline int64_t floor_quotient(int64_t a, int64_t b) {
     return b == 0 || b == -1 ? product(a, b) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+static inline int64_t float32_product(int64_t a, int64_t b) {
+    const float rounded = (float)a * (float)b;
+    return rounded > 4e18 || rounded < -4e18 ? saturated(rounded, 0) : (int64_t)rounded;
 }
 static inline int64_t minimum(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t maximum(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -23,7 +23,7 @@ typedef struct ${name}_model ${name}_model;
 extern const gpuacc_description ${name}_description;
 
 /* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and
-   compiles the kernels of the usual sizes. If it fails, *model is null. */
+   compiles all the kernels. If it fails, *model is null. */
 gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
 
 /* Takes a tensor for each input, and points *outputs at one for each output. Those belong to the

@@ -1,5 +1,7 @@
 """An exported model gives what the Python runtime gives."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -42,12 +44,11 @@ def test_sizes_that_it_was_not_exported_with_and_invalid_data(tmp_path):
 
     content = parsed(ENCODER)
     exported, model = Exported(content, feeds(1, 20), "CpuAcc", tmp_path), load(content, "CpuRef")
-    for shape in [(1, 1), (1, 131), (4, 11)]:
+    for shape in [(1, 1), (1, 131), (4, 11), (7, 1), (1, 0), (0, 3)]:
         assert_same(exported.run(feeds(*shape)), model.run(feeds(*shape)))
     assert "layer 'x': an index is out" in exported.failure(
         feeds(1, 2) | {"ids": np.int64([[0, 9]])}
     )
-    assert "not exported for these sizes" in exported.failure(feeds(1, 0))
     assert "axis 1 of input 1" in exported.failure(feeds(1, 2) | {"table": np.ones((9, 7), "f")})
 
 
@@ -67,3 +68,14 @@ def test_control_flow(text, first, second, tmp_path):
     exported = Exported(content, first, "CpuAcc", tmp_path)
     for feeds in (first, second):
         assert_same(exported.run(feeds), model.run(feeds))
+
+
+def test_sizes_that_the_model_refuses_get_its_reason(tmp_path):
+    def feeds(rows, columns):
+        return {"a": np.ones((rows, 4), "f"), "b": np.ones((columns, 4), "f")}
+
+    content = parsed("(float[n, 4] a, float[m, 4] b) => (float[?, 4] y) { y = Add(a, b) }")
+    exported, model = Exported(content, feeds(9, 9), "GpuAcc", tmp_path), load(content, "CpuRef")
+    for sizes in [(3, 3), (1, 5), (5, 1), (0, 0)]:
+        assert_same(exported.run(feeds(*sizes)), model.run(feeds(*sizes)))
+    assert re.search("does not take such sizes: .*cannot broadcast", exported.failure(feeds(3, 4)))

@@ -34,8 +34,7 @@ def test_a_converter_that_fails_does_not_call_the_file_damaged(monkeypatch):
 def test_a_model_runs_though_a_converter_fails_on_symbolic_sizes(monkeypatch):
     fail_to_convert(monkeypatch, lambda shape: varies(*shape))
     model = load(NEGATION, "CpuRef")
-    assert model.run(np.ones(2))["y"].tolist() == [-1] * 2
-    for length in (3, 4):
+    for length in (2, 3, 4):
         with pytest.warns(GpuAccWarning, match="planted"):
             assert model.run(np.ones(length))["y"].tolist() == [-1] * length
 

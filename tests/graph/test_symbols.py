@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuacc.graph import sizes
-from gpuacc.graph.symbols import Symbols, describing
+from gpuacc.graph.symbols import Symbols, describing, settled
 from gpuacc.module.expressions import checker, evaluator
 
 OPERATIONS = (
@@ -44,7 +44,10 @@ def test_sizes_are_right_wherever_the_guards_hold(steps, first):
     holds, evaluate = checker(symbols.guards), evaluator([*map(sizes.expression, results)])
     assert holds(first)
     for values in filter(holds, itertools.product(range(22), repeat=2)):
-        plain = computed(steps, *values)
+        try:
+            plain = computed(steps, *values)
+        except ZeroDivisionError:  # A factor cancels with no guard, as in n // n.
+            continue
         assert list(evaluate(values)) == plain
         for size, number in zip(results, plain, strict=True):
             assert number == 0 or number % sizes.known_factor(size) == 0
@@ -61,12 +64,46 @@ def test_a_size_that_is_used_as_a_number_is_held_to_it(use):
 def test_arithmetic_and_messages_need_no_guard():
     symbols = Symbols([5, 7])
     a, b = symbols.symbol(0), symbols.symbol(1)
+    assert a > 0
     known = len(symbols.guards)
     assert a * b * 12 // (a * 4) == 3 * b
     assert (a + 1) // 2 <= a
     with describing():
         assert f"{a * b}" == "35"
     assert len(symbols.guards) == known
+
+
+def test_tied_symbols_are_solved_in_a_second_trace():
+    def trace(symbols):
+        total, past, new, one, free = map(symbols.symbol, range(5))
+        assert total - new == past
+        assert 0 < one < 2
+        return total, past, new, one, free
+
+    total, past, new, one, free = settled(trace, [7, 4, 3, 1, 1])
+    assert sizes.same(total, past + new)
+    assert type(one) is int
+    assert sizes.varies(free)
+
+
+def test_an_assumption_ends_with_its_block():
+    symbols = Symbols([0])
+    n = symbols.symbol(0)
+    with sizes.assuming_nonzero(n):
+        assert n > 0
+        assert (4 * n - 1) // n == 3
+    assert not sizes.at_most(1, n)
+    assert all(checker(symbols.guards)([value]) for value in range(5))
+
+
+@pytest.mark.parametrize("scale", [1 / 300, 0.7, 0.3, 1 / 3, 1.1, 2, 0.6180339, 299.99])
+def test_a_scaled_size_rounds_as_float32_does(scale):
+    symbols = Symbols([17])
+    evaluate = evaluator([sizes.expression(sizes.scaled(symbols.symbol(0), scale))])
+    holds = checker(symbols.guards)
+    for n in range(3000):
+        assert holds([n])
+        assert evaluate([n]) == (int(np.float32(n) * np.float32(scale)),)
 
 
 def test_an_expression_from_a_file_cannot_run_code():

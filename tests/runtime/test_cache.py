@@ -108,6 +108,7 @@ def test_a_loaded_model_outlives_its_file_and_the_cache(path, folder):
     for file in folder.glob("*/*"):
         file.unlink()
     for batch in (1, 9):
+        model.prepare([(batch, 8)])
         assert (model.run(np.ones((batch, 8)))["MatMul_0"] == 8).all()
 
 
@@ -121,10 +122,11 @@ def test_external_data_is_not_parsed_at_a_cached_start_and_outlives_its_file(pat
     with (path.parent / "data").open("r+b") as data:
         for file in (path, path.parent / "data"):
             file.unlink()
+        deleted.prepare([(9, 8)])
         assert (deleted.run(np.ones((9, 8)))["MatMul_0"] == 8).all()
         data.truncate(100)
     with pytest.raises(gpuacc.ModelError):
-        overwritten.run(np.ones((3, 8)))
+        overwritten.prepare([(3, 8)])
 
 
 def test_a_cached_loop_meets_new_shapes(path, compiled):

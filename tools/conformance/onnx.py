@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -94,7 +95,7 @@ def symbolic_outcome(
         result = _mismatch(case, run) or _passed(model.program.placement, names)
         sweep, feeds = sweep_of(case, source, model.run)
         try:
-            runs = sweep.around(feeds, case.name, resizings)
+            runs = replace(sweep, forget=model.forget).around(feeds, case.name, resizings)
         except AssertionError as error:
             return WRONG, _reason(error)
         except UnsupportedError as error:  # The reference ran these shapes.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuacc.backends.cpuref import CpuRef
-from gpuacc.errors import GpuAccError
+from gpuacc.errors import GpuAccError, InputError
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array
 from tools.conformance.resizing import resized
@@ -49,6 +49,8 @@ class Sweep:
     """Runs the model under test, and returns its outputs and then its variables."""
     compare: Callable[[Array, Array, str], None] = assert_agrees
     """Asserts that a result agrees with the judge's. It is also given a description of the run."""
+    forget: Callable[[], None] | None = None
+    """Drops what the model has compiled. It is then also compiled at sizes of 0 and 1 first."""
 
     def at(self, feeds: Feeds) -> None:
         self._check(feeds, self._judged(feeds))
@@ -72,6 +74,10 @@ class Sweep:
                 except GpuAccError:  # An index is out of range, or a loop's body does not fit.
                     continue
                 self._check(accepted, expected)
+                if self.forget and resizing in ("one", "zero"):
+                    self.forget()
+                    self._check(accepted, expected)
+                    self.at(feeds)
                 compared[resizing] += 1
                 break
         return compared
@@ -84,6 +90,9 @@ class Sweep:
         try:
             results = self.run(feeds)
         except Exception as error:
+            # With constant sizes, no layer checks the data that leads only to empty results.
+            if isinstance(error, InputError) and not any(wanted.size for wanted in expected):
+                return
             error.add_note(f"at {_described(feeds)}")
             raise
         for name, result, wanted in zip(names, results, expected, strict=True):

@@ -15,6 +15,7 @@ from gpuacc.frontends.source import Source
 from gpuacc.graph import Array, Network, TensorInfo
 from gpuacc.graph.evaluate import Sample
 from gpuacc.graph.symbols import Symbols
+from gpuacc.module.format import Generality
 from gpuacc.runtime.executor import Call
 from gpuacc.runtime.program import Program
 from gpuacc.runtime.tracing import trace
@@ -23,10 +24,9 @@ Feeds: TypeAlias = Mapping[str, Array]
 Sizes: TypeAlias = Literal["constant", "open", "computed"]
 """What the inputs' dimensions are traced as.
 
-"constant" is what a model's first shape gets. "open" is what a file's open dimensions get from the
-second shape on: 0 and 1 stay numbers, and equal sizes share a symbol. "computed" stands for sizes
-that earlier layers work out: each has its own symbol, even at 0 and 1, and schedules are chosen
-for a size that may be far from the real one.
+"constant" is what a shape that the caller names gets. "open" is a model's general variant, with
+every dimension open. "computed" stands for sizes that earlier layers work out: each keeps its own
+symbol even where guards tie it to another, and schedules are chosen for a size far from the real.
 """
 
 
@@ -36,6 +36,9 @@ class TracedModel:
     def __init__(self, source: Source, backends: Sequence[Backend], sizes: Sizes) -> None:
         self._source = source
         self.program = Program(partial(_TRACERS[sizes], source), backends)
+
+    def forget(self) -> None:
+        self.program.main.variants = []
 
     def run(self, feeds: Feeds) -> list[Array]:
         """Returns the outputs, and then the variables, which start afresh in each run."""
@@ -48,14 +51,14 @@ class TracedModel:
         return [np.asarray(result) for result in results]
 
 
-def _with_constant_sizes(source: Source, call: Call, has_data: bool, is_general: bool) -> Network:
-    return trace(source, {}, call, has_data, False)
+def _with_constant_sizes(source: Source, call: Call, has_data: bool, _: Generality) -> Network:
+    return trace(source, {}, call, has_data, Generality.EXACT)
 
 
-def _with_open_sizes(source: Source, call: Call, has_data: bool, is_general: bool) -> Network:
+def _with_open_sizes(source: Source, call: Call, has_data: bool, _: Generality) -> Network:
     given = zip(source.inputs, call.arguments, strict=False)
     accepted = {name: TensorInfo([None] * len(x.shape)) for name, x in given}
-    return trace(source, accepted, call, has_data, True)
+    return trace(source, accepted, call, has_data, Generality.GENERAL)
 
 
 class _ComputedSymbols(Symbols):
@@ -65,12 +68,12 @@ class _ComputedSymbols(Symbols):
         return (1, 1, 2, 4, 16, 256)[(symbol + self.values[0]) % 6]
 
 
-def _with_computed_sizes(source: Source, call: Call, has_data: bool, is_general: bool) -> Network:
+def _with_computed_sizes(source: Source, call: Call, has_data: bool, _: Generality) -> Network:
     arguments = dict(zip((*source.inputs, *source.variables), call.arguments, strict=True))
     symbols = _ComputedSymbols()
-    network = Network(symbols, Sample(arguments.__getitem__, call.observed))
+    network = Network(symbols, Sample(arguments.__getitem__, dict(call.observed)))
     shapes = {
-        name: tuple(symbols.symbol(number, least=0) for number in symbols.bind(value.shape))
+        name: tuple(symbols.symbol(number) for number in symbols.bind(value.shape))
         for name, value in arguments.items()
     }
     source.trace_into(network, shapes)

@@ -10,15 +10,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand
+from gpuacc.backends.base import Backend, Executable, Keep, Progress, StaleCommand
 from gpuacc.backends.opencl.compiler.target import Target, any_path
 from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import KernelRefused, WorkGroupTooLarge, driver_errors
-from gpuacc.backends.opencl.runtime.executor import Executor, load_step
+from gpuacc.backends.opencl.runtime.executor import Executor, compile_step, load_step
 from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.backends.opencl.tuning.results import TunedSchedules
-from gpuacc.devices import Device, DeviceProfile
+from gpuacc.devices import Device, DeviceProfile, devices
 from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
@@ -52,6 +52,14 @@ class OpenClBackend(Backend):
             allows=selftest.passes if selftest else any_path,
         )
         self._context = Context(device) if device else None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Has a helper process open the same backend, and refuse a device that is not the same."""
+        assert self.device is not None
+        target = self.target
+        options = "fp16" if target.half_storage else "fp32", target.keep_float32
+        device = self.device.index, self.device.profile
+        return _reopened, (self.name, target.profile, *device, *options)
 
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
         from gpuacc.backends.opencl.compiler.support import device_refusals
@@ -92,8 +100,18 @@ class OpenClBackend(Backend):
             with driver_errors(self._context.device, "to run the model"):
                 self._context.wait()
 
-    def prepare(self, network: Network, progress: Progress | None = None) -> Executable:
-        return self.bind(network, progress, is_plain=False)[1]
+    def prepare(
+        self, network: Network, progress: Progress | None = None, keep: Keep | None = None
+    ) -> Executable:
+        return self.bind(network, progress, is_plain=False, keep=keep)[1]
+
+    def compile(self, network: Network, keep: Keep) -> Kernels:
+        from gpuacc.backends.opencl.compiler.linking import link
+        from gpuacc.backends.opencl.compiler.plan import Plan
+
+        command = link(Plan.of(network, self.target), self.name, keep)
+        compile_step(command, self._running(), self.target.allows)
+        return command
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
         from gpuacc.backends.opencl.loading import plan_and_load
@@ -105,16 +123,34 @@ class OpenClBackend(Backend):
         return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
 
     def bind(
-        self, network: Network, progress: Progress | None = None, is_plain: bool = True
+        self,
+        network: Network,
+        progress: Progress | None = None,
+        is_plain: bool = True,
+        keep: Keep | None = None,
     ) -> tuple[Plan, Executor]:
         """Returns what `prepare` does, and its plan. A plain launcher lets kernels be watched."""
         from gpuacc.backends.opencl.loading import plan_and_load
 
         attempt = partial(plan_and_load, network, self.name, self._running(), progress=progress)
         may_launch = None if is_plain else self.target.allows
-        return self.fallbacks.bind(network, self.target, partial(attempt, may_launch=may_launch))
+        attempt = partial(attempt, may_launch=may_launch, keep=keep)
+        return self.fallbacks.bind(network, self.target, attempt)
 
     def _running(self) -> Context:
         if self._context is None:
             raise DeviceError(f"{self.target.profile.name} is a profile, and cannot run a model")
         return self._context
+
+
+def _reopened(
+    name: str,
+    profile: DeviceProfile,
+    index: int,
+    own_profile: DeviceProfile,
+    precision: str,
+    keep_float32: Collection[str],
+) -> OpenClBackend:
+    if (device := devices()[index]).profile != own_profile:
+        raise DeviceError(f"device {index} is not {own_profile.name} in this process")
+    return OpenClBackend(name, profile, device, precision, keep_float32)

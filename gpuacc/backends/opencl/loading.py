@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuacc.backends.base import Progress
+from gpuacc.backends.base import Keep, Progress
 from gpuacc.backends.opencl.compiler.linking import link
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
@@ -22,13 +22,14 @@ def plan_and_load(
     target: Target,
     may_launch: LauncherTest | None = None,
     progress: Progress | None = None,
+    keep: Keep | None = None,
 ) -> tuple[Plan, Executor]:
     """Plans again if a built kernel allows smaller work-groups than its device does."""
     sizes = network.symbols.values if network.symbols else ()
     while True:
         plan = Plan.of(network, target)
         try:
-            return plan, load_step(link(plan, backend), context, sizes, may_launch, progress)
+            return plan, load_step(link(plan, backend, keep), context, sizes, may_launch, progress)
         except KernelRefused as error:
             raise PlanRefused(error, [k for k in plan.kernels if k.name in error.names]) from error
         except WorkGroupTooLarge as error:

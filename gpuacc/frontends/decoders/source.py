@@ -167,7 +167,7 @@ class _Tracer:
 
     def _cached(self, op: Operation, new: Tensor, name: str) -> Tensor:
         past = self._inputs[f"past_key_values.{name}"]
-        present = op.add(layers.Concat(2), past, new) if self._past else new
+        present = op.add(layers.Concat(2), past, new)
         self._presents[f"present.{name}"] = present
         return present
 

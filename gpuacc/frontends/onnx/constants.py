@@ -41,7 +41,8 @@ def shape(op: OnnxOperation) -> Tensor:
 def eye_like(op: OnnxOperation) -> Tensor:
     (rows, columns), named = op[0].shape, op.get("dtype", 0)
     dtype = dtype_of(named) if named else op[0].info.dtype
-    return Tensor.of(np.eye(rows, columns, op.get("k", 0), dtype))
+    diagonal = op.math("add", op.expanded(op.arange(rows), 1), op.get("k", 0))
+    return op.cast(op.math("equal", diagonal, op.arange(columns)), dtype)
 
 
 def range_(op: OnnxOperation) -> Tensor:

@@ -66,15 +66,19 @@ def _transposed(op: OnnxOperation, x: Tensor, weights: Tensor, *bias: Tensor) ->
 
 def columns_to_image(op: OnnxOperation) -> Tensor:
     """Converts Col2Im. For each tap, a pixel gathers from the one block whose tap covers it."""
-    image, size = op.integers(1), op.integers(2)
-    (batch, rows, blocks), taps = op[0].shape, math.prod(size)
-    cells = Windows.of(op, (batch, rows // taps, *image), size).cells()
-    if len(cells) != blocks:
-        raise ModelError(f"the input has {blocks} blocks, but the image has {len(cells)}")
-    sources = np.full((taps, math.prod(image) + 1), taps * blocks)
-    sources[np.arange(taps), cells] = np.arange(taps * blocks).reshape(taps, blocks).T
+    image, size = op.extents(1), op.integers(2)
+    (batch, rows, blocks), taps, pixels = op[0].shape, math.prod(size), math.prod(image)
+    cells = Windows.of(op, (batch, rows // taps, *image), size).cells(op)
+    if cells.shape[0] != blocks:
+        raise ModelError(f"the input has {blocks} blocks, but the image has {cells.shape[0]}")
+    # Each tap has a row of the pixels' sources, and one more place that takes the padding's.
+    places = op.math("add", cells, op.math("mul", op.arange(taps, np.int32), pixels + 1))
+    places = op.reshaped(op.moved(places, 1, 0), (taps * blocks, 1))
+    sources = op.broadcast(op.size(taps * blocks, np.int32), [taps * (pixels + 1)])
+    sources = op.add(layers.ScatterNd(), sources, places, op.arange(taps * blocks, np.int32))
+    sources = op.sliced(op.reshaped(sources, (taps, pixels + 1)), 1, slice(pixels))
     columns = op.reshaped(op[0], (batch, rows // taps, taps * blocks))
-    return op.reduce("sum", op.gather_or_zero(columns, sources[:, :-1].reshape(taps, *image)), [2])
+    return op.reduce("sum", op.gather_or_zero(columns, op.reshaped(sources, (taps, *image))), [2])
 
 
 def _windows(op: OnnxOperation, x: Tensor, weights: Tensor) -> Windows:

@@ -13,6 +13,7 @@ import numpy as np
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import same
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
@@ -36,7 +37,13 @@ def einsum(op: OnnxOperation) -> Tensor:
     output = _labels(right if arrow else f"...{once}", sum(map(str.isdigit, counts)))
     sizes = dict.fromkeys(counts, 1)
     for term in terms:
-        sizes.update({label: n for label, n in term.sizes.items() if n != 1})
+        sizes.update(
+            {
+                label: n
+                for label, n in term.sizes.items()
+                if same(sizes[label], 1) or (n != sizes[label] and n != 1)
+            }
+        )
 
     result, *rest = (_without_repeats(op, term) for term in terms)
     while rest:

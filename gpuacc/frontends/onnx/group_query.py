@@ -12,12 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from gpuacc import layers
+from gpuacc.builder.values import value_of
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.frontends.onnx.heads import after_past, by_head, joined, rotated
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.frontends.source import caches_are_whole
 from gpuacc.frontends.validation import require_indices, require_range
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import maximum
 
 _PAST_KEY, _PAST_VALUE, _LASTS, _TOTAL, _COSINES, _SINES, _POSITIONS, _BIAS = range(3, 11)
 _QUERY_NORM, _KEY_NORM = 14, 15
@@ -37,7 +39,7 @@ def group_query_attention(op: OnnxOperation) -> list[Tensor]:
     )
     slides = op.choice("sliding_window_cache", 0, 1) and not caches_are_whole.get()
     bias = op.optional(_BIAS)
-    if not slides and total == past + length and all(n == total - 1 for n in op.extents(_LASTS)):
+    if not slides and total == past + length and _all_end_at(op, total - 1):
         positions = op.expanded(op.math("add", op.arange(length, np.int32), past), 0)
         q, k = _with_rotary(op, q, k, positions, total)
         k, v = (
@@ -73,6 +75,14 @@ def group_query_attention(op: OnnxOperation) -> list[Tensor]:
         mask = op.math("add", mask, op.padded(bias, widths))
     layer = replace(layer, first_position=None, window=0, zeroes="blind")
     return [joined(op, op.add(layer, q, k, v, mask)), *presents]
+
+
+def _all_end_at(op: OnnxOperation, last: int) -> bool:
+    """Whether every text ends at this position. One number is read, so any batch may follow."""
+    lasts = op[_LASTS]
+    matches = op.cast(op.math("equal", lasts, last), np.int32)
+    least = op.reduce("min", matches, range(lasts.info.rank))
+    return bool(value_of(op.network, op.cast(least, bool)))
 
 
 def _refuse_rare_options(op: OnnxOperation) -> None:
@@ -128,11 +138,11 @@ def _written(
     op: OnnxOperation, new: Tensor, past: Tensor | None, starts: Tensor, total: int
 ) -> Tensor:
     """Returns a cache that has each text's past up to its start, then its new rows, then zeros."""
-    count = max(total, past.shape[2] if past else 0)
+    count = maximum(total, past.shape[2] if past else 0)
     places = op.math("sub", op.arange(count, np.int32), starts)
     gathered = op.add(layers.Gather(2, batch_dims=1), new, _within(op, places, new))
     rows = _rows_where(op, op.math("less", places, new.shape[2]), gathered, 0)
-    if not (past and past.info.size):
+    if not past or past.info.is_empty:
         return rows
     longer = op.padded(past, [(0, 0), (0, 0), (0, count - past.shape[2]), (0, 0)])
     return _rows_where(op, op.math("less", places, 0), longer, rows)

@@ -8,8 +8,6 @@ from gpuacc import layers
 from gpuacc.frontends.onnx.operation import OnnxOperation
 from gpuacc.graph import Tensor
 
-_TIME = layers.Concat(2)
-
 
 def rotated(
     op: OnnxOperation, x: Tensor, tables: Sequence[Tensor], heads_axis: int, is_interleaved: bool
@@ -41,4 +39,4 @@ def joined(op: OnnxOperation, y: Tensor) -> Tensor:
 
 def after_past(op: OnnxOperation, new: Tensor, past: Tensor | None) -> Tensor:
     """Appends new keys or values to their cache."""
-    return op.add(_TIME, past, new) if past and past.shape[2] else new
+    return op.joined([past, new], 2) if past else new

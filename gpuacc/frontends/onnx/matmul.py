@@ -98,7 +98,7 @@ def _sums(op: OnnxOperation, a: Tensor, b: Tensor) -> Tensor:
 
 def determinant(op: OnnxOperation) -> Tensor:
     """Converts Det by Gaussian elimination. Each pass removes a column and its pivot's row."""
-    x, result = op[0], Tensor.of(np.ones(op[0].shape[:-2], op[0].info.dtype))
+    x, result = op[0], op.full(op[0].shape[:-2], 1, op[0].info.dtype)
     if x.shape[-1] != x.shape[-2]:
         raise ModelError(f"{x.info} is not square")
     rows = layers.Gather(-2, batch_dims=x.info.rank - 2)

@@ -30,19 +30,19 @@ def max_pooling(op: OnnxOperation) -> list[Tensor]:
         y = _pooled(op, x, "max", windows)
     if not op.wants(1):
         return [y]
-    cells, pixels = windows.visible_cells(), math.prod(windows.image)
+    cells, pixels = windows.visible_cells(op), math.prod(windows.image)
     # Padding repeats a window's first cell, which changes neither the maximum nor its index.
-    cells = np.where(cells < pixels, cells, cells.min(1, keepdims=True))
+    cells = op.where(op.math("less", cells, pixels), cells, op.reduce("min", cells, [1], keep=True))
     taps = op.add(layers.ArgMinMax("max"), op.gather_or_zero(x, cells))
-    numbers = np.arange(pixels, dtype=np.int64).reshape(
-        windows.image, order="F" if by_columns else "C"
-    )
-    chosen = op.math(
-        "add", taps, Tensor.of(np.arange(0, cells.size, cells.shape[1], dtype=np.int32))
-    )
-    places = op.gather(Tensor.of(numbers.take(cells.ravel(), mode="clip")), chosen, 0)
-    starts = pixels * np.arange(math.prod(x.shape[:2]), dtype=np.int64).reshape(*x.shape[:2], 1)
-    return [y, op.reshaped(op.math("add", places, Tensor.of(starts)), y.shape)]
+    firsts = op.math("mul", op.arange(cells.shape[0], np.int32), cells.shape[1])
+    chosen = op.gather(op.reshaped(cells, [cells.info.size]), op.math("add", taps, firsts), 0)
+    numbers = op.arange(pixels)
+    if by_columns:
+        turned = op.reshaped(numbers, windows.image[::-1])
+        numbers = op.reshaped(op.transposed(turned, range(turned.info.rank)[::-1]), [pixels])
+    planes = op.reshaped(op.arange(math.prod(x.shape[:2])), (*x.shape[:2], 1))
+    places = op.math("add", op.gather(numbers, chosen, 0), op.math("mul", planes, pixels))
+    return [y, op.reshaped(places, y.shape)]
 
 
 def average_pooling(op: OnnxOperation) -> Tensor:
@@ -65,8 +65,8 @@ def average_pooling(op: OnnxOperation) -> Tensor:
 
 def lp_pooling(op: OnnxOperation) -> Tensor:
     windows = _windows(op)
-    cells = windows.visible_cells()
-    seen = op.gather_or_zero(op[0], cells.reshape(*windows.output, cells.shape[1]))
+    cells = windows.visible_cells(op)
+    seen = op.gather_or_zero(op[0], op.reshaped(cells, (*windows.output, cells.shape[1])))
     return _norm(op, seen, [-1], keep=False)
 
 
@@ -82,7 +82,7 @@ def unpooling(op: OnnxOperation) -> Tensor:
     x, windows = op[0], _windows(op)
     axes = zip(windows.image, windows.strides, windows.size, windows.pads, strict=True)
     image = [(length - 1) * stride + size - sum(pad) for length, stride, size, pad in axes]
-    shape = op.integers(2) if op.optional(2) else (*x.shape[:2], *image)
+    shape = op.extents(2) if op.optional(2) else (*x.shape[:2], *image)
     zeros = op.broadcast(Tensor.of(np.zeros((), x.info.dtype)), (math.prod(shape),))
     require_indices(op, 1, zeros.info.size)
     places, values = op.reshaped(op[1], (x.info.size, 1)), op.reshaped(x, (x.info.size,))

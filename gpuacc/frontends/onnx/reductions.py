@@ -84,7 +84,7 @@ def along_axis(function: Callable[[OnnxOperation, Tensor, int], Tensor]) -> Conv
 
 
 def hardmax(op: OnnxOperation, x: Tensor, axis: int) -> Tensor:
-    if not x.info.size:
+    if x.info.is_empty:
         return x
     best = op.add(layers.ArgMinMax("max", axis, keep_dims=True), x)
     places = op.along(op.arange(x.shape[axis], np.int32), axis, x)

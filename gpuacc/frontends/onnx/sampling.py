@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, in_float32
-from gpuacc.frontends.onnx.resize import cubic_polynomials
+from gpuacc.frontends.onnx.resize import cubic_polynomials, polynomial
 from gpuacc.frontends.onnx.windows import Windows
 from gpuacc.graph import Tensor
 
@@ -35,12 +35,13 @@ def grid_sample(op: OnnxOperation) -> Tensor:
         if padding == "reflection" and (span := length - aligned):
             edge = 0 if aligned else 0.5
             phase = op.math("floor_mod", op.math("add", position, edge), 2 * span)
-            position = op.math("sub", span - edge, op.math("abs", op.math("sub", phase, span)))
+            far_edge = op.math("sub", op.like(position, span), edge)
+            position = op.math("sub", far_edge, op.math("abs", op.math("sub", phase, span)))
         return position if padding == "zeros" else op.clamped(position, 0, length - 1)
 
     def taps(axis: int, length: int) -> list[Tap]:
         shifted = op.math("add", op.taken(grid, 2, len(lengths) - 1 - axis), 1)
-        position = op.math("mul", shifted, (length - aligned) / 2)
+        position = op.math("mul", shifted, op.math("mul", op.like(shifted, length - aligned), 0.5))
         position = position if aligned else op.math("sub", position, 0.5)
         if mode == "cubic":
             return [(padded(cell, length), weight) for cell, weight in _taps(op, position, mode)]
@@ -60,7 +61,8 @@ def deformable_convolution(op: OnnxOperation) -> Tensor:
     offsets = op.reshaped(offsets, (batch * sets, taps, len(lengths), pixels))
 
     def along(axis: int) -> list[Tap]:
-        regular = Tensor.of(windows.coordinates()[axis].T.astype(x.info.dtype))
+        places = op.broadcast(windows.places(op, axis), (*windows.output, *windows.size))
+        regular = op.cast(op.moved(op.reshaped(places, (pixels, taps)), 1, 0), x.info.dtype)
         position = op.math("add", op.taken(offsets, 2, axis), regular)
         return _taps(op, op.reshaped(position, (batch * sets, taps * pixels)), "linear")
 
@@ -83,12 +85,9 @@ def _taps(op: OnnxOperation, position: Tensor, mode: str) -> list[Tap]:
         return [(below, op.math("sub", 1, fraction)), (op.math("add", below, 1), fraction)]
     near, far = cubic_polynomials(-0.75)
     taps = []
-    for step, (first, *rest) in zip((-1, 0, 1, 2), (far, near, near, far), strict=True):
+    for step, coefficients in zip((-1, 0, 1, 2), (far, near, near, far), strict=True):
         distance = op.math("abs", op.math("sub", fraction, step))
-        weight = Tensor.of(np.array(first, position.info.dtype))
-        for coefficient in rest:
-            weight = op.math("add", op.math("mul", weight, distance), coefficient)
-        taps.append((op.math("add", below, step), weight))
+        taps.append((op.math("add", below, step), polynomial(op, coefficients, distance)))
     return taps
 
 
@@ -100,7 +99,7 @@ def _sampled(op: OnnxOperation, x: Tensor, taps: Sequence[Sequence[Tap]]) -> Ten
     pixels = op.reshaped(framed, (math.prod(framed.shape[:-1]), channels))
     terms = []
     for corner in itertools.product(*taps):
-        index = Tensor.of(np.arange(images, dtype=np.int32)[:, None])
+        index = op.expanded(op.arange(images, np.int32), 1)
         for (cell, _), length in zip(corner, lengths, strict=True):
             inside = op.cast(op.math("add", op.clamped(cell, -1, length), 1), np.int32)
             index = op.math("add", op.math("mul", index, length + 2), inside)

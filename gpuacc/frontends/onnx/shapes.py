@@ -11,7 +11,7 @@ from gpuacc import layers
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import may_be_nonzero
+from gpuacc.graph.sizes import may_be_nonzero, same
 from gpuacc.layers.elementwise import broadcast_shape
 
 
@@ -25,8 +25,12 @@ def dropout(op: OnnxOperation) -> list[Tensor]:
 
 def reshape(op: OnnxOperation) -> Tensor:
     x, copies_zeros = op[0], not op.get("allowzero", 0)
-    wanted = [x.shape[i] if copies_zeros and n == 0 else n for i, n in enumerate(op.extents(1))]
-    return op.reshaped(x, wanted)
+
+    def wanted(axis: int, size: int) -> int:
+        is_own = axis < x.info.rank and same(size, x.shape[axis])
+        return x.shape[axis] if copies_zeros and not is_own and size == 0 else size
+
+    return op.reshaped(x, [wanted(*pair) for pair in enumerate(op.extents(1))])
 
 
 def flatten(op: OnnxOperation) -> Tensor:
@@ -51,9 +55,7 @@ def expand(op: OnnxOperation) -> Tensor:
 
 
 def concat(op: OnnxOperation) -> Tensor:
-    # Exporters start a cache or a list with an empty tensor of any shape.
-    filled = [x for x in op.present() if x.info.size] or op.present()
-    return op.add(layers.Concat(op.get("axis")), *filled)
+    return op.joined(op.present(), op.get("axis"))
 
 
 def split(op: OnnxOperation) -> tuple[Tensor, ...]:

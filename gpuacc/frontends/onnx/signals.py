@@ -9,6 +9,7 @@ from gpuacc.frontends.fourier import transformed
 from gpuacc.frontends.onnx.file import dtype_of
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front, in_float32
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import maximum
 
 
 def dft(op: OnnxOperation) -> Tensor:
@@ -24,8 +25,11 @@ def stft(op: OnnxOperation) -> Tensor:
     x, window = op[0], op.filled(2)
     x = op.reshaped(x, (*x.shape, 1)) if x.info.rank == 2 else x  # As PyTorch exports it.
     length = op.scalar(3, window.shape[0] if window else x.shape[1])
-    starts = np.arange(0, x.shape[1] - length + 1, op.scalar(1))
-    frames = op.gather(x, starts[:, None] + np.arange(length), 1)
+    if (step := op.scalar(1)) < 1:
+        raise ModelError(f"the frame step is {step}, not positive")
+    count = maximum((x.shape[1] - length) // step + 1, 0)
+    starts = op.expanded(op.math("mul", op.arange(count, np.int32), step), 1)
+    frames = op.gather(x, op.math("add", starts, op.arange(length, np.int32)), 1)
     if window:
         frames = op.math("mul", frames, op.along(window, 2, frames))
     return _transformed(op, frames, length, False, bool(op.get("onesided", 1)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.onnx.operation import OnnxOperation
-from gpuacc.graph import Array, Shape, Tensor
+from gpuacc.graph import Shape, Tensor
 from gpuacc.layers.spatial import visible_taps
 
 
@@ -84,7 +84,7 @@ class Windows:
         pads = tuple((max(before, 0), max(after, 0)) for before, after in self.pads)
         return x, replace(self, image=x.shape[2:], pads=pads)
 
-    def visible_cells(self) -> Array:
+    def visible_cells(self, op: OnnxOperation) -> Tensor:
         """Returns `cells` without the outer taps, which only ever read padding."""
         sizes, pads = [], []
         axes = zip(self.size, self.dilations, self.pads, self.image, strict=True)
@@ -93,23 +93,30 @@ class Windows:
             first, stop = visible_taps(size, step, before, last_start, length)
             sizes.append(stop - first)
             pads.append((before - first * step, after - (size - stop) * step))
-        return replace(self, size=tuple(sizes), pads=tuple(pads)).cells()
+        return replace(self, size=tuple(sizes), pads=tuple(pads)).cells(op)
 
-    def coordinates(self) -> Array:
-        """Returns where each tap of each window lies in the image, as [axis, window, tap]."""
+    def places(self, op: OnnxOperation, axis: int) -> Tensor:
+        """Returns where each tap lies along one axis. It broadcasts to [*output, *size]."""
         rank = len(self.image)
-        windows, taps = (
-            np.indices(shape).reshape(rank, -1).T for shape in (self.output, self.size)
-        )
-        starts = windows * self.strides - [before for before, _ in self.pads]
-        return np.moveaxis(np.asarray(starts[:, None] + taps * self.dilations), 2, 0)
 
-    def cells(self) -> Array:
-        """Returns each window's taps as flat indices. Padding gets the index past the image."""
-        places = self.coordinates()
-        inside = ((places >= 0) & (places < np.reshape(self.image, (-1, 1, 1)))).all(0)
-        flat = np.ravel_multi_index(tuple(places), self.image, mode="clip")
-        return np.where(inside, flat, math.prod(self.image))
+        def spread(count: int, step: int, position: int) -> Tensor:
+            steps = op.math("mul", op.arange(count, np.int32), step)
+            return op.reshaped(steps, [count if at == position else 1 for at in range(2 * rank)])
+
+        starts = spread(self.output[axis], self.strides[axis], axis)
+        taps = spread(self.size[axis], self.dilations[axis], rank + axis)
+        return op.math("add", op.math("sub", starts, self.pads[axis][0]), taps)
+
+    def cells(self, op: OnnxOperation) -> Tensor:
+        """Returns flat indices as [window, tap]. Padding gets the index past the image."""
+        flat, is_inside = Tensor.of(np.int32(0)), Tensor.of(True)
+        for axis, length in enumerate(self.image):
+            place = self.places(op, axis)
+            flat = op.math("add", op.math("mul", flat, length), place)
+            is_inside = op.math("and", is_inside, op.math("greater_equal", place, 0))
+            is_inside = op.math("and", is_inside, op.math("less", place, length))
+        cells = op.where(is_inside, flat, math.prod(self.image))
+        return op.reshaped(cells, (math.prod(self.output), math.prod(self.size)))
 
     def options(self, **others: Any) -> dict[str, Any]:
         """Returns the window's options for a layer. A 1-D signal runs as an image of height 1."""
@@ -128,7 +135,7 @@ def _same_padding(
 
     A stride longer than the window can make it negative, which is split as in ONNX Runtime.
     """
-    total = span - (length % stride or stride)
+    total = span - 1 - (length - 1) % stride
     twice = total + (auto_pad == "SAME_LOWER") + (total < 0 and not pools)
     before = twice // 2 if twice >= 0 else -(-twice // 2)
     return before, total - before

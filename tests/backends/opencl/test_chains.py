@@ -9,6 +9,7 @@ import gpuacc
 from gpuacc.backends.opencl.runtime import programs
 from gpuacc.backends.opencl.runtime.launchers import build_pool, chains
 from gpuacc.backends.opencl.selftest import SelfTest
+from gpuacc.devices import helpers
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import PLAIN, failed_paths
@@ -142,7 +143,7 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
 
     monkeypatch.setattr(build_pool.BuildPool, "start", start_and_wait)
     if is_broken:
-        monkeypatch.setattr(build_pool, "helper_command", lambda _: [sys.executable, "-c", "1 / 0"])
+        monkeypatch.setattr(helpers, "helper_command", lambda _: [sys.executable, "-c", "1 / 0"])
     monkeypatch.setattr(programs, "_SLOW_SECONDS", 0)
     monkeypatch.setattr(chains, "_USUAL_SOURCE", 1)
     programs.programs_of.cache_clear()

@@ -103,8 +103,8 @@ def test_with_no_next_backend_the_error_says_what_to_try(monkeypatch, t):
 
 def test_a_kernel_that_is_refused_at_a_second_shape_goes_to_the_next_backend(monkeypatch):
     content = parsed("(float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }")
-    model = gpuacc.load(content, backends=["GpuAcc", "CpuRef"], device=device_for("GpuAcc"))
-    model.run(np.ones((9, 8), "f"))
+    device = device_for("GpuAcc")
+    model = gpuacc.load(content, backends=["GpuAcc", "CpuRef"], device=device, shapes={"x": (9, 8)})
     plant_where(monkeypatch, lambda kernel: not kernel.schedule.fast_paths, unbuildable)
     monkeypatch.setattr(
         model.backends[0], "target", replace(model.backends[0].target, allows=lambda path: False)

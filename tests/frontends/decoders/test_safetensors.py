@@ -123,7 +123,7 @@ def test_files_that_are_not_whole(tmp_path):
         model.logits([24])
     path.write_bytes(content[:-5])
     with pytest.raises(ModelError, match="has changed since"):
-        model.logits(TEXT)
+        model.model.prepare([[n or 3 for n in x.shape] for x in model.model.inputs.values()])
     with pytest.raises(ModelError, match="cut short"):
         on_cpuref(tmp_path)
     path.write_text("version https://git-lfs.github.com/spec/v1\n")

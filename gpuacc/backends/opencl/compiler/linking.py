@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import arguments, c
@@ -26,8 +28,9 @@ from gpuacc.module.kernels import (
 from gpuacc.passes.caches import TIME_AXIS
 
 
-def link(plan: Plan, backend: str) -> Kernels:
-    linker, network = _Linker(plan), plan.lowered.network
+def link(plan: Plan, backend: str, keep: Callable[[Constant], None] | None = None) -> Kernels:
+    """`keep` gets each constant as soon as it is packed, and may move it out of memory."""
+    linker, network = _Linker(plan, keep), plan.lowered.network
     inputs = tuple(linker.port(tensor, Role.INPUT) for tensor in network.inputs.values())
     outputs = tuple(linker.port(tensor, Role.OUTPUT) for tensor in network.outputs.values())
     dispatches = tuple(
@@ -40,7 +43,8 @@ def link(plan: Plan, backend: str) -> Kernels:
 class _Linker:
     """Numbers the buffers and the data checks of a plan, as they are asked for."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, keep: Callable[[Constant], None] | None) -> None:
+        self._keep = keep
         self._lowered, self._slots = plan.lowered, plan.pool.slots
         self._aligned = {plan.lowered.owner(t) for kernel in plan.kernels for t in kernel.aligned}
         needs: list[dict[Expression, None]] = [{} for _ in plan.pool.sizes]
@@ -93,6 +97,8 @@ class _Linker:
     def _constant(self, tensor: Tensor, is_image: bool) -> int:
         if (tensor, is_image) not in self._numbers:
             contents = Constant.packed(static_value(tensor))
+            if self._keep:
+                self._keep(contents)
             buffer = Buffer(Role.CONSTANT, contents.nbytes, contents=contents, is_image=is_image)
             self._numbers[tensor, is_image] = self._number(buffer, buffer)
         return self._numbers[tensor, is_image]

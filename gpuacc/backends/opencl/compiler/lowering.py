@@ -59,6 +59,7 @@ class Grow(AnchorOp):
     """
 
     owns_output = True
+    takes_empty = True
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         past, *new = inputs

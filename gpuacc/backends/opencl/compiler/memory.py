@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuacc.graph import Tensor
-from gpuacc.graph.sizes import current
+from gpuacc.graph.sizes import typical
 
 
 @dataclass(frozen=True)
 class Pool:
     sizes: tuple[int, ...]
-    """The buffers' bytes at the current sizes, largest first, so that plans' pools fit together."""
+    """The buffers' bytes at typical sizes, largest first, so that plans' pools fit together."""
     slots: dict[Tensor, int]
 
 
@@ -29,7 +29,7 @@ def share_buffers(kernels: Sequence[Iterable[Tensor]], nbytes: Callable[[Tensor]
         for tensor in tensors:
             life = lives.get(tensor, 1 << kernel)
             lives[tensor] = (2 << kernel) - (life & -life)
-    needs = {tensor: current(nbytes(tensor)) for tensor in lives}
+    needs = {tensor: typical(nbytes(tensor)) for tensor in lives}
     sizes: list[int] = []
     taken: list[int] = []
     slots: dict[Tensor, int] = {}

@@ -10,7 +10,12 @@ import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.arguments import Arguments, Part
-from gpuacc.backends.opencl.compiler.codegen.writer import Kernel, KernelWriter, rendered
+from gpuacc.backends.opencl.compiler.codegen.writer import (
+    Kernel,
+    KernelWriter,
+    rendered,
+    when_launched,
+)
 from gpuacc.backends.opencl.compiler.families.gemm.panels import gather_from_panels
 from gpuacc.backends.opencl.compiler.families.maps import map_spec
 from gpuacc.backends.opencl.compiler.families.pairs import may_pair, paired_spec
@@ -58,7 +63,7 @@ class LoweredGraph:
         for group in fused if target.for_cpu else inline_scalars(fused, self.network, target):
             if source := group.view_of:
                 self._owners[group.output] = self.owner(source)
-            else:
+            elif not group.output.info.is_empty:
                 groups.append(group)
         groups = write_in_parts(groups, self.network, self.owner, self.storage, target)
         groups = store_transposed(groups, self.network, self.owner, target)
@@ -95,12 +100,13 @@ class LoweredGraph:
         return KernelWriter(group.nodes, group.anchors, group.destinations, arguments, spec, quirks)
 
     def _kernel_spec(self, group: Group) -> KernelSpec:
-        match group.anchors:
-            case [feeder, core]:
-                return paired_spec(feeder, core, self.target)
-            case [Node(layer=AnchorOp() as anchor) as core]:
-                return anchor.kernel_spec(core.infos, self.target)
-        return map_spec(group.nodes, self.target)
+        with when_launched(group.nodes):
+            match group.anchors:
+                case [feeder, core]:
+                    return paired_spec(feeder, core, self.target)
+                case [Node(layer=AnchorOp() as anchor) as core]:
+                    return anchor.kernel_spec(core.infos, self.target)
+            return map_spec(group.nodes, self.target)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Layer, Network, TensorInfo
+from gpuacc.graph.sizes import at_most
 from gpuacc.graph.symbols import describing
 from gpuacc.layers.recurrent import Recurrent
 from gpuacc.passes.recurrent import is_unrolled
@@ -49,7 +50,7 @@ def needs_loop(layer: Layer, inputs: Sequence[TensorInfo], target: Target) -> bo
 
 
 def _goes_step_by_step(layer: Recurrent, inputs: Sequence[TensorInfo], target: Target) -> bool:
-    return layer.steps(inputs[0]) > 1 and not loops_in_kernel(layer, inputs, target)
+    return not at_most(layer.steps(inputs[0]), 1) and not loops_in_kernel(layer, inputs, target)
 
 
 def _planned_alone(layer: Layer, inputs: tuple[TensorInfo, ...], target: Target) -> LoweredGraph:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
 from gpuacc.errors import UnsupportedError
-from gpuacc.graph.sizes import map_sizes, typical
+from gpuacc.graph.sizes import as_key, map_sizes, typical
 
 if TYPE_CHECKING:
     from gpuacc.passes.precision import Halves
@@ -150,8 +150,8 @@ class Target:
             fitting = (s for s in schedules if profile.fits(s.work_group, s.local_bytes))
             return (s for s in fitting if failures.isdisjoint(s.fast_paths))
 
+        distinct = {as_key(schedule): schedule for schedule in candidates}.values()
         sizes = {name: map_sizes(value, typical) for name, value in problem.items()}
-        distinct = dict.fromkeys(candidates)
         while offered := Candidates(usable(distinct), lambda: usable(others()), layers):
             chosen = self.chooser(sizes, offered)
             failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)

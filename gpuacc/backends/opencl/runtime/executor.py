@@ -43,11 +43,24 @@ def load_step(
     `is_known` says that the driver has run these kernels before.
     """
     with driver_errors(context.device, "to prepare the model"):
-        for path, kind in offered_launchers(command.backend, context.device.profile).items():
-            if may_launch and kind.suits(command) and may_launch(path):
-                with suppress(KernelRefused):  # Plain launches show which kernel is to blame.
-                    return Executor(command, context, kind, sizes, progress, is_known)
+        for kind in _fast_launchers(command, context, may_launch):
+            with suppress(KernelRefused):  # Plain launches show which kernel is to blame.
+                return Executor(command, context, kind, sizes, progress, is_known)
         return Executor(command, context, Launcher, sizes, progress, is_known)
+
+
+def compile_step(command: Kernels, context: Context, may_launch: LauncherTest) -> None:
+    """Has the driver compile a step into its cache, so that `load_step` is quick in any process."""
+    with driver_errors(context.device, "to compile the model"):
+        next(_fast_launchers(command, context, may_launch), Launcher)(command, context).compile()
+
+
+def _fast_launchers(
+    command: Kernels, context: Context, may_launch: LauncherTest | None
+) -> Iterator[type[Launcher]]:
+    for path, kind in offered_launchers(command.backend, context.device.profile).items():
+        if may_launch and kind.suits(command) and may_launch(path):
+            yield kind
 
 
 class Executor(Executable):

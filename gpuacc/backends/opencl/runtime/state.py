@@ -91,13 +91,13 @@ class StateTransfer:
 
     def expect(self, is_kept: bool, is_awaited: bool) -> Value:
         assert self._rows is not None
-        if not is_kept:
+        if not (is_kept and self.nbytes):
             return np.empty(self.shape, self._dtype)
         self._spare = None if self._rows is self._spare else self._spare
         return StateArray(self.shape, self._dtype, self._rows)
 
     def fetch(self, queue: Any, result: Value) -> Any:
-        if type(result) is StateArray:
+        if type(result) is StateArray or not self.nbytes:
             return None
         self._fetched = _empty_rows(self.shape, self._dtype, self._axis)
         return self._context.start_copy(queue, as_bytes(self._fetched), self.memory)
@@ -118,8 +118,8 @@ class StateTransfer:
         """Returns rows with room for the output, and for half as many more."""
         length, device = self.shape[self._axis], self._context.device
         if not self._spare or self._spare.buffer.size < self.nbytes:
-            wanted = (length * 3 // 2 + _SPARE_ROWS) * (self.nbytes // length)
-            size = min(wanted, device.profile.max_allocation)
+            wanted = (length * 3 // 2 + _SPARE_ROWS) * (self.nbytes // max(length, 1))
+            size = min(max(wanted, 1), device.profile.max_allocation)
             buffer = opencl().Buffer(device.context, opencl().mem_flags.READ_WRITE, size)
             self._spare = Rows(self._context, self._axis, buffer)
         return self._spare

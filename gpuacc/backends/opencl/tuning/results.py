@@ -91,7 +91,8 @@ def named(name: str | None, candidates: Sequence[Schedule]) -> Schedule:
     wanted = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}.items()
     others = candidates.others() if isinstance(candidates, Candidates) else ()
     valid = chain(candidates, others)
-    return next((s for s in valid if wanted <= {"kind": s.kind, **vars(s)}.items()), candidates[0])
+    fields = ((s, {"kind": s.kind, **vars(map_sizes(s, typical))}) for s in valid)
+    return next((s for s, own in fields if wanted <= own.items()), candidates[0])
 
 
 def _text(fields: Mapping[str, Any]) -> str:

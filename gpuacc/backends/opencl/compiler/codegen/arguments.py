@@ -96,8 +96,9 @@ Argument = Tensor | Written | Image | FaultBuffer | FaultNumber | SizeArgument |
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
-_MOST_SIZE_ARGUMENTS = 24
-"""Devices limit arguments. Further sizes become literals, under a guard."""
+_FUNCTIONS = {"//": "floor_quotient", "min": "min", "max": "max"}
+_MOST_SIZE_ARGUMENTS, _KEPT_FOR_SYMBOLS = 28, 6
+"""Devices limit arguments. The kernel computes further sizes, or has them as guarded literals."""
 
 
 class Arguments:
@@ -174,9 +175,14 @@ class Arguments:
         return text if text.isidentifier() else f"({text})"
 
     def _atom(self, size: int) -> str:
-        key = ("size", id(size))
-        if key not in self._names and self._labels["dimension"] >= _MOST_SIZE_ARGUMENTS:
-            return f"({size})"
+        assert isinstance(size, Size)
+        key, room = ("size", id(size)), _MOST_SIZE_ARGUMENTS - self._labels["dimension"]
+        if key not in self._names and room <= _KEPT_FOR_SYMBOLS:
+            function, operands = size.symbols.definition(size.terms)
+            if function in _FUNCTIONS:
+                return f"{_FUNCTIONS[function]}({', '.join(map(self.size, operands))})"
+            if room <= 0:
+                return f"({size})"
         return self._declare(key, "dimension", "const int", SizeArgument(size))
 
     def _declare(self, key: Hashable, label: str, declaration: str, value: Argument) -> str:

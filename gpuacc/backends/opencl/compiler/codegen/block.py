@@ -15,6 +15,7 @@ from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.codegen.arguments import Arguments
 from gpuacc.backends.opencl.compiler.codegen.index import Index, broadcast, variable
 from gpuacc.graph import Array, Layer, Node, Tensor
+from gpuacc.graph.sizes import assuming_nonzero
 
 
 class LanesDiverge(Exception):
@@ -50,7 +51,8 @@ class Block:
             return self.given[tensor]
         key = (tensor, index, width)
         if key not in self._known:
-            self._known[key] = self.let(tensor.info.dtype, width, self._express(*key))
+            with assuming_nonzero(*tensor.shape):  # No element of an empty tensor is ever read.
+                self._known[key] = self.let(tensor.info.dtype, width, self._express(*key))
         return self._known[key]
 
     def let(self, dtype: DTypeLike, width: int, expression: str) -> str:
@@ -154,12 +156,6 @@ class Site:
     def coordinate(self, expression: str, bound: int) -> Index:
         """Makes an index of a C expression, which the caller keeps within [0, bound)."""
         return variable(self.block.let(np.int32, 1, expression), bound)
-
-    def looked_up(self, label: str, table: Array, position: Index, bound: int) -> Index:
-        """Returns the index `table[position]`."""
-        self.uniform(position)
-        entries = self.table(label, table.astype(np.int32))
-        return self.coordinate(self.block.value(entries, position, 1), bound)
 
     def _broadcast(self, tensor: Tensor) -> str:
         index = broadcast(self.index, self.node.output.shape, tensor.shape)

@@ -8,27 +8,61 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TypeAlias
 
 from gpuacc.graph import Shape
-from gpuacc.graph.sizes import at_most, current, divides, known_factor, may_be_nonzero, same, varies
+from gpuacc.graph.sizes import (
+    at_most,
+    broadcast_operand,
+    divides,
+    known_factor,
+    may_be_nonzero,
+    same,
+    typical,
+    varies,
+)
+from gpuacc.graph.symbols import Size
 
 LANE = "lane"
 """The variable that counts a vector's lanes. It never reaches the source."""
 
 
-@dataclass(frozen=True)
-class Variable:
+class _Structural:
+    """Compares its fields as expressions, so sizes that are equal in this run add no guard."""
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        return tuple(_expressed(getattr(self, field.name)) for field in fields(self))  # type: ignore[arg-type]
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, _Structural) and self._key == other._key)
+
+
+def _expressed(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_expressed, value))
+    return value.terms if isinstance(value, Size) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(_Structural):
     """A C variable that lies in [0, bound) wherever it is used."""
 
     name: str
     bound: int
 
 
-@dataclass(frozen=True)
-class Division:
+@dataclass(frozen=True, eq=False)
+class Division(_Structural):
     function: str
     """Either "quotient" or "modulo": a function of the kernel library."""
     dividend: Index
@@ -43,8 +77,8 @@ Atom: TypeAlias = Variable | Division
 Term: TypeAlias = tuple[Atom, int]
 
 
-@dataclass(frozen=True)
-class Index:
+@dataclass(frozen=True, eq=False)
+class Index(_Structural):
     """A flat index, which is its offset plus the sum of each atom times its factor."""
 
     terms: tuple[Term, ...] = ()
@@ -60,7 +94,8 @@ class Index:
 
     @cached_property
     def high(self) -> int:
-        return self.offset + sum(f * (atom.bound - 1) for atom, f in self.terms if f > 0)
+        rising = ((atom, f) for atom, f in self.terms if f >= 0)
+        return self.offset + sum(f * (atom.bound - 1) for atom, f in rising)
 
     def is_below(self, limit: int) -> bool:
         """Whether the index is below `limit` at every size."""
@@ -94,7 +129,7 @@ class Index:
             else math.gcd(known_factor(f), known_factor(divisor))
             for _, f in rest.terms
         ]
-        for unit in sorted(units, key=current, reverse=True):
+        for unit in sorted(units, key=typical, reverse=True):
             if same(unit, 1) or same(unit, divisor):
                 continue
             coarse, fine = rest._split(unit)
@@ -113,7 +148,9 @@ class Index:
             (atom, *(divmod(f, divisor) if f < 0 or divides(divisor, f) else (0, f)))
             for atom, f in self.terms
         ]
-        stays = at_most(0, self.offset) and at_most(self.offset + 1, divisor)
+        # Dividing a number by a symbolic size would take an argument for each lane.
+        is_small = at_most(self.offset + 1, divisor) or varies(divisor) > varies(self.offset)
+        stays = at_most(0, self.offset) and is_small
         carried, left = (0, self.offset) if stays else divmod(self.offset, divisor)
         whole = Index.of(((atom, f) for atom, f, _ in parts), carried)
         return whole, Index.of(((atom, f) for atom, _, f in parts), left)
@@ -222,7 +259,11 @@ def transposed(flat: Index, shape: Shape, order: Shape) -> Index:
 
 def broadcast(flat: Index, shape: Shape, operand: Shape) -> Index:
     """Returns the element of `operand` that is broadcast to element `flat` of `shape`."""
-    padded = (1,) * (len(shape) - len(operand)) + operand
-    axes = zip(padded, shape, strides_of(padded), strict=True)
-    strides = [s if (varies(n) and same(n, whole)) or n != 1 else 0 for n, whole, s in axes]
-    return strided(flat, shape, strides)
+    return strided(flat, shape, broadcast_strides(operand, strides_of(operand), shape))
+
+
+def broadcast_strides(operand: Shape, strides: Shape, shape: Shape) -> Shape:
+    """Returns an operand's strides at the rank of `shape`, with 0 on each axis that repeats."""
+    padded = (0,) * (len(shape) - len(operand)) + strides
+    axes = zip(broadcast_operand(operand, shape), padded, strict=True)
+    return tuple(0 if same(size, 1) else stride for size, stride in axes)

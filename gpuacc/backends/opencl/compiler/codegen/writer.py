@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ from gpuacc.backends.opencl.compiler.codegen.templates import render_template
 from gpuacc.backends.opencl.compiler.target import Schedule, Target, ceil_div, round_up
 from gpuacc.devices.vendors import Quirks
 from gpuacc.graph import Node, Shape, Tensor
-from gpuacc.graph.sizes import divides, may_be_nonzero, same, varies
+from gpuacc.graph.sizes import assuming_nonzero, divides, may_be_nonzero, minimum, same, varies
 from gpuacc.layers import Activation, Transpose
 from gpuacc.module.kernels import Access, KernelCode
 
@@ -215,7 +216,8 @@ class KernelWriter:
 
     def body(self) -> str:
         spec, helpers = self.spec, {"c": c, "ix": index, "np": np, "ceil_div": ceil_div}
-        return render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
+        with when_launched(self._nodes):
+            return render_template(spec.template, k=self, s=spec.schedule, **helpers, **spec.names)
 
     def kernel(self, body: str, sizes: Sequence[int]) -> Kernel:
         """Gives the body its head. `body` and `sizes` are as `sharing` leaves them."""
@@ -229,11 +231,12 @@ class KernelWriter:
         comment, _, statements = body.partition(self.signature)
         origins = [origin for node in self._nodes for origin in node.origins]
         origins += [origin for part in self._outputs.values() for origin in part.origins]
+        first, *others = (round_up(n, g) for n, g in zip(spec.items, work_group, strict=True))
         return Kernel(
             name,
             comment + self._definition(name, shape, statements),
             tuple(self.arguments.values),
-            tuple(round_up(n, g) for n, g in zip(spec.items, work_group, strict=True)),
+            (first * minimum(self.output.info.size, 1), *others),
             spec.schedule,
             tuple(dict.fromkeys(origins)),
             frozenset(self.arguments.aligned),
@@ -295,6 +298,11 @@ class KernelWriter:
 
     def _block(self) -> Block:
         return Block(self.arguments, self._nodes)
+
+
+def when_launched(nodes: Sequence[Node]) -> AbstractContextManager[None]:
+    """Takes a kernel's result to have elements, since its grid is empty otherwise."""
+    return assuming_nonzero(*nodes[-1].output.shape)
 
 
 def rendered(writers: Sequence[KernelWriter], target: Target) -> tuple[Kernel, ...]:

@@ -65,7 +65,7 @@ def choose_grid(
     if not target.for_cpu:
         candidates = [Grid(width, n, path=p) for p in ways for n in (64, 128, 256, 32, 8, 1)]
     else:
-        vectors = ceil_div(columns, width)
+        vectors = maximum(ceil_div(columns, width), 1)
         block = max(_CPU_BLOCK_VECTORS // typical(effort), 1)
         sizes = (4 * block, block, 16 * block)
         candidates = [Grid(width, 0, (maximum(size // vectors, 1), size)) for size in sizes]

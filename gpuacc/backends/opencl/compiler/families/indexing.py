@@ -12,6 +12,7 @@ from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
+from gpuacc.graph.sizes import maximum, minimum
 from gpuacc.layers import Gather, GatherElements, GatherNd, ScatterNd
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -80,10 +81,11 @@ class BandedScatter(AnchorOp):
         depth = indices.shape[-1]
         slots, columns = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
         # Every band reads all the indices, so there are many only if the indices are few.
-        affordable = max(8 * slots // max(indices.size, 1), min(target.busy_items, _MOST_BANDS))
-        band = ceil_div(slots, min(affordable, slots))
-        if not target.for_cpu and band > target.most_steps // 4:
-            band = target.most_steps // 4
+        fewest = min(target.busy_items, _MOST_BANDS)
+        affordable = maximum(8 * slots // maximum(indices.size, 1), fewest)
+        band = maximum(ceil_div(slots, affordable), 1)
+        if not target.for_cpu:
+            band = minimum(band, target.most_steps // 4)
         bands = ceil_div(slots, band)
         count = self.piece[1] if self.piece else indices.size // depth
 
@@ -101,7 +103,7 @@ class BandedScatter(AnchorOp):
 @lower.register
 def _(layer: ScatterNd, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     data, indices, updates = inputs
-    if not updates.info.size:
+    if updates.info.is_empty:
         return data
     if target.for_cpu or indices.info.size <= target.most_steps // 2:
         return graph.add(BandedScatter(layer.operation), *inputs)

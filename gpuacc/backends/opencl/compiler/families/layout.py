@@ -26,7 +26,7 @@ from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Tensor
 from gpuacc.graph.sizes import divides, may_be_nonzero, varies
 from gpuacc.layers import BroadcastTo, Concat, Pad, Reshape, Transpose
-from gpuacc.layers.size_tensors import Iota, Sizes
+from gpuacc.layers.size_tensors import Empty, Iota, Sizes
 from gpuacc.layers.slicing import Slicing
 from gpuacc.passes.layout import moves_nothing
 from gpuacc.passes.rewrite import Replacement, Rewriter
@@ -74,6 +74,11 @@ def _(layer: Sizes, site: Site) -> str:
     at = site.uniform(site.index) if others else ""
     choices = "".join(f"{at} == {n} ? {element(size)} : " for n, size in enumerate(others))
     return f"({c.register(layer.dtype, site.width)})({choices}{element(last)})"
+
+
+@emit.register
+def _(layer: Empty, site: Site) -> str:
+    return site.constant(0, layer.dtype)  # No work-item ever comes here.
 
 
 @emit.register

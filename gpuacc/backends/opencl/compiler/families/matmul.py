@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
-from gpuacc.backends.opencl.compiler.codegen.index import strides_of
+from gpuacc.backends.opencl.compiler.codegen.index import broadcast_strides, strides_of
 from gpuacc.backends.opencl.compiler.families.gemm import int8
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import LONGEST_ON_STACK
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
@@ -19,7 +19,7 @@ from gpuacc.backends.opencl.compiler.families.weighted import centring, exact_su
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Shape, Tensor, TensorInfo, rules
-from gpuacc.graph.sizes import at_most, divides, same, same_shape, typical, varies
+from gpuacc.graph.sizes import at_most, divides, is_zero, same, same_shape, typical, varies
 from gpuacc.layers import BatchMatMul, Transpose
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -109,15 +109,15 @@ def _(layer: BatchMatMul, graph: Rewriter, inputs: Sequence[Tensor], target: Tar
         for x, is_transposed in zip(inputs, (layer.transpose_a, layer.transpose_b), strict=True)
     )
     k = a.shape[-1]
-    if not k:
+    if is_zero(k):
         return Tensor(y, np.full(y.shape, zero_point(y)))
 
     def product(a: Tensor, b: Tensor) -> Tensor:
-        a, first = _beneath_transposes(a, y.rank, needs_rows=False)
+        a, first = _beneath_transposes(a, y.shape[:-2], needs_rows=False)
         # Transposing the second operand lets a CPU read wide vectors, and a GPU's neighbouring
         # work-items read neighbouring addresses. A GPU gains only if many rows read it.
         needs_rows = target.for_cpu or typical(y.shape[-2]) >= _FEWEST_ROWS_TO_TRANSPOSE
-        b, second = _beneath_transposes(b, y.rank, needs_rows)
+        b, second = _beneath_transposes(b, y.shape[:-2], needs_rows)
         return graph.add(StridedGemm(y.shape, k, first, second, tuple(range(y.rank))), a, b)
 
     if target.for_cpu and (dots := _as_dot_products(graph, a, b)):
@@ -163,17 +163,16 @@ def _as_dot_products(graph: Rewriter, a: Tensor, b: Tensor) -> Tensor | None:
     return graph.expanded(graph.reduce("sum", graph.math("mul", a, keys), [-1]), -2)
 
 
-def _beneath_transposes(x: Tensor, rank: int, needs_rows: bool) -> tuple[Tensor, Shape]:
+def _beneath_transposes(x: Tensor, batch: Shape, needs_rows: bool) -> tuple[Tensor, Shape]:
     """Returns the tensor to read for `x`, and the strides of the axes of `x` in it."""
     shape, order, source = x.shape, tuple(range(x.info.rank)), x
     found = (x, strides_of(shape))
     while source.producer and isinstance(layer := source.producer.layer, Transpose):
         order, (source,) = tuple(layer.order[axis] for axis in order), source.producer.inputs
         strides = tuple(strides_of(source.shape)[axis] for axis in order)
-        if not needs_rows or strides[-1] == 1:
+        if not needs_rows or same(strides[-1], 1):
             found = (source, strides)
-    own = tuple(0 if n == 1 else stride for n, stride in zip(shape, found[1], strict=True))
-    return found[0], (0,) * (rank - len(own)) + own
+    return found[0], broadcast_strides(shape, found[1], (*batch, *shape[-2:]))
 
 
 def stored_transposed(graph: Rewriter, layer: Transpose, x: Tensor) -> Tensor | None:

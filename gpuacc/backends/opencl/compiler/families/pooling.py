@@ -17,7 +17,7 @@ from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import maximum, may_be_nonzero, varies
+from gpuacc.graph.sizes import maximum, may_be_nonzero, same_shape, varies
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Pooling2d, Reshape
 from gpuacc.layers.reduction import identity
 from gpuacc.layers.spatial import Window
@@ -74,7 +74,7 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
         x = graph.add(Activation("square"), graph.cast(x, c.register_dtype(y.dtype)))
     operation = "max" if layer.method == "max" else "add"
     window = layer.window(image).visible(image)
-    if y.shape[1:3] == (1, 1) and window == Window(image, window.stride):
+    if same_shape(y.shape[1:3], (1, 1)) and window == Window(image, window.stride):
         result = graph.add(Reshape(y.shape), graph.add(ReduceAxes(operation, (1, 2)), x))
     else:
         result = graph.add(WindowReduce(operation, window), x)

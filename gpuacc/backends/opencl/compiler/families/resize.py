@@ -1,53 +1,81 @@
 """Resizing, as an injective op that reads through tables of source rows and columns.
 
-Where sizes are symbolic there can be no table, and the kernel works the positions out.
+Where sizes are symbolic, small kernels fill those tables in each run.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuacc.backends.opencl.compiler.codegen import Index, Site, c, emit, ravel, unravel
-from gpuacc.backends.opencl.compiler.lowering import lower
+from gpuacc.backends.opencl.compiler.lowering import Primitive, lower
 from gpuacc.backends.opencl.compiler.target import Target
-from gpuacc.graph import Shape, Tensor
+from gpuacc.builder.rounding import rounded
+from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import same_shape, varies
 from gpuacc.layers import Resize
 from gpuacc.layers.resize import FRACTION_BITS
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 
+@dataclass(frozen=True)
+class Resample(Primitive):
+    """Takes an image, and then the tables of its rows and those of its columns.
+
+    An axis has one table of the nearest cells, or the three of `layers.resize.Taps`.
+    """
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
+        x, rows, *_, columns = inputs
+        return x.with_shape((x.shape[0], rows.size, columns.size, x.shape[3]))
+
+
 @lower.register
 def _(layer: Resize, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,) = inputs
-    blends_quantized = layer.method != "nearest" and x.info.quantization
-    if blends_quantized or not varies(*x.shape[1:3], *layer.size):
-        return None
-    if repeats := _repeats(layer, x.shape[1:3]):
+    if varies(*x.shape[1:3]) and (repeats := _repeats(layer, x.shape[1:3])):
         (batch, height, width, channels), (down, across) = x.shape, repeats
         cells = graph.reshaped(x, (batch, height, 1, width, 1, channels))
         cells = graph.broadcast(cells, (batch, height, down, width, across, channels))
         return graph.reshaped(cells, (batch, *layer.size, channels))
-    y = x if layer.method == "nearest" else graph.cast(x, c.register_dtype(x.info.dtype))
-    for axis in (2, 1):
-        position = _positions(layer, graph, axis - 1, x.shape[axis])
-        last = graph.size(x.shape[axis] - 1, np.float32)
+    tables: list[Tensor] = []
+    for axis, length in enumerate(x.shape[1:3]):
+        if varies(length, layer.size[axis]):
+            taps = _computed_taps(layer, graph, axis, x.info)
+        else:
+            taps = [*map(Tensor.of, layer.taps(axis, x.info))]
+        types = (np.int32,) if layer.method == "nearest" else (np.int32, np.int32, _wide(x.info))
+        tables += map(graph.cast, taps, types)
+    return graph.add(Resample(), x, *tables)
 
-        def inside(cells: Tensor, last: Tensor = last) -> Tensor:
-            return graph.math("min", graph.math("max", cells, 0), last)
 
-        if layer.method == "nearest":
-            cells = inside(_rounded(graph, position, layer.rounding))
-            y = graph.gather(y, graph.cast(cells, np.int32), axis)
-            continue
+def _wide(x: TensorInfo) -> DTypeLike:
+    """Returns the type in which an image is blended."""
+    return {"u": np.float32, "i": np.int64}.get(x.dtype.kind, c.register_dtype(x.dtype))
+
+
+def _computed_taps(layer: Resize, graph: Rewriter, axis: int, x: TensorInfo) -> list[Tensor]:
+    """Returns `Resize.taps` as the results of layers."""
+    length = x.shape[1 + axis]
+
+    def inside(cells: Tensor) -> Tensor:
+        return graph.math("min", graph.math("max", cells, 0), length - 1)
+
+    if layer.method == "nearest":
+        return [inside(rounded(graph, _positions(layer, graph, axis, length), layer.rounding))]
+    if x.dtype.kind != "i":
+        position = _positions(layer, graph, axis, length)
         low, high = (inside(graph.math(whole, position)) for whole in ("floor", "ceil"))
-        share = graph.along(graph.cast(graph.math("sub", position, low), y.info.dtype), axis, y)
-        before, after = (graph.gather(y, graph.cast(end, np.int32), axis) for end in (low, high))
-        before = graph.math("mul", before, graph.math("sub", 1, share))
-        y = graph.math("add", before, graph.math("mul", after, share))
-    return graph.cast(y, x.info.dtype, x.info.quantization)
+        return [low, high, graph.math("sub", position, low)]
+    one, (first, step) = 1 << FRACTION_BITS, layer.fixed_steps(axis, length)
+    position = graph.math("add", graph.math("mul", graph.arange(layer.size[axis]), step), first)
+    ends = position, graph.math("add", position, one - 1)
+    low, high = (inside(graph.math("floor_div", end, one)) for end in ends)
+    return [low, high, graph.math("sub", position, graph.math("mul", low, one))]
 
 
 def _repeats(layer: Resize, image: Shape) -> list[int] | None:
@@ -75,37 +103,28 @@ def _positions(layer: Resize, graph: Rewriter, axis: int, length: int) -> Tensor
     return graph.math("sub", position, 0.5) if layer.coordinates == "half_pixel" else position
 
 
-def _rounded(graph: Rewriter, position: Tensor, rounding: str) -> Tensor:
-    if rounding in ("floor", "ceil"):
-        return graph.math(rounding, position)
-    low = graph.math("floor", position)
-    test = "greater" if rounding == "round_prefer_floor" else "greater_equal"
-    is_up = graph.math(test, graph.math("sub", position, low), 0.5)
-    return graph.math("add", low, graph.cast(is_up, np.float32))
-
-
 @emit.register
-def _(layer: Resize, site: Site) -> str:
-    (x,) = site.node.infos
+def _(layer: Resample, site: Site) -> str:
+    x, *tables = site.node.infos
     image, *place, channel = unravel(site.index, site.node.output.shape)
-    wide = {"u": np.float32, "i": np.int64}.get(x.dtype.kind, c.register_dtype(x.dtype))
+    wide, count = _wide(x), len(tables) // 2
     one = 1 << FRACTION_BITS if x.dtype.kind == "i" else 1
 
-    def source(axis: int, end: str) -> Index:
-        cells = getattr(layer.taps(axis, x), end)
-        return site.looked_up(f"{end}_{'yx'[axis]}", cells, place[axis], x.shape[1 + axis])
+    def source(axis: int, end: int) -> Index:
+        site.uniform(place[axis])
+        cell = site.block.value(site.node.inputs[1 + count * axis + end], place[axis], 1)
+        return site.coordinate(cell, x.shape[1 + axis])
 
     def sources(axis: int) -> list[tuple[Index, str]]:
-        weights = layer.taps(axis, x).weight.reshape((-1,) + (1,) * (2 - axis))
-        weight = site.parameter(f"weight_{'yx'[axis]}", weights, wide)
+        weight = site.read(count * (axis + 1), place[axis])
         rest = site.let(wide, f"{c.literal(one, wide)} - {weight}")
-        return [(source(axis, "low"), rest), (source(axis, "high"), weight)]
+        return [(source(axis, 0), rest), (source(axis, 1), weight)]
 
     def pixel(row: Index, column: Index) -> str:
         return site.read(0, ravel([image, row, column, channel], x.shape))
 
-    if layer.method == "nearest":
-        return pixel(source(0, "low"), source(1, "low"))
+    if count == 1:
+        return pixel(source(0, 0), source(1, 0))
     rows, columns = sources(0), sources(1)
     blend = " + ".join(
         f"{c.convert(pixel(row, column), wide, site.width)} * {down} * {across}"

@@ -19,7 +19,7 @@ from gpuacc.backends.opencl.compiler.target import (
     round_up,
 )
 from gpuacc.graph import Layer, Shape, Tensor, TensorInfo
-from gpuacc.graph.sizes import typical, varies
+from gpuacc.graph.sizes import at_most, typical, varies
 from gpuacc.layers import Gru, Lstm, Reshape, Rnn, StridedSlice, Transpose
 from gpuacc.layers.recurrent import Recurrent
 from gpuacc.passes.decompose import widened
@@ -64,7 +64,7 @@ def loops_in_kernel(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     if not isinstance(layer, Rnn | Gru | Lstm) or inputs[0].rank < 3:
         return False
     (steps, batch), widths = _steps_and_batch(layer, inputs[0]), _widths(layer, inputs)
-    if inputs[0].dtype.itemsize > 4 or varies(*widths) or not all(widths) or steps < 2:
+    if inputs[0].dtype.itemsize > 4 or varies(*widths) or not all(widths) or at_most(steps, 1):
         return False
     cell = cell_graph(layer, widths)
     if not all(is_injective(node.layer) for node in cell.others):
@@ -73,7 +73,7 @@ def loops_in_kernel(layer: Layer, inputs: Sequence[TensorInfo], target: Target) 
     if target.for_cpu:
         pays = work <= _MOST_WEIGHTS_FOR_A_CORE or typical(batch) >= units
     else:
-        # True sizes are compared, not typical ones, since the last bucket has no upper bound.
+        # True sizes are compared, not typical ones, since a watchdog's limit is at stake.
         most_steps = _MOST_MULTIPLY_ADDS // (work + _STEP_OVERHEAD)
         is_short = steps <= most_steps and steps * batch <= most_steps * units
         pays = work <= _MOST_WEIGHTS_FOR_A_GROUP and is_short

@@ -7,7 +7,6 @@ Nothing depends on it: what a helper leaves undone, the first launch here does.
 
 from __future__ import annotations
 
-import os
 import pickle
 import subprocess
 import sys
@@ -18,9 +17,9 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from gpuacc.devices import Device, devices, pocl_cache
+from gpuacc.devices import Device, devices
 from gpuacc.devices.discovery import opencl
-from gpuacc.devices.helpers import affordable_helpers, helper_command
+from gpuacc.devices.helpers import affordable_helpers, start_helper
 from gpuacc.module.kernels import BufferArgument, Dispatch
 
 
@@ -37,17 +36,9 @@ class BuildPool:
     def start(self, source: str, options: tuple[str, ...]) -> None:
         """Starts helpers on a program that this process has just built."""
         wanted = min(self._device.profile.compute_units, len(self._waiting)) - 1
-        if not (command := helper_command(serve)):
-            return
         job = self._device.index, source, options
-        # Pinned, all the helpers might compile on one core.
-        settings = os.environ | pocl_cache.settings() | {"POCL_AFFINITY": "0"}
         for _ in range(min(wanted, affordable_helpers())):
-            with suppress(OSError):
-                pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-                process = subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=nowhere, env=settings
-                )
+            if process := start_helper(serve):
                 thread = threading.Thread(target=self._feed, args=(process, job), daemon=True)
                 self._helpers.append((process, thread))
                 thread.start()

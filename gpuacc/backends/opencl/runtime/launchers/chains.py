@@ -78,6 +78,11 @@ class ChainLauncher(Launcher):
         is_cpu = backend == "CpuAcc" and profile.type == DeviceType.CPU
         return is_cpu and quirks_of(profile).copies_kernels
 
+    def compile(self) -> None:
+        pool = BuildPool(self._context.device, self._dispatches)
+        for dispatch, instance in zip(self._dispatches, self._new_instances(), strict=True):
+            pool.compile(dispatch, instance, self._context.queue)
+
     def build(self, memory: Sequence[Any], is_known: bool) -> Iterator[int]:
         memory = [*memory, self._counters, *(upload.memory for upload in self._uploads)]
         with BuildPool(self._context.device, self._dispatches) as pool:

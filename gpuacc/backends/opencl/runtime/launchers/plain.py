@@ -50,6 +50,11 @@ class Launcher:
         """Whether it can launch this step, and would gain by it."""
         return True
 
+    def compile(self) -> None:
+        """Fills the driver's cache for a `build` in another process. It needs no buffer."""
+        for _ in self._new_instances():
+            pass
+
     def build(self, memory: Sequence[Any], is_known: bool) -> Iterator[int]:
         """Compiles and binds the kernels, after a `resize`. Yields how many more are ready.
 
@@ -64,12 +69,13 @@ class Launcher:
             limit = instance.get_work_group_info(query, context.device.handle)
             if limit < math.prod(group):
                 raise WorkGroupTooLarge(limit)
-            with context.lock:
-                grid = group if is_known else self._grids[position]
-                launch = cl.enqueue_nd_range_kernel(context.queue, instance, grid, group)
-                context.pending += 1
-                if not is_known:
-                    context.wait(launch)
+            if (grid := self._grids[position])[0]:
+                with context.lock:
+                    grid = group if is_known else grid
+                    launch = cl.enqueue_nd_range_kernel(context.queue, instance, grid, group)
+                    context.pending += 1
+                    if not is_known:
+                        context.wait(launch)
             yield 1
 
     def bind(self, buffer: int, memory: Any) -> None:
@@ -91,12 +97,18 @@ class Launcher:
         self._grids = numbers[len(self._sizes) :]
 
     def launches(self, queue: Any) -> Iterator[Any]:
-        """Enqueues the step's work, and yields the event of each launch."""
+        """Enqueues the step's work, and yields the event of each launch.
+
+        A kernel with an empty result has an empty grid, which OpenCL 1.2 refuses to launch.
+        """
         enqueue, flush_every = opencl().enqueue_nd_range_kernel, self._flush_every
         self._context.pending += len(self._instances)
         rows = zip(self._instances, self._grids, self._dispatches, strict=True)
         for count, (instance, grid, dispatch) in enumerate(rows, 1):
-            yield enqueue(queue, instance, grid, dispatch.code.work_group)
+            if grid[0]:
+                yield enqueue(queue, instance, grid, dispatch.code.work_group)
+            else:
+                yield opencl().enqueue_marker(queue)
             if flush_every and count % flush_every == 0:
                 queue.flush()
 

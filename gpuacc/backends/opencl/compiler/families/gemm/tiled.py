@@ -116,7 +116,7 @@ def tiled(
     graph: Rewriter, x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
 ) -> Tensor:
     """Returns the sums of a convolution, as [pixel, filter]."""
-    if not x.info.size:
+    if x.info.is_empty:
         raise UnsupportedError("the input is empty, but the output is not")
     p = Gemm(
         m=x.shape[0] * math.prod(window.output_size(x.shape[1:3])),

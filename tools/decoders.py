@@ -87,8 +87,10 @@ class LlamaCpp:
         import llama_cpp
 
         self._library = llama_cpp
+        threads = {"n_threads": cores(), "n_threads_batch": cores()}
+        # llama.cpp's own programs use flash attention by default, and its Python binding does not.
         self._model = llama_cpp.Llama(
-            str(path), n_ctx=room, n_threads=cores(), n_threads_batch=cores(), verbose=False
+            str(path), n_ctx=room, flash_attn=True, verbose=False, **threads
         )
 
     def reset(self) -> None:

@@ -1,4 +1,7 @@
-"""Times a language model's prompts and tokens beside ONNX Runtime on the same file."""
+"""Times a language model's prompts and tokens beside a peer that runs the same file.
+
+The peer is ONNX Runtime for a folder with an ONNX file, and llama.cpp for a GGUF file.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ list(model.generate_tokens(range(1000, 1128), max_tokens=32, stop_tokens=()))
 print(peak_bytes() - before)
 """
 _LEAST_COSINE = 0.98
-"""The least correlation with ONNX Runtime's logits. Engines quantize a GEMM's input differently."""
+"""The least correlation with the peer's logits. Engines quantize a GEMM's input differently."""
 
 
 def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typing.ArrayLike]:
@@ -45,23 +48,24 @@ def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typ
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("model", type=Path, help="a folder with an ONNX file, or a GGUF file")
     parser.add_argument("--gguf", type=Path, help="the same, for llama.cpp, or on a GPU tinygrad")
     parser.add_argument("--transformers", type=Path, help="the same, for PyTorch on CUDA")
-    parser.add_argument("--prompts", type=int, nargs="+", default=[128, 2048])
+    parser.add_argument("--prompts", type=int, nargs="+", default=[128, 512, 2048])
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--backend", help="default: the one for the device's type")
     parser.add_argument("--device")
     options = parser.parse_args()
     device, room = best_device(options.device), max(options.prompts) + _TOKENS
     backends = [options.backend or backend_for(device.type)]
-    model = gpuacc.load_language_model(options.folder, backends=backends, device=device)
-    file = Folder.read(options.folder).model
-    shares = (options.folder / "genai_config.json").exists()
-    readers: dict[str, decoders.Reader] = {
-        "gpuacc": decoders.Gpuacc(model),
-        "ONNX Runtime": decoders.OnnxRuntime(file, room * shares),
-    }
+    model = gpuacc.load_language_model(options.model, backends=backends, device=device)
+    file = Folder.read(options.model).model
+    readers: dict[str, decoders.Reader] = {"gpuacc": decoders.Gpuacc(model)}
+    if file.suffix == ".gguf":
+        readers[peer := "llama.cpp"] = decoders.LlamaCpp(file, room)
+    else:
+        shares = (options.model / "genai_config.json").exists()
+        readers[peer := "ONNX Runtime"] = decoders.OnnxRuntime(file, room * shares)
     if options.transformers:
         readers["PyTorch"] = decoders.PyTorch(options.transformers)
     if options.gguf and backends == ["GpuAcc"]:
@@ -75,16 +79,16 @@ def main() -> None:
         turns = [[turn(r, text) for r in readers.values()] for _ in range(1 + options.turns)]
         ours, theirs = (np.asarray(last) for _, _, last in turns[0][:2])
         if not (cosine := np.corrcoef(ours, theirs)[0, 1]) >= _LEAST_COSINE:
-            sys.exit(f"gpuacc's logits have a cosine of only {cosine:.3f} with ONNX Runtime's")
+            sys.exit(f"gpuacc's logits have a cosine of only {cosine:.3f} with {peer}'s")
         medians = np.median([[result[:2] for result in each] for each in turns[1:]], 0).T * 1e3
         for work, times in zip(("A prompt of", "A token after"), medians, strict=True):
             cells = (f"{ms:.2f}" for ms in (*times, times[0] / times[1]))
             rows.append([f"{work} {length:,}", *cells])
     print_table(rows)
     say(f"A token is {model.model.launches} launches.")
-    command = [sys.executable, "-c", _PEAK, str(options.folder), backends[0], str(device.index)]
+    command = [sys.executable, "-c", _PEAK, str(options.model), backends[0], str(device.index)]
     peak = min(int(subprocess.check_output(command)) for _ in range(2))
-    files = sum(path.stat().st_size for path in options.folder.glob(f"{file.name}*"))
+    files = sum(path.stat().st_size for path in file.parent.glob(f"{file.name}*"))
     share = f"{peak / files:.2f} of the model's files"
     say(f"A second process peaks {in_units(peak)} over its imports: {share}.")
 

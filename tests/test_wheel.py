@@ -1,11 +1,14 @@
 import shutil
 import zipfile
 
+import pytest
+
 from tests.support.machine import ROOT, device_for, python
 
 SOURCES = ("gpuacc", "templates", "kernels_cl")
 
 
+@pytest.mark.skipif(not (ROOT / "gpuacc").exists(), reason="the package's sources are not here")
 def test_the_wheel_is_whole_and_classifies_a_photo(tmp_path, models):
     checkout, site = tmp_path / "checkout", tmp_path / "site"
     shutil.copytree(

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 from tools import debian
-from tools.platforms.base import FOLDER, FOR_TESTS, PIP, SUITE, Platform
+from tools.platforms.base import FOLDER, PIP, SUITE, Platform
 
 PROCESSORS = ("neoverse-n1", "cortex-a72", "neoverse-v1")
 """Cores that both qemu and llvm-mca know: one with sdot, which is a Cortex-A76 for servers; one
@@ -33,8 +33,8 @@ class Arm(Platform):
     def _root(self) -> Path:
         return debian.unpacked(self.folder / "arm64", SUITE, "arm64", _PACKAGES)
 
-    def set_up(self, wheel: Path) -> None:
-        self._pip_install("libraries", f"{wheel}[language]", *FOR_TESTS)
+    def set_up(self, requirement: str) -> None:
+        self._pip_install("libraries", requirement)
         for stale in (self.folder / "libraries").glob("gpuacc*"):
             shutil.rmtree(stale)
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,15 +18,6 @@ PROJECT = Path(__file__).parents[2]
 FOLDER = PROJECT / "build" / "platforms"
 SUITE = "trixie"
 """The release of Debian that Wine, qemu and Arm's packages come from."""
-FOR_TESTS = (
-    "ai-edge-litert",
-    "gguf",
-    "hypothesis",
-    "onnxruntime",
-    "pytest",
-    "safetensors",
-    "sympy",
-)
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 _SOURCES = ("gpuacc", "kernels_cl", "templates", "README.md", "pyproject.toml", "setup.py")
 _NOT_INHERITED = ("GPUACC_DEVICE", "GPUACC_TRUST_DEVICE")
@@ -51,8 +43,8 @@ class Platform(ABC):
         return FOLDER / "work" / self.name
 
     @abstractmethod
-    def set_up(self, wheel: Path) -> None:
-        """Fetches Python, the driver, and the packages that the wheel and the tests need."""
+    def set_up(self, requirement: str) -> None:
+        """Fetches Python, the driver, and the packages that pip needs for `requirement`."""
 
     @abstractmethod
     def install(self, wheel: Path) -> None:
@@ -101,13 +93,15 @@ class Platform(ABC):
         return printed
 
     def prepare(self, wheel: Path) -> None:
-        """Installs the wheel, after setting the platform up if that has not been finished yet."""
+        """Installs the wheel, after setting the platform up unless it has the same dependencies."""
         self.work.mkdir(parents=True, exist_ok=True)
-        marker = self.folder / "is-set-up"
-        if not marker.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.set_up(wheel)
-            marker.touch()
+        self.folder.mkdir(exist_ok=True)
+        project = tomllib.loads((PROJECT / "pyproject.toml").read_text("utf-8"))["project"]
+        wanted = repr([project["dependencies"], project["optional-dependencies"]])
+        marker = self.folder / "dependencies.txt"
+        if not marker.exists() or marker.read_text() != wanted:
+            self.set_up(f"{wheel}[dev]")
+            marker.write_text(wanted)
         self.install(wheel)
 
 
@@ -138,6 +132,7 @@ def copy_from_project(names: Sequence[str], target: Path) -> None:
 
 
 def make_conda_environment(prefix: Path, platform: str, packages: Sequence[str]) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)
     command = ["micromamba", "create", "--quiet", "--yes", f"--prefix={prefix}"]
     command += [f"--root-prefix={FOLDER / 'micromamba'}", f"--platform={platform}"]
     command += ["--override-channels", "--channel=conda-forge", *packages]

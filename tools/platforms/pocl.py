@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 from pathlib import Path
 
-from tools.platforms.base import FOLDER, FOR_TESTS, PIP, Platform, make_conda_environment
+from tools.platforms.base import FOLDER, PIP, Platform, make_conda_environment
 
 
 class Pocl(Platform):
@@ -16,9 +16,9 @@ class Pocl(Platform):
     def _prefix(self) -> Path:
         return self.folder / "environment"
 
-    def set_up(self, wheel: Path) -> None:
+    def set_up(self, requirement: str) -> None:
         make_conda_environment(self._prefix, "linux-64", ["pocl-cpu=7.1", "python=3.14"])
-        self._pip_install(f"{wheel}[language]", *FOR_TESTS)
+        self._pip_install(requirement)
 
     def install(self, wheel: Path) -> None:
         self._pip_install("--no-deps", "--force-reinstall", str(wheel))

@@ -16,7 +16,10 @@ from tools.platforms import samples
 from tools.platforms.base import Failure, Platform, copy_from_project
 
 _NETWORK = ("network.onnx", "image.npy")
-_FOR_TESTS = ("docs", "tests", "tools", "CHANGELOG.md", "Makefile", "README.md", "pyproject.toml")
+_FOR_TESTS = (
+    *("docs", "examples", "templates", "tests", "tools"),
+    *("CHANGELOG.md", "Makefile", "README.md", "pyproject.toml"),
+)
 """The package itself is left out, so that the tests import the installed one."""
 _FAILED_PATHS = """
 from gpuacc.devices import select_device, verdicts

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tools import debian
-from tools.platforms.base import FOLDER, FOR_TESTS, PIP, SUITE, Platform, make_conda_environment
+from tools.platforms.base import FOLDER, PIP, SUITE, Platform, make_conda_environment
 
 _PYTHON = "3.13"
 _PACKAGES = ("wine", "wine64", "libc-bin", "dash", "coreutils")
@@ -38,14 +38,14 @@ class Windows(Platform):
     def _drive(self) -> Path:
         return self.folder / "prefix" / "drive_c"
 
-    def set_up(self, wheel: Path) -> None:
+    def set_up(self, requirement: str) -> None:
         system = self._drive / "windows" / "system32"
         system.mkdir(parents=True, exist_ok=True)
         # Installing Wine's package would copy this library.
         shutil.copy(self._root / "usr" / "x86_64-w64-mingw32" / "lib" / "zlib1.dll", system)
         self.run([*self.launcher(), "wineboot", "--init"])
         make_conda_environment(self._drive / "Python", "win-64", [f"python={_PYTHON}"])
-        self._pip_install(f"{wheel}[language]", *FOR_TESTS, *_ONLY_ON_WINDOWS)
+        self._pip_install(requirement, *_ONLY_ON_WINDOWS)
 
         # A graphics driver's installer would bring the loader, and register the driver.
         shutil.copy(

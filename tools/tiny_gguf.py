@@ -55,6 +55,7 @@ def described(chance: random.Random) -> dict[str, Any]:
         "general.architecture": name,
         "general.alignment": _ALIGNMENT,
         "general.sampling.temp": 0.5,
+        "general.sampling.mirostat": 0,
         "split.count": 0,
         "tokenizer.chat_template": "{{ bos_token }}{{ messages[0].content }}",
         **{f"{name}.{key}": value for key, value in own.items()},

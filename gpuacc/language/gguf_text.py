@@ -67,7 +67,7 @@ _SPLITTERS = {
 
 def vocabulary_of(metadata: Mapping[str, Any], origin: str) -> Vocabulary:
     keys = _tokenizer_keys(metadata)
-    if keys.get("model") not in ("gpt2", "llama"):
+    if str(keys.get("model")) not in ("gpt2", "llama"):
         raise UnsupportedError(f"{origin} has the unsupported tokenizer {keys.get('model')!r}")
     with reading(f"the tokenizer of {origin}"):
         tokens = keys["tokens"]
@@ -98,11 +98,12 @@ def defaults_of(metadata: Mapping[str, Any], origin: str) -> Defaults:
         ends = [keys.get(f"{role}_token_id") for role in ("eos", "eot", "eom")]
         ends += [n for n, token in enumerate(keys.get("tokens", ())) if token in _END_NAMES]
         stop_tokens = [token for token in dict.fromkeys(ends) if token is not None]
+        others = (f"general.sampling.{key}" for key in ("mirostat", "xtc_probability"))
+        unsupported = {key: metadata[key] for key in others if metadata.get(key)}
     sampling = {key: metadata.get(f"general.sampling.{key}") for key in _SAMPLING}
     values = {_SAMPLING[key]: value for key, value in sampling.items() if value is not None}
     values["stop_tokens"] = stop_tokens
-    others = (f"general.sampling.{key}" for key in ("mirostat", "xtc_probability"))
-    return Defaults(origin, values, {key: metadata[key] for key in others if metadata.get(key)})
+    return Defaults(origin, values, unsupported)
 
 
 def _tokenizer_keys(metadata: Mapping[str, Any]) -> _Json:
@@ -121,6 +122,8 @@ def _byte_level(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     to_bytes["use_regex"] = False
     steps = [*({**split, "pattern": {"Regex": p}} for p in splitter.patterns), to_bytes]
+    if not all(isinstance(merge, str) for merge in keys["merges"]):
+        raise ModelError("its merges are not strings")
     model = {"type": "BPE", "vocab": ids, "merges": [m.split(" ") for m in keys["merges"]]}
     document = {
         "model": model | {"ignore_merges": splitter.takes_whole_words},

@@ -157,6 +157,11 @@ def test_a_tokenizers_key_of_another_type_is_refused(tmp_path, change):
         on_cpuref(with_text(tmp_path, **keys | change)).tokenize("a")
 
 
+def test_a_kind_of_tokenizer_that_is_a_list_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match="unsupported tokenizer"):
+        on_cpuref(with_text(tmp_path, model=[1, 2])).tokenize("a")
+
+
 def test_a_count_of_shards_that_is_a_list_is_refused(tmp_path):
     path = write_file(tmp_path / "model.gguf", "split", {"count": [1, 2]}, {})
     with pytest.raises(ModelError, match="count of shards"):

@@ -132,6 +132,7 @@ def _language_times(job: Job, model: Model, runs: int) -> dict[str, Any]:
     room = min(_WARM_UP_RUNS + runs, (language.context or 2**31) - len(prompt))
     seconds: list[float] = []
     while len(seconds) < runs:
+        language.logits(prompt)  # Without this, a repeated prompt's first token would take no run.
         tokens = language.generate_tokens(
             prompt, max_tokens=room + 1, temperature=0, stop_tokens=()
         )

@@ -33,7 +33,8 @@ _NEUTRAL = {
     "verbosity": "medium",
 }
 """Unsupported options, each with the value at which it asks for nothing."""
-_SERVERS_VARIABLES = {"chat_template", "messages", "tools", "documents"}
+_SERVERS_VARIABLES = {"chat_template", "messages", "tools", "documents", "prompt", "self"}
+"""These would replace the template, what the server gives it, or an argument of `tokenize`."""
 
 
 def _listed(value: Any) -> Any:

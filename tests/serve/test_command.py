@@ -1,5 +1,7 @@
 """`gpuacc serve` as a command, under load."""
 
+import sys
+
 import pytest
 
 from tests.support.bigrams import byte_bigram
@@ -9,9 +11,9 @@ from tests.support.machine import device_for, exhaustive, python
 
 
 @pytest.mark.large
+@pytest.mark.skipif(sys.platform != "linux", reason="the tool reads memory from /proc")
 @pytest.mark.parametrize(("backend", "count"), [("CpuRef", 40), exhaustive("CpuAcc", 1000)])
 def test_mixed_requests_get_their_own_answers_in_flat_memory(tmp_path, backend, count):
-    pytest.importorskip("resource", reason="the tool needs Linux")
     is_kernels = backend != "CpuRef"
     folder = Decoder(True).write(tmp_path) if is_kernels else byte_bigram(tmp_path)
     device = {"GPUACC_DEVICE": str(device_for(backend).index)} if is_kernels else {}

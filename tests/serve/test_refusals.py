@@ -48,6 +48,7 @@ def tool(**function):
             {"response_format": {"type": "json_schema", "json_schema": {"schema": UNIQUE}}},
             "response_format",
         ),
+        ({"chat_template_kwargs": {"prompt": ""}}, "chat_template_kwargs"),
         ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
     ],
 )

@@ -11,9 +11,11 @@ from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.codegen.templates import render_text
 from gpuacc.errors import InputError
+from gpuacc.export.all_sizes import CompiledForAllSizes
 from gpuacc.export.compiling import Compiled
 from gpuacc.export.folder import write_folder
 from gpuacc.export.printing import Tables
+from gpuacc.export.weights import Weights
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array
 from gpuacc.version import VERSION
@@ -39,14 +41,19 @@ def export(
     folder: Path,
     name: str,
     progress: Progress | None = None,
-) -> Compiled:
+) -> CompiledForAllSizes:
     """Writes the library into `folder`.
 
     `arrays` are usual inputs. Other sizes of their dynamic dimensions are compiled too.
     """
-    if not _is_usable(name):
-        raise InputError(f"{name!r} cannot name a C library; try {library_name(name)!r}")
-    compiled = Compiled(source, arrays, backend, progress)
+    _require_usable(name)
+    with Weights.bound_for(folder) as weights:
+        compiled = CompiledForAllSizes(source, arrays, backend, weights, progress)
+        _write(compiled, folder, name)
+    return compiled
+
+
+def _write(compiled: Compiled, folder: Path, name: str) -> None:
     tables = Tables(compiled)
     names = {"name": name, "version": VERSION, "t": tables}
     names |= {"inputs": compiled.inputs, "outputs": compiled.outputs}
@@ -62,8 +69,12 @@ def export(
     )
     contents = {file: [memoryview(text.encode())] for file, text in texts.items()}
     contents |= {file.name: [memoryview(file.read_bytes())] for file in shared}
-    write_folder(folder, contents | {f"{name}.weights": tables.weights.parts})
-    return compiled
+    write_folder(folder, {**contents, f"{name}.weights": compiled.weights})
+
+
+def _require_usable(name: str) -> None:
+    if not _is_usable(name):
+        raise InputError(f"{name!r} cannot name a C library; try {library_name(name)!r}")
 
 
 def _is_usable(name: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from gpuacc.files import make_folder, write_whole
 _MANIFEST = ".gpuacc-export.json"
 
 
-def write_folder(folder: Path, contents: Mapping[str, Sequence[memoryview]]) -> None:
+def write_folder(folder: Path, contents: Mapping[str, Iterable[memoryview]]) -> None:
+    """Writes files from their parts, each of which is iterated twice."""
     written = _written(folder)
     digests = {name: _digest(parts) for name, parts in contents.items()}
     for name, path in ((name, folder / name) for name in contents):
@@ -43,7 +44,7 @@ def _written(folder: Path) -> dict[str, list[str]]:
     return {}
 
 
-def _digest(parts: Sequence[memoryview]) -> str:
+def _digest(parts: Iterable[memoryview]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)

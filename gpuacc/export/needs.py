@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,33 +27,43 @@ _INSTRUCTIONS = {"vnni": 1, "avx_vnni": 2, "sdot": 4, "smmla": 8}
 """The bits of C's `processor_instructions`. Other instructions are up to the driver's compiler."""
 
 
-def needs_of(
-    plans: Sequence[Plan], profile: DeviceProfile
-) -> tuple[dict[str, int], list[int], list[str]]:
-    """Returns the scalar fields of C's `needs`, the largest work-group, and the extensions."""
-    schedules = [kernel.schedule for plan in plans for kernel in plan.kernels]
-    paths = {path for plan in plans for kernel in plan.kernels for path in kernel.fast_paths}
-    extensions = {
-        next((name for name in names if name in profile.extensions), names[0])
-        for path, names in _EXTENSIONS.items()
-        if path in paths
-    }
-    tensors = (
-        t
-        for plan in plans
-        for node in plan.lowered.network.live_nodes()
-        for t in (*node.inputs, *node.outputs)
-    )
-    if any(tensor.info.dtype == np.float64 for tensor in tensors):
-        extensions.add("cl_khr_fp64")
-    groups = [(*map(int, schedule.work_group), 1, 1)[:3] for schedule in schedules] or [(1, 1, 1)]
-    fields = {
-        "type": _CL_TYPES.get(profile.type, _CL_ACCELERATOR),
-        "version": 10 * major if (major := language_version(profile, paths)) else 12,
-        "work_items": max(map(math.prod, groups)),
-        "local_bytes": max((schedule.local_bytes for schedule in schedules), default=0),
-        "images": int("images" in paths),
-        "exact_division": int(profile.exact_division),
-        "instructions": sum(bit for n, bit in _INSTRUCTIONS.items() if paths & {n, f"dot_{n}"}),
-    }
-    return fields, np.max(groups, 0).tolist(), sorted(extensions)
+class Needs:
+    """Sums up plans, which are not kept, since their graphs hold weights."""
+
+    def __init__(self) -> None:
+        self.fast_paths: set[str] = set()
+        self._groups = {(1, 1, 1)}
+        self._local_bytes = 0
+        self._has_float64 = False
+
+    def add(self, plan: Plan) -> None:
+        for kernel in plan.kernels:
+            width, height, depth, *_ = *map(int, kernel.schedule.work_group), 1, 1
+            self.fast_paths |= {*kernel.fast_paths}
+            self._groups.add((width, height, depth))
+            self._local_bytes = max(self._local_bytes, kernel.schedule.local_bytes)
+        nodes = plan.lowered.network.live_nodes()
+        tensors = (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
+        self._has_float64 |= any(tensor.info.dtype == np.float64 for tensor in tensors)
+
+    def of_device(self, profile: DeviceProfile) -> tuple[dict[str, int], list[int], list[str]]:
+        """Returns the scalar fields of C's `needs`, the largest work-group, and the extensions."""
+        paths = self.fast_paths
+        extensions = {
+            next((name for name in names if name in profile.extensions), names[0])
+            for path, names in _EXTENSIONS.items()
+            if path in paths
+        }
+        if self._has_float64:
+            extensions.add("cl_khr_fp64")
+        bits = (bit for name, bit in _INSTRUCTIONS.items() if paths & {name, f"dot_{name}"})
+        fields = {
+            "type": _CL_TYPES.get(profile.type, _CL_ACCELERATOR),
+            "version": 10 * major if (major := language_version(profile, paths)) else 12,
+            "work_items": max(map(math.prod, self._groups)),
+            "local_bytes": self._local_bytes,
+            "images": int("images" in paths),
+            "exact_division": int(profile.exact_division),
+            "instructions": sum(bits),
+        }
+        return fields, np.max([*self._groups], 0).tolist(), sorted(extensions)

@@ -14,9 +14,7 @@ from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
 from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.export.compiling import Check, Compiled
-from gpuacc.export.needs import needs_of
 from gpuacc.export.syntax import braced, evaluation, integer, string, string_pieces
-from gpuacc.export.weights import Weights
 from gpuacc.graph import Array, TensorInfo
 from gpuacc.module.constants import Constant
 from gpuacc.module.expressions import Expression
@@ -47,12 +45,13 @@ class Tables:
     """Collects the C definitions and the weights of a compiled model."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self.weights, self.most_axes = Weights(), 1
+        self.weights, self.most_axes = compiled.weights, 1
         self._compiled, self._profile = compiled, compiled.backend.target.profile
         self._names: dict[tuple[str, str], str] = {}
         """The name of each C definition, by the text before and after that name."""
         self._functions: list[Function] = []
-        self._constants: dict[Buffer, int] = {}
+        self._constants: dict[str, int] = {}
+        """The number of each constant, by its initializer. Equal bytes are uploaded once."""
         self._kernels: dict[KernelCode, tuple[int, int]] = {}
         """The number of each kernel, and the number of its program."""
         self._programs: list[list[KernelCode]] = [[]]
@@ -73,10 +72,10 @@ class Tables:
             function = self._functions[len(functions)]
             variants = [*map(self._variant, function.variants)]
             functions.append(braced(function.outer, len(variants), array("variant", variants)))
-        fields, group, extensions = needs_of(compiled.plans, self._profile)
+        fields, group, extensions = compiled.needs.of_device(self._profile)
         listed = array("char *const", [*map(string, extensions), "NULL"])
         tables = {
-            "constant": [*map(self._constant_entry, self._constants)],
+            "constant": [*self._constants],
             "program": [self._program(batch) for batch in self._programs if batch],
             "kernel": [
                 braced(string(code.name), program, math.prod(code.work_group))
@@ -236,7 +235,7 @@ class Tables:
     def _buffer(self, buffer: Buffer) -> str:
         number = buffer.growing_axis
         if buffer.role is Role.CONSTANT:
-            number = self._constants.setdefault(buffer, len(self._constants))
+            number = self._constants.setdefault(self._constant_entry(buffer), len(self._constants))
         return braced(f"ROLE_{buffer.role.name}", number)
 
     def _dispatch(self, dispatch: Dispatch, sizes: list[Expression]) -> str:

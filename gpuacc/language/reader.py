@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.devices import Device, DeviceType
+from gpuacc.devices import DeviceProfile, DeviceType
 from gpuacc.devices.vendors import architecture_of
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, TensorInfo
@@ -83,7 +83,8 @@ class Reader:
         self._earlier: list[tuple[Cached, _Prompt]] = []
         """The texts before the last, newest first, each with its prompt."""
         self._takes_pieces = protocol.takes_pieces
-        self._most_at_once = _most_tokens_at_once(model.backends[0].device)
+        device = model.backends[0].device
+        self._most_at_once = most_tokens_at_once(device.profile if device else None)
 
     def prepare(self) -> None:
         """Compiles for prompts and for single tokens, so that no answer waits for the compiler."""
@@ -205,13 +206,13 @@ class Reader:
         return [start + -(-(end - start) * n // pieces) for n in range(1, pieces + 1)]
 
 
-def _most_tokens_at_once(device: Device | None) -> int:
+def most_tokens_at_once(profile: DeviceProfile | None) -> int:
     """Returns the most prompt tokens to feed in one run.
 
     The limit bounds working memory and the wait for Ctrl-C. A large GPU needs more tokens to be
     busy.
     """
-    if device is None or device.type != DeviceType.GPU:
+    if profile is None or profile.type != DeviceType.GPU:
         return 256
-    lanes = device.profile.compute_units * architecture_of(device.profile).lanes
+    lanes = profile.compute_units * architecture_of(profile).lanes
     return min(max(lanes // 8, 256), 1024)

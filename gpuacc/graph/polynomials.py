@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 Monomial: TypeAlias = tuple[int, ...]
 """A product of variables, as their sorted numbers. A variable repeats for each power."""
 Polynomial: TypeAlias = tuple[tuple[Monomial, int], ...]
 """A sum of (monomial, coefficient) pairs. They are sorted, so equal polynomials compare equal."""
+
+
+_REMEMBERED = 2**12
 
 
 def collected(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
@@ -28,15 +32,18 @@ def variable(number: int) -> Polynomial:
     return (((number,), 1),)
 
 
+@lru_cache(_REMEMBERED)
 def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:
     """Returns a + factor * b."""
     return collected((*a, *((monomial, factor * c) for monomial, c in b)))
 
 
+@lru_cache(_REMEMBERED)
 def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
     return collected((tuple(sorted(m + n)), c * d) for m, c in a for n, d in b)
 
 
+@lru_cache(_REMEMBERED)
 def divide(a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
     """Returns (q, r) with a = q * b + r, by long division. r is empty if b is a factor of a."""
     (lead, lead_coefficient), quotient, remainder = b[0], [], []

@@ -27,7 +27,7 @@ _LARGEST_NUMERATOR, _LARGEST_DENOMINATOR = 512, 4096
 
 
 def varies(*sizes: object) -> bool:
-    return any(isinstance(size, Size) for size in sizes)
+    return Size in map(type, sizes)
 
 
 def current(size: int) -> int:

@@ -74,8 +74,8 @@ class Symbols:
         self._sizes: dict[Polynomial, Size] = {}
         self._derived: dict[tuple[str, Polynomial, Polynomial], int] = {}
         self._facts: set[tuple[str, Polynomial]] = set()
-        self._quotients: dict[tuple[Polynomial, Polynomial], int] = {}
-        """The quotients computed since the last guard. A new guard may simplify them."""
+        self.results: dict[object, Any] = {}
+        """The results of operators since the last guard. A new guard may simplify them."""
         self._is_proven: dict[Polynomial, bool] = {}
         """The answers of `is_nonnegative` since the last guard."""
 
@@ -191,12 +191,7 @@ class Symbols:
         return self._is_proven[polynomial]
 
     def quotient(self, a: Polynomial, b: Polynomial) -> int:
-        """Returns a // b. Index arithmetic asks for the same few quotients thousands of times."""
-        if (a, b) not in self._quotients:
-            self._quotients[a, b] = self._simplified_quotient(a, b)
-        return self._quotients[a, b]
-
-    def _simplified_quotient(self, a: Polynomial, b: Polynomial) -> int:
+        """Returns a // b, simplified as far as the guards allow."""
         if not b:
             raise ZeroDivisionError("a size is divided by zero")
         whole, rest = poly.divide(a, b)
@@ -293,7 +288,7 @@ class Symbols:
         self._forget_answers()
 
     def _forget_answers(self) -> None:
-        self._quotients.clear()
+        self.results.clear()
         self._is_proven.clear()
 
     def _range(self, polynomial: Polynomial) -> tuple[float, float]:
@@ -417,7 +412,11 @@ def _arithmetic(
             return plain(*(int(size) if n is size else n for n in (a, b)))
         if symbolic is None:
             return plain(int(a), int(b))
-        return symbolic(size.symbols, terms(a), terms(b))
+        # Equal sizes are one object, and tracing asks for the same few results again and again.
+        key = plain, id(size), a is size, (id(other),) if isinstance(other, Size) else other
+        if (result := size.symbols.results.get(key)) is None:
+            result = size.symbols.results[key] = symbolic(size.symbols, terms(a), terms(b))
+        return result
 
     return (
         lambda size, other: apply(size, size, other, other),
@@ -455,6 +454,7 @@ class Size:
     )
     __ge__, __le__ = _arithmetic(operator.ge, _at_least)
     __gt__, __lt__ = _arithmetic(operator.gt, lambda s, a, b: _at_least(s, a, b, 1))
+    _equals, _ = _arithmetic(operator.eq, lambda s, a, b: s.holds("==", poly.add(a, b, -1)))
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv, None)
     __pow__, __rpow__ = _arithmetic(operator.pow, None)
     __lshift__, __rlshift__ = _arithmetic(operator.lshift, None)
@@ -470,8 +470,7 @@ class Size:
             return int(self) == other
         if not isinstance(other, Size | int | np.integer):
             return NotImplemented
-        difference = poly.add(self.terms, terms(other), -1)  # type: ignore[arg-type]
-        return self.symbols.holds("==", difference)
+        return self._equals(other)
 
     def __hash__(self) -> int:
         """Hashes the current value. A miss adds no guard, so only caches may rely on it."""

@@ -102,7 +102,9 @@ class Compiler:
         function = Function(len(subgraph.outer))
         self._subgraphs[function] = subgraph, owner
         first, subgraph.first = subgraph.first, None
-        if first is not None:
+        # An empty argument is a stand-in, such as the cache of a first token. The branch that reads
+        # it will be given a real one.
+        if first and (must_fit or not any(x.info.is_empty for x in _read_inputs(first))):
             # A branch that fails here raises again if a run takes it.
             with suppress(*() if must_fit else (GpuAccError,)):
                 function.variants.append(self.variant(first, owner))
@@ -200,6 +202,11 @@ class _Steps:
         self._values += count
         self._steps.append(step := Step(name, command, tuple(inputs), outputs))
         return step
+
+
+def _read_inputs(network: Network) -> list[Tensor]:
+    uses = network.use_counts()
+    return [tensor for tensor in network.inputs.values() if uses[tensor]]
 
 
 def _spec(info: TensorInfo) -> Spec:

@@ -131,7 +131,7 @@ def test_a_driver_that_fails_on_chains_runs_kernels_one_by_one(monkeypatch, tmp_
 
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_broken):
-    device, taken, start = device_for("CpuAcc"), [], build_pool.BuildPool.start
+    device, taken, start = device_for("CpuAcc"), [], build_pool.BuildPool.share
     if device.profile.compute_units < 2 or not build_pool.affordable_helpers():
         pytest.skip("there is no core or no memory for a helper")
 
@@ -141,7 +141,7 @@ def test_helpers_compile_chains_and_nothing_depends_on_them(monkeypatch, is_brok
             thread.join()
         taken.extend(pool._taken)
 
-    monkeypatch.setattr(build_pool.BuildPool, "start", start_and_wait)
+    monkeypatch.setattr(build_pool.BuildPool, "share", start_and_wait)
     if is_broken:
         monkeypatch.setattr(helpers, "helper_command", lambda _: [sys.executable, "-c", "1 / 0"])
     monkeypatch.setattr(programs, "_SLOW_SECONDS", 0)

@@ -17,12 +17,13 @@ from gpuacc.devices import Device, DeviceProfile
 from gpuacc.devices.discovery import first_cause, opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.devices.verdicts import verdicts_of
-from gpuacc.module.kernels import KernelCode, program_source
+from gpuacc.module.kernels import Dispatch, KernelCode, program_source
 
 OnSlow: TypeAlias = Callable[[str, tuple[str, ...]], None]
 """Is called with the source and the options of a program that was slow to build."""
 
-_SLOW_SECONDS = 0.6
+_SLOW_SECONDS = 0.15
+"""A build that takes longer did not come from the driver's cache."""
 _KERNELS_REMEMBERED = 1024
 _LATER_EXTENSIONS = frozenset({"sub_groups", "sub_group_sums", "dot_khronos"})
 _MOST_CRASHES = 2
@@ -54,6 +55,9 @@ class Programs:
         self._unused: dict[str, Any] = {}
         """The kernel objects that were made to try a build, until they are asked for."""
         self._lock = threading.Lock()
+
+    def has_built(self, dispatches: Iterable[Dispatch]) -> bool:
+        return all(dispatch.code.name in self._programs for dispatch in dispatches)
 
     def instances(
         self, kernels: Sequence[KernelCode], on_slow: OnSlow | None = None

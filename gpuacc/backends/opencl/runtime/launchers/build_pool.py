@@ -31,17 +31,23 @@ class BuildPool:
         self._waiting = {dispatch.code.name: _are_buffers(dispatch) for dispatch in dispatches}
         self._taken: dict[str, threading.Event] = {}
         self._lock = threading.Lock()
+        self._job: object = None
+        self._has_job = threading.Event()
         self._helpers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
 
-    def start(self, source: str, options: tuple[str, ...]) -> None:
-        """Starts helpers on a program that this process has just built."""
+    def start(self) -> None:
+        """Starts helpers, which open the driver while this process builds the program."""
         wanted = min(self._device.profile.compute_units, len(self._waiting)) - 1
-        job = self._device.index, source, options
         for _ in range(min(wanted, affordable_helpers())):
             if process := start_helper(serve):
-                thread = threading.Thread(target=self._feed, args=(process, job), daemon=True)
+                thread = threading.Thread(target=self._feed, args=(process,), daemon=True)
                 self._helpers.append((process, thread))
                 thread.start()
+
+    def share(self, source: str, options: tuple[str, ...]) -> None:
+        """Sets the helpers to work on a program that this process has just built."""
+        self._job = self._device.index, source, options
+        self._has_job.set()
 
     def compile(self, dispatch: Dispatch, instance: Any, queue: Any) -> None:
         """Gives a chain its first launch, which overwrites the kernel object's arguments."""
@@ -58,12 +64,14 @@ class BuildPool:
     def __exit__(self, *exception: object) -> None:
         for process, thread in self._helpers:
             process.kill()
+            self._has_job.set()
             thread.join()
 
-    def _feed(self, process: subprocess.Popen[bytes], job: object) -> None:
+    def _feed(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin and process.stdout
         with suppress(OSError), process:
-            _send(process.stdin, job)
+            self._has_job.wait()
+            _send(process.stdin, self._job)
             is_ready = process.stdout.read(1)
             while is_ready:
                 with self._lock:
@@ -80,8 +88,9 @@ class BuildPool:
 
 def serve() -> None:
     """Runs a helper. It reads a program and then chains, and writes a byte after each."""
+    found = devices()
     index, source, options = pickle.load(sys.stdin.buffer)
-    device = devices()[index]
+    device = found[index]
     program, queue = device.build(source, options), opencl().CommandQueue(device.context)
     while True:
         print(end=".", flush=True)

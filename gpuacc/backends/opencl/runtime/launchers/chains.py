@@ -21,6 +21,7 @@ import numpy as np
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.launchers.build_pool import BuildPool
 from gpuacc.backends.opencl.runtime.launchers.plain import Launcher
+from gpuacc.backends.opencl.runtime.programs import programs_of
 from gpuacc.devices import DeviceProfile, DeviceType
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
@@ -86,7 +87,9 @@ class ChainLauncher(Launcher):
     def build(self, memory: Sequence[Any], is_known: bool) -> Iterator[int]:
         memory = [*memory, self._counters, *(upload.memory for upload in self._uploads)]
         with BuildPool(self._context.device, self._dispatches) as pool:
-            instances = self._new_instances(pool.start)
+            if not (is_known or programs_of(self._context.device).has_built(self._dispatches)):
+                pool.start()
+            instances = self._new_instances(pool.share)
             for dispatch, table in zip(self._dispatches, self._tables, strict=True):
                 pool.compile(dispatch, instance := next(instances), self._context.queue)
                 self._set_arguments(dispatch, instance, memory)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,16 +13,12 @@ from gpuacc.devices import Device
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, Shape, TensorInfo
 from gpuacc.layers.opaque import Opaque
-from gpuacc.module.constants import Constant
+from gpuacc.module.constants import Keep
 from gpuacc.module.format import HostLayers
 from gpuacc.module.kernels import Kernels
 
 Progress: TypeAlias = Callable[[int, int], None]
 """A callback that gets the number of kernels that are ready, and the total number."""
-
-
-Keep: TypeAlias = Callable[[Constant], None]
-"""A callback that gets each constant as soon as it is packed, and may move it out of memory."""
 
 
 class LayersRefused(DeviceError):
@@ -89,6 +85,7 @@ class HostArray(DeviceArray):
 
 
 Value: TypeAlias = Array | DeviceArray
+Collector: TypeAlias = Callable[[Sequence[Value]], list[Array]]
 
 
 class Executable(ABC):
@@ -117,6 +114,16 @@ class Executable(ABC):
         return {}
 
 
+class Stager(Protocol):
+    """Moves the inputs and results of one run while a device works on another."""
+
+    def send(self, array: Array) -> DeviceArray:
+        """Returns a copy on the device, which the caller holds until its run is finished."""
+
+    def collector(self) -> Collector:
+        """Returns a function that waits for the work started so far, and then fetches results."""
+
+
 class Backend(ABC):
     name: str
     device: Device | None = None
@@ -128,6 +135,10 @@ class Backend(ABC):
     def refusals(self, layer: Layer, inputs: Sequence[TensorInfo]) -> list[str]:
         """Returns this backend's own reasons to refuse a layer, which may also be invalid."""
         return layer.refusals(self.name, self.device) if isinstance(layer, Opaque) else []
+
+    def weights_to_plan(self, layer: Layer, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        """Returns the inputs to ask `refusals` about, for a layer whose weights are constant."""
+        return inputs
 
     def memory_refusals(self, needed: int) -> list[str]:
         """Returns the reasons why the device cannot hold `needed` bytes at once."""
@@ -153,6 +164,10 @@ class Backend(ABC):
 
     def wait(self) -> None:  # noqa: B027
         """Waits until all work that this backend has started is finished."""
+
+    def stager(self) -> Stager | None:
+        """Returns a new stager, if this backend's runs gain by one."""
+        return None
 
     def identity(self) -> object:
         """Returns a cache key of everything that affects compiled code, or `None` if unknown."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Executable, Keep, Progress, Value
+from gpuacc.backends.base import Backend, Executable, Progress, Value
 from gpuacc.graph import Array, Layer, Network, Tensor, TensorInfo
 from gpuacc.graph.evaluate import computed, static_value
 from gpuacc.graph.sizes import contains, map_sizes
 from gpuacc.layers import PreCompiled
-from gpuacc.module.constants import Constant
+from gpuacc.module.constants import Constant, Keep
 from gpuacc.module.expressions import evaluator
 from gpuacc.module.format import Deferred, HostLayer, HostLayers
 

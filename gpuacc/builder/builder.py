@@ -16,6 +16,7 @@ from gpuacc.builder.shape_values import followed
 from gpuacc.builder.values import size_layer
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor
+from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import (
     broadcast_operand,
     current,
@@ -114,8 +115,8 @@ class Builder:
         """Returns the same stored values with another quantization."""
         if x.info.quantization == quantization:
             return x
-        if x.data is not None:
-            return Tensor.of(x.data, quantization)
+        if x.is_constant:
+            return Tensor.of(static_value(x), quantization)
         return self.add(layers.Cast(x.info.dtype, quantization), x)
 
     def reduce(self, name: str, x: Tensor, axes: Iterable[int], keep: bool = False) -> Tensor:

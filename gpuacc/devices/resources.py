@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import re
@@ -33,6 +34,24 @@ def free_memory() -> int | None:
                 used = _number(group / use) - _statistic(group / "memory.stat", cache)
                 amounts.append(max(_number(group / limit) - used, 0))
     return min(amounts, default=None)
+
+
+def total_memory() -> int | None:
+    """Returns the bytes of the machine, or of its container if less. It is `None` on Windows."""
+    amounts = []
+    with suppress(AttributeError, OSError, ValueError):
+        amounts.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for group in _control_groups("memory"):
+        for limit, _, _ in _MEMORY_FILES:
+            with suppress(OSError, ValueError):
+                amounts.append(_number(group / limit))
+    return min(amounts, default=None)
+
+
+def return_freed_memory() -> None:
+    """Has glibc give back what compilers have freed. It would keep hundreds of megabytes."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _allowed_cores() -> int:

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph.layer import Layer
-from gpuacc.graph.nodes import Node, Tensor
+from gpuacc.graph.nodes import LazyConstant, Node, Tensor
 from gpuacc.graph.sizes import current, map_sizes
 from gpuacc.graph.types import Array, TensorInfo
+
+LEAST_LAZY_BYTES = 2**18
 
 
 def evaluate(node: Node, arrays: Sequence[Array]) -> list[Array]:
@@ -31,7 +33,8 @@ def computed(
         return [np.empty(info.shape, info.dtype) for info in outputs]
     # Overflow and NaN are results like any other, as they are on a device.
     with np.errstate(all="ignore"):
-        made = layer.compute(*_without_bfloat16(arrays, inputs))
+        given = (arrays, inputs) if layer.only_moves else _without_bfloat16(arrays, inputs)
+        made = layer.compute(*given)
         results = [
             np.asarray(result).astype(info.dtype, copy=False)
             for result, info in zip(
@@ -50,6 +53,34 @@ def _without_bfloat16(
     return [a.astype(info.dtype, copy=False) for a, info in zip(arrays, wide, strict=True)], wide
 
 
+def folded(layer: Layer, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Returns a layer's results for static inputs as constants. Large copies are made lazily."""
+    largest, key = max(inputs, key=lambda tensor: tensor.info.nbytes), (layer, *inputs)
+    if largest.derived and key in largest.derived:
+        return largest.derived[key]
+    node = Node(layer, tuple(inputs), layer.kind, ())
+
+    def values() -> list[Array]:
+        return evaluate(node, [static_value(tensor) for tensor in inputs])
+
+    infos = [tensor.info for tensor in node.outputs]
+    is_large = len(infos) == 1 and infos[0].nbytes >= LEAST_LAZY_BYTES
+    results: Sequence[Tensor]
+    if is_large and not _is_view(layer, inputs[0]):
+        results = [LazyConstant(infos[0], lambda: values()[0])]
+    else:
+        results = [*map(Tensor, infos, values())]
+    if largest.info.nbytes >= LEAST_LAZY_BYTES:
+        largest.derived = (largest.derived or {}) | {key: results}
+    return results
+
+
+def _is_view(layer: Layer, x: Tensor) -> bool:
+    if isinstance(x, LazyConstant) or x.data is None:
+        return False
+    return layer.gives_view(x.data.flags.c_contiguous)
+
+
 def static_value(
     tensor: Tensor,
     known: dict[Tensor, Array] | None = None,
@@ -65,8 +96,8 @@ def static_value(
         top, node = pending[-1], pending[-1].producer
         if top in known:
             pending.pop()
-        elif top.data is not None:
-            known[top] = top.data
+        elif top.is_constant:
+            known[top] = np.asarray(top.data)
         elif top.info.is_empty and top.is_static:
             known[top] = np.empty(top.shape, top.info.dtype)
         elif node is None:

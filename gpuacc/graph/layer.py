@@ -44,8 +44,10 @@ class Layer(ABC):
     """Whether the runtime itself executes the layer, in order. Such a layer may bind symbols."""
     observes: ClassVar[bool] = False
     """Whether the layer passes its input on, with a side effect that only a real run may cause."""
+    only_moves: ClassVar[bool] = False
+    """Whether each element of the output is a copy of an input's, or a given number."""
     takes_empty: ClassVar[bool] = False
-    """Whether the layer needs no other code for an empty input, since it never reads from one."""
+    """Whether the layer needs no other code for an empty input. One that only moves needs none."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -77,6 +79,10 @@ class Layer(ABC):
         """Returns the equivalent layer for inputs and output transposed by `order`, if any."""
         return None
 
+    def gives_view(self, is_contiguous: bool) -> bool:
+        """Whether `compute` shares the memory of an input that is, or is not, contiguous."""
+        return False
+
     def multiply_adds(self, inputs: Sequence[TensorInfo]) -> int:
         """Counts the multiply-adds. A memory-bound layer reports 0."""
         return 0
@@ -101,7 +107,7 @@ class Layer(ABC):
     def outputs(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
         inferred = self.infer(inputs)
         outputs = inferred if isinstance(inferred, tuple) else (inferred,)
-        if not self.takes_empty:
+        if not (self.takes_empty or self.only_moves):
             _guard_emptiness(inputs, outputs)
         return outputs
 

@@ -123,5 +123,5 @@ class Network:
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
                 raise ModelError(f"{user} was given a {type(tensor).__name__}, not a tensor")
-            if tensor.data is None and tensor not in self._members:
+            if not tensor.is_constant and tensor not in self._members:
                 raise ModelError(f"{user} was given a tensor of another network")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuacc.graph.layer import Layer
-from gpuacc.graph.sizes import contains, is_fixed, varies
+from gpuacc.graph.sizes import contains, is_fixed, same, varies
 from gpuacc.graph.types import Array, Quantization, Shape, TensorInfo
 
 
@@ -30,6 +31,12 @@ class Tensor:
     data: Array | None = field(default=None, repr=False)
     producer: Node | None = field(default=None, repr=False)
     packed: Packed | None = field(default=None, repr=False)
+    derived: dict[object, Sequence[Tensor]] | None = field(default=None, repr=False)
+    """The constants that were folded from this large one. Other variants then get the same."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out what was derived, which a helper process folds again."""
+        return vars(self) | {"derived": None}
 
     @staticmethod
     def of(values: ArrayLike, quantization: Quantization | None = None) -> Tensor:
@@ -43,11 +50,39 @@ class Tensor:
         return self.info.shape
 
     @property
+    def is_constant(self) -> bool:
+        """Whether it has `data`. Asking for that instead may compute it."""
+        return self.data is not None
+
+    @property
+    def number(self) -> Array | None:
+        """The data of a constant that has one element."""
+        return self.data if self.is_constant and same(self.info.size, 1) else None
+
+    @property
     def is_static(self) -> bool:
         """Whether the value is the same in every run."""
-        if self.data is not None or (self.info.is_empty and all(map(is_fixed, self.shape))):
+        if self.is_constant or (self.info.is_empty and all(map(is_fixed, self.shape))):
             return True
         return self.producer is not None and self.producer.is_static
+
+
+class LazyConstant(Tensor):
+    """A large constant that is computed each time it is read, and never kept.
+
+    A model's weights then pass through memory one at a time, on their way to the device.
+    """
+
+    def __init__(self, info: TensorInfo, compute: Callable[[], Array]) -> None:
+        self.info, self._compute = info, compute
+
+    @property
+    def data(self) -> Array:  # type: ignore[override]
+        return self._compute()
+
+    @property
+    def is_constant(self) -> bool:
+        return True
 
 
 @dataclass(eq=False)

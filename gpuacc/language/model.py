@@ -143,7 +143,8 @@ class LanguageModel:
 
     def prepare(self) -> None:
         """Compiles for prompts and for tokens. `load_language_model` has done so."""
-        self._reader.prepare()
+        with self.model.preparing():
+            self._reader.prepare()
 
     def reset(self) -> None:
         """Forgets the kept texts, and frees their caches."""

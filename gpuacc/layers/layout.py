@@ -20,7 +20,7 @@ PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 class Reshape(Layer):
     """Gives the same elements another shape. One dimension may be -1, and is then inferred."""
 
-    takes_empty = True
+    only_moves = True
 
     shape: Shape
 
@@ -37,6 +37,9 @@ class Reshape(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0].reshape(self._resolved(inputs[0]))
 
+    def gives_view(self, is_contiguous: bool) -> bool:
+        return is_contiguous
+
     def _resolved(self, x: TensorInfo) -> Shape:
         known = math.prod(n for n in self.shape if n != -1)
         return tuple(x.size // (known or 1) if n == -1 else n for n in self.shape)
@@ -46,7 +49,7 @@ class Reshape(Layer):
 class Transpose(Layer):
     """Output axis `i` is input axis `order[i]`, as in NumPy."""
 
-    takes_empty = True
+    only_moves = True
 
     order: Shape
 
@@ -73,12 +76,15 @@ class Transpose(Layer):
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0].transpose(self.order)
 
+    def gives_view(self, is_contiguous: bool) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Pad(Layer):
     """Adds (before, after) cells along each axis. The modes are those of `numpy.pad`."""
 
-    takes_empty = True
+    only_moves = True
 
     widths: tuple[tuple[int, int], ...]
     _: KW_ONLY
@@ -128,7 +134,7 @@ class Concat(Layer):
     """Joins its inputs along `axis`."""
 
     arity = (1, None)
-    takes_empty = True
+    only_moves = True
 
     axis: int
     _: KW_ONLY

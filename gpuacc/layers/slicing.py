@@ -43,7 +43,7 @@ class Span(NamedTuple):
 class Slicing(Layer):
     """The base of layers that take one Python slice along each axis."""
 
-    takes_empty = True
+    only_moves = True
 
     @abstractmethod
     def slices(self, shape: Shape) -> tuple[slice, ...]: ...
@@ -56,6 +56,9 @@ class Slicing(Layer):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         return arrays[0][self.slices(inputs[0].shape)]
+
+    def gives_view(self, is_contiguous: bool) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class Reverse(Slicing):
 class Splitter(Layer):
     """Cuts `axis` into pieces of these sizes, with an output for each."""
 
-    takes_empty = True
+    only_moves = True
 
     axis: int
     sizes: Shape
@@ -195,7 +198,7 @@ class Stack(Layer):
 class BroadcastTo(Layer):
     """Repeats axes of length 1, and adds leading ones, to fill `shape`."""
 
-    takes_empty = True
+    only_moves = True
 
     shape: Shape
 
@@ -219,7 +222,7 @@ class BroadcastTo(Layer):
 class Tile(Layer):
     """Repeats the whole input along each axis."""
 
-    takes_empty = True
+    only_moves = True
 
     multiples: Shape
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,10 @@ class Constant:
     @property
     def key(self) -> tuple[object, ...]:
         return self.digest, self.dtype, self.shape
+
+
+Keep: TypeAlias = Callable[[Sequence[Constant]], bool]
+"""Takes constants as soon as they are packed, and says whether it has moved their values away."""
 
 
 def aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int) -> NDArray[Any]:

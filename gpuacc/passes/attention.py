@@ -178,7 +178,7 @@ class _Match:
         graph, terms = self._graph, list(self._terms)
         if self._mask:
             condition, *sides = self._mask.inputs
-            sides = [x if x.data is not None else graph.like(like, 0) for x in sides]
+            sides = [x if x.is_constant else graph.like(like, 0) for x in sides]
             terms.insert(0, graph.where(condition, *sides))
         for term in terms[1:]:
             terms[0] = graph.math("add", terms[0], term)

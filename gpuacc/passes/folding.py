@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuacc.graph import Array, Layer, Node, Tensor, TensorInfo
-from gpuacc.graph.evaluate import evaluate, static_value
+from gpuacc.graph import Array, Layer, Tensor, TensorInfo
+from gpuacc.graph.evaluate import folded, static_value
 from gpuacc.graph.sizes import contains, map_sizes, same
 from gpuacc.layers import ElementwiseBinary, FullyConnected, Pad, Reshape, Transpose
 from gpuacc.layers.convolution import Convolution
@@ -29,9 +29,7 @@ def fold_constants(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> R
         inputs = [_with_fixed_sizes(tensor) for tensor in inputs]
     if is_constant and not contains((layer, *(tensor.shape for tensor in inputs))):
         if (key := (layer, tuple(inputs))) not in graph.folded:
-            node = Node(*key, layer.kind, ())
-            values = evaluate(node, [static_value(tensor) for tensor in inputs])
-            graph.folded[key] = [*map(Tensor, (t.info for t in node.outputs), values)]
+            graph.folded[key] = folded(*key)
         return graph.folded[key]
     return None
 
@@ -63,26 +61,26 @@ def fold_scaling(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
     """Folds a per-channel factor or addend into the weights and bias of the layer before it."""
     if not (isinstance(layer, ElementwiseBinary) and layer.operation in ("add", "mul")):
         return None
-    x, operand = inputs if inputs[0].data is None else inputs[::-1]
+    x, operand = inputs if not inputs[0].is_constant else inputs[::-1]
     source = graph.sole_producer(x)
     if not (source and isinstance(source.layer, Weighted) and source.layer.clamp == UNBOUNDED):
         return None
     values = _per_channel(operand, x)
-    weights, *biases = (tensor.data for tensor in source.inputs[1:])
-    if values is None or weights is None or any(bias is None for bias in biases):
+    weights, *biases = source.inputs[1:]
+    if values is None or not all(tensor.is_constant for tensor in (weights, *biases)):
         return None
     # The weights would become float32.
-    if layer.operation == "mul" and weights.dtype.itemsize == 2:
+    if layer.operation == "mul" and weights.info.dtype.itemsize == 2:
         return None
-    bias = biases[0] if biases else np.zeros_like(values)
+    bias = static_value(biases[0]) if biases else np.zeros_like(values)
     if layer.operation == "mul":
-        factors = values.reshape((-1,) + (1,) * (weights.ndim - 1 - source.layer.filter_axis))
-        weights, bias = weights * factors, bias * values
+        factors = values.reshape((-1,) + (1,) * (weights.info.rank - 1 - source.layer.filter_axis))
+        weights, bias = graph.math("mul", weights, factors), bias * values
     else:
         bias = bias + values
     graph.absorb(source)
-    folded = replace(source.layer, clamp=layer.clamp)
-    return graph.add(folded, source.inputs[0], Tensor.of(weights), Tensor.of(bias))
+    clamped = replace(source.layer, clamp=layer.clamp)
+    return graph.add(clamped, source.inputs[0], weights, Tensor.of(bias))
 
 
 def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
@@ -92,11 +90,11 @@ def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
         return None
     (flat, weights, *bias), (image,) = inputs, flatten.inputs
     source = image.producer
-    if not (source and isinstance(source.layer, Transpose) and weights.data is not None):
+    if not (source and isinstance(source.layer, Transpose) and weights.is_constant):
         return None
     if source.layer.order[0] != 0 or not same(image.shape[0] * flat.shape[-1], image.info.size):
         return None
-    unflattened = weights.data.reshape(-1, *image.shape[1:])
+    unflattened = static_value(weights).reshape(-1, *image.shape[1:])
     reordered = unflattened.transpose(np.argsort(source.layer.order)).reshape(weights.shape)
     graph.absorb(flatten)
     flat = graph.add(Reshape(flat.shape), source.inputs[0])
@@ -105,9 +103,11 @@ def fold_flatten(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Rep
 
 def _per_channel(operand: Tensor, x: Tensor) -> Array | None:
     """Returns a constant operand as one finite float32 for each channel of `x`, if it is that."""
-    values = operand.data
-    if values is None or values.dtype != np.float32 or values.ndim > x.info.rank:
+    if not operand.is_constant or operand.info.dtype != np.float32:
         return None
+    if operand.info.rank > x.info.rank:
+        return None
+    values = static_value(operand)
     if any(n != 1 for n in values.shape[:-1]) or values.size not in (1, x.shape[-1]):
         return None
     return np.broadcast_to(values.ravel(), x.shape[-1]) if np.isfinite(values).all() else None

@@ -104,6 +104,6 @@ def made_by(tensor: Tensor, *layers: Layer) -> Node | None:
 
 def number(tensor: Tensor, beside: Tensor) -> float | None:
     """Returns a constant's value, if it is one number and broadcasts to `beside`."""
-    if tensor.data is None or tensor.data.size != 1 or tensor.info.rank > beside.info.rank:
+    if tensor.number is None or tensor.info.rank > beside.info.rank:
         return None
-    return float(tensor.data.item())
+    return float(tensor.number.item())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuacc.graph import Array, Network, Node, Shape, Tensor
+from gpuacc.graph.nodes import LazyConstant
 from gpuacc.layers import Reshape, Transpose
 
 
@@ -44,7 +45,7 @@ class Rewritten(Network):
         """By `weights_key`: constant weights, and the same values as a kernel has them packed."""
 
     def note_repacked(self, weights: Tensor, packed: Tensor) -> None:
-        if weights.data is not None and packed.data is not None:
+        if weights.is_constant and packed.is_constant:
             self.repacked[weights_key(weights)] = weights, packed
 
     def inherit(self, tensor: Tensor, network: Network, node: Node, position: int) -> None:
@@ -72,6 +73,8 @@ class Rewritten(Network):
 
 def weights_key(constant: Tensor) -> object:
     """Is equal for tied weights, which a front end gives as views of one array."""
+    if isinstance(constant, LazyConstant):
+        return constant
     matrix = np.asarray(constant.data)
     return matrix.ctypes.data, matrix.shape, matrix.strides, matrix.dtype
 

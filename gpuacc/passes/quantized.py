@@ -143,7 +143,7 @@ def _tabulate(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replac
     """Replaces a function of one 8-bit tensor, such as a quantized x * sigmoid(x), with a table."""
     if not isinstance(layer, _TABULATED):
         return None
-    is_costly = inputs[0].info.is_float or sum(x.data is None for x in inputs) > 1
+    is_costly = inputs[0].info.is_float or sum(not x.is_constant for x in inputs) > 1
     if not (is_costly and _is_byte(layer.infer([x.info for x in inputs]))):
         return None
     node = Node(layer, tuple(inputs), layer.kind, ())
@@ -165,9 +165,9 @@ def _arguments(node: Node, budget: list[int]) -> list[Tensor]:
         return []
     common: list[Tensor] | None = None
     for x in node.inputs:
-        if x.data is not None and x.data.size == 1:
+        if x.number is not None:
             continue
-        if x.data is not None or not same_shape(x.shape, node.output.shape):
+        if x.is_constant or not same_shape(x.shape, node.output.shape):
             return []
         is_own = _is_byte(x.info) and not (x.producer and is_relabelling(x.producer))
         found = [x] * is_own + (_arguments(x.producer, budget) if x.producer else [])
@@ -180,8 +180,8 @@ def _as_table(graph: Rewriter, last: Node, argument: Tensor) -> Tensor:
     known = {argument: np.arange(limits.min, limits.max + 1).astype(limits.dtype)}
 
     def values(x: Tensor) -> Array:
-        if x.data is not None:
-            return x.data.reshape(1)
+        if x.number is not None:
+            return x.number.reshape(1)
         if x not in known:
             assert x.producer is not None
             arrays = [*map(values, x.producer.inputs)]

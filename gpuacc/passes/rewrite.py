@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from gpuacc.builder import Builder
 from gpuacc.graph import Layer, Network, Node, Tensor
 from gpuacc.graph.sizes import as_key
@@ -54,8 +52,7 @@ class Rewriter(Builder):
 
 def identity_of(tensor: Tensor) -> object:
     """Returns a tensor's key for merging equal nodes. Equal one-element constants share a key."""
-    is_number = tensor.data is not None and tensor.data.size == 1
-    return (tensor.info, np.asarray(tensor.data).tobytes()) if is_number else tensor
+    return tensor if tensor.number is None else (tensor.info, tensor.number.tobytes())
 
 
 def rewrite(network: Network, *rules: Rule, entry: Entry | None = None) -> Rewritten:

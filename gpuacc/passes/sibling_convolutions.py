@@ -111,7 +111,7 @@ def _is_plain_convolution(node: Node) -> bool:
     if not (isinstance(node.layer, Convolution2d) and node.layer.groups == 1):
         return False
     _, weights, *_ = node.inputs
-    is_constant = all(x.data is not None for x in node.inputs[1:])
+    is_constant = all(x.is_constant for x in node.inputs[1:])
     return is_constant and node.output.info.is_float and weights.shape[0] % _LANES == 0
 
 
@@ -131,7 +131,7 @@ def _sibling(
             return None
     nodes = sorted(found, key=order.__getitem__)
     operands = (x for node in nodes[1:] for x in node.inputs if x.producer not in found)
-    are_numbers = all(x.data is not None and x.info.size == 1 for x in operands)
+    are_numbers = all(x.is_constant and x.info.size == 1 for x in operands)
     inner = [node.output for node in nodes[:-1]]
     is_closed = outputs.isdisjoint(inner) and all(found.issuperset(readers[x]) for x in inner)
     keeps_shape = nodes[-1].output.info.rank == 4

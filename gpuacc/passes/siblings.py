@@ -10,8 +10,9 @@ from itertools import accumulate
 import numpy as np
 
 from gpuacc.graph import Layer, Network, Node, Tensor
+from gpuacc.graph.evaluate import folded
 from gpuacc.graph.sizes import may_be_nonzero
-from gpuacc.layers import Attention, BlockFullyConnected, FullyConnected
+from gpuacc.layers import Attention, BlockFullyConnected, Concat, FullyConnected
 from gpuacc.passes.provenance import Rewritten
 from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
@@ -53,7 +54,7 @@ def _families(network: Network) -> list[list[Node]]:
             continue
         (x, weights, *others), (sink,) = node.inputs, sinks[node]
         is_transformer = _is_product(sink.layer) or isinstance(sink.layer, Attention)
-        if is_transformer and all(t.data is not None for t in (weights, *others)):
+        if is_transformer and all(t.is_constant for t in (weights, *others)):
             # A bias that is missing counts as zeros.
             alike = (
                 node.infos[1:] if isinstance(node.layer, BlockFullyConnected) else [weights.info]
@@ -65,11 +66,11 @@ def _families(network: Network) -> list[list[Node]]:
 def stacked(members: tuple[tuple[Tensor, ...], ...]) -> list[Tensor]:
     """Concatenates the members' weights, and likewise their other constants."""
 
-    def part(member: tuple[Tensor, ...], position: int) -> np.typing.ArrayLike:
+    def part(member: tuple[Tensor, ...], position: int) -> Tensor:
         if position < len(member):
-            return np.asarray(member[position].data)
+            return member[position]
         dtype = max(members, key=len)[position].info.dtype
-        return np.zeros(member[0].shape[0], dtype)
+        return Tensor.of(np.zeros(member[0].shape[0], dtype))
 
     positions = range(max(map(len, members)))
-    return [Tensor.of(np.concatenate([part(member, n) for member in members])) for n in positions]
+    return [folded(Concat(0), [part(member, n) for member in members])[0] for n in positions]

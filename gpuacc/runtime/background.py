@@ -129,9 +129,11 @@ def serve() -> None:
     os.dup2(2, 1)  # Some drivers print.
     job, known = pickle.load(sys.stdin.buffer)
 
-    def keep(constant: Constant) -> None:
-        if constant.key in known:
-            constant.release()
+    def keep(constants: Sequence[Constant]) -> bool:
+        for constant in constants:
+            if constant.key in known:
+                constant.release()
+        return False
 
     def prepare(backend: Backend, network: Network) -> Executable:
         return _Unloaded(backend.compile(network, keep), network)
@@ -167,7 +169,9 @@ class _Receiver(pickle.Unpickler):
 
     def persistent_load(self, sent: Any) -> Constant:
         key, values = sent
-        return self._known[key] if values is None else Constant.packed(values)
+        known = self._known.get(key)
+        is_usable = known and (values is None or known.values is not None)
+        return self._known[key] if is_usable else Constant.packed(values)
 
 
 def _copies(values: Sequence[Value]) -> Sequence[Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from gpuacc.backends.base import Backend
@@ -18,9 +18,6 @@ MOST_BYTES = 2**32
 """The cache's limit, unless its largest entry calls for more."""
 _LARGE_ENTRIES = 3
 """The cache has room for this many entries like its largest, if the disk has."""
-_LEAST_PACK_BYTES = 2**26
-_PACK_GROWTH = 16
-"""Each mapped pack holds a descriptor, so a pack takes this share of those before it."""
 
 
 class ModuleCache:
@@ -33,8 +30,6 @@ class ModuleCache:
     def __init__(self, file: CachedSource, backends: Sequence[Backend], options: object) -> None:
         self._file, self._backends, self._options = file, backends, options
         self._store = Store(file.folder)
-        self._waiting: list[Constant] = []
-        self._waiting_bytes = self._written_bytes = 0
 
     def read(self) -> Function | None:
         main = (name := self._name()) and self._store.read(name)
@@ -42,32 +37,26 @@ class ModuleCache:
             self._release(main)
         return main or None
 
-    def keep(self, constant: Constant) -> None:
-        """Writes packed weights to disk in batches, so that a large model's never fill memory."""
-        self._waiting.append(constant)
-        self._waiting_bytes += constant.nbytes
-        if self._waiting_bytes < max(_LEAST_PACK_BYTES, self._written_bytes // _PACK_GROWTH):
-            return
-        batch, size = self._waiting, self._waiting_bytes
-        self._waiting, self._waiting_bytes = [], 0
+    def keep(self, constants: Sequence[Constant]) -> bool:
+        """Moves packed weights to disk before their module is whole, to keep them out of memory."""
         with suppress(OSError, InputError):
-            if self._make_room(size):
-                self._store.write_constants(batch)
-                self._written_bytes += size
+            if self._make_room(constants):
+                self._store.write_constants(constants)
+                return True
+        return False
 
     def write(self, main: Function) -> bool:
-        size = sum(c.nbytes for c in set(constants_of(main)) if not self._store.holds(c))
-        self._waiting, self._waiting_bytes, self._written_bytes = [], 0, 0
         with suppress(OSError, InputError):
-            if (name := self._name()) and self._make_room(size):
+            if (name := self._name()) and self._make_room(constants_of(main)):
                 self._store.write(name, main)
                 self._release(main)
                 self._trim()
                 return True
         return False
 
-    def _make_room(self, size: int) -> bool:
-        """Makes the model's folder, unless `size` more bytes would take half of the free disk."""
+    def _make_room(self, constants: Iterable[Constant]) -> bool:
+        """Makes the model's folder, unless these constants would take half of the free disk."""
+        size = sum(c.nbytes for c in set(constants) if not self._store.holds(c))
         if has_room := has_room_for(size, self._file.folder.parent):
             self._file.folder.mkdir(0o700, exist_ok=True)
         return has_room

@@ -34,7 +34,7 @@ from gpuacc.module.format import (
 from gpuacc.passes import as_loops
 from gpuacc.runtime.executor import Call
 from gpuacc.runtime.partition import HOST, extract, partition
-from gpuacc.runtime.placement import place, require_placed
+from gpuacc.runtime.placement import place, require_placed, require_room
 
 _HEAVY_MULTIPLY_ADDS = 100_000
 _COLLECTED_BYTES = 2**22
@@ -113,6 +113,8 @@ class Compiler:
     def placed(self, network: Network, owner: Backend | None) -> dict[Node, Placed]:
         if owner:
             return {n: Placed(n.name, n.layer.kind, owner.name, {}) for n in network.live_nodes()}
+        if any(backend.device for backend in self.backends):  # An export may be for a larger one.
+            require_room(network, self.backends)
         placed = place(network, self.backends)
         require_placed(list(placed.values()))
         return placed

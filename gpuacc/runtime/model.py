@@ -6,14 +6,15 @@ import gc
 import os
 import threading
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Executable, HostArray, Progress, Value
+from gpuacc.backends.base import Backend, Collector, Executable, HostArray, Progress, Stager, Value
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
@@ -33,6 +34,7 @@ from gpuacc.runtime.inputs import (
     with_shapes,
 )
 from gpuacc.runtime.model_file import CachedSource, open_cached
+from gpuacc.runtime.pipeline import Launch, Pipeline
 from gpuacc.runtime.placement import layer_names, require_layers
 from gpuacc.runtime.program import Program, Tracer
 from gpuacc.runtime.tracing import trace
@@ -91,7 +93,8 @@ class Model:
         }
         self._initial_state: Mapping[str, Value] = dict(source.variables)
         self._state: Mapping[str, Value] = self._initial_state
-        self._state_lock, self._worker = threading.Lock(), ThreadPoolExecutor(1)
+        self._state_lock, self._pipeline = threading.Lock(), Pipeline[dict[str, Array]]()
+        self._stager: Stager | None = None
         self._process, self._unchecked_names = os.getpid(), named_layers
         self._warns_of_fallback, self._progress = warn_of_fallback, progress
         self._source: Source | None = source
@@ -144,32 +147,24 @@ class Model:
 
         The outputs that are named in `on_device` come back as `DeviceArray`s.
         """
-        program, given = self._open_program(), list(conform(inputs, self._accepted).values())
-        kept = self._kept(on_device) + (True,) * len(self._state)
-        if not self._state:
-            results = program.run(given, kept)
-        else:
-            with self._state_lock:
-                results = program.run([*given, *self._state.values()], kept)
-                results = _owned(results, [*given, *self._state.values()])
-                self._state = dict(zip(self._state, results[len(self.outputs) :], strict=True))
-        self._last_shapes = [value.shape for value in given]
-        if self._unchecked_names or self._warns_of_fallback:
-            self._review(program)
+        given, kept = list(conform(inputs, self._accepted).values()), self._kept(on_device)
+        results = self._run(given, kept)
         return {
             name: HostArray(value) if is_kept and isinstance(value, np.ndarray) else value
-            for name, value, is_kept in zip(
-                self.outputs, _owned(results, given), kept, strict=False
-            )
+            for name, value, is_kept in zip(self.outputs, results, kept, strict=False)
         }
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
-        """Runs in the background. The inputs are copied, so their arrays may be filled again."""
+        """Runs in the background. The inputs are copied, so their arrays may be filled again.
+
+        It waits while four earlier runs are unfinished.
+        """
         if os.getpid() != self._process:
             raise InputError("a model cannot submit after fork, which leaves its worker behind")
         given = list(conform(inputs, self._accepted).values())
+        self._open_program()
         try:
-            return self._worker.submit(self.run, _owned(given, given))
+            return self._pipeline.submit(partial(self._send, given))
         except RuntimeError:
             raise InputError("the model is closed") from None
 
@@ -210,6 +205,10 @@ class Model:
             raise InputError(f"{len(shapes)} shapes were given for {len(self.inputs)} inputs")
         self._prepare(accepted_shapes(shapes, self._accepted), generality)
 
+    def preparing(self) -> AbstractContextManager[None]:
+        """Surrounds several calls of `prepare`, which then pack the weights only once."""
+        return self._open_program().batching()
+
     def reset_state(self) -> None:
         """Clears variable tensors, which otherwise carry over from one run to the next."""
         with self._state_lock:
@@ -217,7 +216,8 @@ class Model:
 
     def close(self) -> None:
         """Waits for submitted runs, then frees device memory."""
-        self._worker.shutdown()
+        self._pipeline.close()
+        self._stager = None
         if self._program:
             self._program.background.stop()
         file = self._source and (self._source.adapted or self._source)
@@ -236,6 +236,36 @@ class Model:
     @property
     def _is_dynamic(self) -> bool:
         return any(info.is_dynamic for info in self._accepted.values())
+
+    def _run(self, given: list[Value], kept: tuple[bool, ...], waits: bool = True) -> list[Value]:
+        program, kept = self._open_program(), kept + (True,) * len(self._state)
+        if not self._state:
+            results = program.run(given, kept, waits)
+        else:
+            with self._state_lock:
+                results = program.run([*given, *self._state.values()], kept, waits)
+                results = _owned(results, [*given, *self._state.values()])
+                self._state = dict(zip(self._state, results[len(self.outputs) :], strict=True))
+        self._last_shapes = [value.shape for value in given]
+        if self._unchecked_names or self._warns_of_fallback:
+            self._review(program)
+        return _owned(results[: len(self.outputs)], given)
+
+    def _send(self, given: list[Value]) -> Launch[dict[str, Array]]:
+        """Copies a submitted run's inputs, to the device if its backend overlaps runs."""
+        stager = self._stager = self._stager or self.backends[0].stager()
+        copies = [_staged(value, stager) for value in given]
+
+        def launch() -> Callable[[], dict[str, Array]]:
+            results = self._run(copies, (bool(stager),) * len(self.outputs), waits=not stager)
+            return partial(finish, results, stager.collector() if stager else None)
+
+        def finish(results: list[Value], collect: Collector | None) -> dict[str, Array]:
+            arrays = collect(results) if collect else map(np.asarray, results)
+            copies.clear()  # Kernels have been reading them until now.
+            return dict(zip(self.outputs, arrays, strict=True))
+
+        return launch
 
     def _open_program(self) -> Program:
         if (program := self._program) is None:
@@ -285,7 +315,13 @@ class Model:
             message = (
                 f"{len(slow)} heavy layers run slowly on CpuRef; {first.name!r} because {reason}"
             )
-            warnings.warn(message, GpuAccWarning, stacklevel=3)
+            warnings.warn(message, GpuAccWarning, stacklevel=4)
+
+
+def _staged(value: Value, stager: Stager | None) -> Value:
+    if not isinstance(value, np.ndarray):
+        return value
+    return stager.send(value) if stager and value.size else value.copy()
 
 
 def _owned(results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:

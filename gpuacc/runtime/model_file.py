@@ -8,7 +8,7 @@ import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import astuple
 from functools import cache
 from importlib.metadata import version
@@ -34,6 +34,7 @@ from gpuacc.frontends.hub import local_path
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Network, Shape, Tensor
 from gpuacc.module.encoding import Undecodable, decode, encode
+from gpuacc.runtime.digests import digest_of
 from gpuacc.runtime.store import PACKAGES
 
 _INTERFACE = (
@@ -83,7 +84,7 @@ class CachedDecoder(CachedSource):
         self._source, self.inputs, self.outputs = source, source.inputs, source.outputs
         self.external_files = source.external_files
         self.short_rope_length = source.short_rope_length
-        digests = [_digest(file.opened) for file in source.files]
+        digests = [digest_of(file.opened, root) for file in source.files]
         description = hashlib.sha256(encode(astuple(source.architecture))).hexdigest()
         self.folder = root / entry_name(repr((_code_digest(), digests, description, source.bits)))
         mark_used(self.folder)
@@ -106,7 +107,7 @@ class ModelFile(CachedSource):
         self._files = [self._held(open_to_keep(path))]
         """The model's own file, and then the cache's copy once there is one."""
         refuse_other_kinds(self._files[0], self._name)
-        self._digest = _digest(self._files[0])
+        self._digest = digest_of(self._files[0], root)
         self.folder = root / entry_name(repr((_code_digest(), self._digest, signature)))
         self.is_cacheable = self._read_interface()
         if not self.is_cacheable:
@@ -170,7 +171,12 @@ class ModelFile(CachedSource):
 
     def _digests_of(self, paths: Sequence[Path]) -> list[str]:
         held = {Path(file.name): file for file in self._external.values()}
-        return [_digest(held[path]) if path in held else _digest_at(path) for path in paths]
+
+        def digest(path: Path) -> str:
+            with nullcontext(held[path]) if path in held else FileIO(path) as file:
+                return digest_of(file, self.folder.parent)
+
+        return [*map(digest, paths)]
 
     def _held(self, file: FileIO) -> FileIO:
         """Keeps a file open for as long as this object lives."""
@@ -207,17 +213,6 @@ def _reopened(
     if (file.folder, file.external_digests) != (folder, external_digests):
         raise ModelError(f"{path} has changed since it was loaded")
     return file
-
-
-def _digest(file: FileIO) -> str:
-    file.seek(0)
-    # The pieces are large, since each may have to wait for the interpreter's lock.
-    return hashlib.file_digest(file, "sha256", _bufsize=2**23).hexdigest()
-
-
-def _digest_at(path: Path) -> str:
-    with FileIO(path) as file:
-        return _digest(file)
 
 
 @cache

@@ -82,7 +82,7 @@ def extract(
     def copy_of(tensor: Tensor) -> Tensor:
         if tensor.info.is_empty and tensor.is_static:
             return Tensor(tensor.info, static_value(tensor))
-        if tensor.data is None and tensor not in copies:
+        if not tensor.is_constant and tensor not in copies:
             copies[tensor] = network.input(str(len(inputs)), tensor.info)
             inputs.append(tensor)
         return copies.get(tensor, tensor)

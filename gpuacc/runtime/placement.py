@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gpuacc.backends.base import Backend
-from gpuacc.errors import InputError, UnsupportedError
+from gpuacc.devices.resources import total_memory
+from gpuacc.errors import DeviceError, InputError, UnsupportedError
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import as_key, current
 from gpuacc.layers.size_tensors import FromSizes
@@ -20,13 +21,18 @@ def is_copied(node: Node) -> bool:
 
 
 def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
+    from gpuacc.passes.large_weights import has_constant_weights  # A cached start needs no pass.
+
     nodes, unread = network.live_nodes(), network.use_counts()
     known: dict[object, list[str]] = {}
 
     def refusals_of(backend: Backend, node: Node) -> list[str]:
-        key = backend, as_key((node.layer, node.infos))
+        layer, infos = node.layer, node.infos
+        if has_constant_weights(node):
+            infos = tuple(backend.weights_to_plan(layer, infos))
+        key = backend, as_key((layer, infos))
         if key not in known:
-            known[key] = [] if node.layer.is_control else backend.refusals(node.layer, node.infos)
+            known[key] = [] if layer.is_control else backend.refusals(layer, infos)
         return known[key]
 
     placed: dict[Node, Placed] = {}
@@ -65,6 +71,22 @@ def place(network: Network, backends: Sequence[Backend]) -> dict[Node, Placed]:
             placed[node] = Placed(node.name, node.layer.kind, reader, {})
         readers.update(dict.fromkeys(node.inputs, placed[node].backend))
     return {node: placed[node] for node in nodes}
+
+
+def require_room(network: Network, backends: Sequence[Backend]) -> None:
+    """Refuses weights that the host and the devices cannot hold together, before any is read."""
+    devices = {backend.device for backend in backends if backend.device}
+    apart = (d.profile.global_memory for d in devices if not d.profile.shares_host_memory)
+    if (room := total_memory()) is None:
+        return
+    room += sum(apart)
+    read = (tensor for node in network.live_nodes() for tensor in node.inputs)
+    needed = sum(tensor.info.nbytes for tensor in set(read) if tensor.is_constant)
+    if needed > room:
+        raise DeviceError(
+            f"the model's weights take {needed:,} bytes, but this machine has {room:,} bytes of "
+            "memory; try a smaller or a quantized model"
+        )
 
 
 def require_placed(rows: Sequence[Placed]) -> None:

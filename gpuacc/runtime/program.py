@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import gc
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Executable, Keep, Progress, StaleCommand, Value
+from gpuacc.backends.base import Backend, Executable, Progress, StaleCommand, Value
+from gpuacc.devices.resources import return_freed_memory
 from gpuacc.errors import DeviceError, NeedsData
 from gpuacc.graph import Array, Network, Shape
 from gpuacc.graph.sizes import current
+from gpuacc.module.constants import Keep
 from gpuacc.module.format import (
     Function,
     Generality,
@@ -34,6 +37,8 @@ from gpuacc.runtime.handover import with_handover
 if TYPE_CHECKING:
     from gpuacc.runtime.cache import ModuleCache
     from gpuacc.runtime.compiler import Compiler
+
+_SLOW_SECONDS = 1.0
 
 Tracer = Callable[[Call, bool, Generality], Network]
 """Traces the model for a call. The flag is `has_data`, as in `tracing.trace`."""
@@ -63,6 +68,8 @@ class Program:
         # Use a proxy, since a reference cycle would keep device memory after `close`.
         proxy = weakref.proxy(self)
         self._executor = Executor(backends, lambda *call: proxy._compile(*call), progress)
+        self._unsaved: list[Variant] = []
+        self._is_batching = False
         self._demand = Demand() if specializes else None
         self.background = Background(weakref.WeakMethod(self._adopt))
         weakref.finalize(self, self.background.stop)
@@ -124,15 +131,29 @@ class Program:
             return variant
         return None
 
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """Keeps the parsed model meanwhile, so that several variants pack its weights once."""
+        with self._executor.lock:
+            self._is_batching = True
+            try:
+                yield
+            finally:
+                self._is_batching = False
+                self._save()
+
     def run_on_host(self, inputs: Sequence[Array]) -> list[Array]:
         """Runs a prepared program, and returns all its results as NumPy arrays."""
         kept = (False,) * len(self.main.variants[0].results)
         return [np.asarray(value) for value in self.run(inputs, kept)]
 
-    def run(self, inputs: Sequence[Value], kept: tuple[bool, ...]) -> list[Value]:
+    def run(
+        self, inputs: Sequence[Value], kept: tuple[bool, ...], waits: bool = True
+    ) -> list[Value]:
         """Runs the module. Results flagged in `kept` may be `DeviceArray`s.
 
-        A result may be the same object as an input or as another result.
+        A result may be the same object as an input or as another result. Unless it `waits`, the
+        first backend may still be at work on the kept results.
         """
         log, started, loads = Log(), time.perf_counter(), self._executor.loads
         call = Call(inputs, self._outer, log.observed)
@@ -141,8 +162,8 @@ class Program:
                 results = self._executor.call(self.main, call, kept, log)
             except StaleCommand:
                 self._forget_foreign()
-                return self.run(inputs, kept)
-            for backend in self._backends:
+                return self.run(inputs, kept, waits)
+            for backend in self._backends if waits else self._backends[1:]:
                 backend.wait()
         self.last = log
         if self._demand and loads == self._executor.loads:
@@ -183,9 +204,20 @@ class Program:
     def _add(self, function: Function, variant: Variant) -> None:
         self._executor.add(function, variant)
         self._foreign.intersection_update(self.main.variants)
-        if not (self._cache and self._cache.write(self.main)):
+        self._unsaved.append(variant)
+        if not self._is_batching:
+            self._save()
+
+    def _save(self) -> None:
+        """Writes the module to the cache, and frees what only compiling needed."""
+        variants, self._unsaved = self._unsaved, []
+        if variants and not (self._cache and self._cache.write(self.main)):
             self._cache = None
-            _release_weights(variant)
+            for variant in variants:
+                _release_weights(variant)
+        if sum(variant.compile_seconds for variant in variants) > _SLOW_SECONDS:
+            gc.collect()  # Graphs are cyclic, and they map the model's files.
+            return_freed_memory()
 
     def _count(self, demand: Demand, call: Call, variant: Variant, started: float) -> None:
         """Counts a run's time, and has a faster variant compiled once that is worth it."""

@@ -10,12 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gpuacc.backends.base import Backend, Executable, Keep, Progress, StaleCommand
+from gpuacc.backends.base import Backend, Executable, Progress, Stager, StaleCommand
 from gpuacc.backends.opencl.compiler.target import Target, any_path
 from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import KernelRefused, WorkGroupTooLarge, driver_errors
 from gpuacc.backends.opencl.runtime.executor import Executor, compile_step, load_step
+from gpuacc.backends.opencl.runtime.staging import Staging
 from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.backends.opencl.tuning.results import TunedSchedules
 from gpuacc.devices import Device, DeviceProfile, devices
@@ -23,6 +24,7 @@ from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
 from gpuacc.layers.opaque import Opaque
+from gpuacc.module.constants import Keep
 from gpuacc.module.kernels import Kernels
 
 if TYPE_CHECKING:
@@ -69,6 +71,11 @@ class OpenClBackend(Backend):
         unbuilt = self.fallbacks.refusals(layer, inputs)
         return unbuilt or device_refusals(layer, inputs, self.target)
 
+    def weights_to_plan(self, layer: Layer, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        from gpuacc.passes.large_weights import first_piece
+
+        return first_piece(layer, inputs, self.target.profile.max_allocation)
+
     def memory_refusals(self, needed: int) -> list[str]:
         memory = self.target.profile.global_memory
         if needed <= memory:
@@ -99,6 +106,10 @@ class OpenClBackend(Backend):
         if self._context and self._context.pending:
             with driver_errors(self._context.device, "to run the model"):
                 self._context.wait()
+
+    def stager(self) -> Stager | None:
+        """A CPU's kernels take the cores that would do the overlapping work."""
+        return None if self.target.for_cpu else Staging(self._running())
 
     def prepare(
         self, network: Network, progress: Progress | None = None, keep: Keep | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuacc.backends.base import Keep, Progress
+from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl.compiler.linking import link
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
@@ -13,6 +13,7 @@ from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import KernelRefused, WorkGroupTooLarge
 from gpuacc.backends.opencl.runtime.executor import Executor, LauncherTest, load_step
 from gpuacc.graph import Network
+from gpuacc.module.constants import Keep
 
 
 def plan_and_load(

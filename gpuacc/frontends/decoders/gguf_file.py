@@ -71,7 +71,9 @@ def _read_one(path: Path) -> Gguf:
                 raise ModelError(f"the rows of {name} are no whole blocks of {kind.name}")
             size = math.prod(shape) // kind.block * kind.layout.itemsize
             data = file.span(start + offset, size, name)
-            tensors[name] = Stored(shape, partial(kind.read, data, shape))
+            row = data[: shape[-1] // kind.block * kind.layout.itemsize] if shape else data
+            first_row = partial(kind.read, row, (1, *shape[-1:])) if kind.format else None
+            tensors[name] = Stored(shape, partial(kind.read, data, shape), first_row)
     return Gguf(metadata, tensors, [file])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -13,10 +13,17 @@ from gpuacc import layers
 from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.frontends.decoders.architecture import EMBEDDING, FINAL_NORM, OUTPUT, Architecture
 from gpuacc.frontends.decoders.rope import Rope
-from gpuacc.frontends.decoders.weights import MappedFile, PackedWeights, Stored, quantized
+from gpuacc.frontends.decoders.weights import (
+    MappedFile,
+    PackedWeights,
+    Stored,
+    can_quantize,
+    quantized,
+)
 from gpuacc.frontends.source import Operation, Source
 from gpuacc.frontends.validation import require_indices
-from gpuacc.graph import Network, Shape, Tensor, TensorInfo
+from gpuacc.graph import Array, Network, Shape, Tensor, TensorInfo
+from gpuacc.graph.nodes import LazyConstant
 from gpuacc.quant.formats import WeightFormat
 
 _TOKENS, _LOGITS = "input_ids", "logits"
@@ -39,6 +46,8 @@ class DecoderSource(Source):
         self.architecture, self.files, self.bits = architecture, files, bits
         self._weights, self._lock = weights, threading.Lock()
         self._matrices: dict[str, tuple[WeightFormat | None, list[Tensor]]] = {}
+        # A GEMM asks for the codes of up to three matrices, and then for each of their tables.
+        self._recently_packed = lru_cache(3)(partial(_packed, weights))
         cache = TensorInfo((1, architecture.groups, None, architecture.head_size))
         ends = [f"{n}.{end}" for n in range(len(architecture.windows)) for end in ("key", "value")]
         self.inputs = {_TOKENS: TensorInfo((1, None), np.int32)}
@@ -56,6 +65,7 @@ class DecoderSource(Source):
     def release(self) -> None:
         """Frees the weights that were converted. A later trace converts them again."""
         self._matrices = {}
+        self._recently_packed.cache_clear()
 
     def has(self, name: str) -> bool:
         return name in self._weights
@@ -71,13 +81,26 @@ class DecoderSource(Source):
             return known
 
     def _converted(self, name: str) -> tuple[WeightFormat | None, list[Tensor]]:
-        values = self._weights[name].read()
-        if self.bits and not isinstance(values, PackedWeights):
+        stored, bits = self._weights[name], 0
+        sample = (stored.read_first_row or stored.read)()
+        if not isinstance(sample, PackedWeights):
+            if not (self.bits and can_quantize(sample)):
+                return None, [Tensor.of(sample)]
             # An error in these two reaches the logits directly, so they keep 8 bits.
-            values = quantized(values, 8 if name in (EMBEDDING, OUTPUT) else self.bits)
-        if isinstance(values, PackedWeights):
-            return values.format, [*map(Tensor.of, values.parts)]
-        return None, [Tensor.of(values)]
+            bits = 8 if name in (EMBEDDING, OUTPUT) else self.bits
+            sample = quantized(sample[:1], bits)
+        packed = partial(self._recently_packed, name, bits)
+
+        def part(position: int, row: Array) -> Tensor:
+            info = TensorInfo((stored.shape[0], *row.shape[1:]), row.dtype)
+            return LazyConstant(info, lambda: packed().parts[position])
+
+        return sample.format, [part(*pair) for pair in enumerate(sample.parts)]
+
+
+def _packed(weights: Mapping[str, Stored], name: str, bits: int) -> PackedWeights:
+    values = weights[name].read()
+    return values if isinstance(values, PackedWeights) else quantized(values, bits)
 
 
 def _check_weights(origin: str, architecture: Architecture, weights: Mapping[str, Stored]) -> None:

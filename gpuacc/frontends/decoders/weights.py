@@ -37,6 +37,8 @@ class Stored:
 
     shape: Shape
     read: Callable[[], Array | PackedWeights]
+    read_first_row: Callable[[], Array | PackedWeights] | None = None
+    """Shows what `read` will give, for a matrix that takes work to read."""
 
     def floats(self) -> Array:
         values = self.read()
@@ -73,19 +75,24 @@ class MappedFile:
         return status.st_size, status.st_mtime_ns
 
 
-def quantized(matrix: Array, bits: int) -> Array | PackedWeights:
-    """Quantizes a matrix in blocks of 32, or returns it unchanged if it does not fit them."""
+def can_quantize(matrix: Array) -> bool:
+    """Whether a matrix has whole blocks, and no weight that a float16 scale could not reach."""
+    # Floats of one sign are ordered as their bits are, and integers compare far faster.
+    bits, step = matrix.view(f"u{matrix.itemsize}"), max(_WEIGHTS_AT_ONCE // matrix.shape[1], 1)
+    magnitude = np.iinfo(bits.dtype).max >> 1
+    peak = max((bits[at : at + step] & magnitude).max() for at in range(0, len(bits), step))
+    return matrix.shape[1] % BLOCK == 0 and float(peak.view(matrix.dtype)) <= _FLOAT16_MAX
+
+
+def quantized(matrix: Array, bits: int) -> PackedWeights:
+    """Quantizes a matrix in blocks of 32, if `can_quantize` allows it."""
     rows, depth = matrix.shape
-    if depth % BLOCK:
-        return matrix
     codes = np.empty((rows, depth // BLOCK, BLOCK * bits // 8), np.uint8)
     scales = np.empty(codes.shape[:2], np.float16)
     step = max(_WEIGHTS_AT_ONCE // depth, 1)
     for first in range(0, rows, step):
         part = slice(first, first + step)
         blocks = matrix[part].astype(np.float32).reshape(-1, depth // BLOCK, BLOCK)
-        if not np.abs(blocks).max() <= _FLOAT16_MAX:
-            return matrix
         levels, scales[part] = _levels_and_scales(blocks, bits)
         own = (levels + 2 ** (bits - 1)).astype(np.uint8)
         codes[part] = own if bits == 8 else own[..., ::2] | own[..., 1::2] << 4

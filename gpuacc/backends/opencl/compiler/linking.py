@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import arguments, c
+from gpuacc.backends.opencl.compiler.packing import Packer
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.graph import Tensor
-from gpuacc.graph.evaluate import static_value
 from gpuacc.graph.sizes import expression
-from gpuacc.module.constants import Constant
+from gpuacc.module.constants import Keep
 from gpuacc.module.expressions import Expression
 from gpuacc.module.kernels import (
     Access,
@@ -28,23 +26,24 @@ from gpuacc.module.kernels import (
 from gpuacc.passes.caches import TIME_AXIS
 
 
-def link(plan: Plan, backend: str, keep: Callable[[Constant], None] | None = None) -> Kernels:
-    """`keep` gets each constant as soon as it is packed, and may move it out of memory."""
-    linker, network = _Linker(plan, keep), plan.lowered.network
+def link(plan: Plan, backend: str, keep: Keep | None = None) -> Kernels:
+    packer = Packer(keep)
+    linker, network = _Linker(plan, packer), plan.lowered.network
     inputs = tuple(linker.port(tensor, Role.INPUT) for tensor in network.inputs.values())
     outputs = tuple(linker.port(tensor, Role.OUTPUT) for tensor in network.outputs.values())
     dispatches = tuple(
         Dispatch(k.code, tuple(map(linker.argument, k.arguments)), tuple(map(expression, k.grid)))
         for k in plan.kernels
     )
+    packer.finish()
     return Kernels(backend, tuple(linker.buffers), dispatches, inputs, outputs, (*linker.faults,))
 
 
 class _Linker:
     """Numbers the buffers and the data checks of a plan, as they are asked for."""
 
-    def __init__(self, plan: Plan, keep: Callable[[Constant], None] | None) -> None:
-        self._keep = keep
+    def __init__(self, plan: Plan, packer: Packer) -> None:
+        self._packer = packer
         self._lowered, self._slots = plan.lowered, plan.pool.slots
         self._aligned = {plan.lowered.owner(t) for kernel in plan.kernels for t in kernel.aligned}
         needs: list[dict[Expression, None]] = [{} for _ in plan.pool.sizes]
@@ -96,9 +95,7 @@ class _Linker:
 
     def _constant(self, tensor: Tensor, is_image: bool) -> int:
         if (tensor, is_image) not in self._numbers:
-            contents = Constant.packed(static_value(tensor))
-            if self._keep:
-                self._keep(contents)
+            contents = self._packer.constant(tensor)
             buffer = Buffer(Role.CONSTANT, contents.nbytes, contents=contents, is_image=is_image)
             self._numbers[tensor, is_image] = self._number(buffer, buffer)
         return self._numbers[tensor, is_image]

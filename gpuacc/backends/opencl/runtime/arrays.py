@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import DeviceArray, Value
-from gpuacc.backends.opencl.runtime.context import Context
+from gpuacc.backends.opencl.runtime.context import Allocator, Context
 from gpuacc.backends.opencl.runtime.errors import driver_errors
 from gpuacc.devices.discovery import opencl
 from gpuacc.graph import Array, Shape
@@ -18,10 +18,16 @@ from gpuacc.graph import Array, Shape
 class BufferArray(DeviceArray):
     """A dense tensor that is not empty, in a buffer that the allocator lends it."""
 
-    def __init__(self, shape: Shape, dtype: np.dtype[Any], context: Context) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        context: Context,
+        allocator: Allocator | None = None,
+    ) -> None:
         super().__init__(shape, dtype)
         self.context, self.nbytes = context, math.prod(shape) * dtype.itemsize
-        self._loan = context.allocator().lend(self.nbytes, self)
+        self._loan = (allocator or context.allocator()).lend(self.nbytes, self)
         self.buffer = self._loan.buffer
 
     def read(self) -> Array:

@@ -84,8 +84,8 @@ class Block:
             return f"({vector})({self.load(tensor, index, 1)})"
         if width > 1 and not index.is_contiguous:
             return c.vector(vector, (self.load(tensor, index.at_lane(n), 1) for n in range(width)))
-        if tensor.data is not None and tensor.data.size == 1:
-            return self.arguments.scalar(tensor, tensor.data, "constant_value")
+        if (number := tensor.number) is not None:
+            return self.arguments.scalar(tensor, number, "constant_value")
         first, arguments = index.at_lane(0), self.arguments
         if self.only_fetches:
             self.lines.append(f"fetch_ahead({arguments.name(tensor)} + ({self.text(first)}), 0);")

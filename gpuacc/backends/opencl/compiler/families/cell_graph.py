@@ -38,7 +38,7 @@ class CellGraph:
         """The biases and peepholes that `others` read."""
         made = {node.output for node in (self.feed, *self.gemvs, *self.others)}
         read = dict.fromkeys(tensor for node in self.others for tensor in node.inputs)
-        return [t for t in read if t not in made and t not in self.states and t.data is None]
+        return [t for t in read if t not in made and t not in self.states and not t.is_constant]
 
     @property
     def held(self) -> list[Tensor]:

@@ -197,7 +197,7 @@ def _one_addend(layer: Layer, graph: Rewriter, x: Tensor, bias: Tensor) -> Tenso
         return None
     sums, term = source.inputs
     are_rows = all(
-        t.data is not None and same_shape([t.info.size, *t.shape[-1:]], x.shape[-1:] * 2)
+        t.is_constant and same_shape([t.info.size, *t.shape[-1:]], x.shape[-1:] * 2)
         for t in (term, bias)
     )
     if not (are_rows and same(sums.info.size, x.info.size) and bias.info.rank <= x.info.rank):

@@ -250,8 +250,8 @@ def _largest(x: Tensor, depth: int = 8) -> float:
     """Returns a bound on a tensor's magnitude, which is finite only if it holds no NaN."""
     if x.info.dtype.kind in "iu":
         return 2.0 ** (8 * x.info.dtype.itemsize)
-    if x.data is not None:
-        return float(np.abs(x.data).max(initial=0))
+    if x.is_constant:
+        return float(np.abs(np.asarray(x.data)).max(initial=0))
     if not (depth and x.producer and x.info.dtype == np.float32):
         return math.inf
     layer, inputs = x.producer.layer, x.producer.inputs

@@ -59,8 +59,8 @@ def correctly_rounded(
 
 
 def _quotient(graph: Rewriter, x: Tensor, y: Tensor) -> Tensor:
-    if y.data is not None and y.data.size == 1:
-        fraction, exponent = math.frexp(divisor := float(y.data.flat[0]))
+    if y.number is not None:
+        fraction, exponent = math.frexp(divisor := float(y.number.item()))
         if abs(fraction) == 0.5 and abs(exponent) < 100:  # A power of two has an exact reciprocal.
             factor = Tensor.of(np.full(y.shape, 1 / divisor, np.float32))
             return graph.add(ElementwiseBinary("mul"), graph.cast(x, np.float32), factor)

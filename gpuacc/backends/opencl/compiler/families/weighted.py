@@ -16,6 +16,7 @@ from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.families.quantized import HighByte, Requantize
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
+from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
 from gpuacc.layers.weighted import Weighted
 from gpuacc.passes.precision import FLOAT16_MAX
@@ -62,18 +63,18 @@ def halves_weights(
     weights: Tensor, layers: Sequence[str], target: Target, however_few: bool = False
 ) -> bool:
     """Whether `precision="fp16"` rounds these weights of the model's `layers` to float16."""
-    info, values = weights.info, weights.data
-    halve = target.half_storage and info.dtype == np.float32 and values is not None
+    info = weights.info
+    halve = target.half_storage and info.dtype == np.float32 and weights.is_constant
     halve = halve and (however_few or info.size >= FEWEST_HALVED_WEIGHTS)
     halve = halve and target.keep_float32.isdisjoint(layers)
-    return halve and bool(np.abs(np.asarray(values)).max(initial=0) <= FLOAT16_MAX)
+    return halve and bool(np.abs(static_value(weights)).max(initial=0) <= FLOAT16_MAX)
 
 
 def narrowed(graph: Rewriter, constant: Tensor, also_bfloat16: bool = True) -> Tensor:
     """Returns a constant in 16 bits if no value changes, as for weights that were published so."""
-    values = constant.data
-    if values is None or values.dtype != np.float32:
+    if not constant.is_constant or constant.info.dtype != np.float32:
         return constant
+    values = static_value(constant)
     dtypes: list[Any] = [np.float16]
     if also_bfloat16:
         import ml_dtypes  # Slow to import, and few models need it.
@@ -127,9 +128,9 @@ def _largest_sum(x: Tensor, weights: Tensor, axes: Shape) -> int:
         limits, zeros = np.iinfo(info.dtype), info.qparams.zero_points
         return int(max(limits.max - min(zeros), max(zeros) - limits.min))
 
-    if weights.data is None:
+    if not weights.is_constant:
         return reach(x.info) * reach(weights.info) * math.prod(weights.shape[a] for a in axes)
-    return reach(x.info) * int(np.abs(centred(weights.data, weights.info)).sum(axes).max())
+    return reach(x.info) * int(np.abs(centred(static_value(weights), weights.info)).sum(axes).max())
 
 
 def _bytes_of(graph: Rewriter, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -61,7 +61,7 @@ class FusableGemm:
                 # Large weights that other layers or other variants share would be held twice.
                 weights = node.inputs[1]
                 is_tied = kernels.uses[weights] > 1 and p.is_large
-                is_own = weights.data is not None and not (is_tied or p.packed_as(kernels.target))
+                is_own = weights.is_constant and not (is_tied or p.packed_as(kernels.target))
                 return FusableGemm(node, layer, s) if is_plain and is_own else None
         return None
 

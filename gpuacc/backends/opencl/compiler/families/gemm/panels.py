@@ -35,7 +35,7 @@ def gather_from_panels(network: Rewritten) -> Rewritten:
     """Has an embedding read its rows from the output layer's panels, where the two are tied."""
 
     def panels_of(layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
-        is_table = layer == Gather(0) and inputs[0].data is not None
+        is_table = layer == Gather(0) and inputs[0].is_constant
         found = network.repacked.get(weights_key(inputs[0])) if is_table else None
         return found and found[1]
 

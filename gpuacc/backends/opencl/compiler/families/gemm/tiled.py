@@ -186,9 +186,9 @@ def _filling_words(graph: Rewriter, x: Tensor, groups: int) -> Tensor:
 
 def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Operands:
     if x.info.quantization:
-        may_pack = weights.data is not None or target.for_cpu
+        may_pack = weights.is_constant or target.for_cpu
         return "bytes" if may_pack and int8.are_bytes(x, weights) else "plain"
-    if weights.data is None or x.info.dtype != np.float32:
+    if not weights.is_constant or x.info.dtype != np.float32:
         return "plain"
     has_matrix_units = quirks_of(target.profile).inline_ptx
     if target.for_cpu or not (target.halves and (target.profile.float16 or has_matrix_units)):

@@ -90,7 +90,7 @@ def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
 
 def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
     """Whether the convolution has a shape that gains by Winograd, whatever its type."""
-    if groups > 1 or window != Window((3, 3), padding=window.padding) or weights.data is None:
+    if groups > 1 or window != Window((3, 3), padding=window.padding) or not weights.is_constant:
         return False
     filters, _, _, channels = weights.shape
     tiles = math.prod(tiles_of(x.shape, window))

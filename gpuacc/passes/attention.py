@@ -270,7 +270,7 @@ def rotary_embedding(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) ->
     if not all(node and _is_half(node, x, which) for which, node in enumerate(halves)):
         return None
     rotary = layers.RotaryEmbedding()
-    if not same_shape(cosines.shape[-1:], x.shape[-1:]) or rotary.check(
+    if not same_shape(cosines.shape[-1:], x.shape[-1:]) or rotary.problems(
         [x.info, cosines.info, sines.info]
     ):
         return None

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 
 from gpuacc.backends.base import Progress
 from gpuacc.backends.opencl import OpenClBackend
-from gpuacc.backends.opencl.compiler.codegen.templates import render_text
 from gpuacc.errors import InputError
 from gpuacc.export.all_sizes import CompiledForAllSizes
-from gpuacc.export.compiling import Compiled
-from gpuacc.export.folder import write_folder
-from gpuacc.export.printing import Tables
+from gpuacc.export.decoder import CompiledDecoder
+from gpuacc.export.generation import default_settings, language_names
+from gpuacc.export.library import write_library
 from gpuacc.export.weights import Weights
 from gpuacc.frontends.source import Source
 from gpuacc.graph import Array
-from gpuacc.version import VERSION
+from gpuacc.language.folder import Folder
 
 _TAKEN_NAMES = re.compile(
     "run|all|clean|install|test|gpuacc(_.*)?|"
@@ -49,27 +47,26 @@ def export(
     _require_usable(name)
     with Weights.bound_for(folder) as weights:
         compiled = CompiledForAllSizes(source, arrays, backend, weights, progress)
-        _write(compiled, folder, name)
+        write_library(compiled, folder, name)
     return compiled
 
 
-def _write(compiled: Compiled, folder: Path, name: str) -> None:
-    tables = Tables(compiled)
-    names = {"name": name, "version": VERSION, "t": tables}
-    names |= {"inputs": compiled.inputs, "outputs": compiled.outputs}
-    names["description"], names["module"] = tables.whole(f"{name}_description")
-    texts = {
-        file.replace("model", name): render_text(f"export/{file}", **names)
-        for file in ("model.h", "model.c", "run.c", "Makefile", "CMakeLists.txt")
-    }
-    shared = (
-        file
-        for file in (files("gpuacc.templates") / "export").iterdir()
-        if file.name.endswith(".h")
-    )
-    contents = {file: [memoryview(text.encode())] for file, text in texts.items()}
-    contents |= {file.name: [memoryview(file.read_bytes())] for file in shared}
-    write_folder(folder, {**contents, f"{name}.weights": compiled.weights})
+def export_language_model(
+    model: Folder,
+    backend: OpenClBackend,
+    folder: Path,
+    name: str,
+    context: int | None = None,
+    progress: Progress | None = None,
+) -> CompiledDecoder:
+    """Writes a library that reads and samples tokens. `context` lowers the model's own."""
+    _require_usable(name)
+    settings = default_settings(model.defaults)
+    context = min(filter(None, (context, model.context)), default=None)
+    with Weights.bound_for(folder) as weights:
+        compiled = CompiledDecoder(model.decoder(cache=False), context, backend, weights, progress)
+        write_library(compiled, folder, name, language_names(compiled, settings))
+    return compiled
 
 
 def _require_usable(name: str) -> None:

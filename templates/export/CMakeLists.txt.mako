@@ -6,6 +6,11 @@ add_library(${name} STATIC ${name}.c)
 set_target_properties(${name} PROPERTIES C_STANDARD 99 POSITION_INDEPENDENT_CODE ON)
 target_include_directories(${name} PUBLIC ${dollar}{CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(${name} PUBLIC ${dollar}{CMAKE_DL_LIBS})
+% if needs_math:
+if(UNIX)
+    target_link_libraries(${name} PUBLIC m)
+endif()
+% endif
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
     add_executable(run run.c)

@@ -1,6 +1,9 @@
 CFLAGS ?= -O2 -Wall -Wextra
 IS_WINDOWS := $(filter mingw32 windows,$(subst -, ,$(shell $(CC) -dumpmachine)))
 LDLIBS ?= $(if $(IS_WINDOWS),,-ldl)
+% if needs_math:
+LDLIBS += -lm
+% endif
 PROGRAM := run$(if $(IS_WINDOWS),.exe)
 
 $(PROGRAM): run.c lib${name}.a

@@ -14,7 +14,8 @@ typedef enum {
     GPUACC_NOT_COMPILED,  /* The sizes are outside those that were exported. */
     GPUACC_INVALID_DATA,  /* An index is out of range, for example. The model and its state are unharmed. */
     GPUACC_OUT_OF_MEMORY,
-    GPUACC_DRIVER_FAILED
+    GPUACC_DRIVER_FAILED,
+    GPUACC_CONTEXT_FULL   /* A language model's text has no room for the tokens. */
 } gpuacc_status;
 
 /* A function that takes a pointer to an error also accepts null. */

@@ -149,7 +149,7 @@ static gpuacc_status find_device(runtime *r, const gpuacc_options *options, cons
     opencl libraries[USUAL];
     int opened = 0;
     for (int i = 0; i < path_count; ++i) {
-        opencl cl;
+        opencl cl = {0};
         int is_new = open_opencl(paths[i], &cl);
         /* Several paths may lead to one library. */
         for (int j = 0; j < opened; ++j) is_new = is_new && libraries[j].GetPlatformIDs != cl.GetPlatformIDs;

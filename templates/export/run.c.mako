@@ -1,43 +1,5 @@
 /* Runs the model on raw files: one for each input, and then one for each output. */
-#define _POSIX_C_SOURCE 200809L
-#define _CRT_SECURE_NO_WARNINGS 1
-#include "${name}.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#ifdef _WIN32
-#include <windows.h>
-#define PATH_SEPARATORS "/\\:"
-
-static double milliseconds(void) {
-    LARGE_INTEGER ticks, ticks_per_second;
-    QueryPerformanceCounter(&ticks);
-    QueryPerformanceFrequency(&ticks_per_second);
-    return (double)ticks.QuadPart * 1e3 / (double)ticks_per_second.QuadPart;
-}
-
-/* Windows searches for a program without putting its folder into the first argument. */
-static const char *program_path(const char *first_argument) {
-    static char path[4096];
-    return GetModuleFileNameA(NULL, path, sizeof path) ? path : first_argument;
-}
-#else
-#include <time.h>
-#define PATH_SEPARATORS "/"
-
-static double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-static const char *program_path(const char *first_argument) {
-    return first_argument;
-}
-#endif
-
+<%include file="/export/program.c.mako"/>
 enum { INPUTS = ${len(inputs)}, OUTPUTS = ${len(outputs)}, MOST_AXES = ${t.most_axes + 1} };
 
 static gpuacc_tensor inputs[INPUTS + 1];
@@ -52,11 +14,6 @@ static const char usage[] =
     "  --cache FOLDER   keeps the compiled programs there\n"
     "  --device NAME    a part of the name of a device or a platform\n"
     "  --runs COUNT     runs so often, with the state carried over, and prints the median time\n";
-
-static void quit(const char *problem, const char *subject) {
-    fprintf(stderr, "run: %s%s\n", problem, subject);
-    exit(2);
-}
 
 static void read_shape(const char *option) {
     char *rest;
@@ -106,14 +63,6 @@ static void write_output(int number, const gpuacc_tensor *output, const char *pa
     printf("output %d: [", number);
     for (int axis = 0; axis < output->rank; ++axis) printf("%s%lld", axis ? ", " : "", (long long)output->shape[axis]);
     printf("]\n");
-}
-
-static const char *weights_beside(const char *program) {
-    static char path[4096];
-    int folder_length = (int)strlen(program);
-    while (folder_length && !strchr(PATH_SEPARATORS, program[folder_length - 1])) --folder_length;
-    snprintf(path, sizeof path, "%.*s${name}.weights", folder_length, program);
-    return path;
 }
 
 static int ascending(const void *a, const void *b) {

@@ -160,17 +160,15 @@ class Compiled:
 
     def _prepare(self, _: Backend, network: Network) -> Executable:
         """Plans kernels for a network, even for one that Python would compute on the host."""
-        backend = self.backend
+        backend, keep = self.backend, self.weights.keep
         # Only a GPU's compiler may refuse a schedule, or leave it too few registers.
         if backend.device and not backend.target.for_cpu:
-            plan, executor = backend.bind(network, self._progress)
+            plan, executor = backend.bind(network, self._progress, keep=keep)
             command = executor.command
-            for constant in command.constants:
-                self.weights.store(constant)
         else:
-            command = link(
-                plan := Plan.of(network, backend.target), backend.name, self.weights.store
-            )
+            command = link(plan := Plan.of(network, backend.target), backend.name, keep)
+        for constant in command.constants:
+            self.weights.store(constant)
         self.needs.add(plan)
         return _Planned(command, network)
 

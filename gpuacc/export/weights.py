@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -43,23 +44,26 @@ class Weights:
             with _writing(folder):
                 spool.close()
 
-    def store(self, constant: Constant) -> None:
-        """Moves a constant's values out of memory."""
-        if constant.digest not in self._spans:
-            with _writing(self._folder):
-                start = self._spool.seek(0, os.SEEK_END)
-                self._spool.write(constant.raw)
-                self._spool.write(bytes(ALIGNMENT - constant.nbytes % ALIGNMENT))
-                self._spool.flush()
-            self._spans[constant.digest] = range(start, self._spool.tell())
+    def keep(self, constants: Sequence[Constant]) -> bool:
+        """Makes constants views of the spool, from which a device can still be given them."""
+        starts = [self._span(constant).start for constant in constants]
+        with _writing(self._folder):
+            mapped = mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_COPY)
+        for constant, start in zip(constants, starts, strict=True):
+            constant.values = np.ndarray(constant.shape, constant.dtype, mapped, start)
+        return True
+
+    def store(self, constant: Constant) -> range:
+        """Drops a constant's values, and returns where they lie in the spool."""
+        span = self._span(constant)
         constant.release()
+        return span
 
     def offset(self, constant: Constant) -> int:
         """Returns a constant's place in the file, and gives it one if it has none."""
         if constant.digest not in self._offsets:
-            self.store(constant)
             self._offsets[constant.digest] = self.nbytes
-            self.nbytes += len(self._spans[constant.digest])
+            self.nbytes += len(self.store(constant))
         return self._offsets[constant.digest]
 
     def __iter__(self) -> Iterator[memoryview]:
@@ -76,6 +80,16 @@ class Weights:
             high = (high + low * totals.size + int(totals.sum())) % 2**64
             low = (low + int(totals[-1])) % 2**64
         return high ^ (low << 32 | low >> 32) % 2**64
+
+    def _span(self, constant: Constant) -> range:
+        if constant.digest not in self._spans:
+            with _writing(self._folder):
+                start = self._spool.seek(0, os.SEEK_END)
+                self._spool.write(constant.raw)
+                self._spool.write(bytes(ALIGNMENT - constant.nbytes % ALIGNMENT))
+                self._spool.flush()
+            self._spans[constant.digest] = range(start, self._spool.tell())
+        return self._spans[constant.digest]
 
 
 @contextmanager

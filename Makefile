@@ -23,6 +23,7 @@ lint: $(VENV)/.has-dev
 benchmark: $(VENV)/.has-peers
 	$(BIN)/python -m tools.benchmark $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m tools.changing && $(BIN)/python -m tools.footprint && $(BIN)/python -m tools.starts)
+	$(if $(ARGS),,$(BIN)/python -m tools.jobs)
 
 benchmark-wide:
 	$(MAKE) VENV=build/wide build/wide/.has-wide

@@ -162,6 +162,10 @@ def minilm_file() -> Path:
     return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+def kokoro_file() -> Path:
+    return _download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
 def piper_file(suffix: str = "") -> Path:
     name = f"en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx{suffix}"
     return _download("rhasspy/piper-voices", name)

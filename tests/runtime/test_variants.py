@@ -76,6 +76,27 @@ def test_one_variant_serves_every_size(backend, first, compiled):
     assert len(compiled) == 1
 
 
+RESIZES = """(float[2, n] x, uint8[1, h, w, 3] picture)
+    => (float[2, ?] few, float[2, ?] cubic, float[2, ?] smooth, uint8[1, ?, ?, 3] near) {
+    small = Constant<value_floats = [1.0, 0.0033333334]>()
+    odd = Constant<value_floats = [1.0, 0.7]>()
+    both = Constant<value_floats = [1.0, 1.3, 2.5, 1.0]>()
+    few = Resize<mode = "linear">(x, , small)
+    cubic = Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, , odd)
+    smooth = Resize<mode = "linear", antialias = 1>(x, , odd)
+    near = Resize(picture, , both)
+}"""
+
+
+def test_resizing_by_any_scale_is_compiled_once(backend, compiled):
+    model, random = load(content := parsed(RESIZES), backend), np.random.default_rng(0)
+    for n, h, w in [(900, 10, 7), (310, 1, 2), (1230, 31, 16)]:
+        picture = random.integers(0, 256, (1, h, w, 3), np.uint8)
+        x = np.sin(np.arange(2 * n, dtype="f") / 40).reshape(2, n)
+        assert_right(model, content, {"x": x, "picture": picture})
+    assert len(compiled) == 1
+
+
 # Each of these has kernels or tables for every size of that axis, so an export cannot cover it.
 SIZES_OF_THEIR_OWN = {
     "Attention": "the channels of a head",

@@ -58,9 +58,9 @@ class FusableGemm:
             case [Node(layer=TiledGemm(schedule=GpuTiles() as s) as layer) as node]:
                 p = layer.gemm
                 is_plain = p.groups == 1 and p.sum_bytes == 4 and not isinstance(s, MatrixTiles)
-                # Large weights that other layers or other variants share would be held twice.
+                # Weights that other layers or other variants share would be held twice.
                 weights = node.inputs[1]
-                is_tied = kernels.uses[weights] > 1 and p.is_large
+                is_tied = kernels.uses[weights] > 1
                 is_own = weights.is_constant and not (is_tied or p.packed_as(kernels.target))
                 return FusableGemm(node, layer, s) if is_plain and is_own else None
         return None

@@ -21,7 +21,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, Tiled
 from gpuacc.backends.opencl.compiler.families.weighted import zero_point
 from gpuacc.backends.opencl.compiler.target import MOST_STACK_BYTES, Target, ceil_div
 from gpuacc.graph import Node, rules
-from gpuacc.graph.sizes import varies
+from gpuacc.graph.sizes import typical, varies
 from gpuacc.layers.spatial import Window
 
 _MOST_TAPS = 49
@@ -60,7 +60,7 @@ def may_pair(feeder: Node, core: Node) -> bool:
     if not (isinstance(first, TiledGemm) and isinstance(second, DepthwiseSums)):
         return False
     s, window, (x, weights) = first.schedule, second.window, core.infos
-    if not isinstance(s, CpuTiles) or varies(*feeder.inputs[0].shape, *x.shape):
+    if not isinstance(s, CpuTiles) or varies(*feeder.inputs[0].shape[1:], *x.shape[1:]):
         return False
     is_exact = x.is_float or (x.type_name in rules.QUANTIZED_8 and weights.dtype.itemsize <= 2)
     return (
@@ -92,7 +92,9 @@ def paired_spec(feeder: Node, core: Node, target: Target) -> KernelSpec:
 
     def finish_time(band: int) -> float:
         """Each band recomputes the rows that it shares, and some core always starts late."""
-        rounds = ceil_div(batch * ceil_div(height, band) * panels, target.profile.compute_units)
+        rounds = ceil_div(
+            typical(batch) * ceil_div(height, band) * panels, target.profile.compute_units
+        )
         return (rounds + 0.2) * (band * window.stride[0] + overlap + 0.5)
 
     tallest = _most_rows(first, window, x.shape[2])

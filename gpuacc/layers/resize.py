@@ -15,12 +15,14 @@ from gpuacc.quant.fixed_point import rounding_shift
 ResizeMethod: TypeAlias = Literal["nearest", "bilinear"]
 Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "half_pixel_forward", "align_corners"]
 
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+ROUNDINGS: dict[str, Callable[[Array, float], Array]] = {
+    "floor": lambda position, margin: np.floor(position),
+    "ceil": lambda position, margin: np.ceil(position),
+    "round_prefer_floor": lambda position, margin: np.ceil(position - 0.5 - margin),
+    "round_prefer_ceil": lambda position, margin: np.floor(position + 0.5 + margin),
 }
+ONNX_TIE_MARGIN = 2.0**-20
+"""ONNX Runtime takes a position within 1e-6 of a half for a tie, which is about this far."""
 FRACTION_BITS = 10
 """The fraction bits of the positions and weights when resizing signed quantized images."""
 
@@ -59,6 +61,10 @@ class Resize(Spatial):
     among them means the output's size over the input's.
     """
 
+    @property
+    def tie_margin(self) -> float:
+        return 0 if self.scales is None else ONNX_TIE_MARGIN
+
     def taps(self, axis: int, x: TensorInfo) -> Taps:
         """Returns the inputs that each output reads, along axis 0 (height) or 1 (width)."""
         length = self.nhwc_shape(x.shape)[1 + axis]
@@ -70,7 +76,7 @@ class Resize(Spatial):
             return Taps(low, np.clip(-(-position // one), 0, length - 1), position - low * one)
         position = self._positions(axis, length)
         if self.method == "nearest":
-            position = ROUNDINGS[self.rounding](position.astype(np.float64))
+            position = ROUNDINGS[self.rounding](position.astype(np.float64), self.tie_margin)
         low, high = (np.clip(whole(position), 0, length - 1) for whole in (np.floor, np.ceil))
         return Taps(low.astype(np.int64), high.astype(np.int64), position - low)
 

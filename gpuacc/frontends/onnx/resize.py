@@ -18,7 +18,7 @@ from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation, from_front
 from gpuacc.graph import Tensor
 from gpuacc.graph.sizes import current, map_sizes, maximum, same, scaled, varies
-from gpuacc.layers.resize import ROUNDINGS, Coordinates
+from gpuacc.layers.resize import ONNX_TIE_MARGIN, ROUNDINGS, Coordinates
 
 _LAYER_COORDINATES: dict[str, Coordinates] = {
     "half_pixel": "half_pixel",
@@ -83,7 +83,8 @@ def resize(op: OnnxOperation) -> Tensor:
         positions, last = _positions(op, axis, coordinates), axis.length - 1
         if mode == "nearest":
             # Opset 10 does not specify how shrinking rounds. ONNX Runtime rounds up.
-            whole = rounded(op, positions, "ceil" if rounds_up and axis.shrinks else rounding)
+            way = "ceil" if rounds_up and axis.shrinks else rounding
+            whole = rounded(op, positions, way, ONNX_TIE_MARGIN)
             y = op.gather(y, op.cast(op.clamped(whole, 0, last), np.int32), at)
         else:
             wide = op.cast(positions, y.info.dtype)

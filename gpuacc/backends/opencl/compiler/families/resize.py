@@ -66,7 +66,8 @@ def _computed_taps(layer: Resize, graph: Rewriter, axis: int, x: TensorInfo) -> 
         return graph.math("min", graph.math("max", cells, 0), length - 1)
 
     if layer.method == "nearest":
-        return [inside(rounded(graph, _positions(layer, graph, axis, length), layer.rounding))]
+        position = _positions(layer, graph, axis, length)
+        return [inside(rounded(graph, position, layer.rounding, layer.tie_margin))]
     if x.dtype.kind != "i":
         position = _positions(layer, graph, axis, length)
         low, high = (inside(graph.math(whole, position)) for whole in ("floor", "ceil"))

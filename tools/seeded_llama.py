@@ -61,6 +61,7 @@ def _add_description(writer: gguf.GGUFWriter) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens))
     writer.add_token_merges(["t h"])
     writer.add_eos_token_id(_VOCABULARY - 1)
 

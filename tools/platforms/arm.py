@@ -14,7 +14,8 @@ PROCESSORS = ("neoverse-n1", "cortex-a72", "neoverse-v1")
 """Cores that both qemu and llvm-mca know: one with sdot, which is a Cortex-A76 for servers; one
 with plain NEON; and one with smmla."""
 _PACKAGES = ("python3", "pocl-opencl-icd", "ocl-icd-libopencl1", "binutils", "libc6-dev")
-_WHEELS = ("manylinux2014_aarch64", "manylinux_2_27_aarch64", "manylinux_2_28_aarch64")
+_WHEELS = ("manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(17, 42)))
+"""The tags of wheels that suit the release's glibc 2.41. pip derives none of them by itself."""
 
 
 class Arm(Platform):

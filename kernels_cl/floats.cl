@@ -1,26 +1,32 @@
-// Needs no cl_khr_fp16: every device can convert to and from half in memory.
-static ushortN to_half_bitsN(floatN x) {
-    ushortN bits;
+// Needs no cl_khr_fp16: every device can convert to and from half in memory. Unless the bits
+// are cleared, Mesa keeps the old ones in registers throughout a loop.
+static floatN round_to_halfN(floatN x) {
+    ushortN bits = 0;
     vstore_halfN(x, 0, (__private half *)&bits);
-    return bits;
-}
-
-static floatN from_half_bitsN(ushortN bits) {
     return vload_halfN(0, (__private const half *)&bits);
 }
 
-static floatN round_to_halfN(floatN x) {
-    return from_half_bitsN(to_half_bitsN(x));
+// The same for a value that a merged kernel hands on. Mesa gives an Adreno's private variables
+// scratch memory once their address is taken, so a device that has float16 converts in registers.
+static floatN through_halfN(floatN x) {
+#ifdef cl_khr_fp16
+    return convert_floatN(convert_halfN_rte(x));
+#else
+    return round_to_halfN(x);
+#endif
 }
 
 // Older PoCL takes the address of vload_halfN to be aligned to the whole vector, and may crash.
 static floatN load_halvesN(__global const half *at) {
-    return from_half_bitsN(vloadN(0, (__global const ushort *)at));
+    const ushortN bits = vloadN(0, (__global const ushort *)at);
+    return vload_halfN(0, (__private const half *)&bits);
 }
 
 // It does the same with the address of vstore_halfN.
 static void store_halvesN(floatN x, __global half *at) {
-    vstoreN(to_half_bitsN(x), 0, (__global ushort *)at);
+    ushortN bits;
+    vstore_halfN(x, 0, (__private half *)&bits);
+    vstoreN(bits, 0, (__global ushort *)at);
 }
 
 // A bfloat16 is the upper half of a float.

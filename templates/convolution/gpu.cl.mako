@@ -14,9 +14,9 @@
     is_one_piece = not k.varies(count) and (count, splits) == (piece, 1)
     if is_padded and steps_pointers:
         windows.declare_zeros()
-    # What a word adds to `offset`. Mali scales no address, so a pointer moves in bytes.
+    # What a word adds to `offset`.
     word = s.together * (k.storage(x).itemsize if steps_pointers else 1)
-    stride, element = 1 if s.in_image else s.panel, c.stored(k.storage(x))
+    stride = 1 if s.in_image else s.panel
 
     def bound(name, size):
         return k.size(size) if k.varies(size) else k.argument(name, size)
@@ -52,40 +52,28 @@ const int at${i} = ((image * HEIGHT + top${i}) * WIDTH + left${i}) * CHANNELS + 
 const bool inside${i} = within(top${i}, HEIGHT) & within(left${i}, WIDTH);
 % endfor
 </%def>
-## Padding reads zeros, and a row past the end reads the first. Where there is no choice of pointer,
-## Mesa makes the address again in the loop.
+## Padding reads zeros.
 <%def name="row_pointers()">
 % for i in range(s.rows):
-__global const char *pixel${i} = (__global const char *)
 % if is_padded:
+__global const char *pixel${i} = (__global const char *)
     (inside${i} ? input + (uint)at${i} : zeros);
 % else:
-    (within(at${i}, ${k.size(x.info.size)}) ? input + (uint)at${i} : input);
+${tile.row_pointer(i, x)}
 % endif
 % endfor
 </%def>
 ## Adds one piece of each row to the sums, and moves on to the work-item's next.
 <%def name="add_piece()">
 % for i, name in enumerate(c.names("x", s.rows)):
-% if steps_pointers:
-__global const ${element} *next${i} = (__global const ${element} *)(pixel${i} + offset);
-const ${words.vector(piece)} ${name} = ${words.input("0", piece, "next%d" % i)};
-% elif is_padded:
+% if is_padded and not steps_pointers:
 const int next${i} = (inside${i} ? at${i} : 0) + offset;
 ${tile.load_or_padding(words, name, piece, "next%d" % i, "inside%d" % i)}
 % else:
-const int next${i} = at${i} + offset;
-const ${words.vector(piece)} ${name} = ${words.input("next%d" % i, piece)};
+${tile.load_row(words, i, x, piece)}
 % endif
 % endfor
-<%tile:multiply words="${words}" count="${piece}" args="n, j">
-% if s.in_image:
-${words.read_image}(weights, (int2)(texel + ${j * across}, w + ${n}))
-% else:
-${words.weights("w" if steps_pointers else "weights + w", n * s.panel + j * across * 4)}
-% endif
-</%tile:multiply>
-w += ${splits * piece * stride};
+${tile.multiply_and_step(words, piece, splits * piece)}
 offset += ${splits * piece * word};
 </%def>
 // A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums
@@ -106,18 +94,8 @@ ${k.signature}
     ${windows.clear_sums()}
     ${tile.clear_totals(words)}
     // Where the weights start.
-    % if s.in_image:
-    const int texel = (group * PANELS + panel) * ${s.panel // 4} + ${k.local_id(0)};
-    int w = split * ${piece};
-    % else:
-    const int first_word = (group * PANELS + panel) * ${k.size(p.taps)} * WORDS + split * ${piece};
-    const uint first_weight = first_word * ${s.panel} + (int)${k.local_id(0)} * 4;
-    % if steps_pointers:
-    __global const ${c.stored(k.storage(weights))} *w = weights + first_weight;
-    % else:
-    int w = first_weight;
-    % endif
-    % endif
+    <% words_in_panel = k.size(p.taps) + " * WORDS" %>
+    ${tile.find_weights(weights, "group * PANELS + panel", "split * %d" % piece, words_in_panel)}
     // Where the rows start.
     % if is_padded:
     const int row = min(first_row, M - 1);

@@ -25,7 +25,7 @@
 % if s.halves:
 x${i} = convert_${words.vector(piece)}(value);
 % elif k.storage(x) == np.float16:
-x${i} = round_to_half${c.suffix(piece)}(value);
+x${i} = through_half${c.suffix(piece)}(value);
 % else:
 x${i} = value;
 % endif
@@ -59,8 +59,9 @@ ${depthwise.cell_of(runs, images, column, offset, 4)}
 }
 % endfor
 </%def>
-// A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums 1/${splits} of the
-// channels. It computes each ${piece} channel(s) of its input as it needs them. Images are NHWC.
+// A work-item holds ${s.rows} pixel(s) by ${4 * s.vectors} filters in registers, and sums
+// 1/${splits} of the channels. It computes its input ${piece} channel(s) at a time.
+// Images are NHWC.
 ${tile.describe_weights()}
 ${k.signature}
 {
@@ -98,13 +99,14 @@ ${k.signature}
         % if not is_pointwise:
         ${windows.tap_offsets()}
         % endif
+        <% first_word = "(tap * %d + split) * %d" % (steps, piece) %>
+        ${tile.find_weights(operands[1], "panel", first_word, p.k)}
         for (int step = split; step < ${bound("steps", steps)}; step += ${splits}) {
             % for name in c.names("x", s.rows):
             ${words.vector(piece)} ${name};
             % endfor
             ${input_from_depthwise() if runs else input_from_formula()}
-            const int word = (tap * ${steps} + step) * ${piece};
-            ${tile.multiply_at(words, piece, operands[1])}
+            ${tile.multiply_and_step(words, piece, splits * piece)}
         }
     }
     const int first_vector = panel * ${across * s.vectors} + ${k.local_id(0)};

@@ -56,24 +56,54 @@ ${words.count(total, own)}
 % endif
 </%def>
 
-## As `multiply`, with the weights of one `panel` from its `word` on. For GEMMs of one group.
-<%def name="multiply_at(words, count, weights)">
-<% across = s.work_group[0] %>
+## Declares `w`, where the work-item's weights are for the word `first_word` of its `panel`. The
+## panel is counted over all groups.
+<%def name="find_weights(weights, panel, first_word, words_in_panel)">
 % if s.in_image:
-const int texel = panel * ${s.panel // 4} + ${k.local_id(0)};
+const int texel = (${panel}) * ${s.panel // 4} + ${k.local_id(0)};
+int w = ${first_word};
 % else:
-const uint first_weight = (panel * ${weights.shape[1]} + word) * ${s.panel} + (int)${k.local_id(0)} * 4;
-% endif
-% if steps_pointers and not s.in_image:
+const int first_word = (${panel}) * ${words_in_panel} + ${first_word};
+const uint first_weight = first_word * ${s.panel} + (int)${k.local_id(0)} * 4;
+% if steps_pointers:
 __global const ${c.stored(k.storage(weights))} *w = weights + first_weight;
+% else:
+int w = first_weight;
 % endif
+% endif
+</%def>
+
+## As `multiply`, with the weights at `w`, which then moves on by `stride` words.
+<%def name="multiply_and_step(words, count, stride)">
+<% across = s.work_group[0] %>
 <%call expr="multiply(words, count)" args="n, j">
 % if s.in_image:
-${words.read_image}(weights, (int2)(texel + ${j * across}, word + ${n}))
+${words.read_image}(weights, (int2)(texel + ${j * across}, w + ${n}))
 % else:
-${words.weights("w" if steps_pointers else "weights + first_weight", n * s.panel + j * across * 4)}
+${words.weights("w" if steps_pointers else "weights + w", n * s.panel + j * across * 4)}
 % endif
 </%call>
+w += ${stride * (1 if s.in_image else s.panel)};
+</%def>
+
+## Declares `pixel{i}` for a row that starts at element `at{i}` of the input `x`. A row past the end
+## reads the first. Where there is no choice of pointer, Mesa makes the address again in the loop.
+<%def name="row_pointer(i, x)">
+__global const char *pixel${i} = (__global const char *)
+    (within(at${i}, ${k.size(x.info.size)}) ? input + (uint)at${i} : input);
+</%def>
+
+## Declares `x{i}` as `count` words of row `i`, from `offset` on. That counts bytes where the GPU
+## `steps_pointers`, since Mali scales no address, and otherwise elements.
+<%def name="load_row(words, i, x, count)">
+% if steps_pointers:
+<% pointer = "__global const %s *" % c.stored(k.storage(x)) %>
+${pointer}next${i} = (${pointer})(pixel${i} + offset);
+const ${words.vector(count)} x${i} = ${words.input("0", count, "next%d" % i)};
+% else:
+const int next${i} = at${i} + offset;
+const ${words.vector(count)} x${i} = ${words.input("next%d" % i, count)};
+% endif
 </%def>
 
 <%def name="subtract_totals(words)">
@@ -107,13 +137,17 @@ if (first_row + ${i * row_spacing} < M) {
 <%def name="store_and_summarize()">
 <%
     across, down, _ = s.work_group
-    vectors, pieces, columns = across * s.vectors, down * s.rows // summary.piece, p.n // summary.merged
+    vectors, columns = across * s.vectors, p.n // summary.merged
     column = ix.variable("vector", p.n // 4) * 4 + ix.lanes(4)
     at = ix.variable("row", p.m) * p.n + column
-    place = ix.variable("piece", ceil_div(p.m, summary.piece)) * 2 * columns + column // summary.merged
+    piece = ix.variable("piece", ceil_div(p.m, summary.piece))
+    place = piece * 2 * columns + column // summary.merged
+    assert summary.piece % s.rows == 0 and down * s.rows % summary.piece == 0
     is_rounded = k.storage(k.output) == np.float16
 %>
 __local float4 kept[${down * s.rows}][${vectors}];
+// The work-item's place is worked out again, so that it takes no register during the sums.
+const int own_row = modulo(first_row, ${down * s.rows});
 % for i, line in enumerate(c.names("sum", s.rows, s.vectors)):
 % for j, name in enumerate(line):
 if (first_row + ${i} < M && first_vector + ${j * across} < N / 4) {
@@ -122,24 +156,21 @@ if (first_row + ${i} < M && first_vector + ${j * across} < N / 4) {
     ${k.finish("result", name, at, 4)}
     ${k.write("result", at, 4)}
     % if is_rounded:
-    result = round_to_half4(result);
+    result = through_half4(result);
     % endif
-    kept[${k.local_id(1)} * ${s.rows} + ${i}][${k.local_id(0)} + ${j * across}] = result;
+    kept[own_row + ${i}][${k.local_id(0)} + ${j * across}] = result;
 }
 % endfor
 % endfor
 barrier(CLK_LOCAL_MEM_FENCE);
-// One work-item summarizes each vector of each piece.
-const int seat = ${k.local_id(1)} * ${across} + ${k.local_id(0)};
-for (int task = seat; task < ${pieces * vectors}; task += ${s.group_size}) {
-    const int own = modulo(task, ${vectors});
-    const int start = quotient(task, ${vectors}) * ${summary.piece};
-    const int vector = panel * ${vectors} + own;
-    const int piece = (int)${k.group_id(1)} * ${pieces} + quotient(task, ${vectors});
-    const int count = min(M - piece * ${summary.piece}, ${summary.piece});
-    if (count > 0 && vector < N / 4) {
+// The work-items that hold the first rows of a piece summarize it.
+const int piece = quotient(first_row, ${summary.piece});
+const int count = min(M - first_row, ${k.argument("longest", summary.piece)});
+for (int j = 0; j < ${s.vectors}; ++j) {
+    const int vector = first_vector + j * ${across};
+    if (first_row == piece * ${summary.piece} && count > 0 && vector < N / 4) {
         <%moments:moments width="${4}">
-        const float4 element = kept[start + i][own];
+        const float4 element = kept[own_row + i][${k.local_id(0)} + j * ${across}];
         </%moments:moments>
         ${k.write_other(summaries, "mean", place, 4 // summary.merged)}
         ${k.write_other(summaries, "spread", place + columns, 4 // summary.merged)}

@@ -1,10 +1,13 @@
 ## Given: the `stages`, of which the first may be a pooling and the rest are GEMMs; the `weights` of
-## each; `combine`; and a `Chain` schedule.
+## each; `combine`; the terms by which to `unroll` a sum; and a `Chain` schedule.
 <%namespace name="reduction" file="/common/rows.cl.mako"/>
 <% x, row, dtype = k.inputs[0], ix.variable("row", stages[0].rows), np.dtype(np.float32) %>
 ## Declares `term`, which is term `i` of the sums of a vector of stage `n`.
 <%def name="term(n, stage, column)">
-<% at, vector = ix.variable("i", stage.length) * stage.columns + column, c.register(dtype, stage.width) %>
+<%
+    at = ix.variable("i", stage.length) * stage.columns + column
+    vector = c.register(dtype, stage.width)
+%>
 % if not stage.gemm:
 ${k.read("term", x, row * (stage.length * stage.columns) + at, stage.width)}
 % elif stage.halves:
@@ -15,17 +18,24 @@ const ${vector} term = convert_${vector}((half)inputs${n}[i] * weight);
 const ${vector} term = inputs${n}[i] * ${k.load(weights[n], at, stage.width)};
 % endif
 </%def>
+<%def name="add_term(n, stage, column, splits)">
+{
+    ${term(n, stage, column)}
+    sum = ${combine(stage.operation, dtype, stage.width, "sum", "term")};
+    i += ${splits};
+}
+</%def>
 ## Makes `sum` the input of the stage after `n`, rounded as memory would have held it.
 <%def name="hand_on(n, stage, column)">
 ${k.feed("fed", "sum", row * stage.columns + column, stage.width, n)}
 % if k.storage(stage.group.output) == np.float16:
-fed = round_to_half${c.suffix(stage.width)}(fed);
+fed = through_half${c.suffix(stage.width)}(fed);
 % endif
 ${reduction.put("fed", "inputs%d" % (n + 1), column, stage.width)}
 </%def>
-// A work-group of ${s.size} takes one row through ${len(stages)} stages, whose inputs lie in local memory.
-// Neighbouring work-items take neighbouring vectors, and the others share the terms of each sum.
-// Weights are [term][column].
+// A work-group of ${s.size} takes one row through ${len(stages)} stages, whose inputs lie in
+// local memory. Neighbouring work-items take neighbouring vectors, and the others share the terms
+// of each sum. Weights are [term][column].
 ${k.signature}
 {
     __local float shares[${4 * s.size}] __attribute__((aligned(16)));
@@ -54,10 +64,17 @@ ${k.signature}
         const int split = quotient(item, ${across});
         ${vector} sum = ${start};
         if (vector < ${stage.vectors} && split < ${splits}) {
-            for (int i = split; i < ${k.argument("terms%d" % n, stage.length)}; i += ${splits}) {
-                ${term(n, stage, column)}
-                sum = ${combine(stage.operation, dtype, width, "sum", "term")};
+            const int terms = ${k.argument("terms%d" % n, stage.length)};
+            int i = split;
+            % if stage.length >= unroll * splits:
+            // Several loads are under way at once, since few work-items hide their waiting.
+            while (i + ${(unroll - 1) * splits} < terms) {
+                % for _ in range(unroll):
+                ${add_term(n, stage, column, splits)}
+                % endfor
             }
+            % endif
+            while (i < terms) ${add_term(n, stage, column, splits)}
         }
         ((__local ${vector} *)shares)[item] = sum;
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,5 +1,5 @@
-## Given: `join`, a `JoinMoments`; the `rows` of groups of all images; the `own` columns that a group
-## has in each summary; their `dtype`; and a `RowGroups` schedule.
+## Given: `join`, a `JoinMoments`; the `rows` of groups of all images; the `own` columns that a
+## group has in each summary; their `dtype`; and a `RowGroups` schedule.
 <%namespace name="reduction" file="/common/rows.cl.mako"/>
 <%
     x, scalar, members = k.inputs[0], c.register(dtype), join.layer.members
@@ -17,8 +17,8 @@
 const int start = (${k.first(at // own)}) * ${join.pieces.piece};
 const ${scalar} count = min(PIXELS - start, ${join.pieces.piece}) * ${join.pieces.merged};
 </%def>
-// ${s.items_per_row} work-item(s) join the moments of all pieces of one group of one image, and give
-// each of its channels the mean and the reciprocal of the standard deviation.
+// ${s.items_per_row} work-item(s) join the moments of all pieces of one group of one image, and
+// give each of its channels the mean and the reciprocal of the standard deviation.
 // Summaries are [image][piece][2][column], and the result is [image][2][channel].
 ${k.signature}
 {

@@ -154,7 +154,7 @@ def summaries():
     )
     group_normalized(t, t.input((2, 9, 9, 24)), 3)
     group_normalized(t, t.input((1, 3, 2, 6)), 2)
-    for x in (t.input((3, 7)), t.input((3, 2740))):
+    for x in (t.input((3, 7)), t.input((3, 16)), t.input((3, 2768))):
         t.case(Reduce("min", (0, 1)), x)
         t.case(Reduce("max", (1, 0), keep_dims=True), x)
     return t

@@ -42,6 +42,7 @@ def _bound(t, name, chooser, claims):
     device, precision = device_for(name), getattr(t, "precision", "fp32")
     backend = OpenClBackend(name, replace(device.profile, **claims), device, precision)
     backend.target = replace(backend.target, chooser=chooser or backend.target.chooser)
+    backend.target = replace(backend.target, offers_every_fusion=chooser is not None)
     source = source_with_stand_ins(device.profile) if "extensions" in claims else None
     # A driver that lacks Khronos's later extensions may also refuse the options for them.
     versions = programs.language_version

@@ -1,16 +1,29 @@
 """A GPU's kernels that do the work of several, and the choice of them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import gpuacc
+from gpuacc.backends.opencl.compiler import choices
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.selftest import checks
 from gpuacc.devices.builtin import BUILT_IN
-from gpuacc.layers import Convolution2d, DepthwiseConvolution2d, ElementwiseBinary, FullyConnected
+from gpuacc.layers import (
+    Activation,
+    Concat,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    ElementwiseBinary,
+    FullyConnected,
+    InstanceNormalization,
+    Reshape,
+    Softmax,
+    Transpose,
+)
 from tests.support.cases import Cases
 from tests.support.faults import plant_where
 from tests.support.fused_cases import (
@@ -26,12 +39,14 @@ from tests.support.kernel_cases import SAME
 from tests.support.machine import device_for
 from tests.support.onnx_models import OnnxModel, assert_agrees, parsed
 from tests.support.schedules import ADRENO, EVERY_FEATURE, results_with, run_with
+from tests.support.sweeps import ResizableNetwork, sweep
 
 MALI = Target.of("GpuAcc", BUILT_IN["mali-g610"], "fp16")
 
 
 def always_merge(monkeypatch):
     choose = Target.choose
+    monkeypatch.setattr(choices, "_HOPELESS", math.inf)
     monkeypatch.setattr(
         Target, "choose", lambda self, *a, **k: choose(replace(self, chooser=MERGING), *a, **k)
     )
@@ -97,9 +112,11 @@ def test_a_fusion_that_is_estimated_to_lose_is_not_the_default():
     assert len(Plan.of(t.net, MALI).kernels) == 4
 
 
-@pytest.mark.parametrize("name", ["mali-g52", "adreno-730", "intel-iris-xe", "rtx-3050-laptop"])
+@pytest.mark.parametrize(
+    "name", ["mali-g52", "adreno-730", "intel-iris-xe", "rtx-3050-laptop", None]
+)
 def test_the_self_test_takes_every_fusion(name):
-    offers = checks.offered("GpuAcc", BUILT_IN[name])
+    offers = checks.offered("GpuAcc", BUILT_IN[name] if name else device_for("GpuAcc").profile)
     for path in FUSIONS:
         (offer,) = offers[path].values()
         chooser = checks._Like(offer.schedule)
@@ -128,6 +145,30 @@ def test_merged_kernels_serve_every_size(monkeypatch):
     assert assert_agrees(m.content(), "GpuAcc", *runs).launches == 4
 
 
+def test_merged_kernels_serve_sizes_that_are_computed(monkeypatch):
+    """Such a size stays a symbol at 0 and 1, and its schedules are chosen for another size."""
+    always_merge(monkeypatch)
+    t = Cases()
+    x = t.add(Transpose((0, 2, 3, 1)), t.input((2, 3, 9, 11)))
+    x = t.add(Convolution2d(padding=SAME), x, t.constant((8, 3, 3, 3)))
+    x = t.add(Convolution2d(), x, t.constant((12, 1, 1, 8)))
+    x = t.case(DepthwiseConvolution2d(padding=SAME), x, t.constant((1, 3, 3, 12)))
+    x = t.add(DepthwiseConvolution2d(padding=SAME), x, t.constant((1, 3, 3, 12)))
+    x = t.case(Convolution2d(), x, t.constant((8, 1, 1, 12)))
+    t.case(InstanceNormalization(), x)
+    paths, plan = set(), Plan.of
+
+    def spy(network, target):
+        made = plan(network, target)
+        paths.update(path for kernel in made.kernels for path in kernel.fast_paths)
+        return made
+
+    monkeypatch.setattr(Plan, "of", spy)
+    compared = sweep(ResizableNetwork(t.net), t.feeds, "GpuAcc", "computed")
+    assert compared.keys() == {"near", "far", "one", "zero"}
+    assert paths >= {"computed_input", "gemm_depthwise", "depthwise_gemm"}
+
+
 def test_dynamic_quantization_takes_three_launches():
     content = parsed("""(float[300, 64] x) => (float[300, 8] y) {
         q, scale, zero = DynamicQuantizeLinear(x)
@@ -138,6 +179,16 @@ def test_dynamic_quantization_takes_three_launches():
     random = np.random.default_rng(0)
     run = {"x": random.standard_normal((300, 64), np.float32)}
     assert assert_agrees(content, "GpuAcc", run).launches == 3
+
+
+def test_a_number_that_its_readers_compute_may_be_concatenated_twice():
+    t = Cases()
+    number = t.add(Activation("tanh"), t.input((1,)))
+    for length, function in ((3, "abs"), (5, "square")):
+        row = t.add(Softmax(), t.input((length,)))
+        t.case(Concat(0), t.add(Activation(function), number), row)
+        t.case(Concat(1), t.add(Reshape((1, 1)), number), t.add(Softmax(), t.input((1, length))))
+    t.check("GpuAcc")
 
 
 @pytest.mark.parametrize("is_spoiled", [False, True])

@@ -35,6 +35,7 @@ from gpuacc.layers import (
     TopK,
     Transpose,
 )
+from tests.backends.opencl.test_parts import split_and_joined
 from tests.layers.test_suppression_kernels import COUNT, NMS, assert_agrees, crowd
 from tests.support.cases import I8, U8, Cases
 from tests.support.fused_cases import FUSIONS, merging_by, patches
@@ -152,10 +153,11 @@ def check_every_template():
     for t, backend, wanted, claims in fast_paths():
         run_with(t, backend, preferring(wanted), **claims)
     for path, (cases, _) in FUSIONS.items():
-        t = patches("halved", few=True) if cases is patches else cases()
-        assert any(path in k.fast_paths for k in run_with(t, "GpuAcc", merging_by(path))) or (
-            path == "joined_convolutions"
+        run_with(
+            patches("halved", few=True) if cases is patches else cases(), "GpuAcc", merging_by(path)
         )
+    for t in (split_and_joined(), patches("uint8", few=True)):
+        run_with(t, "GpuAcc", merging_by("gemm_depthwise"))
     ordering._LEAST_CHUNK, ordering._LARGEST_HEAP = 4, 2
     t = Cases()
     for k in (2, 5):

@@ -21,7 +21,7 @@ from gpuacc.layers import (
 from gpuacc.module.kernels import Access, BufferArgument
 from tests.support.cases import Cases
 from tests.support.faults import idle, plant
-from tests.support.machine import device_for
+from tests.support.machine import device_for, python
 from tests.support.onnx_models import assert_agrees, parsed
 from tests.support.schedules import has_cpu_kernels
 
@@ -144,3 +144,13 @@ def test_compare_judges_a_kernel_that_writes_slices(monkeypatch, layer):
         plant(monkeypatch, layer, idle)
     report = gpuacc.compare(t.net, t.feeds, device=device_for("GpuAcc"))
     assert {row.name for row in report.layers if not row.ok} == {layer} - {None}
+
+
+def test_the_repro_replays_a_kernel_that_writes_a_slice(monkeypatch, tmp_path):
+    t = split_and_joined()
+    plant(monkeypatch, "first", idle)
+    gpuacc.compare(t.net, t.feeds, device=device_for("GpuAcc")).save_repro(tmp_path)
+    kernel, replay = tmp_path / "kernel.cl", (tmp_path / "replay.py", device_for("GpuAcc").name)
+    assert python(*replay).returncode == 1
+    kernel.write_text(kernel.read_text().replace("{\nreturn;\n", "{\n"))
+    assert python(*replay).returncode == 0

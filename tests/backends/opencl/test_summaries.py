@@ -33,7 +33,7 @@ def test_planes_that_lie_in_memory_take_one_kernel(backend):
     assert t.check(backend).launches == 1
 
 
-@pytest.mark.parametrize("size", [37, 9000])
+@pytest.mark.parametrize("size", [37, 48, 9008])
 def test_nan_reaches_both_extremes(backend, size):
     t = Cases()
     x = t.input((size,))

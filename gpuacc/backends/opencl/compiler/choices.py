@@ -65,7 +65,7 @@ def choose_fusion(
 
     The schedules come with the best guess first, and `times` is for that one.
     """
-    if times.fused > _HOPELESS * times.apart:
+    if times.fused > _HOPELESS * times.apart and not target.offers_every_fusion:
         return None
     candidates: list[Schedule] = [*schedules]
     candidates.insert(int(times.gain > 0), Apart())

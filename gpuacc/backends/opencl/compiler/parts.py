@@ -117,11 +117,12 @@ class _Placer:
     def _maker(self, operand: Tensor, group: Group) -> tuple[Group, Part] | None:
         """Returns the group that computes an operand of `group`, and the operand's own place."""
         source = _beneath_views(operand, group)
+        # A single number may be computed in several groups, of which one kernel is enough.
+        if writer := self.kernels.get(self._owner(source)):
+            return writer, Part.all_of(writer.output)
         if source.producer in group.nodes:
             inner = Group(_ancestors(source, group))
             return self._sliced(inner) or (inner, Part.all_of(source))
-        if writer := self.kernels.get(self._owner(source)):
-            return writer, Part.all_of(writer.output)
         return self._slices.get(self._owner(source))
 
     def _have_room(self, added: Sequence[tuple[Group, Part]], node: Node) -> bool:

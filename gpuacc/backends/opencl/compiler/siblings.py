@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.choices import Fused, Times, choose_fusion
 from gpuacc.backends.opencl.compiler.families import weighted
@@ -51,10 +53,11 @@ def _compute_alike(family: Sequence[Sibling], network: Network, target: Target) 
         (
             halves.holds(network, sibling.end.output),
             halves.computed.issuperset(sibling.convolution.origins),
+            weighted.is_exact_in(sibling.convolution.inputs[1], np.float16),
             weighted.halves_weights(sibling.convolution.inputs[1], sibling.origins, target),
         )
         for sibling in family
     }
     total = sum(sibling.convolution.inputs[1].info.size for sibling in family)
-    (*_, are_halved), *others = kinds
-    return not others and (are_halved or total < weighted.FEWEST_HALVED_WEIGHTS)
+    (*_, are_exact, are_halved), *others = kinds
+    return not others and (are_exact or are_halved or total < weighted.FEWEST_HALVED_WEIGHTS)

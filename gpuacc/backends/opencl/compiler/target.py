@@ -100,6 +100,8 @@ class Target:
     """Whether a fast path may be used. It may run a self-test, so it is asked only when wanted."""
     shares_weights: bool = False
     """Whether kernels for other sizes use the same weights, which must then be packed alike."""
+    offers_every_fusion: bool = False
+    """Whether a chooser is also offered the fusions that are estimated to lose by far."""
 
     @staticmethod
     def of(backend: str, profile: DeviceProfile, precision: str = "fp32") -> Target:

@@ -86,7 +86,7 @@ def _offers(backend: str, profile: DeviceProfile) -> Iterator[Offer]:
         return candidates[0]
 
     for case in path_cases(profile.int64):
-        target = Target.of(backend, profile, case.precision)
+        target = replace(Target.of(backend, profile, case.precision), offers_every_fusion=True)
         Plan.of(case.network, replace(target, chooser=chooser))
         yield from (Offer(case, target, schedule) for schedule in proposed)
         proposed.clear()

@@ -12,7 +12,6 @@ from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
-    as_published,
     centring,
     exact_sums,
     finish,
@@ -150,7 +149,6 @@ def _(
         plain = plain_weights(graph, weights, target, may_halve)
         in_halves = may_halve and are_halves(graph, x, plain, target)
         in_halves = in_halves and target.allows("half_arithmetic")
-        plain = as_published(graph, plain, target)
         return graph.add(DepthwiseSums(layer.window(weights.shape), in_halves), x, plain)
 
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2), sums))

@@ -19,7 +19,7 @@ from gpuacc.backends.opencl.compiler.families.reduction import ReduceAxes, choos
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
-from gpuacc.graph.sizes import known_factor, same, typical
+from gpuacc.graph.sizes import divides, known_factor, same, typical
 from gpuacc.layers import Concat, Reshape
 from gpuacc.layers.elementwise import Elementwise
 from gpuacc.passes.extremes import Extremes
@@ -97,6 +97,9 @@ def _(
 @lower.register
 def _(layer: Extremes, graph: Rewriter, inputs: Sequence[Tensor], target: Target) -> Replacement:
     (x,), size = inputs, inputs[0].info.size
+    if not divides(target.vector_width, size):  # One pass would load each element by itself.
+        ends = [graph.reduce(end, graph.reshaped(x, (1, size)), [1]) for end in ("min", "max")]
+        return graph.add(Concat(0), graph.math("neg", ends[0]), ends[1])
     if typical(size) <= _MOST_READ_TWICE:
         row = graph.reshaped(x, (1, size))
         return graph.add(ReduceAxes("max", (1,)), graph.add(Concat(0), graph.math("neg", row), row))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.families.quantized import HighByte, Requantize
@@ -51,7 +52,7 @@ def plain_weights(
     info = weights.info
     if not info.quantization:
         halve = halves_weights(weights, graph.origins, target, however_few)
-        return graph.cast(weights, np.float16) if halve else weights
+        return graph.cast(weights, np.float16) if halve else as_published(graph, weights, target)
     wide = np.int16 if info.dtype.itemsize == 1 else np.int32
     zeros = info.qparams.arrays(info.rank)[1].astype(wide)
     if not zeros.any():
@@ -70,29 +71,31 @@ def halves_weights(
     return halve and bool(np.abs(static_value(weights)).max(initial=0) <= FLOAT16_MAX)
 
 
-def narrowed(graph: Rewriter, constant: Tensor, also_bfloat16: bool = True) -> Tensor:
+def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
     """Returns a constant in 16 bits if no value changes, as for weights that were published so."""
     if not constant.is_constant or constant.info.dtype != np.float32:
         return constant
-    values = static_value(constant)
-    dtypes: list[Any] = [np.float16]
-    if also_bfloat16:
-        import ml_dtypes  # Slow to import, and few models need it.
+    import ml_dtypes  # Slow to import, and few models need it.
 
-        dtypes.insert(0, ml_dtypes.bfloat16)
-    first = values.flat[:_FIRST_TRIED]
-    for dtype in dtypes:
-        with np.errstate(over="ignore"):
-            if (first.astype(dtype) == first).all():
-                narrow = graph.cast(constant, dtype)
-                if np.array_equal(np.asarray(narrow.data), values):
-                    return narrow
-    return constant
+    exact = (dtype for dtype in (ml_dtypes.bfloat16, np.float16) if is_exact_in(constant, dtype))
+    return graph.cast(constant, next(exact, np.float32))
 
 
 def as_published(graph: Rewriter, weights: Tensor, target: Target) -> Tensor:
     """Keeps a file's float16 weights so for a GPU. Widening them takes a CPU's multipliers."""
-    return weights if target.for_cpu else narrowed(graph, weights, also_bfloat16=False)
+    is_kept = not target.for_cpu and is_exact_in(weights, np.float16)
+    return graph.cast(weights, np.float16) if is_kept else weights
+
+
+def is_exact_in(constant: Tensor, dtype: DTypeLike) -> bool:
+    """Whether a tensor is a float32 constant that loses nothing in a narrower type."""
+    if not constant.is_constant or constant.info.dtype != np.float32:
+        return False
+    values = static_value(constant)
+    with np.errstate(over="ignore"):
+        return all(
+            (part.astype(dtype) == part).all() for part in (values.flat[:_FIRST_TRIED], values)
+        )
 
 
 def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:

@@ -133,7 +133,12 @@ def _offer(kernels: Kernels, stages: Sequence[Stage]) -> Offer | None:
 
     def merge(s: Chain) -> Group:
         weights = [st.gemm and Tensor.of(np.ascontiguousarray(st.gemm.matrix)) for st in stages]
-        names = {"stages": stages, "weights": weights, "combine": combine}
+        names = {
+            "stages": stages,
+            "weights": weights,
+            "combine": combine,
+            "unroll": _LOADS_IN_FLIGHT,
+        }
         label = "small_gemms" if stages[0].gemm else "pool_small_gemms"
         spec = KernelSpec("reduction/chain", label, s, (stages[0].rows * s.size,), names)
         return in_series(groups, spec)
@@ -154,7 +159,7 @@ def _bytes_read(stage: Stage, kernels: Kernels) -> int:
 
 def _step_slots(stage: Stage, profile: DeviceProfile) -> float:
     fused = set(stage.group.nodes) - set(stage.group.after_anchors)
-    return 10 + 2 * architecture_of(profile).load_cost + costs.arithmetic_slots(fused)
+    return 16 + 2 * architecture_of(profile).load_cost + costs.arithmetic_slots(fused)
 
 
 def _cycles(stages: Sequence[Stage], kernels: Kernels, s: Chain) -> float:

@@ -32,6 +32,8 @@ from gpuacc.layers.spatial import Window
 
 _TILES = ((4, 2), (4, 1), (2, 4), (2, 3), (2, 2), (2, 1), (1, 8), (1, 6), (1, 4), (1, 2), (1, 1))
 _MOST_TAPS = 25
+_ADDRESS_SLOTS = 6
+"""A fused load works its address out from an index, where a plain GEMM steps a pointer."""
 _ROUNDING_SLOTS = 8
 """Rounding a vector as memory would, and choosing between it and the padding."""
 
@@ -57,12 +59,13 @@ class _Input:
     def extra_slots(self, s: FusedTiles, gpu: Architecture) -> float:
         """Returns what a step takes beyond a plain GEMM's."""
         load = gpu.load_cost * (1 + 2 / s.work_group[0])
-        slots = s.rows * (self.slots + _ROUNDING_SLOTS + self.more_loads * load)
+        loading = self.more_loads * load + self.loads * _ADDRESS_SLOTS
+        slots = s.rows * (self.slots + _ROUNDING_SLOTS + loading)
         return slots + (run_slots(self.depthwise, s.rows, gpu, load) if self.depthwise else 0)
 
     def extra_registers(self, s: FusedTiles, has_taps: bool) -> int:
         if self.depthwise:  # A row of weights, a cell, and the window's place.
-            return (2 if s.depthwise_halves else 4) * (self.depthwise.size[1] + 1) + 4 - 2 * s.rows
+            return (2 if s.depthwise_halves else 4) * (self.depthwise.size[1] + 1) + 4
         return s.rows * (min(self.more_loads, 7) + has_taps)
 
 
@@ -85,7 +88,8 @@ def _offer(kernels: Kernels, gemm: FusableGemm, first: Group, second: Group) -> 
         name, apart = "depthwise_gemm", depthwise.cycles(node.output.info, target)
         apart += costs.issue_cycles(profile, vectors * source.slots)
     else:
-        slots = source.slots + source.loads * target.architecture.load_cost + costs.STORE_SLOTS
+        load = target.architecture.load_cost + _ADDRESS_SLOTS
+        slots = source.slots + source.loads * load + costs.STORE_SLOTS
         apart = costs.grid_cycles(profile, math.ceil(vectors), slots, 1)
     way = ComputingTiles(1, 1, (1, 1, 1), path=name, **gemm.arithmetic)
     way = replace(way, depthwise_halves=bool(depthwise and depthwise.in_halves))

@@ -39,7 +39,9 @@ def _offer(kernels: Kernels, writer: Group, reader: Group, summary: PieceSummari
     (batch, height, width, channels), (_, down, splits) = writer.output.shape, s.work_group
     # No piece may lie in two work-groups, or in two images.
     is_whole = same(batch, 1) or divides(summary.piece, height * width)
-    is_whole = is_whole and splits == 1 and down * s.rows % summary.piece == 0
+    is_whole = (
+        is_whole and splits == 1 and down * s.rows % summary.piece == summary.piece % s.rows == 0
+    )
     is_plain = p.groups == 1 and same(channels, p.n) and divides(4, p.n)
     is_moved = any(isinstance(each.layer, Transpose) for each in writer.after_anchors)
     if not (is_whole and is_plain and reader.output.info.dtype.itemsize == 4) or is_moved:
@@ -51,7 +53,7 @@ def _offer(kernels: Kernels, writer: Group, reader: Group, summary: PieceSummari
     apart = costs.grid_cycles(profile, pieces, summary.piece * each, ceil_div(summary.piece, 4))
     apart += kernels.traffic(writer.output) + costs.launch_cycles(profile)
     # Few of a work-group's items summarize, but the rest of their wave waits for them.
-    summing = round_up(held // summary.piece, gpu.simd_width) * summary.piece / held
+    summing = round_up(s.work_group[0], gpu.simd_width) / s.work_group[0]
     fused = costs.issue_cycles(profile, vectors * (summing * each + 2 * gpu.load_cost))
 
     def merge(choice: Fused) -> Group:

@@ -49,7 +49,7 @@ class Patches(FusedTiles):
 
     @property
     def registers(self) -> int:
-        """The patch's place waits in registers while the GEMM runs."""
+        """The place of the patch waits in registers while the GEMM runs."""
         return super().registers + 4
 
 

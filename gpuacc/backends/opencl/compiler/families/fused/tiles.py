@@ -20,9 +20,11 @@ from gpuacc.backends.opencl.compiler.fusion import Group
 from gpuacc.backends.opencl.compiler.target import Target, paths
 from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Array, Node, Tensor
-from gpuacc.graph.sizes import map_sizes, typical
+from gpuacc.graph.sizes import at_most, map_sizes, typical
 
 _MOST_RANKED = 8
+_MOST_REPEATS = 16
+"""A fused kernel's work-item loops up to this many times as long as the GEMM's own."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class FusableGemm:
                 weights = node.inputs[1]
                 is_tied = kernels.uses[weights] > 1
                 is_own = weights.is_constant and not (is_tied or p.packed_as(kernels.target))
-                return FusableGemm(node, layer, s) if is_plain and is_own else None
+                is_short = at_most(_MOST_REPEATS * p.k, kernels.target.most_steps)
+                return FusableGemm(node, layer, s) if is_plain and is_own and is_short else None
         return None
 
     @property

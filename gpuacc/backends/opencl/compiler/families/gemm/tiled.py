@@ -29,8 +29,8 @@ from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
-    as_published,
     centring,
+    halves_weights,
     narrowed,
     plain_weights,
     sum_dtype,
@@ -139,15 +139,14 @@ def tiled(
         schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
     if p.operands != "bytes" or schedule.together == 1:
         plain = plain_weights(graph, weights, target)
-        is_table = plain is weights and weights.info.rank == 2 and weights.info.is_float
+        is_rounded = halves_weights(weights, graph.origins, target)
+        is_table = weights.info.rank == 2 and weights.info.is_float and not is_rounded
         if weights.info.is_bfloat16 and schedule.in_image:  # No image holds that type.
             plain = graph.cast(plain, np.float32)
         elif window == POINTWISE and p.waits_for_weights(target) and not schedule.in_image:
             plain = narrowed(graph, plain)
         elif target.for_cpu and weights.info.dtype == np.float16 and p.reuses_weights(target):
             plain = graph.cast(plain, np.float32)  # Widening them takes the multipliers' ports.
-        else:
-            plain = as_published(graph, plain, target)
         packed = packed_weights(graph, plain, p, schedule)
         if is_table and not schedule.in_image:
             graph.network.note_repacked(weights, packed)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.choices import choose_fusion
 from gpuacc.backends.opencl.compiler.codegen.arguments import Storage
+from gpuacc.backends.opencl.compiler.codegen.writer import when_launched
 from gpuacc.backends.opencl.compiler.families.fused import chains, computed, moments, patches
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
 from gpuacc.backends.opencl.compiler.fusion import Group, has_room, is_view, sole_readers
@@ -39,7 +40,8 @@ def merge_kernels(
         layers = (origin for node in nodes for origin in node.origins)
         if schedule := choose_fusion(target, offer.problem, offer.schedules, offer.times, layers):
             merged.update(dict.fromkeys(offer.groups))
-            merged[offer.groups[-1]] = offer.merge(schedule)
+            with when_launched(offer.groups[-1].nodes):
+                merged[offer.groups[-1]] = offer.merge(schedule)
     return [kept for group in groups if (kept := merged.get(group, group))]
 
 

@@ -11,8 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.families.elementwise import combine
@@ -24,7 +22,7 @@ from gpuacc.backends.opencl.compiler.fusion import Group
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
-from gpuacc.graph import Shape, Tensor
+from gpuacc.graph import Shape
 from gpuacc.graph.sizes import same, typical, varies
 
 _MOST_STAGES, _MOST_STEPS = 4, 1024
@@ -132,7 +130,7 @@ def _offer(kernels: Kernels, stages: Sequence[Stage]) -> Offer | None:
     apart += sum(costs.traffic_cycles(profile, _bytes_read(stage, kernels)) for stage in stages)
 
     def merge(s: Chain) -> Group:
-        weights = [st.gemm and Tensor.of(np.ascontiguousarray(st.gemm.matrix)) for st in stages]
+        weights = [stage.gemm and stage.gemm.matrix for stage in stages]
         names = {
             "stages": stages,
             "weights": weights,

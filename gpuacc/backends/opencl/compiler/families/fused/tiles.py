@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, MatrixTiles
@@ -19,10 +17,14 @@ from gpuacc.backends.opencl.compiler.families.gemm.words import Words
 from gpuacc.backends.opencl.compiler.fusion import Group
 from gpuacc.backends.opencl.compiler.target import Target, paths
 from gpuacc.devices import DeviceProfile
-from gpuacc.graph import Array, Node, Tensor
+from gpuacc.graph import Layer, Node, Tensor
+from gpuacc.graph.evaluate import folded
 from gpuacc.graph.sizes import at_most, map_sizes, typical
+from gpuacc.layers import Pad, Reshape, StridedSlice, Transpose
 
 _MOST_RANKED = 8
+_MOST_PADDING = 8
+"""Wider panels make the packed weights up to this many times as large."""
 _MOST_REPEATS = 16
 """A fused kernel's work-item loops up to this many times as long as the GEMM's own."""
 
@@ -64,8 +66,11 @@ class FusableGemm:
                 weights = node.inputs[1]
                 is_tied = kernels.uses[weights] > 1
                 is_own = weights.is_constant and not (is_tied or p.packed_as(kernels.target))
+                fits = _MOST_PADDING * weights.info.nbytes <= kernels.target.profile.max_allocation
                 is_short = at_most(_MOST_REPEATS * p.k, kernels.target.most_steps)
-                return FusableGemm(node, layer, s) if is_plain and is_own and is_short else None
+                return (
+                    FusableGemm(node, layer, s) if all((is_plain, is_own, fits, is_short)) else None
+                )
         return None
 
     @property
@@ -83,26 +88,37 @@ class FusableGemm:
         return {name: getattr(self.schedule, name) for name in ("dot", "halves", "in_image")}
 
     @property
-    def matrix(self) -> Array:
+    def matrix(self) -> Tensor:
         """The weights as [word, column]."""
-        packed = np.asarray(self.node.inputs[1].data)
+        packed = self.node.inputs[1]
         if not self.schedule.in_image:
-            packed = packed[0].swapaxes(0, 1).reshape(packed.shape[2], -1)
-        return packed[:, : self.layer.gemm.n]
+            packed = _folded(packed, Transpose((0, 2, 1, 3)), Reshape((packed.shape[2], -1)))
+        return _folded(packed, StridedSlice.along(1, 2, 0, self.layer.gemm.n))
+
+    def packed(self, s: FusedTiles) -> Tensor:
+        """Returns the weights packed for `s`, as `packed_weights` has them for a plain GEMM."""
+        if (s.panel, s.in_image) == (self.schedule.panel, self.schedule.in_image):
+            return self.node.inputs[1]
+        padded = _folded(self.matrix, Pad(((0, 0), (0, -self.layer.gemm.n % s.panel))))
+        panels = Reshape((1, padded.shape[0], -1, s.panel)), Transpose((0, 2, 1, 3))
+        return padded if s.in_image else _folded(padded, *panels)
 
     def names(self, s: FusedTiles, target: Target) -> dict[str, Any]:
-        """Returns what a template needs for the GEMM, with the weights packed for `s`."""
-        packed = np.pad(self.matrix, ((0, 0), (0, -self.layer.gemm.n % s.panel)))
-        if not s.in_image:
-            packed = packed.reshape(len(packed), -1, s.panel).swapaxes(0, 1)
+        """Returns what a template needs for the GEMM."""
         x, gpu = self.node.inputs[0], target.architecture
-        operands = x, Tensor.of(np.ascontiguousarray(packed))
+        operands = x, self.packed(s)
         words = partial(Words, p=self.layer.gemm, sign_shift=self.layer.sign_shift, gpu=gpu)
         return self.layer.names(x.info) | {
             "Words": partial(words, operands=operands),
             "operands": operands,
             "steps_pointers": gpu.steps_pointers,
         }
+
+
+def _folded(constant: Tensor, *layers: Layer) -> Tensor:
+    for layer in layers:
+        (constant,) = folded(layer, [constant])
+    return constant
 
 
 def ranked(

@@ -163,8 +163,8 @@ def test_any_two_backends(backends):
 
 def test_refused_layers_are_said_to_be_untested():
     t = Cases()
-    x = t.add(Activation("relu"), t.input((1, 400)))
-    t.case(Activation("tanh"), t.add(FullyConnected(), x, t.constant((300, 400)), name="wide"))
+    x = t.add(Activation("relu"), t.input((1, 1, 1, 400)))
+    t.case(Activation("tanh"), t.add(Convolution2d(), x, t.constant((300, 1, 1, 400)), name="wide"))
     result = compare(t.net, device=limited_device(max_allocation=100_000))
     assert [row.status for row in result.layers] == ["ok", "not tested", "ok"]
     assert "not tested: 1" in result.verdict

@@ -21,7 +21,7 @@ REASON = "takes 480,000 bytes, over the device's largest allocation of 100,000"
 def wide(tmp_path, monkeypatch):
     """A model whose middle layer is too large for the device of small.json."""
     m = OnnxModel()
-    m.case("Tanh", m.node("Gemm", m.node("Relu", m.input(1, 400)), m.weights(300, 400), transB=1))
+    m.case("Tanh", m.node("Conv", m.node("Relu", m.input(1, 400, 1, 1)), m.weights(300, 400, 1, 1)))
     (tmp_path / "m.onnx").write_bytes(m.content())
     (tmp_path / "small.json").write_text(gpu_profile(max_allocation=100_000).to_json())
     monkeypatch.chdir(tmp_path)
@@ -34,7 +34,7 @@ def test_a_small_allocation_is_refused_with_no_driver_installed(wide, tmp_path):
     report = json.loads(done.stdout)
     assert (done.returncode, done.stderr) == (0, "")
     (refused,) = (row for row in report["layers"] if row["refusals"])
-    assert (refused["kind"], refused["backend"]) == ("FullyConnected", "CpuRef")
+    assert (refused["kind"], refused["backend"]) == ("Convolution2d", "CpuRef")
     assert REASON in refused["refusals"]["GpuAcc"][0]
     assert [(c["source"], c["bytes"]) for c in report["copies"]] == [
         ("GpuAcc", 1600),
@@ -90,7 +90,7 @@ def test_load_under_a_profile_moves_that_layer_to_the_next_backend(wide):
     backends, device = ["GpuAcc", "CpuRef"], device_for("GpuAcc")
     model = gpuacc.load("m.onnx", backends=backends, device=device, profile="small.json")
     refused = [(row.kind, row.backend) for row in model.placement if row.refusals]
-    assert refused == [("FullyConnected", "CpuRef")]
+    assert refused == [("Convolution2d", "CpuRef")]
     expected = load("m.onnx", "CpuRef").run(wide.feeds)
     assert_close(*model.run(wide.feeds).values(), *expected.values())
 

@@ -9,7 +9,7 @@ from gpuacc.backends.policy import open_backends
 from gpuacc.diagnose.dissection import Traced
 from gpuacc.diagnose.timing import Timeline
 from gpuacc.frontends import open_model
-from gpuacc.layers import Activation, FullyConnected
+from gpuacc.layers import Activation, Convolution2d
 from tests.support.cases import Cases
 from tests.support.commands import command
 from tests.support.machine import device_for, limited_device
@@ -46,8 +46,8 @@ def test_each_kernel_is_timed_traced_and_dumped(models, tmp_path, monkeypatch, c
 
 def test_layers_in_numpy_are_on_the_timeline_too():
     t = Cases()
-    x = t.add(Activation("relu"), t.input((1, 400)))
-    t.case(Activation("tanh"), t.add(FullyConnected(), x, t.constant((300, 400))))
+    x = t.add(Activation("relu"), t.input((1, 1, 1, 400)))
+    t.case(Activation("tanh"), t.add(Convolution2d(), x, t.constant((300, 1, 1, 400))))
     backends = open_backends(["GpuAcc", "CpuRef"], limited_device(max_allocation=100_000))
     timeline = Timeline(Traced.of(open_model(t.net), t.feeds), backends)
     assert [step.backend for step in timeline.steps] == ["GpuAcc", "CpuRef", "GpuAcc"]

@@ -131,7 +131,7 @@ static gpuacc_status feed(reader *text, const int32_t *tokens, size_t count) {
     return status;
 }
 
-static gpuacc_status require_logits(reader *text) {
+static gpuacc_status logits_on_demand(reader *text) {
     if (!text->length) return fail(text->runtime, GPUACC_BAD_ARGUMENT, "the text is empty; feed a token first");
     return text->has_logits ? GPUACC_OK : catch_up(text);
 }

@@ -131,7 +131,7 @@ static int32_t drawn(sampler *s, const float *scores, size_t vocabulary, float b
 static gpuacc_status sample(sampler *s, reader *text, const gpuacc_sampling *how, int32_t *token) {
     const size_t vocabulary = text->language->vocabulary;
     TRY(check_sampling(text->runtime, how));
-    TRY(require_logits(text));
+    TRY(logits_on_demand(text));
     const float *scores = penalized(s, text, (float)how->repetition_penalty);
     const size_t best = best_of(scores, vocabulary);
     if (!isfinite(scores[best]))

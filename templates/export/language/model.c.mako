@@ -56,7 +56,7 @@ gpuacc_status ${name}_feed(${name}_model *model, const int32_t *tokens, size_t c
 
 gpuacc_status ${name}_logits(${name}_model *model, const float **logits, gpuacc_error *error) {
     if (!model || !logits) return report(GPUACC_BAD_ARGUMENT, "the model or the place for the logits is null", error);
-    const gpuacc_status status = require_logits(&model->text);
+    const gpuacc_status status = logits_on_demand(&model->text);
     *logits = status ? NULL : model->text.logits;
     return reported(model, status, error);
 }

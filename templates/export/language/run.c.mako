@@ -15,7 +15,7 @@ static const char usage[] =
 
 static ${name}_model *model;
 static int32_t *prompt;
-static size_t prompt_length, prompt_room;
+static size_t prompt_count, prompt_room;
 
 static uint64_t whole_number(const char *word, uint64_t most) {
     errno = 0;
@@ -33,12 +33,12 @@ static double real_number(const char *word) {
 }
 
 static void add_token(const char *word) {
-    if (prompt_length == prompt_room) {
+    if (prompt_count == prompt_room) {
         prompt_room = 2 * prompt_room + 256;
         prompt = realloc(prompt, prompt_room * sizeof *prompt);
         if (!prompt) quit("out of memory for ", "the prompt");
     }
-    prompt[prompt_length++] = (int32_t)whole_number(word, INT32_MAX);
+    prompt[prompt_count++] = (int32_t)whole_number(word, INT32_MAX);
 }
 
 /* Commas and brackets part the ids as spaces do, so a list in JSON serves. */
@@ -73,7 +73,7 @@ static size_t answer(const gpuacc_sampling *sampling, size_t most) {
     }
     printf("\n");
     if (fflush(stdout) || ferror(stdout)) quit("cannot write ", "standard output");
-    return ${name}_length(model) - prompt_length;
+    return ${name}_length(model) - prompt_count;
 }
 
 int main(int count, char **words) {
@@ -98,16 +98,16 @@ int main(int count, char **words) {
     if (count < 1 || !strncmp(words[0], "--", 2)) quit("", usage);
     if (count == 1 && !strcmp(words[0], "-")) read_tokens(stdin);
     else for (int i = 0; i < count; ++i) add_token(words[i]);
-    if (!prompt_length) quit("the prompt is empty", "");
+    if (!prompt_count) quit("the prompt is empty", "");
     const uint64_t seed_number = seed ? whole_number(seed, UINT64_MAX) : 0;
 
     if (${name}_create(&options, &model, &error)) quit("", error.message);
     if (seed) ${name}_seed(model, seed_number);
     const double started = milliseconds();
-    if (${name}_feed(model, prompt, prompt_length, &error)) quit("", error.message);
+    if (${name}_feed(model, prompt, prompt_count, &error)) quit("", error.message);
     const double prompted = milliseconds();
     const size_t fed = answer(&sampling, most);
-    fprintf(stderr, "a prompt of %zu tokens: %.3f ms\n", prompt_length, prompted - started);
+    fprintf(stderr, "a prompt of %zu tokens: %.3f ms\n", prompt_count, prompted - started);
     if (fed) fprintf(stderr, "each of %zu more: %.3f ms\n", fed, (milliseconds() - prompted) / (double)fed);
     if (${name}_length(model) == ${name}_language.context) fprintf(stderr, "the context is full\n");
     ${name}_destroy(model);

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -57,12 +56,10 @@ def export(
     name = name or exporting.library_name(_stem(model))
     path = local_path(model, takes_weights=True)
     open_backend = partial(_backend, backends, device, profile, precision, keep_float32 or ())
-    if language := _language_model(path, bits, has_sizes=bool(inputs or shape)):
+    if language := _language_model(path, bits, context, has_sizes=bool(inputs or shape)):
         backend = open_backend()
         summary, lines = _export_language_model(language, backend, output, name, context)
     else:
-        if context is not None:
-            raise InputError("--context is for language models")
         job = Job.read(path, inputs, shape, usual_size=_USUAL_SIZE, bits=bits)
         backend = open_backend()
         summary, lines = _export_tensor_model(job, backend, output, name)
@@ -99,7 +96,9 @@ def _backend(
     return backend
 
 
-def _language_model(path: Path, bits: int | None, has_sizes: bool) -> Folder | None:
+def _language_model(
+    path: Path, bits: int | None, context: int | None, has_sizes: bool
+) -> Folder | None:
     """Reads a language model, or returns `None` for any other.
 
     An ONNX file is one if it is a decoder with a config, and the user gave no inputs or sizes.
@@ -113,10 +112,16 @@ def _language_model(path: Path, bits: int | None, has_sizes: bool) -> Folder | N
                 "--context limits its length"
             )
         return Folder.read(path, bits)
+    reason = f"{path} is not read as one"
     if path.suffix == ".onnx" and not has_sizes:
-        with suppress(ModelError, UnsupportedError):
+        try:
             Folder.read(path).decoder()
+        except (ModelError, UnsupportedError) as error:
+            reason = str(error)
+        else:
             return Folder.read(path, bits)
+    if context is not None:
+        raise InputError(f"--context is for language models, and {reason}")
     return None
 
 

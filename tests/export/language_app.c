@@ -72,6 +72,20 @@ static gpuacc_status print_sample(net_model *model, gpuacc_error *error) {
     return GPUACC_OK;
 }
 
+static void print_statuses_of_nulls(net_model *model) {
+    const float *logits;
+    int32_t token = 0;
+    const gpuacc_status statuses[] = {
+        net_create(NULL, NULL, NULL), net_feed(NULL, &token, 1, NULL), net_feed(model, NULL, 1, NULL),
+        net_logits(NULL, &logits, NULL), net_logits(model, NULL, NULL), net_sample(NULL, NULL, &token, NULL),
+        net_sample(model, NULL, NULL, NULL), net_rewind(NULL, net_length(NULL), NULL),
+    };
+    for (size_t i = 0; i < sizeof statuses / sizeof *statuses; ++i) printf("%d ", (int)statuses[i]);
+    net_seed(NULL, 0);
+    net_reset(NULL);
+    net_destroy(NULL);
+}
+
 static size_t held_bytes(const runtime *r) {
     size_t bytes = 0;
     for (const block *b = r->blocks; b; b = b->next) bytes += b->bytes;
@@ -95,6 +109,7 @@ int main(int count, char **words) {
         else if (!strcmp(word, "reset")) net_reset(model);
         else if (!strcmp(word, "seed") && scanf("%llu", &seed) == 1) net_seed(model, seed);
         else if (!strcmp(word, "length")) printf("%zu", net_length(model));
+        else if (!strcmp(word, "nulls")) print_statuses_of_nulls(model);
         else if (!strcmp(word, "counts")) printf("%ld %ld", copies, buffers);
         else if (!strcmp(word, "held")) printf("%zu", held_bytes(model->text.runtime));
         else if (!strcmp(word, "fail_after")) launches_left = (long)number();

@@ -101,6 +101,7 @@ def test_a_refused_call_leaves_the_text(library, reference):
     assert status_of(library.logits, match="the text is empty") == BAD_ARGUMENT
     library.feed(TEXT[:9])
     library.feed([])
+    assert library.call("nulls") == [BAD_ARGUMENT] * 8
     assert status_of(library.feed, TEXT[:592], match="holds 9 tokens of 600") == CONTEXT_FULL
     for token in (VOCABULARY, -1):
         message = f"token {token}, at position 1, is out of range: the model has 0 to 23"

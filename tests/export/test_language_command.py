@@ -104,7 +104,7 @@ def test_options_that_do_not_apply_are_refused(export, tmp_path):
         ([source, "--shape", "tokens=3"], "takes no inputs or --shape"),
         ([source / "model.onnx", "--bits", 4], "is for safetensors and GGUF"),
         ([tmp_path / "square.onnx", "--bits", 4], "--bits is for language models"),
-        ([tmp_path / "square.onnx", "--context", 4], "--context is for language models"),
+        ([tmp_path / "square.onnx", "--context", 4], "language models, and neither genai_config"),
     ):
         done = export(*words)
         assert done.status == 2

@@ -1,11 +1,6 @@
-<%! from gpuacc.export.syntax import quoted_in_comment %>\
 /* A model that gpuacc ${version} exported. It needs only an OpenCL driver.
 
-% for role, infos in (("Input", inputs), ("Output", outputs)):
-% for label, info in infos.items():
-   ${role} ${loop.index}, ${quoted_in_comment(label)}: ${info.dtype.name}${str([-1 if n is None else n for n in info.shape])}
-% endfor
-% endfor
+<%include file="/export/tensors.mako"/>\
 
    One thread at a time may use a model. Several models may run at once. */
 #ifndef ${name.upper()}_MODEL_H

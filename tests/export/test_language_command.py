@@ -83,7 +83,9 @@ def test_every_source_is_a_language_model(export, tmp_path):
     ):
         said = json.loads(export(*words, "--name", "net", "--json").out)
         assert (said["vocabulary"], said["context"]) == (vocabulary, context)
-        assert "net_feed" in (tmp_path / "out" / "net.h").read_text()
+        header = (tmp_path / "out" / "net.h").read_text()
+        assert "net_feed" in header
+        assert 'Input 0, "input_ids"' in header
         sizes.append((tmp_path / "out" / "net.weights").stat().st_size)
     assert sizes[1] < sizes[0] - 20_000
 

@@ -18,7 +18,11 @@ typedef struct ${name}_model ${name}_model;
 /* Gives the vocabulary's size, the context, the end tokens and the model's own sampling settings. */
 extern const gpuacc_language ${name}_language;
 
-/* Gives the device that the model was exported for, the size of its weights, and the decoder's tensors. */
+/* Gives the device that the model was exported for, the size of its weights, and the decoder's
+   tensors, which the library feeds and keeps by itself:
+
+<%include file="/export/tensors.mako"/>\
+*/
 extern const gpuacc_description ${name}_description;
 
 /* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and

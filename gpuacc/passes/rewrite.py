@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from gpuacc.builder import Builder
+from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.graph import Layer, Network, Node, Tensor
-from gpuacc.graph.sizes import as_key
+from gpuacc.graph.sizes import as_key, current
 from gpuacc.passes.provenance import Rewritten
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
@@ -55,6 +56,17 @@ def identity_of(tensor: Tensor) -> object:
     return tensor if tensor.number is None else (tensor.info, tensor.number.tobytes())
 
 
+def _rewritten(graph: Rewriter, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    try:
+        return graph.add_all(node.layer, *inputs)
+    except (ModelError, UnsupportedError):
+        # A rule may need the elements that this run lacks. Asking guards the results to be empty,
+        # and then folding takes them.
+        if not node.varies or any(current(y.info.size) or y.info.size for y in node.outputs):
+            raise
+        return graph.add_all(node.layer, *inputs)
+
+
 def rewrite(network: Network, *rules: Rule, entry: Entry | None = None) -> Rewritten:
     graph, uses = Rewriter(rules, network), network.use_counts()
     new = {
@@ -63,7 +75,7 @@ def rewrite(network: Network, *rules: Rule, entry: Entry | None = None) -> Rewri
     }
     for node in network.live_nodes():
         graph.origins = node.origins
-        results = graph.add_all(node.layer, *[new.get(tensor, tensor) for tensor in node.inputs])
+        results = _rewritten(graph, node, [new.get(tensor, tensor) for tensor in node.inputs])
         for position, (old, result) in enumerate(zip(node.outputs, results, strict=True)):
             assert (old.shape, old.info.dtype) == (result.shape, result.info.dtype), node
             new[old] = result

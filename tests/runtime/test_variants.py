@@ -76,6 +76,17 @@ def test_one_variant_serves_every_size(backend, first, compiled):
     assert len(compiled) == 1
 
 
+def test_a_first_run_may_be_empty_where_a_layer_s_parts_may_not(backend):
+    model = load(
+        content := parsed(
+            "(float[1, c, 2, 2] x) => (float[1, c, 2, 2] y) { y = LRN<size = 3>(x) }"
+        ),
+        backend,
+    )
+    assert model.run(np.ones((1, 0, 2, 2), "f"))["y"].shape == (1, 0, 2, 2)
+    assert_right(model, content, {"x": np.ones((1, 5, 2, 2), "f")})
+
+
 RESIZES = """(float[2, n] x, uint8[1, h, w, 3] picture)
     => (float[2, ?] few, float[2, ?] cubic, float[2, ?] smooth, uint8[1, ?, ?, 3] near) {
     small = Constant<value_floats = [1.0, 0.0033333334]>()

@@ -5,7 +5,9 @@
 <%namespace name="windows" file="/convolution/windows.cl.mako"/>
 
 ## The type of the values in a patch.
-<%def name="value_type()"><% return BYTE_DOTS[s.dot].dtype if s.dot else np.dtype(sum_dtype) %></%def>
+<%def name="value_type()"><%
+    return BYTE_DOTS[s.dot].dtype if s.dot else np.dtype(sum_dtype)
+%></%def>
 
 ## The C type of a word.
 <%def name="word_type()"><%

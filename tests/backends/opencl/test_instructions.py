@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from gpuacc import Quantization
+from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.families.gemm.instructions import BLOCK_DOTS, BYTE_DOTS
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
@@ -21,10 +22,12 @@ from gpuacc.devices import DeviceType
 from gpuacc.layers import BlockFullyConnected, Convolution2d, FullyConnected
 from gpuacc.module.kernels import program_source
 from gpuacc.quant.formats.ggml import Ggml
-from tests.support.cases import I8, U8, Cases
+from tests.support.cases import I8, U8, Cases, assert_close
 from tests.support.kernel_cases import SAME, block_case, expansions, gemms
 from tests.support.machine import device_for, exhaustive, gpu_profile
 from tests.support.schedules import has_cpu_kernels, run_with
+from tests.support.sweeps import ResizableNetwork, opened
+from tools.conformance.symbolic import TracedModel
 
 _AVX2, _AVX512 = ("SSSE3", "AVX2"), ("SSSE3", "AVX2", "AVX512BW")
 PROCESSORS = {
@@ -55,14 +58,18 @@ def dots_of(kernels):
     return {k.schedule.dot for k in kernels if hasattr(k.schedule, "dot")}
 
 
-def run_as(name, t):
+def claims_of(name):
     lanes, features, _, _ = PROCESSORS[name]
     is_native = (name in ARM) == (platform.machine().lower() in ("aarch64", "arm64"))
     if is_native and not {*features} <= {*device_for("CpuAcc").profile.cpu_features}:
         pytest.skip("the processor lacks the instruction")
     if not has_cpu_kernels():
         pytest.skip("this driver's CpuAcc has a GPU's kernels")
-    return run_with(t, "CpuAcc", vector_width=lanes, cpu_features=features)
+    return {"vector_width": lanes, "cpu_features": features}
+
+
+def run_as(name, t):
+    return run_with(t, "CpuAcc", **claims_of(name))
 
 
 def byte_cases():
@@ -126,6 +133,20 @@ def test_larger_and_fused_layers(name):
         block_case(t, rows, 18, 2, size=64, bits=8, zeros=True)
         block_case(t, rows, 7, 3, size=16, bits=2, zeros=True)
     assert dots_of(run_as(name, t)) >= PROCESSORS[name][3]
+
+
+@pytest.mark.parametrize("sizes", ["computed", exhaustive("open")])
+def test_pairs_of_rows_serve_any_count_of_rows(sizes):
+    t, device = Cases(), device_for("CpuAcc")
+    t.weighted(FullyConnected, t.input((5, 24), "int8", I8), (9, 24))
+    block_case(t, rows=5, units=9, blocks=1)
+    backend = OpenClBackend("CpuAcc", replace(device.profile, **claims_of("Cortex-X2")), device)
+    source = ResizableNetwork(t.net)
+    model, reference = (TracedModel(source, b, sizes) for b in ([backend], opened("CpuRef")))
+    for count in (5, 0, 1, 2, 7, 11):
+        feeds = {name: np.resize(x, (count, x.shape[1])) for name, x in t.feeds.items()}
+        for actual, expected in zip(model.run(feeds), reference.run(feeds), strict=True):
+            assert_close(actual, expected)
 
 
 def planned_dots(profile, t, allows=lambda path: True):

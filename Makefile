@@ -43,7 +43,7 @@ portability: $(VENV)/.has-dev $(VENV)/.has-intel
 	$(BIN)/python -m tools.portability $(ARGS)
 
 gpu-compilers: $(VENV)/.has-demo
-	tools/apt-install mmdebstrap clang-15 rocm-device-libs libclc-15
+	tools/apt-install mmdebstrap clang-15 clang-19 rocm-device-libs libclc-15
 	$(BIN)/python -m tools.gpu_compilers $(ARGS)
 
 platforms: $(VENV)/.has-dev

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, TypeVar
 
@@ -44,15 +44,19 @@ class Quirks:
     """An array is used in place only if this divides its address and size. 0 is never."""
 
 
+# Qualcomm's compiler lets a large kernel slow the others in its program, even if it never runs.
+_ADRENO = Quirks(declare_work_group=False, prefers_images=True, kernels_per_program=1)
 _KNOWN = {
     r"Mali|Immortalis": Quirks(flush_every=24, host_memory_unit=0),
-    r"Adreno\D*[3-5]\d\d": Quirks(flush_every=16, declare_work_group=False, prefers_images=True),
-    r"Adreno|QUALCOMM": Quirks(declare_work_group=False, prefers_images=True),
+    r"Adreno\D*[3-5]\d\d": replace(_ADRENO, flush_every=16),
+    r"Adreno|QUALCOMM": _ADRENO,
     # Mesa's name for an Adreno. Its compiler gains from knowing the work-group.
     r"\bFD\d{3}\b": Quirks(prefers_images=True),
+    r"PowerVR.*(Rogue|\bG[EMTX]?\d{4})": Quirks(flush_every=4),
+    r"PowerVR": Quirks(flush_every=16),
     r"(?m)^NVIDIA( CUDA)?$": Quirks(inline_ptx=True),
     r"(?m)^Apple M\d.*\nApple$": Quirks(clock_ratio=(125, 3)),
-    r"Intel.*(Graphics|Iris|UHD)": Quirks(host_memory_unit=64),
+    r"Intel.*(Graphics|Iris|UHD|Arc)": Quirks(host_memory_unit=64),
     # Even a cached program costs it 40 ms, and it leaves most work to each kernel's first launch.
     r"Portable Computing Language": Quirks(kernels_per_program=64, copies_kernels=True),
     r"llvmpipe": Quirks(most_loop_steps=65535),
@@ -114,23 +118,41 @@ class Architecture:
 
 
 # fmt: off
+# Past 32 registers, half of the work-items fit.
+_VALHALL = Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed",
+                        gigabytes_per_second=27, launch_microseconds=20)
+_ADRENO_7 = Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False,
+                         gigabytes_per_second=38, launch_microseconds=19)
+# Its compute units are reported in pairs.
+_RDNA = Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed")
+_POWERVR = Architecture(128, 128, local_memory=32768)
 _ARCHITECTURES = {
-    # Up to Bifrost, and then from Valhall on. Past 32 registers, half of the work-items fit.
+    # Up to Bifrost; from the G615 and G715 on, which have twice the lanes; and those between.
     r"Mali-(T\d+|G(31|51|52|71|72|76))\b":
         Architecture(8, 24, 768, 768 * 32, 64, local_memory=0, dots="signed",
                      gigabytes_per_second=12, launch_microseconds=20),
-    r"Mali|Immortalis": Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed",
-                                     gigabytes_per_second=27, launch_microseconds=20),
-    r"Adreno|QUALCOMM|\bFD\d{3}\b":
-        Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False,
-                     gigabytes_per_second=38, launch_microseconds=19),
+    r"Mali-G([679](15|2\d)|1)\b|Immortalis": replace(_VALHALL, lanes=128, gigabytes_per_second=40),
+    r"Mali": _VALHALL,
+    # From the 800 series on, the same lanes are counted as twice the compute units.
+    r"Adreno\D*8\d\d|\bFD8\d\d\b": replace(_ADRENO_7, lanes=128, gigabytes_per_second=60),
+    r"Adreno\W*(TM\W*)?X\d": replace(_ADRENO_7, gigabytes_per_second=90),
+    r"Adreno|QUALCOMM|\bFD\d{3}\b": _ADRENO_7,
+    r"PowerVR.*[C-E]-Series|PowerVR.*\b[C-E]XT": _POWERVR,
     r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none",
                                gigabytes_per_second=61),
-    # RDNA, whose compute units are reported in pairs, and then GCN.
-    r"\bgfx1\d{3}\b|navi\d|rembrandt|raphael|vangogh|phoenix|strix":
-        Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed"),
+    # From RDNA 3 on, earlier RDNA, and GCN.
+    r"\bgfx1[1-9]\d\d|navi[34]\d|phoenix|strix":
+        replace(_RDNA, dots="mixed", gigabytes_per_second=70),
+    r"\bgfx10\d\d\b|navi\d|rembrandt|raphael|vangogh": _RDNA,
     r"\bAMD\b|Advanced Micro":
         Architecture(64, 64, 2560, 65536, 256, local_memory=65536, dots="none"),
+    # From Xe2 on, an execution unit has 8 threads, each with 128 registers of 16 lanes, and eight
+    # units share a port. Such a GPU may have no more of a name than "Graphics", but only these
+    # read 2D blocks.
+    r"cl_intel_subgroup_2d_block_io|Intel.*\b(1[34]0V|LNL|BMG|PTL)\b":
+        Architecture(16, 16, 8 * 16, 8 * 2048, 128, local_memory=16384, load_cost=10,
+                     local_load_cost=6, steps_pointers=False, half_multiply_add="fma",
+                     units_for_group=8, gigabytes_per_second=90),
     # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
@@ -146,7 +168,8 @@ _ARCHITECTURES = {
 def architecture_of(profile: DeviceProfile) -> Architecture:
     if profile.type == DeviceType.CPU:  # Its name may be that of the GPU beside it.
         return Architecture()
-    return _matching(_ARCHITECTURES, f"{_identity(profile)}\n{profile.vendor}", Architecture())
+    identity = "\n".join([_identity(profile), profile.vendor, *profile.extensions])
+    return _matching(_ARCHITECTURES, identity, Architecture())
 
 
 @lru_cache(32)

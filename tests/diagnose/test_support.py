@@ -119,7 +119,7 @@ def test_the_forecast_is_what_a_load_takes(models, monkeypatch, capsys):
 def test_built_in_profiles_say_where_they_are_from(wide, name, monkeypatch, capsys):
     done = command(monkeypatch, capsys, "support", "m.onnx", "--profile", name)
     assert done.status == 0
-    assert "from public clinfo listings" in done.out
+    assert "from public listings" in done.out
     assert "also assumed: compute_units" in done.out
     assert DeviceProfile.from_json(BUILT_IN[name].to_json()) == BUILT_IN[name]
 

@@ -56,6 +56,15 @@ def for_profile(content, folder, feeds=FEEDS, profile="mali-g610"):
     export(open_model(content), feeds, backend, folder, "net")
 
 
+def test_an_export_for_an_adreno_has_one_kernel_in_each_program(tmp_path):
+    for_profile(SQUARE, tmp_path, profile="adreno-830")
+    source = (tmp_path / "net.c").read_text()
+    kernels, programs = (
+        re.search(rf"\.{n}_count = (\d+)", source)[1] for n in ("kernel", "program")
+    )
+    assert int(kernels) == int(programs) > 2
+
+
 def test_two_models_link_into_one_app_and_names_stay_text(square):
     name, app = '*/*/ "%s\\n??/\n#error é', square.folder.parent
     model = ModelProto.FromString(parsed("(float[3] x) => (float[3] y) { y = Neg(x) }"))

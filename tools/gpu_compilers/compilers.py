@@ -11,7 +11,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from gpuacc.devices import DeviceProfile, device_profile
 from tools.gpu_compilers import listings, roots, worker
 from tools.gpu_compilers.listings import Counts
 
-_CLANG = ("clang-15", "-x", "cl", "-cl-std=CL1.2", "-O3", "-S")
+_CLANG_OPTIONS = ("-x", "cl", "-cl-std=CL1.2", "-O3", "-S")
 
 
 class Compiler(ABC):
@@ -124,23 +124,27 @@ def _output_of(command: Sequence[str], folder: Path) -> str:
     return done.stdout + done.stderr
 
 
-def _ocloc(folder: Path, options: Sequence[str]) -> str:
+def _ocloc(device: str, folder: Path, options: Sequence[str]) -> str:
     name = next((roots.root("amd64") / "usr/bin").glob("ocloc*")).name
+    output = ("-output", "kernel", "-output_no_suffix")
     for arguments in (
-        ("compile", "-file", "kernel.cl", "-options", " ".join(("-w", *options))),
-        ("disasm", "-file", "kernel_tgllp.bin"),
+        ("compile", "-file", "kernel.cl", *output, "-options", " ".join(("-w", *options))),
+        ("disasm", "-file", "kernel.bin"),
     ):
         _output_of(
-            roots.inside("amd64", [f"/usr/bin/{name}", *arguments, "-device", "tgllp"]), folder
+            roots.inside("amd64", [f"/usr/bin/{name}", *arguments, "-device", device]), folder
         )
     (assembly,) = folder.glob("dump/.text.*.asm")
     return f"{(folder / 'dump/.ze_info').read_text()}\n{assembly.read_text()}"
 
 
-def _rocm(folder: Path, _: Sequence[str]) -> str:
+def _rocm(chip: str, folder: Path, _: Sequence[str]) -> str:
+    """Debian 12's device libraries know no RDNA 3, which takes the same paths there as RDNA 2."""
     (libraries,) = Path("/usr/lib").glob("*/amdgcn/bitcode")
-    target = ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90c", f"--rocm-device-lib-path={libraries}"]
-    return _output_of([*_CLANG, *target, "-o", "-", "kernel.cl"], folder)
+    shutil.copytree(libraries, own := folder / "libraries")
+    shutil.copy(own / "oclc_isa_version_1036.bc", own / "oclc_isa_version_1103.bc")
+    target = ["--target=amdgcn-amd-amdhsa", f"-mcpu={chip}", f"--rocm-device-lib-path={own}"]
+    return _output_of(["clang-19", *_CLANG_OPTIONS, *target, "-o", "-", "kernel.cl"], folder)
 
 
 def _ptxas(folder: Path, _: Sequence[str]) -> str:
@@ -149,7 +153,7 @@ def _ptxas(folder: Path, _: Sequence[str]) -> str:
     inner = ["-target-feature", "+ptx70", "-mlink-builtin-bitcode", library]
     options = ["--target=nvptx64-nvidia-nvcl", "-march=sm_80"]
     options += [word for option in inner for word in ("-Xclang", option)]
-    _output_of([*_CLANG, *options, "-o", "kernel.ptx", "kernel.cl"], folder)
+    _output_of(["clang-15", *_CLANG_OPTIONS, *options, "-o", "kernel.ptx", "kernel.cl"], folder)
     return _output_of(["ptxas", "-v", "-arch=sm_80", "kernel.ptx"], folder)
 
 
@@ -164,8 +168,14 @@ COMPILERS: dict[str, Compiler] = {
                      listings.apple, compute_units=8),
     "amd-renoir": Mesa("amdgpu", {"RUSTICL_ENABLE": "radeonsi", "AMDGPU_GPU_ID": "renoir",
                                   "AMD_DEBUG": "cs,asm,stats"}, listings.amd_mesa),
-    "amd-renoir-rocm": Offline("amd-gfx90c", _rocm, listings.amd_llvm),
-    "intel-iris-xe": Offline("intel-iris-xe", _ocloc, listings.intel),
+    "amd-renoir-rocm": Offline("amd-gfx90c", partial(_rocm, "gfx90c"), listings.amd_llvm),
+    "radeon-780m": Mesa("amdgpu", {"RUSTICL_ENABLE": "radeonsi", "AMDGPU_GPU_ID": "phoenix",
+                                   "AMD_DEBUG": "cs,asm,stats"},
+                        partial(listings.amd_mesa, most_waves=16)),
+    "radeon-780m-rocm": Offline("radeon-780m", partial(_rocm, "gfx1103"),
+                                partial(listings.amd_llvm, most_waves=16)),
+    "intel-iris-xe": Offline("intel-iris-xe", partial(_ocloc, "tgllp"), listings.intel),
+    "intel-arc-140v": Offline("intel-arc-140v", partial(_ocloc, "lnl-m"), listings.intel),
 }
 # fmt: on
 if shutil.which("ptxas"):  # It comes with CUDA, which Debian's main archive lacks.

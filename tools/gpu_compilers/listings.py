@@ -110,7 +110,7 @@ def apple(listing: str, scratch_bytes: int) -> Counts:
     return Counts(spills, scratch_bytes, threads / 1024, inner_loop(code))
 
 
-def _amd_counts(assembly: str, spills: int, scratch_bytes: int, waves: int) -> Counts:
+def _amd_counts(assembly: str, spills: int, scratch_bytes: int, occupancy: float) -> Counts:
     lines = (line.partition(";")[0] for line in assembly.splitlines())
     kept = (line for line in lines if re.match(r"\t[a-z]| ?(\.L)?BB", line))
     code = [
@@ -119,21 +119,21 @@ def _amd_counts(assembly: str, spills: int, scratch_bytes: int, waves: int) -> C
         )
         for text, target in _labelled(kept, r"(?:\.L)?(BB\w+)", r"branch\w* (?:\.L)?(BB\w+)")
     ]
-    return Counts(spills, scratch_bytes, waves / 10, inner_loop(code), "v_dot4" in assembly)
+    return Counts(spills, scratch_bytes, occupancy, inner_loop(code), "v_dot4" in assembly)
 
 
-def amd_mesa(listing: str, scratch_bytes: int) -> Counts:
+def amd_mesa(listing: str, scratch_bytes: int, most_waves: int = 10) -> Counts:
     spills = _number(r"Spilled VGPRs: (\d+)", listing) + _number(r"Spilled SGPRs: (\d+)", listing)
     waves = _number(r"Max Waves: (\d+)", listing)
-    return _amd_counts(listing.rpartition("BB0:")[2], spills, scratch_bytes, waves)
+    return _amd_counts(listing.rpartition("BB0:")[2], spills, scratch_bytes, waves / most_waves)
 
 
-def amd_llvm(listing: str) -> Counts:
+def amd_llvm(listing: str, most_waves: int = 10) -> Counts:
     spills = sum(_number(rf"\.{kind}gpr_spill_count: +(\d+)", listing) for kind in "vs")
     scratch, waves = (
         _number(rf"; {name}: (\d+)", listing) for name in ("ScratchSize", "Occupancy")
     )
-    return _amd_counts(listing, spills, scratch, waves)
+    return _amd_counts(listing, spills, scratch, waves / most_waves)
 
 
 def intel(listing: str) -> Counts:

@@ -120,7 +120,8 @@ def test_built_in_profiles_say_where_they_are_from(wide, name, monkeypatch, caps
     done = command(monkeypatch, capsys, "support", "m.onnx", "--profile", name)
     assert done.status == 0
     assert "from public listings" in done.out
-    assert "also assumed: compute_units" in done.out
+    assert "also assumed:" in done.out
+    assert ("compute_units" in done.out) == ("compute_units" in BUILT_IN[name].assumed)
     assert DeviceProfile.from_json(BUILT_IN[name].to_json()) == BUILT_IN[name]
 
 

@@ -16,6 +16,7 @@ from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import KernelRefused, WorkGroupTooLarge, driver_errors
 from gpuacc.backends.opencl.runtime.executor import Executor, compile_step, load_step
+from gpuacc.backends.opencl.runtime.launchers import default_launchers
 from gpuacc.backends.opencl.runtime.staging import Staging
 from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.backends.opencl.tuning.results import TunedSchedules
@@ -54,6 +55,8 @@ class OpenClBackend(Backend):
             allows=selftest.passes if selftest else any_path,
         )
         self._context = Context(device) if device else None
+        self.launchers = default_launchers(name, device.profile) if device else frozenset()
+        """The fast paths of the launchers that it uses, if they pass their self-tests."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """Has a helper process open the same backend, and refuse a device that is not the same."""
@@ -97,8 +100,8 @@ class OpenClBackend(Backend):
 
     def load(self, command: Kernels, sizes: Sequence[int], progress: Progress | None) -> Executable:
         try:
-            allows = self.target.allows
-            return load_step(command, self._running(), sizes, allows, progress, is_known=True)
+            may_launch = self._may_launch
+            return load_step(command, self._running(), sizes, may_launch, progress, is_known=True)
         except (KernelRefused, WorkGroupTooLarge) as error:
             raise StaleCommand(str(error)) from error
 
@@ -121,7 +124,7 @@ class OpenClBackend(Backend):
         from gpuacc.backends.opencl.compiler.plan import Plan
 
         command = link(Plan.of(network, self.target), self.name, keep)
-        compile_step(command, self._running(), self.target.allows)
+        compile_step(command, self._running(), self._may_launch)
         return command
 
     def tune(self, network: Network, inputs: Sequence[Array], effort: Effort) -> Tuning:
@@ -144,9 +147,12 @@ class OpenClBackend(Backend):
         from gpuacc.backends.opencl.loading import plan_and_load
 
         attempt = partial(plan_and_load, network, self.name, self._running(), progress=progress)
-        may_launch = None if is_plain else self.target.allows
+        may_launch = None if is_plain else self._may_launch
         attempt = partial(attempt, may_launch=may_launch, keep=keep)
         return self.fallbacks.bind(network, self.target, attempt)
+
+    def _may_launch(self, path: str) -> bool:
+        return path in self.launchers and self.target.allows(path)
 
     def _running(self) -> Context:
         if self._context is None:

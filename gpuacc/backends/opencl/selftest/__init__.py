@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gpuacc.backends.opencl.runtime.launchers import offered_launchers
+from gpuacc.backends.opencl.runtime.launchers import default_launchers, offered_launchers
 from gpuacc.devices import Device, DeviceProfile, DeviceType, devices
 from gpuacc.devices.helpers import helper_command
 from gpuacc.devices.vendors import crashing_paths
@@ -78,7 +78,7 @@ class SelfTest:
         A process that died in a check may only have been killed, so a helper process repeats it.
         """
         verdicts = verdicts_of(self.device.profile)
-        launchers = offered_launchers(self.backend, self.device.profile)
+        launchers = default_launchers(self.backend, self.device.profile)
         # A launcher's check runs the plain kernels, which then need not be built twice.
         if check == PLAIN and any(not self.run(path, is_apart) for path in launchers):
             verdicts.note(check, None)

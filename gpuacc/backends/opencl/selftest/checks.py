@@ -37,7 +37,8 @@ def run(device: Device, backend: str, profile: DeviceProfile, check: str) -> str
         _, executor = Fallbacks().bind(case.network, _plain_target(backend, profile), attempt)
         if check not in (PLAIN, executor.launcher.fast_path):
             return "the driver would not build its kernels"
-        return _fault(case, executor)
+        # A launcher may record a run, and replay only later ones.
+        return _fault(case, executor) or (None if check == PLAIN else _fault(case, executor))
     has_run = False
     for offer in offered(backend, profile).get(check, {}).values():
         target = replace(offer.target, chooser=(chooser := _Like(offer.schedule)))

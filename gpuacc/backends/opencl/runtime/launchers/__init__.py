@@ -2,9 +2,10 @@
 
 from gpuacc.backends.opencl.runtime.launchers.chains import ChainLauncher
 from gpuacc.backends.opencl.runtime.launchers.plain import Launcher
+from gpuacc.backends.opencl.runtime.launchers.recorded import RecordedLauncher
 from gpuacc.devices import DeviceProfile
 
-FAST_LAUNCHERS: list[type[Launcher]] = [ChainLauncher]
+FAST_LAUNCHERS: list[type[Launcher]] = [ChainLauncher, RecordedLauncher]
 """In order of preference. The plain `Launcher` serves where none of these does."""
 
 
@@ -13,4 +14,10 @@ def offered_launchers(backend: str, profile: DeviceProfile) -> dict[str, type[La
     return {kind.fast_path: kind for kind in FAST_LAUNCHERS if kind.is_offered(backend, profile)}
 
 
-__all__ = ["Launcher", "offered_launchers"]
+def default_launchers(backend: str, profile: DeviceProfile) -> frozenset[str]:
+    """Returns the fast paths of the offered launchers that need no measurement to be chosen."""
+    offered = offered_launchers(backend, profile)
+    return frozenset(path for path, kind in offered.items() if kind.is_default)
+
+
+__all__ = ["Launcher", "default_launchers", "offered_launchers"]

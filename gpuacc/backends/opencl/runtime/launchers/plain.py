@@ -23,6 +23,8 @@ class Launcher:
 
     fast_path: ClassVar[str] = ""
     """The self-test's name for this way of launching."""
+    is_default: ClassVar[bool] = True
+    """Whether it is known to win wherever it is offered. If not, only a measurement chooses it."""
     is_coherent: ClassVar[bool] = False
     """Whether kernels and the host see each other's writes to host memory with no command."""
 
@@ -97,19 +99,20 @@ class Launcher:
         self._grids = numbers[len(self._sizes) :]
 
     def launches(self, queue: Any) -> Iterator[Any]:
-        """Enqueues the step's work, and yields the event of each launch.
+        """Enqueues the step's work, and yields the event of each launch."""
+        return self._launches_of(queue, range(len(self._instances)))
 
-        A kernel with an empty result has an empty grid, which OpenCL 1.2 refuses to launch.
-        """
+    def _launches_of(self, queue: Any, positions: range) -> Iterator[Any]:
+        """A kernel with an empty result has an empty grid, which OpenCL 1.2 refuses to launch."""
         enqueue, flush_every = opencl().enqueue_nd_range_kernel, self._flush_every
-        self._context.pending += len(self._instances)
-        rows = zip(self._instances, self._grids, self._dispatches, strict=True)
-        for count, (instance, grid, dispatch) in enumerate(rows, 1):
-            if grid[0]:
-                yield enqueue(queue, instance, grid, dispatch.code.work_group)
+        instances, grids, dispatches = self._instances, self._grids, self._dispatches
+        self._context.pending += len(positions)
+        for n in positions:
+            if grids[n][0]:
+                yield enqueue(queue, instances[n], grids[n], dispatches[n].code.work_group)
             else:
                 yield opencl().enqueue_marker(queue)
-            if flush_every and count % flush_every == 0:
+            if flush_every and (n + 1) % flush_every == 0:
                 queue.flush()
 
     def _new_instances(self, on_slow: OnSlow | None = None) -> Iterator[Any]:

@@ -123,7 +123,7 @@ def test_only_a_measurement_chooses_it(khronos):
 
 
 def test_an_unknown_version_gets_plain_launches(khronos, chosen, monkeypatch):
-    monkeypatch.setattr(recorders, "extension_version", lambda *_: (1, 0, 0))
+    monkeypatch.setattr(recorders, "extension_version", lambda *_: (2, 0, 0))
     model = gpuacc.load((t := five_kernels()).net, backends=["GpuAcc"], device=khronos)
     check_runs(t, model, 2)
     assert type(model.executables[0].launcher) is Launcher

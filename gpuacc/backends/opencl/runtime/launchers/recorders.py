@@ -115,7 +115,7 @@ class Recorder(ABC):
 
 
 class CommandBuffers(Recorder):
-    """Khronos's extension is provisional, so only its versions 0.9.x are taken.
+    """Khronos's extension may still change, so only its versions 0.9.x and 1.0.x are taken.
 
     Version 0.9.5 changed the signatures of the other commands, but not that of a launch.
     """
@@ -127,16 +127,15 @@ class CommandBuffers(Recorder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         version = extension_version(self._device.handle, self.extension)
-        if version[:2] != (0, 9):
+        if version[:2] not in ((0, 9), (1, 0)):
             raise self._refusal("{} has the version {}.{}.{}".format(self.extension, *version))
         if self._device_number(self._REQUIRED_QUEUE_PROPERTIES, c_uint64):
             raise self._refusal("its command buffers need another kind of queue")
-        self._properties = None
         # Up to 0.9.7, a command buffer needs this flag to be enqueued while it is pending.
-        if version < (0, 9, 8):
-            if not self._device_number(self._CAPABILITIES, c_uint64) & self._CAN_BE_SIMULTANEOUS:
-                raise self._refusal("its command buffers cannot be enqueued twice in a row")
-            self._properties = (c_uint64 * 3)(self._FLAGS, self._SIMULTANEOUS, 0)
+        has_flag = self._device_number(self._CAPABILITIES, c_uint64) & self._CAN_BE_SIMULTANEOUS
+        if version < (0, 9, 8) and not has_flag:
+            raise self._refusal("its command buffers cannot be enqueued twice in a row")
+        self._properties = (c_uint64 * 3)(self._FLAGS, self._SIMULTANEOUS, 0) if has_flag else None
 
     def record(self, launches: Sequence[Launch]) -> Recording:
         queue = c_void_p(self._queue.int_ptr)

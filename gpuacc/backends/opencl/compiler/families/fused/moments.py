@@ -33,9 +33,11 @@ def offers(kernels: Kernels) -> Iterator[Offer]:
 
 def _offer(kernels: Kernels, writer: Group, reader: Group, summary: PieceSummaries) -> Offer | None:
     node = writer.anchors[0] if len(writer.anchors) == 1 else None
-    if not (node and isinstance(node.layer, TiledGemm) and type(node.layer.schedule) is GpuTiles):
+    if not (node and isinstance(node.layer, TiledGemm)):
         return None
     layer, p, s, target = node.layer, node.layer.gemm, node.layer.schedule, kernels.target
+    if not (isinstance(s, GpuTiles) and s.template == "gpu"):
+        return None
     (batch, height, width, channels), (_, down, splits) = writer.output.shape, s.work_group
     # No piece may lie in two work-groups, or in two images.
     is_whole = same(batch, 1) or divides(summary.piece, height * width)

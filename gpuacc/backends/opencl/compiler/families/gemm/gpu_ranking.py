@@ -67,7 +67,7 @@ def _ranked(
     # The model is rough, so the tuner gets a second way, each kind and each tile before the rest.
     kinds = sorted({type(s): s for s in reversed(ranked)}.values(), key=time)
     tiles = sorted({(type(s), s.rows, s.vectors): s for s in reversed(ranked)}.values(), key=time)
-    best = list(dict.fromkeys([roomy[0], *other_ways[:1], *kinds, *tiles, *ranked]))
+    best = list(dict.fromkeys([roomy[0], simple[0], *other_ways[:1], *kinds, *tiles, *ranked]))
     # For when fast paths fail, down to the least that any driver can build.
     unshared = next(s for s in simple if not s.local_bytes)
     fallbacks = [*other_ways, unshared, multiplying_as(ways[-1], unshared), ways[-1]]

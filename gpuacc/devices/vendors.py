@@ -12,6 +12,9 @@ from gpuacc.devices.profile import DeviceProfile, DeviceType
 
 T = TypeVar("T")
 
+_TEXEL_PLACE_SLOTS = 3
+"""About what Mesa's compilers for Adreno and Mali add to a read, for its place."""
+
 _NEEDS_AVX512 = """
 #ifndef __AVX512F__
 #error this PoCL takes the processor for an older one; install PoCL 3.1 or later, or the intel extra
@@ -32,6 +35,8 @@ class Quirks:
     """The driver silently ends every loop after this many iterations in a work-item. 0 is never."""
     prefers_images: bool = False
     """Whether reads through images are faster than from buffers."""
+    longest_image: int = 65536
+    """The most texels of a 1D image that views a buffer. OpenCL promises this many."""
     kernels_per_program: int = 16
     """Fewer programs start faster, but a large one builds with no progress and ignores Ctrl-C."""
     copies_kernels: bool = False
@@ -49,7 +54,7 @@ _ADRENO = Quirks(declare_work_group=False, prefers_images=True, kernels_per_prog
 _KNOWN = {
     r"Mali|Immortalis": Quirks(flush_every=24, host_memory_unit=0),
     r"Adreno\D*[3-5]\d\d": replace(_ADRENO, flush_every=16),
-    r"Adreno|QUALCOMM": _ADRENO,
+    r"Adreno|QUALCOMM": replace(_ADRENO, longest_image=2**27),
     # Mesa's name for an Adreno. Its compiler gains from knowing the work-group.
     r"\bFD\d{3}\b": Quirks(prefers_images=True),
     r"PowerVR.*(Rogue|\bG[EMTX]?\d{4})": Quirks(flush_every=4),
@@ -105,6 +110,12 @@ class Architecture:
     """The usual bandwidth of the memory that such a GPU shares with its host."""
     launch_microseconds: float = 15
     """The usual cost of one more kernel in a queue."""
+    image_load_share: float = 0
+    """What a load through an image costs of one from a buffer, or 0 if inputs are not read so."""
+
+    def texel_cost(self, loads: float) -> float:
+        """Estimates a read through an image in place of `loads`. Its place takes instructions."""
+        return self.image_load_share * self.load_cost * loads + _TEXEL_PLACE_SLOTS
 
     @property
     def loads_ahead(self) -> bool:
@@ -120,12 +131,12 @@ class Architecture:
 # fmt: off
 # Past 32 registers, half of the work-items fit.
 _VALHALL = Architecture(16, 64, 2048, 2048 * 32, 64, local_memory=0, dots="signed",
-                        gigabytes_per_second=27, launch_microseconds=20)
+                        gigabytes_per_second=27, launch_microseconds=20, image_load_share=0.75)
 _ADRENO_7 = Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_fma=False,
-                         gigabytes_per_second=38, launch_microseconds=19)
+                         gigabytes_per_second=38, launch_microseconds=19, image_load_share=0.5)
 # Its compute units are reported in pairs.
 _RDNA = Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed")
-_POWERVR = Architecture(128, 128, local_memory=32768)
+_POWERVR = Architecture(128, 128, local_memory=32768, image_load_share=0.75)
 _ARCHITECTURES = {
     # Up to Bifrost; from the G615 and G715 on, which have twice the lanes; and those between.
     r"Mali-(T\d+|G(31|51|52|71|72|76))\b":

@@ -19,9 +19,10 @@ from gpuacc.backends.opencl.compiler.codegen.arguments import (
     FaultNumber,
     Image,
     SizeArgument,
+    Viewed,
     Written,
 )
-from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.runtime.images import CHANNEL_TYPES
 from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices import Device
 from gpuacc.diagnose.results import LayerComparison
@@ -65,6 +66,11 @@ def save_repro(
             return described(argument.tensor) | {
                 "image": CHANNEL_TYPES[argument.tensor.info.dtype.name]
             }
+        if isinstance(argument, Viewed):
+            view = argument.view
+            sides = [view.width, view.height] if view.height else [view.width]
+            image = {"image": CHANNEL_TYPES[view.channel], "view": sides, "pitch": view.row_bytes}
+            return described(argument.tensor) | image
         if not isinstance(argument, Tensor):
             return {"type": argument.dtype.name, "value": argument.item()}
         return {"buffer": names.setdefault(lowered.owner(argument), f"buffer{len(names)}")}

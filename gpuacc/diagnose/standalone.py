@@ -16,6 +16,15 @@ import pyopencl as cl
 HERE = Path(__file__).parent
 
 
+def view_of(buffer: Any, texels: Any, sides: Any, pitch: int) -> Any:
+    """Returns a 1D or 2D image that shares a buffer's memory."""
+    layout, kinds = cl.ImageDescriptor(), cl.mem_object_type
+    layout.image_type = kinds.IMAGE2D if len(sides) == 2 else kinds.IMAGE1D_BUFFER
+    layout.shape, layout.pitches, layout.buffer = tuple(sides), (pitch, 0), buffer
+    layout.num_mip_levels = layout.num_samples = 0
+    return cl.Image(buffer.context, cl.mem_flags.READ_ONLY, texels, desc=layout)
+
+
 def run(device: Any, case: dict[str, Any]) -> Any:
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
@@ -30,6 +39,8 @@ def run(device: Any, case: dict[str, Any]) -> Any:
         if "image" not in each:
             return buffers[each["buffer"]]
         texels = cl.ImageFormat(cl.channel_order.RGBA, getattr(cl.channel_type, each["image"]))
+        if "view" in each:
+            return view_of(buffers[each["buffer"]], texels, each["view"], each["pitch"])
         matrix = arrays[each["buffer"]]
         sides = matrix.shape[1] // 4, matrix.shape[0]
         return cl.create_image(context, flags, texels, sides, hostbuf=matrix)

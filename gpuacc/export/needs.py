@@ -17,6 +17,7 @@ _EXTENSIONS = {
     "half_arithmetic": ("cl_khr_fp16",),
     "sub_groups": ("cl_intel_subgroups",),
     "sub_group_sums": ("cl_intel_subgroups", "cl_khr_subgroups"),
+    "image_views_2d": ("cl_khr_image2d_from_buffer",),
     "dot_nvidia": ("cl_nv_compiler_options",),
     "matrix_units": ("cl_nv_compiler_options",),
     "matrix_dots": ("cl_nv_compiler_options",),
@@ -62,7 +63,7 @@ class Needs:
             "version": 10 * major if (major := language_version(profile, paths)) else 12,
             "work_items": max(map(math.prod, self._groups)),
             "local_bytes": self._local_bytes,
-            "images": int("images" in paths),
+            "images": int(not paths.isdisjoint({"images", "image_views_1d", "image_views_2d"})),
             "exact_division": int(profile.exact_division),
             "instructions": sum(bits),
         }

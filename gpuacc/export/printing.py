@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.opencl.runtime.context import CHANNEL_TYPES
+from gpuacc.backends.opencl.runtime.images import CHANNEL_TYPES
 from gpuacc.backends.opencl.runtime.programs import build_options
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.export.compiling import Check, Compiled
@@ -54,6 +54,8 @@ class Tables:
         """The number of each constant, by its initializer. Equal bytes are uploaded once."""
         self._kernels: dict[KernelCode, tuple[int, int]] = {}
         """The number of each kernel, and the number of its program."""
+        self._views: list[str] = []
+        """The initializer of each argument that is an image over a buffer."""
         self._programs: list[list[KernelCode]] = [[]]
         self._most_scratch = self._dispatch_count = self._argument_count = 0
 
@@ -76,6 +78,7 @@ class Tables:
         listed = array("char *const", [*map(string, extensions), "NULL"])
         tables = {
             "constant": [*self._constants],
+            "view": self._views,
             "program": [self._program(batch) for batch in self._programs if batch],
             "kernel": [
                 braced(string(code.name), program, math.prod(code.work_group))
@@ -256,6 +259,12 @@ class Tables:
         return text
 
     def _argument(self, argument: Argument, sizes: list[Expression]) -> str:
+        if isinstance(argument, BufferArgument) and (view := argument.view):
+            layout = view.width, view.height, view.row_bytes
+            self._views.append(
+                braced(argument.buffer, f"CL_{CHANNEL_TYPES[view.channel]}", *layout)
+            )
+            return braced("A_VIEW", len(self._views) - 1)
         if isinstance(argument, BufferArgument):
             return braced("A_BUFFER", argument.buffer)
         if isinstance(argument, SizeArgument):

@@ -54,12 +54,30 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class ImageView:
+    """An image that shares the start of a buffer's memory. A texel has four channels."""
+
+    channel: str
+    """NumPy's name for the type of a channel."""
+    width: int
+    height: int
+    """0 for a 1D image."""
+
+    @property
+    def row_bytes(self) -> int:
+        """The pitch that OpenCL is given, which is 0 for a 1D image."""
+        return 4 * np.dtype(self.channel).itemsize * self.width if self.height else 0
+
+
+@dataclass(frozen=True)
 class BufferArgument:
     buffer: int
     """Its position among the step's buffers."""
     access: Access = Access.READ
     offset: Expression | None = None
     """The element at which the kernel's tensor starts, or `None` if it starts with the buffer."""
+    view: ImageView | None = None
+    """The image through which the kernel reads the buffer, if it does."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +161,13 @@ class Kernels:
     @property
     def constants(self) -> list[Constant]:
         return [buffer.contents for buffer in self.buffers if buffer.contents]
+
+    @property
+    def views(self) -> list[tuple[int, ImageView]]:
+        """Each image that a kernel reads a buffer through, after that buffer's position."""
+        arguments = (argument for dispatch in self.dispatches for argument in dispatch.arguments)
+        found = ((a.buffer, a.view) for a in arguments if isinstance(a, BufferArgument) and a.view)
+        return [*dict.fromkeys(found)]
 
     @property
     def scratch(self) -> list[Expression]:

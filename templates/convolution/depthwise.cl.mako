@@ -1,9 +1,12 @@
-## Given: the `runs`, a `Runs`; the `rows` of runs and their `columns`; and a `Grid` schedule.
+## Given: the `runs`, a `Runs`; the `rows` of runs and their `columns`; a `Grid` schedule; and
+## `Texels`, if an image can view the input.
 <%namespace name="grid" file="/common/grid.cl.mako"/>
 <%namespace name="depthwise" file="/convolution/depthwise_run.cl.mako"/>
 <%
     x, weights = k.inputs
-    k.buffer(x, "input")
+    texels = Texels(k, x) if s.kind == "viewing_grid" else None
+    if not texels:
+        k.buffer(x, "input")
     k.buffer(weights, "weights")
     (top, _), (left, _) = runs.window.padding
 %>
@@ -20,7 +23,11 @@ ${k.signature}
     const int top = modulo(line, OUT_HEIGHT) * ${runs.window.stride[0]} - ${k.size(top)};
     const int left = run * ${runs.step} - ${k.size(left)};
     <%call expr="depthwise.sums(runs, weights, column, width)" args="offset">
+    % if texels:
+    ${depthwise.texel_of(runs, texels, column, offset)}
+    % else:
     ${depthwise.cell_of(runs, x, column, offset, width)}
+    % endif
     </%call>
     ${depthwise.store(runs, column, width)}
     </%grid:each_vector>

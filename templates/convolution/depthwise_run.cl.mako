@@ -49,6 +49,23 @@ for (int i = 0; i < ${window.size[0]}; ++i) {
 ${load(runs, "cell", x, at, width, runs.zero)}
 </%def>
 
+## Declares `cell` from an input that is read through `texels`, in the kernel's `image`.
+<%def name="texel_of(runs, texels, column, offset)">
+<%
+    batch, height, breadth, channels = runs.x.shape
+    line = ix.variable("image", batch) * height + ix.variable("y", height)
+    within_line = "(left + %d) * %d + %s" % (offset, channels // 4, k.first(column // 4))
+    texel = texels.read(texels.place(line * breadth * channels), within_line)
+%>
+% if runs.in_halves:
+const half4 cell = ${texel};
+% elif runs.x.is_float:
+const float4 cell = ${texel};
+% else:
+const int4 cell = ${k.centred("as_int4(%s)" % texel, runs.zero)};
+% endif
+</%def>
+
 <%def name="load(runs, name, tensor, at, width, zero=None)">
 % if runs.in_halves:
 const half4 ${name} = *(__global const half4 *)(${k.buffer(tensor)} + (${k.first(at)}));

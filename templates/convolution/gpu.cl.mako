@@ -12,10 +12,12 @@
     piece = s.loop_step(p)
     assert s.unroll == 1 or count % (s.unroll * splits * piece) == 0
     is_one_piece = not k.varies(count) and (count, splits) == (piece, 1)
-    if is_padded and steps_pointers:
+    texels = words.texels
+    has_pointers = steps_pointers and not texels
+    if is_padded and has_pointers:
         windows.declare_zeros()
     # What a word adds to `offset`.
-    word = s.together * (k.storage(x).itemsize if steps_pointers else 1)
+    word = s.together * (k.storage(x).itemsize if has_pointers else 1)
     stride = 1 if s.in_image else s.panel
 
     def bound(name, size):
@@ -63,10 +65,27 @@ ${tile.row_pointer(i, x)}
 % endif
 % endfor
 </%def>
+## Declares where each row's channels start in the input's image.
+<%def name="row_places()">
+% for i in range(s.rows):
+${texels.place_type} place${i} = ${texels.place(ix.variable("at%d" % i, x.info.size))};
+% if is_padded:
+place${i} = inside${i} ? place${i} : (${texels.place_type})(0);
+% endif
+% endfor
+</%def>
 ## Adds one piece of each row to the sums, and moves on to the work-item's next.
 <%def name="add_piece()">
+% if texels:
+const int along = quotient(offset, ${4 * word});
+% endif
 % for i, name in enumerate(c.names("x", s.rows)):
-% if is_padded and not steps_pointers:
+% if texels:
+${words.vector(piece)} ${name} = ${words.from_image("place%d" % i, "along", piece)};
+% if is_padded:
+${tile.keep_or_pad(words, name, piece, "inside%d" % i)}
+% endif
+% elif is_padded and not has_pointers:
 const int next${i} = (inside${i} ? at${i} : 0) + offset;
 ${tile.load_or_padding(words, name, piece, "next%d" % i, "inside%d" % i)}
 % else:
@@ -105,7 +124,7 @@ ${k.signature}
     const int first_image = quotient(line, OUT_HEIGHT);
     % else:
     % for i in range(s.rows):
-    % if is_pointwise and steps_pointers:
+    % if is_pointwise and has_pointers:
     const int start${i} = first_row * CHANNELS + group * K_PER_TAP + ${i} * CHANNELS;
     % else:
     const int row${i} = min(first_row + ${i}, M - 1);
@@ -133,10 +152,12 @@ ${k.signature}
         % endif
         % endfor
         % endif
-        % if steps_pointers:
+        % if texels:
+        ${row_places()}
+        % elif has_pointers:
         ${row_pointers()}
         % endif
-        ${"uint" if steps_pointers else "int"} offset = split * ${piece * word};
+        ${"uint" if has_pointers else "int"} offset = split * ${piece * word};
         % if not is_one_piece:
         while (offset < ${bound("end", count * word)})
         % endif

@@ -26,8 +26,12 @@ int total${i} = 0;
 <%def name="load_or_padding(words, name, count, at, inside)">
 ${words.vector(count)} ${name} = ${words.input(at, count)};
 % if inside:
-${name} = ${inside} ? ${name} : (${words.vector(count)})(${words.padding});
+${keep_or_pad(words, name, count, inside)}
 % endif
+</%def>
+
+<%def name="keep_or_pad(words, name, count, inside)">
+${name} = ${inside} ? ${name} : (${words.vector(count)})(${words.padding});
 </%def>
 
 ## Adds `count` words to each sum. Row `i` has them in `x{i}`. The caller's body is an expression

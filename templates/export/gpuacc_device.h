@@ -35,6 +35,7 @@ typedef struct {
     uint64_t *bound; /* What each argument was last set to, or 0. */
     uint64_t serials;
     block faults, *constants, *scratch, *blocks;
+    block *views; /* The image of each view, with the serial of the memory that it shares. */
     value *state, *first_state;
     value *kept; /* For each input, the last run's output that it may be fed from. */
     result *results;
@@ -236,6 +237,7 @@ static void leave_device(runtime *r) {
 #define RELEASE(kind, object) do { if (object) r->cl.Release##kind(object); (object) = NULL; } while (0)
     for (int i = 0; r->kernels && i < m->dispatch_count; ++i) RELEASE(Kernel, r->kernels[i]);
     for (int i = 0; r->programs && i < m->program_count; ++i) RELEASE(Program, r->programs[i]);
+    for (int i = 0; r->views && i < m->view_count; ++i) RELEASE(MemObject, r->views[i].memory);
     for (int i = 0; r->constants && i < m->constant_count; ++i) RELEASE(MemObject, r->constants[i].memory);
     for (int i = 0; r->scratch && i < m->most_scratch; ++i) RELEASE(MemObject, r->scratch[i].memory);
     while (r->blocks) {

@@ -11,6 +11,24 @@ static int64_t bytes_of(const value *v) {
     return bytes;
 }
 
+static gpuacc_status drop_view(runtime *r, block *image) {
+    const handle old = image->memory;
+    image->memory = NULL;
+    if (old) CL(ReleaseMemObject, old);
+    return GPUACC_OK;
+}
+
+/* Makes a view's image anew, over this block. */
+static gpuacc_status make_view(runtime *r, const view *v, const block *viewed, block *image) {
+    const image_format format = {CL_RGBA, v->channel_type};
+    const uint32_t type = v->height ? CL_IMAGE_2D : CL_IMAGE_1D_BUFFER;
+    const image_description layout = {type, v->width, v->height, 0, 0, v->row_bytes, 0, 0, 0, viewed->memory};
+    TRY(drop_view(r, image));
+    CL_NEW(image->memory, CreateImage, r->context, CL_READ_ONLY, &format, &layout, NULL);
+    image->serial = viewed->serial;
+    return GPUACC_OK;
+}
+
 /* Gives a block room for `bytes`. A block that grows gets a quarter more, so
    that a tensor that keeps growing seldom moves. */
 static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
@@ -19,6 +37,8 @@ static gpuacc_status reserve(runtime *r, block *b, int64_t bytes) {
     const handle old = b->memory;
     b->memory = NULL;
     b->bytes = (size_t)maximum(bytes + (old ? bytes / 4 : 0), 8);
+    for (int i = 0; old && i < r->module->view_count; ++i) /* An image would keep the old memory alive. */
+        if (r->views[i].serial == b->serial) TRY(drop_view(r, &r->views[i]));
     if (old) CL(ReleaseMemObject, old);
     b->serial = ++r->serials;
     CL_NEW(b->memory, CreateBuffer, r->context, CL_READ_WRITE, b->bytes, NULL);
@@ -138,11 +158,17 @@ static gpuacc_status set_argument(runtime *r, const dispatch *d, int position, b
     const argument a = d->arguments[position];
     const handle instance = r->kernels[d->number];
     const uint32_t bits = a.kind == A_SIZE ? (uint32_t)sizes[a.value] : (uint32_t)a.value;
-    const uint64_t wanted = a.kind == A_BUFFER ? memory[a.value]->serial : (uint64_t)bits + 1;
+    const view *v = a.kind == A_VIEW ? &r->module->views[a.value] : NULL;
+    const block *held = v ? memory[v->buffer] : a.kind == A_BUFFER ? memory[a.value] : NULL;
+    const uint64_t wanted = held ? held->serial : (uint64_t)bits + 1;
     uint64_t *bound = &r->bound[d->first_argument + position];
     if (*bound == wanted) return GPUACC_OK;
     *bound = 0;
-    if (a.kind == A_BUFFER) CL(SetKernelArg, instance, (uint32_t)position, sizeof(handle), &memory[a.value]->memory);
+    if (v) {
+        TRY(make_view(r, v, held, &r->views[a.value]));
+        held = &r->views[a.value];
+    }
+    if (held) CL(SetKernelArg, instance, (uint32_t)position, sizeof(handle), &held->memory);
     else if (a.kind == A_NUMBER_64) CL(SetKernelArg, instance, (uint32_t)position, 8, &a.value);
     else CL(SetKernelArg, instance, (uint32_t)position, 4, &bits);
     *bound = wanted;

@@ -176,6 +176,7 @@ static gpuacc_status start(runtime *r, const gpuacc_options *options, const char
         strcpy(r->cache_folder, options->cache_folder);
     }
     ALLOCATE(r->constants, m->constant_count);
+    ALLOCATE(r->views, m->view_count);
     ALLOCATE(r->programs, m->program_count);
     ALLOCATE(r->kernels, m->dispatch_count);
     ALLOCATE(r->bound, m->argument_count);
@@ -201,8 +202,8 @@ static void destroy(runtime *r) {
     if (!r) return;
     leave_device(r);
     for (int i = 0; r->results && i <= r->module->description->output_count; ++i) free(r->results[i].data);
-    void *const owned[] = {r->cache_folder, r->constants, r->programs, r->kernels, r->bound, r->scratch,
-                           r->state, r->first_state, r->kept, r->results, r->outputs, r};
+    void *const owned[] = {r->cache_folder, r->constants, r->views, r->programs, r->kernels, r->bound,
+                           r->scratch, r->state, r->first_state, r->kept, r->results, r->outputs, r};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; ++i) free(owned[i]);
 }
 

@@ -23,9 +23,16 @@ typedef struct {
     int number; /* A constant's place among the module's, or the axis along which a state grows. */
 } buffer;
 
+/* An image through which one kernel reads one of its step's buffers. A 1D image has no height. */
 typedef struct {
-    enum { A_BUFFER, A_SIZE, A_NUMBER_32, A_NUMBER_64 } kind;
-    uint64_t value; /* A place among the step's buffers or sizes, or a number's bits. */
+    int buffer;
+    uint32_t channel_type;
+    size_t width, height, row_bytes;
+} view;
+
+typedef struct {
+    enum { A_BUFFER, A_VIEW, A_SIZE, A_NUMBER_32, A_NUMBER_64 } kind;
+    uint64_t value; /* A place among the step's buffers or sizes or the module's views, or a number's bits. */
 } argument;
 
 typedef struct {
@@ -112,9 +119,10 @@ typedef struct {
     const gpuacc_description *description;
     needs needs;
     uint64_t checksum;
-    int constant_count, program_count, kernel_count, most_scratch, state_count, test_count;
+    int constant_count, view_count, program_count, kernel_count, most_scratch, state_count, test_count;
     int function_count, refusal_count, dispatch_count, argument_count, flush_every;
     const constant *constants;
+    const view *views;
     const program *programs;
     const kernel *kernels;
     const function *functions; /* The first is the model. */

@@ -11,6 +11,7 @@ from gpuacc import InputError, Quantization, TensorInfo, UnsupportedError
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.policy import open_backends
 from gpuacc.builder.values import value_of
+from gpuacc.devices import DeviceType
 from gpuacc.diagnose.differences import Tolerance, difference
 from gpuacc.frontends import open_model
 from gpuacc.frontends.source import Source
@@ -212,13 +213,14 @@ def test_the_repro_replays_the_fault_without_gpuacc(monkeypatch, run, tmp_path):
     assert python(script, cwd=tmp_path).returncode == 0
 
 
-def test_the_repro_passes_weights_as_an_image(monkeypatch, tmp_path):
+def test_the_repro_passes_weights_and_inputs_as_images(monkeypatch, tmp_path):
     t, fault = Cases(), "output[0] += 0.5f;"
     t.weighted(FullyConnected, t.input((3, 8)), (12, 8))
     plant(monkeypatch, "FullyConnected", at_element(0, fault))
-    gpuacc.compare(t.net, device=limited_device(name="Adreno 730")).save_repro(tmp_path)
+    adreno = limited_device(name="Adreno 730", type=DeviceType.GPU, extensions=())
+    gpuacc.compare(t.net, device=adreno).save_repro(tmp_path)
     kernel, executor = tmp_path / "kernel.cl", (tmp_path / "replay.py", device_for("GpuAcc").name)
-    assert "image2d_t" in kernel.read_text()
+    assert "image2d_t" in kernel.read_text() and "image1d_buffer_t" in kernel.read_text()
     assert "1 of 36 elements are wrong" in python(*executor).stdout
     kernel.write_text(kernel.read_text().replace(fault, ""))
     assert python(*executor).returncode == 0

@@ -4,9 +4,11 @@ import json
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 
+from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.policy import open_backends
 from gpuacc.export import export
 from gpuacc.frontends import open_model
@@ -20,8 +22,11 @@ SANITIZER_OPTIONS = "detect_leaks=0:alloc_dealloc_mismatch=0"
 
 
 class Exported:
-    def __init__(self, model, feeds, backend, folder, name="net", flags=SANITIZED):
+    def __init__(self, model, feeds, backend, folder, name="net", flags=SANITIZED, claims=None):
         (opened,) = open_backends([backend], device_for(backend), "fp32", ())
+        if claims:
+            profile = replace(opened.device.profile, **claims)
+            opened = OpenClBackend(backend, profile, opened.device)
         self.compiled = export(open_model(model), feeds, opened, folder, name)
         self.folder, self.device = folder, opened.device.profile.name
         built = subprocess.run(["make", "-C", folder, f"CFLAGS={flags}"], capture_output=True)

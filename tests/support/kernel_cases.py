@@ -70,6 +70,19 @@ def gemms(dtype="float32", depth=None):
     return t
 
 
+def viewed_layers(dtype="float32"):
+    """Each input fills several rows of a 2D image, and tiles cross the rows."""
+    t = HalvedCases() if dtype == "halved" else Cases()
+    dtype = dtype if dtype in TYPES else "float32"
+    depth, each = 8 if dtype == "float32" else 32, {"per_channel": dtype == "int8"}
+    x = t.input((2, 3, 8, 2 * depth), dtype, TYPES[dtype])
+    t.weighted(Convolution2d, x, (10, 2, 3, depth), groups=2, padding=SAME, stride=(1, 2), **each)
+    t.weighted(Convolution2d, x, (5, 2, 1, 2 * depth), **each)
+    t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 2 * depth), padding=SAME, **each)
+    t.weighted(FullyConnected, t.input((96, depth), dtype, TYPES[dtype]), (7, depth), **each)
+    return t
+
+
 def reductions():
     t = Cases()
     t.case(Softmax(), t.input((2, 1031)))

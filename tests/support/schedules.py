@@ -3,11 +3,14 @@
 from dataclasses import replace
 from unittest import mock
 
+import pytest
+
 import gpuacc
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.choices import keeping_apart
 from gpuacc.backends.opencl.compiler.families import weighted
 from gpuacc.backends.opencl.runtime import programs
+from gpuacc.devices import DeviceType
 from gpuacc.layers import Reverse, Transpose
 from tests.support.cases import Cases, assert_close
 from tests.support.machine import device_for
@@ -23,6 +26,15 @@ EVERY_FEATURE = {
     ),
 }
 ADRENO = {"name": "Adreno 730"}
+
+
+def image_claims(dimensions):
+    """Returns the claims under which inputs are read through such images, or skips the test."""
+    profile, flat = device_for("GpuAcc").profile, "cl_khr_image2d_from_buffer"
+    if not profile.images or (dimensions == 2 and flat not in profile.extensions):
+        pytest.skip("the device lacks these images; `make portability` has one that does not")
+    extensions = tuple(name for name in profile.extensions if dimensions == 2 or name != flat)
+    return {"name": "Mali-G610", "type": DeviceType.GPU, "extensions": extensions}
 
 
 class HalvedCases(Cases):

@@ -49,7 +49,14 @@ from tests.support.kernel_cases import (
     wild_regions,
 )
 from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
-from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
+from tests.support.schedules import (
+    ADRENO,
+    EVERY_FEATURE,
+    HalvedCases,
+    image_claims,
+    preferring,
+    run_with,
+)
 
 SAME = ((1, 1), (1, 1))
 
@@ -117,6 +124,12 @@ def fast_paths():
         EVERY_FEATURE,
     )
     yield small("float32"), "GpuAcc", bool, ADRENO
+    for dtype, qparams in (("float32", None), ("uint8", U8)):
+        x = (t := Cases()).input((1, 2, 3, 16), dtype, qparams)
+        for size in (1, 2):
+            t.weighted(Convolution2d, x, (5, size, size, 16), padding=((size - 1, 0),) * 2)
+        t.weighted(DepthwiseConvolution2d, x, (1, 3, 3, 16), padding=SAME)
+        yield t, "GpuAcc", lambda s: hasattr(s, "view"), image_claims(1)
     block_case(t := Cases(), 3, 5, 2)
     for axes in (2, 3):
         yield t, "GpuAcc", lambda s, axes=axes: len(s.work_group) == axes, EVERY_FEATURE

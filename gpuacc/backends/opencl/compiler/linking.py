@@ -77,6 +77,8 @@ class _Linker:
                 return BufferArgument(self._buffer_of(tensor), access, start)
             case arguments.Image(tensor):
                 return BufferArgument(self._constant(tensor, is_image=True))
+            case arguments.Viewed(tensor, view):
+                return BufferArgument(self._buffer_of(tensor), view=view)
             case arguments.FaultBuffer():
                 number = self._number(argument, Buffer(Role.FAULTS, 4))
                 return BufferArgument(number, Access.READ | Access.WRITE)

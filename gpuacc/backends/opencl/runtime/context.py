@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
+from gpuacc.backends.opencl.runtime.images import constant_image
 from gpuacc.devices import Device, DeviceType
 from gpuacc.devices.discovery import opencl
 from gpuacc.module.constants import Constant
 
-CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "uint32": "UNSIGNED_INT32"}
 _MOST_SPARE_BUFFERS = 32
 """The most returned buffers of one size that are kept to be lent again."""
 
@@ -121,7 +119,9 @@ class Context:
         key = constant if as_image else constant.digest
         with self.lock:
             if (upload := self._uploads.get(key)) is None:
-                memory = self._image(constant) if as_image else self._buffer(constant)
+                memory = (
+                    constant_image(self.device, constant) if as_image else self._buffer(constant)
+                )
                 upload = self._uploads[key] = Upload(memory, constant.nbytes)
             return upload
 
@@ -133,11 +133,3 @@ class Context:
         is_host = self.device.type == DeviceType.CPU and self.device.profile.shares_host_memory
         source = flags.USE_HOST_PTR if is_host else flags.COPY_HOST_PTR
         return opencl().Buffer(self.device.context, flags.READ_ONLY | source, hostbuf=constant.raw)
-
-    def _image(self, constant: Constant) -> Any:
-        cl, (height, width) = opencl(), constant.shape
-        channel = getattr(cl.channel_type, CHANNEL_TYPES[constant.dtype.name])
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        texels = cl.ImageFormat(cl.channel_order.RGBA, channel)
-        raw, size = np.frombuffer(constant.raw, np.uint8), (width // 4, height)
-        return cl.create_image(self.device.context, flags, texels, size, hostbuf=raw)

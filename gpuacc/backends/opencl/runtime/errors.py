@@ -19,8 +19,8 @@ _LOST = (
 )
 _ADVICE = {-4: _OUT_OF_MEMORY, -6: _OUT_OF_MEMORY, -61: _OUT_OF_MEMORY, -11: UNBUILT_ADVICE}
 """The advice for each of OpenCL's status codes."""
-_TOO_COMPLEX = (-5, -11, -54)
-"""OUT_OF_RESOURCES, BUILD_PROGRAM_FAILURE and INVALID_WORK_GROUP_SIZE."""
+_TOO_COMPLEX = (-5, -11, -54, -10, -39, -40, -65)
+"""OUT_OF_RESOURCES, BUILD_PROGRAM_FAILURE, INVALID_WORK_GROUP_SIZE, and refusals of an image."""
 
 
 class KernelRefused(DeviceError):

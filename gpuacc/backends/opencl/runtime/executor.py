@@ -92,12 +92,14 @@ class Executor(Executable):
         }
         self._transfers: dict[int, Transfer | StateTransfer] = {}
         """The transfer of each input, output or state, by its buffer."""
+        viewed = {buffer for buffer, _ in command.views}
         for port in (port for port in ports if not port.is_copy):
             buffer, bind = command.buffers[port.buffer], partial(launcher.bind, port.buffer)
+            traits = launcher.is_coherent, port.buffer in viewed
             self._transfers[port.buffer] = (
                 StateTransfer(port.dtype, buffer.growing_axis, bind, context)
                 if buffer.role is Role.STATE
-                else Transfer(port.dtype, buffer.alignment, bind, context, launcher.is_coherent)
+                else Transfer(port.dtype, buffer.alignment, bind, context, *traits)
             )
         self._entries = [self._transfers[port.buffer] for port in command.inputs]
         self._exits = [

@@ -61,13 +61,15 @@ class Transfer:
         bind: Callable[[Any], None],
         context: Context,
         is_coherent: bool,
+        is_viewed: bool,
     ) -> None:
+        """`is_viewed` says that an image views the buffer, which the host's arrays may not suit."""
         self.home: Any = None
         self.shape: Shape = ()
         self.must_wait = False
         """Whether the run has lent the device memory that the host will want again."""
         self._dtype, self._bind_kernels, self._context = dtype, bind, context
-        self._unit = quirks_of(context.device.profile).host_memory_unit
+        self._unit = 0 if is_viewed else quirks_of(context.device.profile).host_memory_unit
         self._alignment = max(alignment, 16, self._unit or 0)
         self._is_shared = context.device.profile.shares_host_memory
         self._is_coherent = is_coherent

@@ -126,6 +126,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
     cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
+    cases += (_whole_rows(),)
     return *cases, halves.case("fp16"), depthwise.case("fp16")
 
 
@@ -210,6 +211,16 @@ def _normalization() -> Case:
     b = _Builder()
     x = b.add(Convolution2d(), b.input((1, 31, 35, 4)), b.constant((12, 1, 1, 4)))
     b.output("a normalized convolution", InstanceNormalization(), x)
+    return b.case()
+
+
+def _whole_rows() -> Case:
+    """The input fills three rows of a 2D image, whose pitch is the least that kernels assume."""
+    b = _Builder()
+    x, weights = b.input((1, 6, 8, 16)), b.constant((10, 3, 3, 16))
+    b.output("a convolution of an image", Convolution2d(padding=_SAME), x, weights)
+    layer = DepthwiseConvolution2d(padding=_SAME)
+    b.output("a depthwise convolution of an image", layer, x, b.constant((1, 3, 3, 16)))
     return b.case()
 
 

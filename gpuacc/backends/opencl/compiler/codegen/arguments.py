@@ -15,7 +15,7 @@ from gpuacc.graph import Array, Tensor
 from gpuacc.graph.polynomials import variable
 from gpuacc.graph.sizes import current
 from gpuacc.graph.symbols import Size
-from gpuacc.module.kernels import Access
+from gpuacc.module.kernels import Access, ImageView
 
 
 class Columns(NamedTuple):
@@ -74,6 +74,14 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Viewed:
+    """A tensor that the kernel reads through an image."""
+
+    tensor: Tensor
+    view: ImageView
+
+
+@dataclass(frozen=True)
 class FaultBuffer:
     """The one int in which a plan's kernels report invalid data."""
 
@@ -92,7 +100,7 @@ class SizeArgument:
     size: int
 
 
-Argument = Tensor | Written | Image | FaultBuffer | FaultNumber | SizeArgument | np.generic
+Argument = Tensor | Written | Image | Viewed | FaultBuffer | FaultNumber | SizeArgument | np.generic
 Storage: TypeAlias = Callable[[Tensor], np.dtype[Any]]
 """The type in which a tensor lies in device memory."""
 
@@ -142,6 +150,10 @@ class Arguments:
 
     def image(self, tensor: Tensor, label: str) -> str:
         return self._declare(Image(tensor), label, "__read_only image2d_t", Image(tensor))
+
+    def view(self, tensor: Tensor, label: str, view: ImageView) -> str:
+        viewed, kind = Viewed(tensor, view), "image2d_t" if view.height else "image1d_buffer_t"
+        return self._declare(viewed, label, f"__read_only {kind}", viewed)
 
     def scalar(self, key: Hashable, value: Array, label: str) -> str:
         """Passing numbers as arguments lets layers that differ only in them share a kernel."""

@@ -18,6 +18,7 @@ from gpuacc.backends.opencl.compiler.codegen.arguments import (
     Arguments,
     Image,
     Part,
+    Viewed,
     Written,
 )
 from gpuacc.backends.opencl.compiler.codegen.block import Block
@@ -71,7 +72,7 @@ class Kernel:
 
     @property
     def tensors(self) -> list[Tensor]:
-        held = (a.tensor if isinstance(a, Image | Written) else a for a in self.arguments)
+        held = (a.tensor if isinstance(a, Image | Viewed | Written) else a for a in self.arguments)
         return [argument for argument in held if isinstance(argument, Tensor)]
 
     @property
@@ -106,6 +107,7 @@ class KernelWriter:
         self._outputs = {arguments.destination(part, access): part for part in destinations}
         self.storage, self.size, self.table = arguments.storage, arguments.size, arguments.table
         self.buffer, self.image, self.name = arguments.buffer, arguments.image, arguments.name
+        self.view = arguments.view
         self.divides, self.may_be_nonzero, self.varies = divides, may_be_nonzero, varies
 
     def global_id(self, axis: int) -> str:

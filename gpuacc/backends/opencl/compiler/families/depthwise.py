@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
+from gpuacc.backends.opencl.compiler.families.texels import ImageShape, Texels, image_shape
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
     centring,
@@ -22,12 +24,13 @@ from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Array, Tensor, TensorInfo
-from gpuacc.graph.sizes import divides, typical, varies
+from gpuacc.graph.sizes import divides, same, typical, varies
 from gpuacc.layers import DepthwiseConvolution2d
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
 _MOST_HALF_TERMS = 9
+_TEXEL_TYPES = ("float32", "float16", "uint8", "int8")
 
 
 @dataclass(frozen=True)
@@ -99,13 +102,22 @@ class DepthwiseSums(AnchorOp):
         y = self.infer(inputs)
         batch, height, width, channels = y.shape
         run = _run_length(y, self.window, target)
-        names = {"runs": self.runs(inputs, run, target)}
+        image, gpu = _input_image(inputs[0], y, target), target.architecture
+        texels = image and partial(Texels, shape=image, in_halves=self.in_halves)
+        names = {"runs": self.runs(inputs, run, target), "Texels": texels}
+        loads = {0: gpu.load_cost} | ({image.dimensions: gpu.texel_cost(1)} if image else {})
         label = "depthwise{}x{}_".format(*self.window.size) + c.stored(inputs[0].dtype)
         ways, effort = ["half_arithmetic" if self.in_halves else ""], run * self.window.size[0]
         size = batch * height * ceil_div(width, run), channels
-        return grid_spec(
-            "convolution/depthwise", label, size, target, names, effort=effort, ways=ways
-        )
+        options = {"effort": effort, "ways": ways, "views": sorted(loads, key=loads.__getitem__)}
+        return grid_spec("convolution/depthwise", label, size, target, names, **options)
+
+
+def _input_image(x: TensorInfo, y: TensorInfo, target: Target) -> ImageShape | None:
+    """Returns the image through which a GPU could read the input, a vector to a texel."""
+    _, _, width, channels = x.shape
+    is_plain = x.dtype.name in _TEXEL_TYPES and same(channels, y.shape[3]) and divides(4, channels)
+    return image_shape(x, 4, width * channels, target) if is_plain else None
 
 
 def _run_length(y: TensorInfo, window: Window, target: Target) -> int:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
+from gpuacc.backends.opencl.compiler.families.texels import view_path
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, typical, varies
@@ -42,6 +44,19 @@ class Grid:
         return ceil_div(vectors, self.block[1]), ceil_div(rows, self.block[0])
 
 
+@dataclass(frozen=True)
+class ViewingGrid(Grid):
+    """A GPU's grid whose kernel reads its input through an image."""
+
+    view: int = 2
+    """The image's dimensions."""
+    kind = "viewing_grid"
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | {view_path(self.view)}
+
+
 def vector_width(columns: int, target: Target) -> int:
     """Returns the widest vector that the columns fill, or half of that if it leaves no tail."""
     if varies(columns):
@@ -58,12 +73,19 @@ def choose_grid(
     effort: int = 1,
     widest: int = 16,
     ways: Sequence[str] = ("",),
+    views: Sequence[int] = (0,),
 ) -> Grid:
-    """`effort` is about the loads for one vector. `ways` are a GPU's fast paths to try."""
+    """`effort` is about the loads for one vector. `ways` are a GPU's fast paths to try.
+
+    `views` are the dimensions of the images to read the input through, or 0 for its buffer.
+    """
     target.require_steps(effort)
     width = min(vector_width(columns, target), widest)
     if not target.for_cpu:
-        candidates = [Grid(width, n, path=p) for p in ways for n in (64, 128, 256, 32, 8, 1)]
+        candidates = [
+            ViewingGrid(width, size, path=path, view=view) if view else Grid(width, size, path=path)
+            for path, size, view in product(ways, (64, 128, 256, 32, 8, 1), views)
+        ]
     else:
         vectors = maximum(ceil_div(columns, width), 1)
         block = max(_CPU_BLOCK_VECTORS // typical(effort), 1)

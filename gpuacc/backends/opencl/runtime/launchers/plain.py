@@ -6,16 +6,25 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import WorkGroupTooLarge
+from gpuacc.backends.opencl.runtime.images import viewing_image
 from gpuacc.backends.opencl.runtime.programs import OnSlow, programs_of
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.module.expressions import evaluator
-from gpuacc.module.kernels import BufferArgument, Dispatch, Kernels, SizeArgument
+from gpuacc.module.kernels import BufferArgument, Dispatch, ImageView, Kernels, SizeArgument
+
+
+@dataclass
+class _View:
+    image: Any
+    """A kernel object does not keep its arguments alive, so this does."""
+    uses: list[tuple[Any, int]]
 
 
 class Launcher:
@@ -42,6 +51,8 @@ class Launcher:
         """The driver's kernel object for each dispatch."""
         self._uses: defaultdict[int | SizeArgument, list[tuple[Any, int]]] = defaultdict(list)
         """The kernel objects and the parameters that take each buffer and each size."""
+        self._views: defaultdict[int, dict[ImageView, _View]] = defaultdict(dict)
+        """The images through which kernels read each buffer."""
 
     @staticmethod
     def is_offered(backend: str, profile: DeviceProfile) -> bool:
@@ -84,6 +95,11 @@ class Launcher:
         """Has the kernels use this device memory for one of the step's buffers."""
         for instance, position in self._uses.get(buffer, ()):
             instance.set_arg(position, memory)
+        for shape, view in self._views[buffer].items():
+            image = viewing_image(self._context.device, memory, shape)
+            for instance, position in view.uses:
+                instance.set_arg(position, image)
+            view.image = image
 
     def resize(self, sizes: Sequence[int]) -> None:
         """Takes the symbols' values for the next launches."""
@@ -122,7 +138,11 @@ class Launcher:
 
     def _set_arguments(self, dispatch: Dispatch, instance: Any, memory: Sequence[Any]) -> None:
         for position, parameter in enumerate(dispatch.parameters):
-            if isinstance(parameter, BufferArgument):
+            if isinstance(parameter, BufferArgument) and parameter.view:
+                view = self._view(parameter.buffer, parameter.view, memory[parameter.buffer])
+                instance.set_arg(position, view.image)
+                view.uses.append((instance, position))
+            elif isinstance(parameter, BufferArgument):
                 instance.set_arg(position, memory[parameter.buffer])
                 self._uses[parameter.buffer].append((instance, position))
             elif isinstance(parameter, SizeArgument):
@@ -132,6 +152,11 @@ class Launcher:
             else:
                 instance._set_arg_buf(position, parameter.data)
         self._instances.append(instance)
+
+    def _view(self, buffer: int, shape: ImageView, memory: Any) -> _View:
+        if shape not in (views := self._views[buffer]):
+            views[shape] = _View(viewing_image(self._context.device, memory, shape), [])
+        return views[shape]
 
 
 def _as_int(value: int) -> bytes:

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.texels import view_path
 from gpuacc.backends.opencl.compiler.target import ceil_div, paths
 from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Shape
@@ -95,8 +96,35 @@ class GpuTiles:
     def step_cost(self, gpu: Architecture) -> float:
         """Estimates a step of four words, in multiply-adds. A shared load costs less."""
         across, down, _ = self.work_group
-        loads = self.rows * (1 + 2 / across) + 4 * self.vectors * (1 + 2 / down)
-        return 16 * self.rows * self.vectors + gpu.load_cost * loads
+        inputs = self.rows * self.input_cost(gpu, 1 + 2 / across)
+        weights = 4 * self.vectors * gpu.load_cost * (1 + 2 / down)
+        return 16 * self.rows * self.vectors + inputs + weights
+
+    def input_cost(self, gpu: Architecture, loads: float) -> float:
+        return gpu.load_cost * loads
+
+
+@dataclass(frozen=True)
+class ViewingTiles(GpuTiles):
+    """The input is read through an image, four words to a texel."""
+
+    view: int = 2
+    """The image's dimensions."""
+    has_taps: bool = False
+    """Whether the estimates count a choice between each word and padding."""
+    kind = "gpu_viewing"
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | {view_path(self.view)}
+
+    @property
+    def registers(self) -> int:
+        """Each row's float16 values come in two texels, which wait for the choice of padding."""
+        return super().registers + 2 * self.rows * (self.halves and self.has_taps)
+
+    def input_cost(self, gpu: Architecture, loads: float) -> float:
+        return gpu.texel_cost(loads) + 4 * self.has_taps
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
     MatrixTiles,
     StagedTiles,
     SubGroupTiles,
+    ViewingTiles,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.int8 import offered_dots
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.texels import LARGEST_IMAGE
 from gpuacc.backends.opencl.compiler.target import ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of, quirks_of
@@ -22,8 +24,6 @@ from gpuacc.graph.sizes import divides, varies
 
 _TILES = ((8, 2), (8, 1), (4, 2), (4, 1), (2, 2), (2, 1), (1, 1))
 _STAGING_GROUPS = ((8, 8), (8, 16), (16, 8), (16, 16))
-_LARGEST_IMAGE = 8192
-"""The side that OpenCL 1.2 promises."""
 
 
 def arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTiles]:
@@ -36,7 +36,7 @@ def arithmetics(p: Gemm, is_fixed: bool, profile: DeviceProfile) -> list[GpuTile
     # No panel is wider than 128 columns.
     sides = (p.taps * round_up(p.k_per_tap, 4), p.groups * round_up(p.n, 128) // 4)
     prefers_images = quirks_of(profile).prefers_images and profile.images
-    may_use_image = prefers_images and is_fixed and max(sides) <= _LARGEST_IMAGE
+    may_use_image = prefers_images and is_fixed and max(sides) <= LARGEST_IMAGE
     # NVIDIA's matrix units make exact products of float16, so its other schedules must too.
     halves = p.operands == "halves" and not quirks_of(profile).inline_ptx
     return [
@@ -52,7 +52,10 @@ def multiplying_as(way: GpuTiles, s: GpuTiles) -> GpuTiles:
 
 
 def shapes(p: Gemm, is_fixed: bool, way: GpuTiles, profile: DeviceProfile) -> Iterator[GpuTiles]:
-    yield from _in_registers(p, way, architecture_of(profile) if is_fixed else Architecture())
+    for s in _in_registers(p, way, architecture_of(profile) if is_fixed else Architecture()):
+        yield s
+        if p.view:
+            yield ViewingTiles(**vars(s), view=p.view, has_taps=p.taps > 1)
     if is_fixed and p.sum_bytes == 4 and not way.in_image:
         yield from _sharing(p, way, profile)
 

@@ -31,6 +31,8 @@ class Gemm:
     groups: int
     sum_bytes: int
     operands: Operands = "plain"
+    view: int = 0
+    """The dimensions of an image through which the input can be read, or 0 if there is none."""
 
     @property
     def k(self) -> int:
@@ -39,7 +41,8 @@ class Gemm:
 
     def packed_as(self, target: Target) -> Gemm | None:
         """Returns the problem whose panels all variants use, if they are to share their weights."""
-        return replace(self, m=_USUAL_ROWS) if target.shares_weights and self.is_large else None
+        is_shared = target.shares_weights and self.is_large
+        return replace(self, m=_USUAL_ROWS, view=0) if is_shared else None
 
     def waits_for_weights(self, target: Target) -> bool:
         """Whether reading the weights takes longer than using them, in any variant."""
@@ -54,4 +57,5 @@ class Gemm:
         return typical(self.groups * self.n * self.k) >= _FEWEST_SHARED_WEIGHTS
 
     def problem(self, kind: str = "gemm") -> dict[str, Any]:
-        return {"kind": kind, **vars(self)}
+        """A result for the problem holds with or without a view, if it names a valid schedule."""
+        return {"kind": kind, **{name: v for name, v in vars(self).items() if name != "view"}}

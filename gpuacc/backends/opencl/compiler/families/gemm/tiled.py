@@ -27,6 +27,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS
 from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels, in_words
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
+from gpuacc.backends.opencl.compiler.families.texels import ImageShape, image_shape
 from gpuacc.backends.opencl.compiler.families.weighted import (
     are_halves,
     centring,
@@ -40,7 +41,7 @@ from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Quantization, Tensor, TensorInfo
-from gpuacc.graph.sizes import same, typical, varies
+from gpuacc.graph.sizes import divides, same, typical, varies
 from gpuacc.layers import Cast, Pad, Reshape, Transpose
 from gpuacc.layers.spatial import Window
 from gpuacc.passes.rewrite import Rewriter
@@ -95,10 +96,18 @@ class TiledGemm(AnchorOp):
             "summary": None,
             "steps_pointers": gpu.steps_pointers,
         }
-        names["Words"] = partial(Words, p=p, sign_shift=self.sign_shift, gpu=gpu)
+        image = _input_image(x, p, target)
+        names["Words"] = partial(Words, p=p, sign_shift=self.sign_shift, gpu=gpu, image=image)
         if s.in_runs:
             p = in_runs(p, self.window.output_size(x.shape[1:3])[1], s.rows)
         return KernelSpec(f"convolution/{s.template}", label, s, s.items(p), names)
+
+
+def _input_image(x: TensorInfo, p: Gemm, target: Target) -> ImageShape | None:
+    """Returns the image through which a GPU could read the input, four words to a texel."""
+    elements = 16 if p.operands == "bytes" else 4
+    is_whole = p.operands != "plain" and divides(elements, p.k_per_tap)
+    return image_shape(x, elements, x.shape[-1], target) if is_whole else None
 
 
 def _run_breadth(x: Tensor, weights: Tensor, window: Window, p: Gemm) -> int | None:
@@ -127,6 +136,8 @@ def tiled(
         sum_bytes=sum_dtype(x.info).itemsize,
         operands=_operands(graph, x, weights, target),
     )
+    if image := _input_image(x.info, p, target):
+        p = replace(p, view=image.dimensions)
     target.require_steps(p.k)
     schedule: CpuTiles | GpuTiles
     if target.for_cpu:

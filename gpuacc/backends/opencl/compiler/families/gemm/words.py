@@ -8,9 +8,10 @@ import numpy as np
 
 from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
-from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, ViewingTiles
 from gpuacc.backends.opencl.compiler.families.gemm.int8 import SignShift, dot_function
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.texels import ImageShape, Texels
 from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Tensor
@@ -29,8 +30,12 @@ class Words:
         sign_shift: SignShift | None,
         gpu: Architecture,
         operands: Sequence[Tensor] = (),
+        image: ImageShape | None = None,
     ):
-        """`operands` are the GEMM's input and weights, where the kernel has other inputs too."""
+        """`operands` are the GEMM's input and weights, where the kernel has other inputs too.
+
+        `image` is the one that can view the input, if there is any.
+        """
         x, weights = operands or k.inputs
         self._schedule, self._sign_shift = s, sign_shift
         self._input, self._weights = k.storage(x), k.storage(weights)
@@ -43,7 +48,8 @@ class Words:
         self.weights_zero = ""
         """The weights' zero point. Each sum loses it times the total of its inputs."""
         self._dot = sign_shift and dot_function(s.dot, sign_shift.signed_input)
-        if not k.is_fused(x):
+        self.texels = Texels(k, x, image, s.halves) if image and type(s) is ViewingTiles else None
+        if not (self.texels or k.is_fused(x)):
             k.buffer(x, "input")
         (k.image if s.in_image else k.buffer)(weights, "weights")
         self._centre = "" if sign_shift else k.centred("", centring(x.info))
@@ -67,9 +73,13 @@ class Words:
             return c.vector(self.vector(3), (self.input(place, 1, pointer) for place in places))
         if not self.is_raw:
             return c.load(self._input, pointer, at, count, aligned=True) + self._centre
-        words = f"*(__global const {self.vector(count)} *)({pointer} + ({at}))"
-        is_flipped = self._sign_shift and self._sign_shift.flips_input
-        return f"{words} ^ 0x80808080U" if is_flipped else words
+        return self._recoded(f"*(__global const {self.vector(count)} *)({pointer} + ({at}))")
+
+    def from_image(self, place: str, offset: str, count: int) -> str:
+        """Returns C that reads `count` words of the input, from `offset` texels after a place."""
+        assert self.texels is not None
+        texels = (self.texels.read(place, f"{offset} + {n}") for n in range(count // 4))
+        return self._recoded(c.vector(self.vector(count), texels))
 
     def weights(self, pointer: str, at: str) -> str:
         """Returns C that loads one word for each of four columns."""
@@ -100,6 +110,10 @@ class Words:
     def count(self, total: str, inputs: Sequence[str]) -> str:
         """Adds up the quantized values in the input's words."""
         return self._dots(total, [(x, f"{_EACH_BYTE:#010x}U") for x in inputs])
+
+    def _recoded(self, words: str) -> str:
+        is_flipped = self._sign_shift and self._sign_shift.flips_input
+        return f"{words} ^ 0x80808080U" if is_flipped else words
 
     def _dots(self, total: str, pairs: Sequence[tuple[str, str]]) -> str:
         result = total

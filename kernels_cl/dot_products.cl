@@ -22,6 +22,16 @@ static int dot_by_qualcomm(uint quants, uint weights, int sum) {
     return qcom_dot8_acc(weights, quants, sum);
 }
 
+// From RDNA 3 on.
+static int dot_by_amd(uint quants, uint weights, int sum) {
+    return __builtin_amdgcn_sudot4(false, as_int(quants), true, as_int(weights), sum, false);
+}
+
+// Earlier RDNA has only this one.
+static int dot_by_amd_signed(uint quants, uint weights, int sum) {
+    return __builtin_amdgcn_sdot4(as_int(quants), as_int(weights), sum, false);
+}
+
 static int dot_by_nvidia(uint quants, uint weights, int sum) {
     __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
     return sum;

@@ -1,32 +1,35 @@
-// Needs no cl_khr_fp16: every device can convert to and from half in memory. Unless the bits
-// are cleared, Mesa keeps the old ones in registers throughout a loop.
+// Every device can convert to and from half in memory, and must keep its subnormals there. Mesa
+// gives a variable scratch memory if it is read as another type, so this is an array of half where
+// that type exists. Unless the bits are cleared, Mesa keeps the old ones throughout a loop.
 static floatN round_to_halfN(floatN x) {
-    ushortN bits = 0;
-    vstore_halfN(x, 0, (__private half *)&bits);
-    return vload_halfN(0, (__private const half *)&bits);
-}
-
-// The same for a value that a merged kernel hands on. Mesa gives an Adreno's private variables
-// scratch memory once their address is taken, so a device that has float16 converts in registers.
-static floatN through_halfN(floatN x) {
 #ifdef cl_khr_fp16
-    return convert_floatN(convert_halfN_rte(x));
+    half bits[LANES] __attribute__((aligned(2 * LANES))) = {0};
 #else
-    return round_to_halfN(x);
+    ushort bits[LANES] __attribute__((aligned(2 * LANES))) = {0};
 #endif
+    vstore_halfN(x, 0, (__private half *)bits);
+    return vload_halfN(0, (__private const half *)bits);
 }
 
 // Older PoCL takes the address of vload_halfN to be aligned to the whole vector, and may crash.
 static floatN load_halvesN(__global const half *at) {
+#if POCL_DEVICE_ADDRESS_BITS
     const ushortN bits = vloadN(0, (__global const ushort *)at);
     return vload_halfN(0, (__private const half *)&bits);
+#else
+    return vload_halfN(0, at);
+#endif
 }
 
 // It does the same with the address of vstore_halfN.
 static void store_halvesN(floatN x, __global half *at) {
+#if POCL_DEVICE_ADDRESS_BITS
     ushortN bits;
     vstore_halfN(x, 0, (__private half *)&bits);
     vstoreN(bits, 0, (__global ushort *)at);
+#else
+    vstore_halfN(x, 0, at);
+#endif
 }
 
 // A bfloat16 is the upper half of a float.

@@ -92,6 +92,7 @@ BUILT_IN = {
     "intel-iris-xe": _listed("Intel Iris Xe", "Intel", "3.0", 512, local_memory=64 * _KIB,
                              guessed={"compute_units": 80, "float16": True,
                                       "extensions": ("cl_khr_fp16", "cl_intel_subgroups",
+                                                     "cl_intel_subgroups_short",
                                                      "cl_khr_integer_dot_product")}),
     "intel-arc-140v": _listed("Intel Arc 140V", "Intel", "3.0", None, float16=True, float64=True,
                               extensions=_XE2_EXTENSIONS,

@@ -110,6 +110,8 @@ class Architecture:
     """The usual bandwidth of the memory that such a GPU shares with its host."""
     launch_microseconds: float = 15
     """The usual cost of one more kernel in a queue."""
+    matrix_unit: str = ""
+    """The row of `gemm/matrix_units.py` that it has, if its driver lists that row's extension."""
     image_load_share: float = 0
     """What a load through an image costs of one from a buffer, or 0 if inputs are not read so."""
 
@@ -136,6 +138,7 @@ _ADRENO_7 = Architecture(64, 256, 1024, 1024 * 48, 192, local_memory=32768, has_
                          gigabytes_per_second=38, launch_microseconds=19, image_load_share=0.5)
 # Its compute units are reported in pairs.
 _RDNA = Architecture(32, 128, 2048, 131072, 256, local_memory=131072, dots="signed")
+_RDNA_3 = replace(_RDNA, dots="mixed", gigabytes_per_second=70)
 _POWERVR = Architecture(128, 128, local_memory=32768, image_load_share=0.75)
 _ARCHITECTURES = {
     # Up to Bifrost; from the G615 and G715 on, which have twice the lanes; and those between.
@@ -151,9 +154,9 @@ _ARCHITECTURES = {
     r"PowerVR.*[C-E]-Series|PowerVR.*\b[C-E]XT": _POWERVR,
     r"Apple M\d": Architecture(32, 128, 1024, 1024 * 52, 128, local_memory=32768, dots="none",
                                gigabytes_per_second=61),
-    # From RDNA 3 on, earlier RDNA, and GCN.
-    r"\bgfx1[1-9]\d\d|navi[34]\d|phoenix|strix":
-        replace(_RDNA, dots="mixed", gigabytes_per_second=70),
+    # RDNA 3; later RDNA, whose matrix instruction has another layout; earlier RDNA; and GCN.
+    r"\bgfx11\d\d|navi3\d|phoenix|strix": replace(_RDNA_3, matrix_unit="wmma"),
+    r"\bgfx1[2-9]\d\d|navi4\d": _RDNA_3,
     r"\bgfx10\d\d\b|navi\d|rembrandt|raphael|vangogh": _RDNA,
     r"\bAMD\b|Advanced Micro":
         Architecture(64, 64, 2560, 65536, 256, local_memory=65536, dots="none"),
@@ -163,12 +166,12 @@ _ARCHITECTURES = {
     r"cl_intel_subgroup_2d_block_io|Intel.*\b(1[34]0V|LNL|BMG|PTL)\b":
         Architecture(16, 16, 8 * 16, 8 * 2048, 128, local_memory=16384, load_cost=10,
                      local_load_cost=6, steps_pointers=False, half_multiply_add="fma",
-                     units_for_group=8, gigabytes_per_second=90),
+                     units_for_group=8, gigabytes_per_second=90, matrix_unit="dpas16"),
     # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,
                            local_load_cost=12, steps_pointers=False, half_multiply_add="fma",
-                           units_for_group=16),
+                           units_for_group=16, matrix_unit="dpas8"),
     r"NVIDIA": Architecture(32, 128, 1536, 65536, 255, local_memory=102400,
                             largest_group=512, unrolls=(1, 2, 3, 4), launch_microseconds=10),
 }

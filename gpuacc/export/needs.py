@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import product
 
 import numpy as np
 
 from gpuacc.backends.opencl.compiler.families.gemm.int8 import DOT_EXTENSIONS
+from gpuacc.backends.opencl.compiler.families.gemm.matrix_units import MATRIX_UNITS
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.runtime.programs import language_version
 from gpuacc.devices import DeviceProfile, DeviceType
@@ -18,6 +20,11 @@ _EXTENSIONS = {
     "sub_groups": ("cl_intel_subgroups",),
     "sub_group_sums": ("cl_intel_subgroups", "cl_khr_subgroups"),
     "image_views_2d": ("cl_khr_image2d_from_buffer",),
+    "block_reads": ("cl_intel_subgroups_short",),
+    **{
+        f"{unit.path}_{operands}": (unit.extension,)
+        for unit, operands in product(MATRIX_UNITS.values(), ("float16", "dots"))
+    },
     "dot_nvidia": ("cl_nv_compiler_options",),
     "matrix_units": ("cl_nv_compiler_options",),
     "matrix_dots": ("cl_nv_compiler_options",),

@@ -25,7 +25,7 @@
 % if s.halves:
 x${i} = convert_${words.vector(piece)}(value);
 % elif k.storage(x) == np.float16:
-x${i} = through_half${c.suffix(piece)}(value);
+x${i} = round_to_half${c.suffix(piece)}(value);
 % else:
 x${i} = value;
 % endif

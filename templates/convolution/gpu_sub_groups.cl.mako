@@ -32,7 +32,10 @@ ${k.signature}
     % endfor
     ${windows.clear_sums()}
     ${tile.clear_totals(words)}
-    int w = (group * PANELS + panel) * ${p.taps * s.words(p) * s.panel} + seat * 4;
+    int w = (group * PANELS + panel) * ${p.taps * s.words(p) * s.panel};
+    % if not s.reads_blocks:
+    w += seat * 4;
+    % endif
     for (int tap = 0; tap < ${taps}; ++tap) {
         % if is_pointwise:
         const int shift = modulo(seat, ${piece}) * ${s.together};
@@ -56,12 +59,21 @@ ${k.signature}
                 % endfor
             % endfor
             <%tile:multiply words="${words}" count="${piece}" args="n, j">
+            % if s.reads_blocks:
+            ${words.weights_of_sub_group("w + %d" % (n * s.panel + j * CHUNK * 4))}
+            % else:
             ${words.weights("weights + w", n * s.panel + j * CHUNK * 4)}
+            % endif
             </%tile:multiply>
             w += ${piece * s.panel};
         }
     }
     ${tile.subtract_totals(words)}
+    % if s.reads_blocks:
+    const int first_column = panel * ${s.panel} + seat;
+    ${tile.store_lanes(CHUNK)}
+    % else:
     const int first_vector = panel * ${CHUNK * s.vectors} + seat;
     ${tile.store(CHUNK)}
+    % endif
 }

@@ -136,6 +136,24 @@ if (first_row + ${i * row_spacing} < M) {
 % endfor
 </%def>
 
+## Stores a tile whose columns are all so far apart, from `first_row` and `first_column`.
+<%def name="store_lanes(spacing)">
+<%
+    line = (ix.variable("row", p.m) * p.groups + ix.variable("group", p.groups)) * p.n
+    text = k.store("sum", line + ix.variable("column", p.n), 1)
+%>
+% for i, names in enumerate(c.names("sum", s.rows, s.vectors)):
+% for n in range(4 * s.vectors):
+if (first_row + ${i} < M && first_column + ${n * spacing} < N) {
+    const int row = first_row + ${i};
+    const int column = first_column + ${n * spacing};
+    const ${c.register(sum_dtype)} sum = ${c.lane(names[n // 4], n % 4, 4)};
+    ${text}
+}
+% endfor
+% endfor
+</%def>
+
 ## Stores the tile, and the moments of the work-group's pieces. Given too: the names of
 ## summaries.cl.mako, and the tensor of the `summaries`.
 <%def name="store_and_summarize()">
@@ -160,7 +178,7 @@ if (first_row + ${i} < M && first_vector + ${j * across} < N / 4) {
     ${k.finish("result", name, at, 4)}
     ${k.write("result", at, 4)}
     % if is_rounded:
-    result = through_half4(result);
+    result = round_to_half4(result);
     % endif
     kept[own_row + ${i}][${k.local_id(0)} + ${j * across}] = result;
 }

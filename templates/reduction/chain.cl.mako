@@ -29,7 +29,7 @@ const ${vector} term = inputs${n}[i] * ${k.load(weights[n], at, stage.width)};
 <%def name="hand_on(n, stage, column)">
 ${k.feed("fed", "sum", row * stage.columns + column, stage.width, n)}
 % if k.storage(stage.group.output) == np.float16:
-fed = through_half${c.suffix(stage.width)}(fed);
+fed = round_to_half${c.suffix(stage.width)}(fed);
 % endif
 ${reduction.put("fed", "inputs%d" % (n + 1), column, stage.width)}
 </%def>

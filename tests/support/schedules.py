@@ -25,6 +25,13 @@ EVERY_FEATURE = {
         *("cl_arm_integer_dot_product_int8", "cl_qcom_dot_product8"),
     ),
 }
+_INTEL = ("cl_intel_subgroups", "cl_intel_subgroups_short", "cl_khr_integer_dot_product")
+_DPAS = (*_INTEL, "cl_intel_subgroup_matrix_multiply_accumulate")
+MATRIX_GPUS = {
+    "dpas8": {"name": "Intel Arc A370M", "type": DeviceType.GPU, "extensions": _DPAS},
+    "dpas16": {"name": "Intel Arc 140V", "type": DeviceType.GPU, "extensions": _DPAS},
+    "wmma": {"name": "gfx1103", "type": DeviceType.GPU, "extensions": ("cl_amd_media_ops",)},
+}
 ADRENO = {"name": "Adreno 730"}
 
 

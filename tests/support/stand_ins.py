@@ -1,13 +1,15 @@
 """Plain OpenCL C for vendors' instructions, written from their specifications.
 
 With these, any driver runs the kernels around the instructions, and so checks their indices, signs
-and layouts. Of the instructions themselves, `make gpu-compilers` compiles NVIDIA's.
+and layouts. Of the instructions themselves, `make gpu-compilers` compiles NVIDIA's,
+Intel's and AMD's.
 """
 
 import re
 
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.module.kernels import program_source
+from tests.support.matrix_stand_ins import stand_ins_for
 
 # Functions that take local memory are not static: PoCL would then share it between its threads.
 _PRELUDE = """
@@ -82,9 +84,10 @@ def source_with_stand_ins(profile):
     def source(kernels):
         prelude = _PRELUDE + _KHRONOS_DOT * ("cl_khr_integer_dot_product" not in profile.extensions)
         text = program_source(kernels)
+        prelude += stand_ins_for(text, profile)
         if "cl_intel_subgroups" not in profile.extensions:
             prelude += _SUB_GROUPS
-            text = text.replace("__attribute__((intel_reqd_sub_group_size(16)))", "")
+            text = re.sub(r"__attribute__\(\(intel_reqd_sub_group_size.*", "", text)
         if not quirks_of(profile).inline_ptx:
             text = re.sub(
                 r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text

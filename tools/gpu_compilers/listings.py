@@ -115,11 +115,20 @@ def _amd_counts(assembly: str, spills: int, scratch_bytes: int, occupancy: float
     kept = (line for line in lines if re.match(r"\t[a-z]| ?(\.L)?BB", line))
     code = [
         Instruction(
-            text, 1, bool(re.match(r"v_(pk_)?(fmac?|ma[cd]|mul)(_mix)?_f|v_dot", text)), target
+            text,
+            1,
+            bool(re.match(r"v_(pk_)?(fmac?|ma[cd]|mul)(_mix)?_f|v_dot|v_wmma", text)),
+            target,
         )
         for text, target in _labelled(kept, r"(?:\.L)?(BB\w+)", r"branch\w* (?:\.L)?(BB\w+)")
     ]
-    return Counts(spills, scratch_bytes, occupancy, inner_loop(code), "v_dot4" in assembly)
+    return Counts(
+        spills,
+        scratch_bytes,
+        occupancy,
+        inner_loop(code),
+        bool(re.search("v_dot4|v_wmma_i32", assembly)),
+    )
 
 
 def amd_mesa(listing: str, scratch_bytes: int, most_waves: int = 10) -> Counts:
@@ -140,14 +149,15 @@ def intel(listing: str) -> Counts:
     """Reads a kernel's `.ze_info` and assembly. A thread has 8, 16 or 32 work-items."""
     lines = listing.partition("\nL0:")[2].splitlines()
     code = [
-        Instruction(text, 1, bool(re.search(r"\b(mad|mul) .*:h?f\b|\bdp4a ", text)), target)
+        Instruction(text, 1, bool(re.search(r"\b(mad|mul) .*:h?f\b|\bdp4a |\bdpas", text)), target)
         for text, target in _labelled(lines, r"(L\d+)", r"\b(?:jmpi|while|goto\.b)\b.*\b(L\d+)")
     ]
     spilled, private = (
         sum(map(int, re.findall(rf"{name}_size: +(\d+)", listing))) for name in ("spill", "private")
     )
     width = _number(r"simd_size: +(\d+)", listing)
-    return Counts(spilled // 32, spilled + private, width / 32, inner_loop(code), "dp4a" in listing)
+    has_dot = bool(re.search(r"dp4a|dpas.*:u?b\b", listing))
+    return Counts(spilled // 32, spilled + private, width / 32, inner_loop(code), has_dot)
 
 
 def nvidia(listing: str) -> Counts:

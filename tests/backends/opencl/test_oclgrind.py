@@ -10,9 +10,11 @@ from gpuacc.backends.opencl.compiler.codegen import templates, writer
 from gpuacc.backends.opencl.compiler.families import ordering
 from gpuacc.backends.opencl.compiler.families.gemm import winograd
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import (
+    BlockReadingTiles,
     MatrixTiles,
     StagedTiles,
     SubGroupTiles,
+    WaveTiles,
 )
 from gpuacc.layers import (
     Activation,
@@ -52,6 +54,7 @@ from tests.support.machine import OPENCL_BACKENDS, ROOT, missing, python
 from tests.support.schedules import (
     ADRENO,
     EVERY_FEATURE,
+    MATRIX_GPUS,
     HalvedCases,
     image_claims,
     preferring,
@@ -123,6 +126,13 @@ def fast_paths():
         lambda s: type(s) is MatrixTiles,
         EVERY_FEATURE,
     )
+    for claims in MATRIX_GPUS.values():
+        x = (t := HalvedCases()).input((1, 2, 3, 16))
+        t.weighted(Convolution2d, x, (5, 1, 2, 16), padding=((0, 0), (1, 0)))
+        t.weighted(FullyConnected, Cases.input(t, (3, 48), "uint8", U8), (5, 48))
+        yield t, "GpuAcc", lambda s: type(s) is WaveTiles, claims
+    blocks = MATRIX_GPUS["dpas16"] | {"float16": True}
+    yield small("float32"), "GpuAcc", lambda s: type(s) is BlockReadingTiles, blocks
     yield small("float32"), "GpuAcc", bool, ADRENO
     for dtype, qparams in (("float32", None), ("uint8", U8)):
         x = (t := Cases()).input((1, 2, 3, 16), dtype, qparams)

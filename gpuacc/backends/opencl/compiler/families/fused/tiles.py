@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
-from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, MatrixTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, MatrixTiles, WaveTiles
 from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cycles
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
@@ -91,13 +91,21 @@ class FusableGemm:
     def matrix(self) -> Tensor:
         """The weights as [word, column]."""
         packed = self.node.inputs[1]
-        if not self.schedule.in_image:
+        if isinstance(self.schedule, WaveTiles):
+            _, _, blocks, _, length = packed.shape
+            words = StridedSlice.along(
+                0, 2, 0, self.layer.gemm.k // (4 if self.schedule.dot else 1)
+            )
+            rows = Transpose((0, 2, 4, 1, 3)), Reshape((blocks * length, -1))
+            packed = _folded(packed, *rows, words)
+        elif not self.schedule.in_image:
             packed = _folded(packed, Transpose((0, 2, 1, 3)), Reshape((packed.shape[2], -1)))
         return _folded(packed, StridedSlice.along(1, 2, 0, self.layer.gemm.n))
 
     def packed(self, s: FusedTiles) -> Tensor:
         """Returns the weights packed for `s`, as `packed_weights` has them for a plain GEMM."""
-        if (s.panel, s.in_image) == (self.schedule.panel, self.schedule.in_image):
+        is_alike = (s.panel, s.in_image) == (self.schedule.panel, self.schedule.in_image)
+        if is_alike and not isinstance(self.schedule, WaveTiles):
             return self.node.inputs[1]
         padded = _folded(self.matrix, Pad(((0, 0), (0, -self.layer.gemm.n % s.panel))))
         panels = Reshape((1, padded.shape[0], -1, s.panel)), Transpose((0, 2, 1, 3))

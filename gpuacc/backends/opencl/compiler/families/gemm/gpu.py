@@ -8,6 +8,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from gpuacc.backends.opencl.compiler.families.gemm.matrix_units import (
+    BLOCK,
+    MATRIX_UNITS,
+    MatrixUnit,
+)
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.texels import view_path
 from gpuacc.backends.opencl.compiler.target import ceil_div, paths
@@ -132,6 +137,7 @@ class SubGroupTiles(GpuTiles):
     """Each lane of a sub-group loads one word of the input, and hands it round."""
 
     kind = template = "gpu_sub_groups"
+    reads_blocks = False
 
     @property
     def fast_paths(self) -> frozenset[str]:
@@ -152,6 +158,21 @@ class SubGroupTiles(GpuTiles):
         # A broadcast is part of the multiply. One load serves four rows.
         loads = self.rows / 4 + 4 * self.vectors * (1 + 2 / self.work_group[1])
         return 16 * self.rows * self.vectors + gpu.load_cost * loads
+
+
+@dataclass(frozen=True)
+class BlockReadingTiles(SubGroupTiles):
+    """The sub-group loads its weights from one address, which leaves a lane every 16th column.
+
+    Intel's compiler needs about as many instructions either way, so the estimate is the same.
+    """
+
+    kind = "gpu_block_reads"
+    reads_blocks = True
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | {"block_reads"}
 
 
 @dataclass(frozen=True)
@@ -192,3 +213,49 @@ class MatrixTiles(StagedTiles):
 
     def step_cost(self, gpu: Architecture) -> float:
         return super().step_cost(gpu) - 14 * self.rows * self.vectors
+
+
+@dataclass(frozen=True)
+class WaveTiles(GpuTiles):
+    """Each row of the work-group is a wave, which multiplies in Intel's or AMD's matrix units.
+
+    A lane loads its own pixels, and the weights come straight from memory too.
+    """
+
+    unit: str = ""
+    """A name in `MATRIX_UNITS`."""
+    kind = template = "gpu_waves"
+    steps_in_flight = BLOCK // 4
+
+    @property
+    def instruction(self) -> MatrixUnit:
+        return MATRIX_UNITS[self.unit]
+
+    @property
+    def together(self) -> int:
+        return 4 if self.dot else 2
+
+    @property
+    def panel(self) -> int:
+        return self.instruction.lanes // self.instruction.pixels * self.vectors * self.width
+
+    @property
+    def fast_paths(self) -> frozenset[str]:
+        return super().fast_paths | {self.instruction.path + ("_dots" if self.dot else "_float16")}
+
+    def items(self, p: Gemm) -> Shape:
+        unit, panels = self.instruction, ceil_div(p.n, self.panel)
+        return panels * unit.lanes, ceil_div(p.m, self.rows * unit.pixels), p.groups
+
+    @property
+    def registers(self) -> int:
+        """Each row has its sums, a block and its place. Compilers load all fragments at once."""
+        fragments = self.vectors // 2 * self.instruction.fragment_registers
+        return self.rows * (4 * self.vectors + BLOCK + 4) + fragments + _OTHER_REGISTERS
+
+    def step_cost(self, gpu: Architecture) -> float:
+        unit = self.instruction
+        inputs = self.rows * (1 + 2 * unit.pixels / unit.lanes)
+        weights = self.vectors * unit.fragment_registers / 16 * (1 + 2 / self.work_group[1])
+        products = 16 * self.rows * self.vectors * unit.slots[bool(self.dot)]
+        return products + gpu.load_cost * (inputs + weights)

@@ -28,23 +28,28 @@ LONGEST_SUM = 2**14
 DOT_EXTENSIONS = {
     "arm": "cl_arm_integer_dot_product_int8",
     "qualcomm": "cl_qcom_dot_product8",
+    "amd": "cl_amd_media_ops",
     "khronos": "cl_khr_integer_dot_product",
 }
+"""No extension announces AMD's instruction, but only AMD's own compiler lists that one."""
+_EITHER_SIGN = ("khronos", "amd")
 
 
 def offered_dots(profile: DeviceProfile) -> list[str]:
     """Returns the dot instructions that a GPU's driver has, the vendor's own first."""
     listed = [name for name, needed in DOT_EXTENSIONS.items() if needed in profile.extensions]
+    if architecture_of(profile).dots == "none":
+        listed = [name for name in listed if name != "amd"]
     return ["nvidia"] * quirks_of(profile).inline_ptx + listed
 
 
 def takes_signed_input(dot: str, profile: DeviceProfile) -> bool:
-    return dot == "arm" or (dot == "khronos" and architecture_of(profile).dots == "signed")
+    return dot == "arm" or (dot in _EITHER_SIGN and architecture_of(profile).dots == "signed")
 
 
 def dot_function(dot: str, signed_input: bool) -> str:
     """Returns the kernel library's function for that instruction and that sign."""
-    return f"dot_by_{dot}" + "_signed" * (dot == "khronos" and signed_input)
+    return f"dot_by_{dot}" + "_signed" * (dot in _EITHER_SIGN and signed_input)
 
 
 def are_bytes(x: Tensor, weights: Tensor) -> bool:

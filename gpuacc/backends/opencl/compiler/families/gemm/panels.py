@@ -24,6 +24,13 @@ def in_panels(graph: Rewriter, matrices: Tensor, panel: int, together: int = 1) 
     return graph.moved(graph.reshaped(words, (groups, columns // panel, panel, count)), 2, 3)
 
 
+def in_blocks(graph: Rewriter, panels: Tensor, length: int) -> Tensor:
+    """Repacks `in_panels` as [group, panel, block, column in panel, word in block]."""
+    groups, count, words, columns = panels.shape
+    padded = graph.padded(panels, ((0, 0), (0, 0), (0, -words % length), (0, 0)))
+    return graph.moved(graph.reshaped(padded, (groups, count, -1, length, columns)), 3, 4)
+
+
 def in_words(graph: Rewriter, matrices: Tensor, panel: int, together: int) -> Tensor:
     """Pads the columns to whole panels, and joins each `together` terms into one word."""
     _, n, k = matrices.shape

@@ -18,13 +18,14 @@ from gpuacc.backends.opencl.compiler.families.gemm.cpu import (
     cpu_schedules,
     in_runs,
 )
-from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, WaveTiles
 from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import (
     every_gpu_schedule,
     gpu_schedules,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.instructions import BYTE_DOTS
-from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels, in_words
+from gpuacc.backends.opencl.compiler.families.gemm.matrix_units import BLOCK, has_matrix_units
+from gpuacc.backends.opencl.compiler.families.gemm.panels import in_blocks, in_panels, in_words
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm, Operands
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
 from gpuacc.backends.opencl.compiler.families.texels import ImageShape, image_shape
@@ -38,7 +39,6 @@ from gpuacc.backends.opencl.compiler.families.weighted import (
 )
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp
 from gpuacc.backends.opencl.compiler.target import Target
-from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import UnsupportedError
 from gpuacc.graph import Quantization, Tensor, TensorInfo
 from gpuacc.graph.sizes import divides, same, typical, varies
@@ -159,7 +159,7 @@ def tiled(
         elif target.for_cpu and weights.info.dtype == np.float16 and p.reuses_weights(target):
             plain = graph.cast(plain, np.float32)  # Widening them takes the multipliers' ports.
         packed = packed_weights(graph, plain, p, schedule)
-        if is_table and not schedule.in_image:
+        if is_table and not schedule.in_image and schedule.together == 1:
             graph.network.note_repacked(weights, packed)
         return graph.add(TiledGemm(window, p, schedule, None), x, packed)
     if not target.for_cpu and p.k_per_tap % schedule.together:
@@ -200,17 +200,23 @@ def _operands(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> Op
         return "bytes" if may_pack and int8.are_bytes(x, weights) else "plain"
     if not weights.is_constant or x.info.dtype != np.float32:
         return "plain"
-    has_matrix_units = quirks_of(target.profile).inline_ptx
-    if target.for_cpu or not (target.halves and (target.profile.float16 or has_matrix_units)):
+    has_units = has_matrix_units(target.profile)
+    if target.for_cpu or not (target.halves and (target.profile.float16 or has_units)):
         return "floats"
     is_halved = are_halves(graph, x, plain_weights(graph, weights, target), target)
-    is_usable = is_halved and (has_matrix_units or target.allows("half_arithmetic"))
+    is_usable = is_halved and (has_units or target.allows("half_arithmetic"))
     return "halves" if is_usable else "floats"
 
 
 def packed_weights(graph: Rewriter, weights: Tensor, p: Gemm, s: CpuTiles | GpuTiles) -> Tensor:
-    """Packs weights as [group, panel, word, column in panel], or for an image [word, column]."""
+    """Packs weights as [group, panel, word, column in panel], or for an image [word, column].
+
+    Intel's and AMD's matrix units have the words of a panel in blocks.
+    """
     matrices = graph.add(Reshape((p.groups, p.n, p.k)), weights)
+    if isinstance(s, WaveTiles):  # Float16 values keep their type, for a fused kernel to repack.
+        panels = in_panels(graph, matrices, s.panel, 4 if s.dot else 1)
+        return in_blocks(graph, panels, 4 * BLOCK // panels.info.dtype.itemsize)
     if not s.in_image:
         return in_panels(graph, matrices, s.panel, s.together)
     words = in_words(graph, matrices, s.panel, s.together)

@@ -87,6 +87,16 @@ class Words:
             return f"*(__global const {self.vector(4)} *)({pointer} + ({at}))"
         return c.load(self._weights, pointer, at, 4, aligned=True)
 
+    def weights_of_sub_group(self, at: str) -> str:
+        """Returns C with which 16 lanes load one word of 64 columns. Each gets every 16th."""
+        if self._weights.itemsize == 4:
+            block = f"intel_sub_group_block_read4((__global const uint *)(weights + ({at})))"
+            return f"as_{self.vector(4)}({block})"
+        block = f"intel_sub_group_block_read_us4((__global const ushort *)(weights + ({at})))"
+        if self._weights != np.float16:
+            return f"from_bfloat4({block})"
+        return f"convert_{self.vector(4)}(as_half4({block}))"
+
     @property
     def read_image(self) -> str:
         """The function that reads the words of four columns from an image."""

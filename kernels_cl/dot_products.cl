@@ -56,3 +56,44 @@ static int4 warp_dots(uint4 a, uint2 b, int4 sums) {
         : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
     return (int4)(x, y, z, w);
 }
+
+// The same for signed quantized values and the unsigned levels of packed weights.
+static int4 warp_level_dots(uint4 a, uint2 b, int4 sums) {
+    int x = sums.x, y = sums.y, z = sums.z, w = sums.w;
+    __asm__ volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    return (int4)(x, y, z, w);
+}
+
+// Sets each byte of the result to all ones where that `bit` of the byte is set in `codes`.
+static uintN byte_masksN(uintN codes, int bit) {
+    const uintN ones = codes >> bit & 0x01010101U;
+    return (ones << 8) - ones;
+}
+
+// Replaces each byte by the one of the four `entries` that its two lowest bits count.
+static uintN look_up_quarterN(uintN codes, uint entries) {
+    const uint4 spread = convert_uint4(as_uchar4(entries)) * 0x01010101U;
+    const uintN is_odd = byte_masksN(codes, 0);
+    const uintN low = bitselect((uintN)(spread.s0), (uintN)(spread.s1), is_odd);
+    const uintN high = bitselect((uintN)(spread.s2), (uintN)(spread.s3), is_odd);
+    return bitselect(low, high, byte_masksN(codes, 1));
+}
+
+// Replaces each byte, which is below 16, by that byte of the table, for all four bytes at once.
+static uintN look_up_by_masksN(uintN codes, uint4 table) {
+    const uintN is_later = byte_masksN(codes, 2);
+    const uintN low =
+        bitselect(look_up_quarterN(codes, table.s0), look_up_quarterN(codes, table.s1), is_later);
+    const uintN high =
+        bitselect(look_up_quarterN(codes, table.s2), look_up_quarterN(codes, table.s3), is_later);
+    return bitselect(low, high, byte_masksN(codes, 3));
+}
+
+// Each word holds a lane of `low` and that of `high`, as float16.
+static uint4 pairs_of_halves(float4 low, float4 high) {
+    uint4 words;
+    vstore_half8((float8)(low, high).s04152637, 0, (__private half *)&words);
+    return words;
+}

@@ -15,6 +15,7 @@ from gpuacc.devices import DeviceProfile, DeviceType
 
 _CL_TYPES = {DeviceType.CPU: 2, DeviceType.GPU: 4}
 _CL_ACCELERATOR = 8
+_IN_PTX = ("dot_nvidia", "matrix_units", "matrix_dots", "block_matrix_units", "block_matrix_dots")
 _EXTENSIONS = {
     "half_arithmetic": ("cl_khr_fp16",),
     "sub_groups": ("cl_intel_subgroups",),
@@ -25,9 +26,7 @@ _EXTENSIONS = {
         f"{unit.path}_{operands}": (unit.extension,)
         for unit, operands in product(MATRIX_UNITS.values(), ("float16", "dots"))
     },
-    "dot_nvidia": ("cl_nv_compiler_options",),
-    "matrix_units": ("cl_nv_compiler_options",),
-    "matrix_dots": ("cl_nv_compiler_options",),
+    **dict.fromkeys(_IN_PTX, ("cl_nv_compiler_options",)),
     **{f"dot_{name}": (extension,) for name, extension in DOT_EXTENSIONS.items()},
 }
 """The extension that each fast path needs. Of several, it needs the first that the profile has."""

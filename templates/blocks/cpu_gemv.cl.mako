@@ -21,13 +21,13 @@ ${k.signature}
     ${staging.stage(p.k, norm)}
     % if rows:
     % for row in rows:
-    int ${row}[${p.slices * p.quantized_words}];
+    int ${row}[${p.slices * p.line}];
     % endfor
     for (int slice = 0; slice < SLICES; ++slice) {
         float *values = staged + slice * ${p.slice};
         % for row in rows:
         <% to, residue = row + "_slice", None if row == rows[-1] else "values" %>
-        int *${to} = ${row} + slice * ${p.quantized_words};
+        int *${to} = ${row} + slice * ${p.line};
         <%call expr="unpacking.quantize_slice(to, pieces, residue)">
         const float16 x = vload16(piece, values);
         </%call>

@@ -11,9 +11,8 @@ for (int slice = 0; slice < SLICES; ++slice) {
     ${unpacking.locate_slice()}
     % if ahead:
     <% name, table = next(iter(unpacking.tables().items())) %>
-    __global const ${c.stored(k.storage(table))} *entries = table_${name} + entry_${name};
     ${tile.fetch_lines("words", ahead, p.slice * p.format.bits // 8 * s.panel)}
-    ${tile.fetch_lines("entries", ahead // 4, k.storage(table).itemsize * s.panel)}
+    ${tile.fetch_lines("entries_" + name, ahead // 4, k.storage(table).itemsize * s.panel)}
     % endif
     % if p.roundings:
     ${add_quantized(inputs)}
@@ -23,13 +22,7 @@ for (int slice = 0; slice < SLICES; ++slice) {
 }
 </%def>
 
-## What is added to each level, to give it the sign that the instruction takes.
-<%def name="level_shift()"><%
-    is_signed = BLOCK_DOTS[s.dot].is_signed
-    if p.format.lookup:
-        return 0 if is_signed else 128
-    return -128 if is_signed and p.format.level_bits == 8 else 0
-%></%def>
+<%def name="level_shift()"><% return unpacking.level_shift(BLOCK_DOTS[s.dot].is_signed) %></%def>
 
 ## Declares `levels{quad}_{j}`: four levels of each column, as bytes. They meet the word `quad` of
 ## each row's slice. A word of codes holds `fields` such quads.
@@ -38,7 +31,6 @@ for (int slice = 0; slice < SLICES; ++slice) {
     w, shift = s.width, level_shift()
     word, field = divmod(quad, 8 // p.format.bits)
     look_up = "look_up" if s.shuffles else "look_up_by_parts"
-    table = (np.array(p.format.lookup) + shift).astype(np.uint8).view("<u4")
 %>
 % for j in range(s.vectors):
 % if not field:
@@ -46,14 +38,8 @@ const uint${w} packed${word}_${j} = ${unpacking.codes(word, j)};
 % endif
 const uint${w} quad${quad}_${j} =
     ${unpacking.quad("packed%d_%d" % (word, j), field, j, word, shifts_bytes=w == 4)};
-% if p.format.lookup:
 const int${w} levels${quad}_${j} =
-    as_int${w}(${look_up}${w}(quad${quad}_${j}, ${c.vector("uint4", map(hex, table))}));
-% elif shift:
-const int${w} levels${quad}_${j} = as_int${w}(quad${quad}_${j} ^ 0x80808080U);
-% else:
-const int${w} levels${quad}_${j} = as_int${w}(quad${quad}_${j});
-% endif
+    as_int${w}(${unpacking.shifted("quad%d_%d" % (quad, j), shift, look_up)});
 % endfor
 </%def>
 
@@ -61,7 +47,7 @@ const int${w} levels${quad}_${j} = as_int${w}(quad${quad}_${j});
 <%def name="add_quantized(inputs)">
 <% dot, rows = BLOCK_DOTS[s.dot], len(inputs) %>
 % for i, row in enumerate(inputs):
-${"" if s.stages else "__global "}const int *x${i} = ${row} + slice * ${p.quantized_words};
+${"" if s.stages else "__global "}const int *x${i} = ${row} + slice * ${p.line};
 % endfor
 % if dot.rows == 2:
 ${sum_squares(dot, rows)}

@@ -3,39 +3,29 @@
 <%namespace name="sums" file="/blocks/gpu_sums.cl.mako"/>
 <%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <%
-    assert s.block == 1
-    x, (_, _, *shared) = k.inputs[0], s.work_group
-    k.buffer(x, "input")
-    rows = c.names("row", s.rows)
+    assert s.block == 1 and (p.band % s.rows == 0 or not p.roundings)
+    _, _, *shared = s.work_group
+    k.buffer(k.inputs[0], "input")
 %>
-<%def name="multiply(*share)">
-% for i, row in enumerate(rows):
-__global const ${c.stored(k.storage(x))} *${row} =
-    input + min(first_row + ${i}, M - 1) * ${x.shape[1]};
-% endfor
-${sums.multiply(rows, k.storage(x), *share)}
-</%def>
 // A work-item holds ${s.rows} row(s) by four columns in registers.
-// It unpacks the ${p.format.bits}-bit weights to ${"bytes" if p.roundings else "floats"} as it
-// goes.
+// It unpacks the ${p.format.bits}-bit weights as it goes.
 ${k.signature}
 {
     ${unpacking.declare()}
     ${k.sizes(M=p.m)}
     const int first_vector = ${k.global_id(0)};
     const int first_row = ${k.global_id(1)} * ${s.rows};
-    const int column = modulo(first_vector, ${s.panel // 4}) * 4;
+    ${sums.locate("first_vector")}
+    ${unpacking.clear("float", "sum", s.rows)}
     % if shared:
-    // ${shared[0]} work-items share each sum. Those past the end repeat the last panel, so that
-    // they reach the barrier.
-    const int panel = min(quotient(first_vector, ${s.panel // 4}), (N - 1) / PANEL);
+    // ${shared[0]} work-items share each sum. Those past the end repeat the first rows.
     const int split = ${k.local_id(2)};
-    ${multiply("split", *shared)}
+    const int own_row = first_row < M ? first_row : 0;
+    ${sums.multiply(sums.global_rows("own_row"), "split", *shared)}
     ${tile.merge_and_store(1, k.argument("splits", *shared))}
     % else:
-    const int panel = quotient(first_vector, ${s.panel // 4});
-    if (panel * PANEL >= N || first_row >= M) return;
-    ${multiply()}
+    if (first_vector * 4 >= N || first_row >= M) return;
+    ${sums.multiply(sums.global_rows("first_row"))}
     ${tile.store(1)}
     % endif
 }

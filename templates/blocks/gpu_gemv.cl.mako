@@ -5,30 +5,48 @@
 <%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <%namespace name="staging" file="/common/staging.cl.mako"/>
 <%
-    assert s.splits > 1 and s.block == 1 and not p.roundings
-    x, across = k.inputs[0], s.panel // 4
-    row, dtype = ("staged", np.float32) if s.stages else (k.buffer(x, "input"), k.storage(x))
+    across, pieces = s.block * s.panel // 4, p.slice // 16
+    assert s.splits > 1 and s.work_group == (across * s.splits, 1)
+    if s.stages:
+        staged = "quantized" if p.roundings else "staged"
+        rows = sums.local_rows("%s + slice * %d" % (staged, p.line), p.line)
+    else:
+        k.buffer(k.inputs[0], "input")
+        rows = sums.global_rows("first_row")
 %>
-// A work-group multiplies one row by a panel of ${s.panel} columns of ${p.format.bits}-bit weights.
-// ${s.splits} work-items share each sum.
+// A work-group multiplies one row by ${4 * across} columns of ${p.format.bits}-bit weights.
+// A work-item takes four columns, and ${s.splits} work-items share each sum.
 ${k.signature}
 {
     ${unpacking.declare()}
     const int M = 1;
     const int first_row = 0;
-    const int panel = ${k.group_id(0)};
-    const int column = modulo(${k.local_id(0)}, ${across}) * 4;
+    const int seat = modulo(${k.local_id(0)}, ${across});
     const int split = quotient(${k.local_id(0)}, ${across});
+    const int first_vector = ${k.group_id(0)} * ${across} + seat;
     % if s.stages:
-    ${staging.stage(p.k, norm)}
+    ${staging.stage(p.k, norm, "float16" if p.halves else "float32")}
     % endif
+    % if s.stages and p.roundings:
+    // The work-group quantizes the row.
+    __local int quantized[${p.slices * p.line}] __attribute__((aligned(16)));
+    for (int slice = item; slice < SLICES; slice += ${s.items_per_row}) {
+        __local int *to = quantized + slice * ${p.line};
+        <%call expr="unpacking.quantize_slice('to', k.argument('pieces', pieces))">
+        const float16 x = ((__local float16 *)staged)[slice * ${pieces} + piece];
+        </%call>
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    % endif
+    // The work-item's share of the sums.
+    ${sums.locate("first_vector")}
+    float4 sum0_0 = 0;
+    ${sums.multiply(rows, "split", s.splits)}
     __local float4 shares[${s.splits}][${across}];
-    ${sums.multiply([row], dtype, "split", s.splits)}
-    shares[split][column / 4] = sum0_0;
+    shares[split][seat] = sum0_0;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (split == 0) {
-        for (int other = 1; other < ${s.splits}; ++other) sum0_0 += shares[other][column / 4];
-        const int first_vector = (panel * PANEL + column) / 4;
+        for (int other = 1; other < ${s.splits}; ++other) sum0_0 += shares[other][seat];
         ${tile.store(1)}
     }
 }

@@ -11,8 +11,11 @@
 ${k.signature}
 {
     <%grid:each_vector rows="${p.m}" columns="${p.slices}" args="row, column, width">
-    <% first = row * p.k + column * p.slice + ix.variable("piece", pieces) * 16 %>
-    __global int *quantized = output + (${k.first(row * p.slices + column)}) * ${p.quantized_words};
+    <%
+        first = row * p.k + column * p.slice + ix.variable("piece", pieces) * 16
+        place = (row // p.band * p.slices + column) * p.line + row % p.band
+    %>
+    __global int *quantized = output + (${k.first(place)});
     <%unpacking:quantize_slice to="quantized" pieces="${bound}">
     % for n, part in enumerate(parts):
     ${k.read(part, k.inputs[0], first + n * lanes + ix.lanes(lanes), lanes)}

@@ -2,7 +2,10 @@
 ## as [panel][word][column in panel], and fill a word from its low bits on. Each table is laid out
 ## alike, with entries in place of words. A kernel declares its `panel`, its `column` and a `slice`.
 ## Given: the `BlockProduct` as `p`, and the count of the GEMM's own `operands`.
-<%! from gpuacc.quant.formats import Unpacking %>
+<%!
+    from gpuacc.backends.opencl.compiler.families.blocks.problem import Pointer
+    from gpuacc.quant.formats import Unpacking
+%>
 
 ## Returns the format's tables by name, as the kernel's inputs.
 <%def name="tables()"><% return dict(zip(p.format.tables, k.inputs[2 - operands:])) %></%def>
@@ -19,18 +22,34 @@ const int ENTRIES_${name} = ${k.size(table.shape[2])};
 % endfor
 </%def>
 
-## Declares the `words` of this slice, and `entry_NAME`, where each table has its first entry.
-<%def name="locate_slice()">
-__global const uint *words = weights + (panel * SLICES + slice) * SLICE_WORDS * PANEL + column;
-% for name, table in tables().items():
-% if table.shape[2] <= p.slices:
-const int along_${name} = quotient(slice, ${p.slices // table.shape[2]});
-% else:
-const int along_${name} = slice * ${table.shape[2] // p.slices};
-% endif
-const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + column;
+## Returns C for a `pointer` of that `kind`, moved by `count` elements of `size` bytes. Mali's loads
+## scale no index, and its compiler would scale this one in 64 bits.
+<%def name="moved(kind, pointer, count, size)"><%
+    return "(%s)((__global const char *)%s + (uint)(%s) * %d)" % (kind, pointer, count, size)
+%></%def>
+
+## Returns the pointers to the `words` of a `slice`, and to its first `entries_NAME` in each table.
+<%def name="pointers()"><%
+    step = p.slice * p.format.bits // 32 * s.panel
+    start = "weights + (panel * SLICES + slice) * SLICE_WORDS * PANEL + column"
+    found = [Pointer("__global const uint *", "words", start, step)]
+    for name, table in tables().items():
+        each, along = table.shape[2] // p.slices, "slice * %d"
+        along = along % each if each else "quotient(slice, %d)" % (p.slices // table.shape[2])
+        place = "(panel * ENTRIES_%s + %s) * PANEL + column" % (name, along)
+        kind, size = "__global const %s *" % c.stored(k.storage(table)), k.storage(table).itemsize
+        start = moved(kind, "table_" + name, place, size)
+        found.append(Pointer(kind, "entries_" + name, start, each * s.panel))
+    return found
+%></%def>
+
+<%def name="point(pointers)">
+% for pointer in pointers:
+${pointer.kind}${pointer.name} = ${pointer.start};
 % endfor
 </%def>
+
+<%def name="locate_slice()">${point(pointers())}</%def>
 
 ## An expression for one `word` of the slice, for the columns of vector `j`.
 <%def name="codes(word, j)">\
@@ -41,13 +60,14 @@ const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + co
 <%def name="at(j, term='0')"><%
     entries = {}
     for name, table in tables().items():
-        span, place = p.k // table.shape[2], "entry_%s + %d" % (name, j * s.width)
+        span, place = p.k // table.shape[2], str(j * s.width)
         if span < p.slice:
             place += " + quotient(%s, %d) * PANEL" % (term, span)
-        loaded = c.load(k.storage(table), "table_" + name, place, s.width, True)
+        loaded = c.load(k.storage(table), "entries_" + name, place, s.width, True)
         is_bits = table.info.dtype == np.uint32
         entries[name] = "(%s)" % loaded if is_bits else c.convert(loaded, np.float32, s.width)
-    return Unpacking(entries, "(slice * %d + %s)" % (p.slice, term), c.suffix(s.width))
+    position = "(slice * %d + %s)" % (p.slice, term)
+    return Unpacking(entries, position, c.suffix(s.width), p.slice, "(%s)" % term)
 %></%def>
 
 ## Returns C for the four levels that one `field` of each byte of `packed`, the slice's `word`, has.
@@ -57,22 +77,35 @@ const int entry_${name} = (panel * ENTRIES_${name} + along_${name}) * PANEL + co
     if shifts_bytes and field == 8 // bits - 1:
         codes = "as_uint4(as_uchar16(%s) >> %d)" % (packed, field * bits)
     else:
-        codes = "%s >> %d & %#xU" % (packed, field * bits, (2**bits - 1) * 0x01010101)
-    return p.format.quad_source(codes, at(j, "%s * %d + %d" % (word, 32 // bits, field)))
+        codes = "%s >> %s * %d & %#xU" % (packed, field, bits, (2**bits - 1) * 0x01010101)
+    return p.format.quad_source(codes, at(j, "%s * %d + %s" % (word, 32 // bits, field)))
+%></%def>
+
+## Returns what is added to each level, to give it the sign that an instruction takes.
+<%def name="level_shift(is_signed)"><%
+    if p.format.lookup:
+        return 0 if is_signed else 128
+    return -128 if is_signed and p.format.level_bits == 8 else 0
+%></%def>
+
+## Returns C for a `quad` whose levels are moved by `shift`. A list of levels is read by `look_up`.
+<%def name="shifted(quad, shift, look_up)"><%
+    if not p.format.lookup:
+        return quad + " ^ 0x80808080U" * bool(shift)
+    table = (np.array(p.format.lookup) + shift).astype(np.uint8).view("<u4")
+    return "%s%d(%s, %s)" % (look_up, s.width, quad, c.vector("uint4", map(hex, table)))
 %></%def>
 
 <%def name="has_plain_zero()"><% return isinstance(p.format.zero_source(at(0)), int) %></%def>
 
-<%def name="has_minimum()"><% return p.format.minimum_source(at(0)) is not None %></%def>
-
 ## Declares the `scale{j}`, `zero{j}` and `minimum{j}` of the slice. Levels that are moved by
 ## `shift`, to the sign that an instruction takes, have their zero point moved alike.
-<%def name="factors(shift=0)">
-% for j in range(s.vectors):
+<%def name="factors(shift=0, vectors=None)">
+% for j in range(vectors or s.vectors):
 const float${s.width} scale${j} = ${p.format.scale_source(at(j))};
 const float${"" if has_plain_zero() else s.width} zero${j} =
     ${p.format.zero_source(at(j))}${" %+d" % shift if shift else ""};
-% if has_minimum():
+% if p.format.subtracts_minimum:
 const float${s.width} minimum${j} = ${p.format.minimum_source(at(j))};
 % endif
 % endfor
@@ -91,7 +124,7 @@ float${w} w${n}_${j} = ${level} * scale${j} - zero${j} * scale${j};
 % else:
 float${w} w${n}_${j} = (${level} - zero${j}) * scale${j};
 % endif
-% if has_minimum():
+% if p.format.subtracts_minimum:
 w${n}_${j} -= minimum${j};
 % endif
 </%def>
@@ -106,7 +139,7 @@ sum${i}_${j} += convert_float${s.width}(dot${i}_${j}) * unit${i} * scale${j};
 sum${i}_${j} +=
     (convert_float${s.width}(dot${i}_${j}) * unit${i} - zero${j} * total${i}) * scale${j};
 % endif
-% if has_minimum():
+% if p.format.subtracts_minimum:
 sum${i}_${j} -= minimum${j} * total${i};
 % endif
 % endfor
@@ -144,12 +177,20 @@ ${kind}${s.width} ${name}${i}_${j} = 0;
         // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
         const float16 shifted = x * inverse + 12582912.0f;
         const float16 whole = shifted - 12582912.0f;
-        vstore4(as_int4(convert_char16(as_int16(shifted)).s${swizzle}), piece, ${to});
+        const int4 words = as_int4(convert_char16(as_int16(shifted)).s${swizzle});
+        % if p.band == 1:
+        vstore4(words, piece, ${to});
+        % else:
+        % for n in range(4):
+        ${to}[(4 * piece + ${n}) * ${p.band}] = words.s${n};
+        % endfor
+        % endif
         total += lane_sum16(whole);
         % if residue:
         vstore16(x - whole * scale, piece, ${residue});
         % endif
     }
-    vstore2(as_int2((float2)(scale, scale * total)), 0, ${to} + ${p.slice // 4});
+    ${to}[${p.slice // 4 * p.band}] = as_int(scale);
+    ${to}[${(p.slice // 4 + 1) * p.band}] = as_int(scale * total);
 }
 </%def>

@@ -86,11 +86,23 @@ for (int i = 1; i < get_num_sub_groups(); ++i) ${name} += ${name}_shares[i];
 </%def>
 
 <%def name="share_through_local_memory(name, operation, dtype, width)">
+<% count = s.items_per_row if s.items_per_row <= 64 else 16 %>
 __local ${c.register(dtype, width)} ${name}_shares[${s.rows_per_group}][${s.items_per_row}];
 ${name}_shares[${k.local_id(1)}][item] = ${name};
 barrier(CLK_LOCAL_MEM_FENCE);
+% if count < s.items_per_row:
+// In a large work-group, a few work-items first join most of the shares.
+if (item < ${count}) {
+    for (int i = item + ${count}; i < ${s.items_per_row}; i += ${count}) {
+        const ${c.register(dtype, width)} share = ${name}_shares[${k.local_id(1)}][i];
+        ${name} = ${combine(operation, dtype, width, name, "share")};
+    }
+    ${name}_shares[${k.local_id(1)}][item] = ${name};
+}
+barrier(CLK_LOCAL_MEM_FENCE);
+% endif
 ${name} = ${name}_shares[${k.local_id(1)}][0];
-for (int i = 1; i < ${s.items_per_row}; ++i) {
+for (int i = 1; i < ${count}; ++i) {
     const ${c.register(dtype, width)} share = ${name}_shares[${k.local_id(1)}][i];
     ${name} = ${combine(operation, dtype, width, name, "share")};
 }

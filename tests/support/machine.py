@@ -75,6 +75,11 @@ def device_for(backend):
     missing(reason)
 
 
+def require(feature):
+    if not getattr(device_for("GpuAcc").profile, feature):
+        pytest.skip(f"the device lacks {feature}; `make portability` has one that does not")
+
+
 def require_work_groups(size):
     device = device_for("GpuAcc")
     kernel = opencl().Kernel(device.build("__kernel void idle() {}"), "idle")

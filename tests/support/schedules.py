@@ -115,6 +115,11 @@ def preferring(wanted):
     return lambda problem, candidates: next(filter(wanted, candidates), candidates[0])
 
 
+def taking(path):
+    """A chooser of the first candidate with this fast path, if there is one."""
+    return preferring(lambda s: path in s.fast_paths)
+
+
 def has_cpu_kernels():
     """Where a driver cuts long loops short, CpuAcc has the GPU's."""
     return gpuacc.layer_support("CpuAcc", device_for("CpuAcc")).target.for_cpu

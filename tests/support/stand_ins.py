@@ -33,24 +33,25 @@ static float half_of(uint pair, int i) {
 #define RIGHT(k) warp[6 * (column * 4 + k % 4) + 4 + k / 4]
 #define HALVES(a, b) (half_of(a, 0) * half_of(b, 0) + half_of(a, 1) * half_of(b, 1))
 #define BYTES(a, b) four_products(UNSIGNED(a), SIGNED(b))
-#define MMA(T, PRODUCT) \\
-T mma_##T(__local const uint *warp, int lane, int i) { \\
+#define LEVELS(a, b) four_products(SIGNED(a), UNSIGNED(b))
+#define MMA(NAME, T, PRODUCT) \\
+T NAME##_sum(__local const uint *warp, int lane, int i) { \\
     const int row = lane / 4 + 8 * (i / 2), column = lane % 4 * 2 + i % 2; \\
     T sum = 0; \\
     for (int k = 0; k < 8; ++k) sum += PRODUCT(LEFT(k), RIGHT(k)); \\
     return sum; \\
 } \\
-__attribute__((overloadable)) T##4 mma(uint4 a, uint2 b, T##4 sums, __local uint *scratch) { \\
+T##4 NAME(uint4 a, uint2 b, T##4 sums, __local uint *scratch) { \\
     __local uint *warp = scratch + SEAT / 32 * 32 * 6; \\
     const int lane = SEAT % 32; \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
     vstore4(a, 0, warp + 6 * lane); \\
     vstore2(b, 0, warp + 6 * lane + 4); \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
-    return sums + (T##4)(mma_##T(warp, lane, 0), mma_##T(warp, lane, 1), \\
-                         mma_##T(warp, lane, 2), mma_##T(warp, lane, 3)); \\
+    return sums + (T##4)(NAME##_sum(warp, lane, 0), NAME##_sum(warp, lane, 1), \\
+                         NAME##_sum(warp, lane, 2), NAME##_sum(warp, lane, 3)); \\
 }
-MMA(float, HALVES) MMA(int, BYTES)
+MMA(mma_product, float, HALVES) MMA(mma_dots, int, BYTES) MMA(mma_level_dots, int, LEVELS)
 """
 
 _KHRONOS_DOT = """
@@ -92,9 +93,9 @@ def source_with_stand_ins(profile):
             text = re.sub(
                 r'__asm__\("dp4a.u32.s32 .*', "sum = dp4a_u32_s32(quants, weights, sum);", text
             )
-            text = re.sub(r"(?s)static \w+ warp_(product|dots).*?\n}", "", text)
-            for name in ("warp_product", "warp_dots"):
-                prelude += f"#define {name}(a, b, sums) mma(a, b, sums, scratch)\n"
+            text = re.sub(r"(?s)static \w+ warp_(product|dots|level_dots).*?\n}", "", text)
+            for name in ("product", "dots", "level_dots"):
+                prelude += f"#define warp_{name}(a, b, sums) mma_{name}(a, b, sums, scratch)\n"
         return prelude + re.sub(r"(?m)^{$", "{ __local uint scratch[256 * 6];", text)
 
     return source

@@ -99,10 +99,12 @@ def summary(launches: Sequence[Launch]) -> list[str]:
 def print_kernels(launches: Iterable[Launch]) -> None:
     for n in {n.kernel.name: n for n in launches}.values():
         counts, loop = n.counts, n.counts.loop
+        dots = counts.slots_per_dot_term
         print(
             f"    {n.kernel.name}: {counts.spills} spills, {counts.scratch_bytes} B scratch, "
             f"occupancy {counts.occupancy:.0%}, {sum(i.multiplies for i in loop)} of "
             f"{sum(i.slots for i in loop)} slots multiply"
+            + (f", {dots:.2f} for each 8-bit multiply-add" if dots else "")
         )
 
 
@@ -134,7 +136,7 @@ def main() -> None:
         "models",
         nargs="*",
         type=Path,
-        help="files, or language models' folders; default: four networks",
+        help="files, or language models' folders or GGUF files; default: four networks",
     )
     parser.add_argument("--gpu", action="append", choices=COMPILERS, help="default: all")
     parser.add_argument("--precision", action="append", choices=("fp32", "fp16"))
@@ -148,7 +150,8 @@ def main() -> None:
     }
     networks: dict[str, Network] = {}
     for name, path in paths.items():
-        networks |= steps_of(path) if path.is_dir() else {name: network_of(path, options.batch)}
+        is_language = path.is_dir() or path.suffix == ".gguf"
+        networks |= steps_of(path) if is_language else {name: network_of(path, options.batch)}
     print(_ROW.format("GPU", "Model", *_HEADINGS))
     has_failed = False
     for gpu in options.gpu or COMPILERS:

@@ -34,6 +34,12 @@ class Counts:
         multiplies = sum(i.multiplies for i in self.loop)
         return sum(i.slots for i in self.loop) / multiplies if multiplies else None
 
+    @property
+    def slots_per_dot_term(self) -> float | None:
+        """The loop's slots for each multiply-add of its dot instructions, which make four each."""
+        dots = sum(i.multiplies for i in self.loop if re.search("IDP|dp4a|v_dot4", i.text))
+        return sum(i.slots for i in self.loop) / (4 * dots) if dots else None
+
 
 def inner_loop(code: Sequence[Instruction]) -> Sequence[Instruction]:
     # Jumps back to one place are one loop, which ends at the last of them.

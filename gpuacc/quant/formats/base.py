@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -24,6 +25,13 @@ class Unpacking:
     """The place of the weights in their rows, as one `int`."""
     lanes: str
     """The suffix of vector types, such as the "8" of `float8`. It is empty for scalars."""
+    run: int = 1
+    """The length of the runs into which the kernel divides a row."""
+    place_in_run: str = "0"
+
+    def place_in(self, period: int) -> str:
+        """Returns the position modulo `period`. That is a constant where the kernel unrolls."""
+        return f"((uint){self.position if self.run % period else self.place_in_run} % {period})"
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,10 @@ class WeightFormat(ABC):
         These codes lie in the same bits of the four bytes of a word, and `at` is the first.
         """
         return codes
+
+    @property
+    def subtracts_minimum(self) -> bool:
+        return self.minimum_source(Unpacking(defaultdict(str), "0", "")) is not None
 
     @property
     def has_quads(self) -> bool:

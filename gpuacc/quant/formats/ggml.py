@@ -95,7 +95,7 @@ class Ggml(WeightFormat):
 
     def _raised(self, at: Unpacking, ones: int) -> str:
         """Returns C for the high bits, moved above the code in each byte that `ones` marks."""
-        fields, place = 8 // self.bits, f"((uint){at.position} % {32 // self.high_bits})"
+        fields, place = 8 // self.bits, at.place_in(32 // self.high_bits)
         quad = f"{place} / {4 * fields} * {fields} + {place} % {fields}"
         shift = f"8 * ({place} / {fields} % 4) + ({quad}) * {self.high_bits}"
         mask = (2**self.high_bits - 1) * ones

@@ -30,7 +30,7 @@ from gpuacc.layers import (
 )
 from tests.support.cases import I8, U8, Cases
 from tests.support.kernel_cases import SAME, TYPES, gemms, reductions
-from tests.support.machine import device_for, exhaustive, gpu_profile, require_work_groups
+from tests.support.machine import exhaustive, gpu_profile, require, require_work_groups
 from tests.support.schedules import ADRENO, EVERY_FEATURE, HalvedCases, preferring, run_with
 
 
@@ -44,11 +44,6 @@ def run_kind(t, kind):
     schedules = gemm_schedules(run_with(t, "GpuAcc", chooser, **EVERY_FEATURE))
     assert {type(s) for s in schedules} == {kind}
     return schedules
-
-
-def require(feature):
-    if not getattr(device_for("GpuAcc").profile, feature):
-        pytest.skip(f"the device lacks {feature}; `make portability` has one that does not")
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, "halved"])

@@ -143,6 +143,9 @@ def fast_paths():
     block_case(t := Cases(), 3, 5, 2)
     for axes in (2, 3):
         yield t, "GpuAcc", lambda s, axes=axes: len(s.work_group) == axes, EVERY_FEATURE
+    block_case(t, 1, 5, 2)
+    for path in ("staged_blocks", "block_matrix_dots"):
+        yield t, "GpuAcc", lambda s, path=path: path in s.fast_paths, EVERY_FEATURE
     yield attentions(Cases()), "GpuAcc", lambda s: getattr(s, "stages", False), {}
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
     for backend in OPENCL_BACKENDS:

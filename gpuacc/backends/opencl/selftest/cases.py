@@ -127,7 +127,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
     cases += (_whole_rows(),)
-    return *cases, halves.case("fp16"), depthwise.case("fp16")
+    return *cases, halves.case("fp16"), depthwise.case("fp16"), _block_halves()
 
 
 def _float_convolution(b: _Builder, channels: int) -> None:
@@ -156,6 +156,14 @@ def _block_product(rows: int) -> Case:
     codes, scales = b.constant((21, 3, 16), "uint8"), b.constant((21, 3))
     b.output("a product of 4-bit weights", layer, x, codes, scales)
     return b.case()
+
+
+def _block_halves() -> Case:
+    b = _Builder()
+    x = b.add(Reverse((-1,)), b.input((5, 96)))
+    y = b.add(BlockFullyConnected(), x, b.constant((21, 3, 16), "uint8"), b.constant((21, 3)))
+    b.output("a float16 product of 4-bit weights", Reverse((-1,)), y)
+    return b.case("fp16")
 
 
 def _wide_levels() -> Case:

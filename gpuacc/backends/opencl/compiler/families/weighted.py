@@ -100,7 +100,12 @@ def is_exact_in(constant: Tensor, dtype: DTypeLike) -> bool:
 
 def are_halves(graph: Rewriter, x: Tensor, weights: Tensor, target: Target) -> bool:
     """Whether the input, the `plain_weights` and the result are all stored as float16."""
-    if not (halves := target.halves) or weights.info.dtype != np.float16:
+    return weights.info.dtype == np.float16 and is_between_halves(graph, x, target)
+
+
+def is_between_halves(graph: Rewriter, x: Tensor, target: Target) -> bool:
+    """Whether the input and the result of the layer being lowered are stored as float16."""
+    if not (halves := target.halves):
         return False
     return halves.holds(graph.network, x) and halves.computed.issuperset(graph.origins)
 

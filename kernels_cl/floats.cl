@@ -1,14 +1,16 @@
 // Every device can convert to and from half in memory, and must keep its subnormals there. Mesa
 // gives a variable scratch memory if it is read as another type, so this is an array of half where
-// that type exists. Unless the bits are cleared, Mesa keeps the old ones throughout a loop.
+// that type exists. Unless a vector is cleared, Mesa keeps its old bits throughout a loop.
 static floatN round_to_halfN(floatN x) {
 #ifdef cl_khr_fp16
-    half bits[LANES] __attribute__((aligned(2 * LANES))) = {0};
+    half rounded[LANES] __attribute__((aligned(2 * LANES)));
+    vstore_halfN(x, 0, rounded);
+    return vload_halfN(0, rounded);
 #else
-    ushort bits[LANES] __attribute__((aligned(2 * LANES))) = {0};
+    ushortN bits = 0;
+    vstore_halfN(x, 0, (__private half *)&bits);
+    return vload_halfN(0, (__private const half *)&bits);
 #endif
-    vstore_halfN(x, 0, (__private half *)bits);
-    return vload_halfN(0, (__private const half *)bits);
 }
 
 // Older PoCL takes the address of vload_halfN to be aligned to the whole vector, and may crash.

@@ -110,6 +110,8 @@ class Architecture:
     """The usual bandwidth of the memory that such a GPU shares with its host."""
     launch_microseconds: float = 15
     """The usual cost of one more kernel in a queue."""
+    doubles_simd: bool = False
+    """Whether its compiler may take twice `simd_width` with half the registers, and then spill."""
     matrix_unit: str = ""
     """The row of `gemm/matrix_units.py` that it has, if its driver lists that row's extension."""
     image_load_share: float = 0
@@ -166,7 +168,8 @@ _ARCHITECTURES = {
     r"cl_intel_subgroup_2d_block_io|Intel.*\b(1[34]0V|LNL|BMG|PTL)\b":
         Architecture(16, 16, 8 * 16, 8 * 2048, 128, local_memory=16384, load_cost=10,
                      local_load_cost=6, steps_pointers=False, half_multiply_add="fma",
-                     units_for_group=8, gigabytes_per_second=90, matrix_unit="dpas16"),
+                     units_for_group=8, gigabytes_per_second=90, doubles_simd=True,
+                     matrix_unit="dpas16"),
     # A compute unit is one execution unit: 7 threads, each with 128 registers of 8 lanes. Sixteen
     # of them share one port to memory, and their local memory.
     r"Intel": Architecture(16, 8, 7 * 16, 7 * 1024, 128, local_memory=8192, load_cost=16,

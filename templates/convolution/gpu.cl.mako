@@ -99,6 +99,7 @@ offset += ${splits * piece * word};
 // 1/${splits} of the channels. Images are NHWC, and a word is ${s.together} channel(s).
 ${tile.describe_weights()}
 // A work-group shares one panel. Neighbouring work-items read and write neighbouring vectors.
+${tile.attributes(words)}
 ${k.signature}
 {
     ${windows.sizes()}

@@ -63,6 +63,7 @@ ${depthwise.cell_of(runs, images, column, offset, 4)}
 // 1/${splits} of the channels. It computes its input ${piece} channel(s) at a time.
 // Images are NHWC.
 ${tile.describe_weights()}
+${tile.attributes(words)}
 ${k.signature}
 {
     % if runs:

@@ -34,6 +34,7 @@ const int pixel = (image * HEIGHT + y) * WIDTH + x;
 // ${s.panel} channels. First it makes the ${patch[0]}x${patch[1]} pixels under them with a GEMM,
 // and keeps those in local memory, in the type that global memory would hold. Images are NHWC.
 ${tile.describe_weights()}
+${tile.attributes(words)}
 ${k.signature}
 {
     __local ${held_type} patch[${pixels * vectors}];

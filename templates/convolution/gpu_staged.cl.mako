@@ -12,6 +12,7 @@
 // each work-item ${s.rows} by ${4 * s.vectors}. Images are NHWC.
 // Weights are [group][panel][tap][word][${s.panel} filters], and a word is ${s.together}
 // channel(s).
+${tile.attributes(words)}
 ${k.signature}
 {
     ${windows.sizes()}

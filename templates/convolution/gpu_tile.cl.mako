@@ -12,6 +12,15 @@
 % endif
 </%def>
 
+## Comes before the kernel's signature.
+<%def name="attributes(words)">
+% if words.required_lanes:
+#ifdef cl_intel_required_subgroup_size
+__attribute__((intel_reqd_sub_group_size(${words.required_lanes})))
+#endif
+% endif
+</%def>
+
 ## Declares the total of each row's input, which the weights' zero point needs.
 <%def name="clear_totals(words)">
 % if words.weights_zero:

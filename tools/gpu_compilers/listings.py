@@ -13,7 +13,7 @@ class Instruction:
     slots: int = 1
     """The issue slots that the instruction takes, including repeats and idle slots after it."""
     multiplies: int = 0
-    """The slots that multiply floats or take a dot product. Address arithmetic does not count."""
+    """The slots that multiply floats or take a dot or matrix product. Addresses do not count."""
     target: int | None = None
     """The index of the instruction that this one may jump to."""
 
@@ -119,13 +119,10 @@ def apple(listing: str, scratch_bytes: int) -> Counts:
 def _amd_counts(assembly: str, spills: int, scratch_bytes: int, occupancy: float) -> Counts:
     lines = (line.partition(";")[0] for line in assembly.splitlines())
     kept = (line for line in lines if re.match(r"\t[a-z]| ?(\.L)?BB", line))
+    # From RDNA 3 on, one slot may hold two instructions.
+    multiply = r"\bv_(?:(?:pk_|dual_)?(?:fmac?|ma[cd]|mul)(?:_mix)?_f|dot|wmma)"
     code = [
-        Instruction(
-            text,
-            1,
-            bool(re.match(r"v_(pk_)?(fmac?|ma[cd]|mul)(_mix)?_f|v_dot|v_wmma", text)),
-            target,
-        )
+        Instruction(text, 1, len(re.findall(multiply, text)), target)
         for text, target in _labelled(kept, r"(?:\.L)?(BB\w+)", r"branch\w* (?:\.L)?(BB\w+)")
     ]
     return Counts(

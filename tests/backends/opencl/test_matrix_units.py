@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from gpuacc.backends.opencl.compiler.choices import keeping_apart
-from gpuacc.backends.opencl.compiler.families.gemm.gpu import BlockReadingTiles, WaveTiles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu import BlockReadingTiles, GpuTiles, WaveTiles
 from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import (
     every_gpu_schedule,
     gpu_schedules,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.selftest import checks
 from gpuacc.devices import DeviceType
@@ -127,3 +128,12 @@ def test_every_schedule_makes_exact_products_where_matrix_units_do(name):
     assert not any(s.halves for s in every_gpu_schedule(p, Target(profile, False)))
     other_driver = Target(replace(profile, extensions=("cl_khr_fp16",)), False)
     assert all(s.halves for s in every_gpu_schedule(p, other_driver))
+
+
+@pytest.mark.parametrize(("name", "is_held"), [("intel-arc-140v", True), ("intel-iris-xe", False)])
+def test_xe2_is_held_to_the_sub_groups_that_leave_a_large_tile_its_registers(name, is_held):
+    def chooser(problem, candidates):
+        return GpuTiles(4, 2, (8, 8, 1))
+
+    kernels = Plan.of(gemms().net, Target(BUILT_IN[name], False, chooser=chooser)).kernels
+    assert ["intel_reqd_sub_group_size(16)" in k.source for k in kernels] == [is_held] * 2

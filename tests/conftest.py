@@ -8,6 +8,8 @@ import pytest
 os.environ["GPUACC_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "cache")
 # A wrong kernel is to fail its test, not to be left out. The self-test's own tests undo this.
 os.environ["GPUACC_TRUST_DEVICE"] = "1"
+# Plans are not to depend on timings. Calibration's own tests undo this.
+os.environ["GPUACC_CALIBRATE"] = "0"
 # Tests run side by side, and PoCL's pinned threads would often compile on one core.
 os.environ["POCL_AFFINITY"] = "0"
 # A shell's background jobs ignore Ctrl-C, which some tests send.

@@ -14,10 +14,10 @@ import numpy as np
 
 import gpuacc
 from gpuacc import nnapi
+from gpuacc.backends.opencl.calibration import ceilings
 from gpuacc.cli.terminal import print_table, say
 from gpuacc.compat import InferenceSession, Interpreter
 from gpuacc.devices import select_device
-from gpuacc.diagnose import ceilings
 from gpuacc.frontends import open_model
 from gpuacc.graph import Array, Network
 from tools import networks, nnapi_models, peers

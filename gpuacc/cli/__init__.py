@@ -20,6 +20,7 @@ from gpuacc.errors import GpuAccError, UnsupportedError
 COMMANDS = (
     "devices",
     "check",
+    "calibrate",
     "support",
     "run",
     "chat",

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpuacc.backends.opencl import calibration
 from gpuacc.backends.opencl.selftest import is_usable, try_apart
 from gpuacc.backends.policy import backend_for, best_device
 from gpuacc.cli import options
 from gpuacc.cli.outputs import require_safe_output
-from gpuacc.cli.terminal import complain, in_units, print_json, print_table, say
-from gpuacc.devices import Device, select_device
+from gpuacc.cli.terminal import complain, in_units, print_json, print_table, progress_bar, say
+from gpuacc.devices import Device, DeviceProfile, DeviceType, select_device
 from gpuacc.devices.discovery import discover
 from gpuacc.devices.selection import explain_absence, missing_gpu_advice
 from gpuacc.errors import DeviceError
@@ -38,7 +39,7 @@ def devices(
     \b
     Example: gpuacc devices --device gpu --measure --save my-gpu.json
     """
-    from gpuacc.diagnose import ceilings
+    from gpuacc.backends.opencl.calibration import ceilings
 
     require_safe_output(save)
     found = discover()
@@ -59,16 +60,24 @@ def devices(
     if advice := missing_gpu_advice():
         complain("warning", f"no driver offers this system's GPU. {advice}")
     if save:
-        write_whole(save, best_device(device).profile.to_json().encode())
+        write_whole(save, _profile_to_save(best_device(device)).to_json().encode())
+
+
+def _profile_to_save(device: Device) -> DeviceProfile:
+    """Calibrates a GPU first, so that plans for the saved profile are those of the device."""
+    if device.type == DeviceType.CPU:
+        return calibration.with_stored(device)
+    with progress_bar("Calibrating") as progress:
+        return calibration.calibrated(device, progress)
 
 
 def _entry(device: Device, measured: Ceilings | None) -> dict[str, Any]:
-    p = device.profile
+    p = calibration.with_stored(device)
     return {
         "index": device.index,
         "backend": backend_for(p.type),
         "problem": device.problem,
-        **asdict(p),
+        **p.to_dict(),
         "integer_dot_product": p.integer_dot_product,
         "sub_groups": p.sub_groups,
         "measured": measured and asdict(measured),

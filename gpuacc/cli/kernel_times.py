@@ -7,9 +7,9 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuacc.backends.base import Backend
+from gpuacc.backends.opencl.calibration.ceilings import measure
 from gpuacc.cli.terminal import print_table, say, shortened
 from gpuacc.devices.ceilings import Ceilings
-from gpuacc.diagnose.ceilings import measure
 from gpuacc.diagnose.timing import Step
 
 

@@ -40,7 +40,7 @@ def support(
     \b
     Example: gpuacc support mobilenet.tflite --profile mali-g610
     """
-    from gpuacc.diagnose import ceilings
+    from gpuacc.backends.opencl.calibration import ceilings
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.support import support_report
 
@@ -66,7 +66,7 @@ def support(
     report = support_report(traced.network, chosen, measured)
     if json:
         fed = {"shapes": job.shapes, "inputs": job.inputs()}
-        print_json(asdict(report) | fed | {"profile": absent and asdict(absent)})
+        print_json(asdict(report) | fed | {"profile": absent and absent.to_dict()})
     else:
         if absent:
             _print_profile(absent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuacc.devices.calibration import Calibration
 from gpuacc.devices.profile import DeviceProfile, DeviceType
 from gpuacc.devices.vendors import architecture_of
 
@@ -24,6 +25,10 @@ class Ceilings:
     launch_microseconds: float
     """The mean time to launch an empty kernel, among many in a row."""
 
+    @staticmethod
+    def of(found: Calibration) -> Ceilings:
+        return Ceilings(found.gflops, found.gigabytes_per_second, found.launch_microseconds)
+
     def __str__(self) -> str:
         return (
             f"{self.gflops:.0f} GFLOP/s, {self.gigabytes_per_second:.1f} GB/s, "
@@ -40,6 +45,11 @@ class Ceilings:
 
 def clock_mhz(profile: DeviceProfile) -> int:
     return profile.clock_mhz if profile.clock_mhz >= _SLOWEST_CLOCK_MHZ else _USUAL_CLOCK_MHZ
+
+
+def ceilings_of(profile: DeviceProfile) -> Ceilings:
+    """Returns the ceilings that the profile's calibration measured, or else the assumed ones."""
+    return Ceilings.of(profile.calibration) if profile.calibration else assumed_ceilings(profile)
 
 
 def assumed_ceilings(profile: DeviceProfile) -> Ceilings:

@@ -9,9 +9,11 @@ from dataclasses import MISSING, asdict, dataclass, fields, replace
 from enum import StrEnum
 from typing import Any
 
+from gpuacc.devices.calibration import Calibration
 from gpuacc.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks `cpu_features` and `calibration`, whose defaults then hold."""
 _DOT_PRODUCTS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product", "cl_qcom_dot_product8")
 _POSITIVE = ("compute_units", "max_parameter_size", "max_work_group_size")
 _LIMITS = (
@@ -63,6 +65,12 @@ class DeviceProfile:
     """Where the values come from."""
     assumed: tuple[str, ...] = ()
     """The fields that the source did not show."""
+    calibration: Calibration | None = None
+    """What timing a GPU's kernels on the device found. Without it, the vendor table is believed."""
+
+    def factor(self, name: str) -> float:
+        """Returns the calibration's correction to the cost model's constant or trait `name`."""
+        return self.calibration.by_name.get(name, 1.0) if self.calibration else 1.0
 
     @property
     def integer_dot_product(self) -> bool:
@@ -72,8 +80,11 @@ class DeviceProfile:
     def sub_groups(self) -> bool:
         return any(name in ("cl_khr_subgroups", "cl_intel_subgroups") for name in self.extensions)
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"calibration": self.calibration and self.calibration.to_dict()}
+
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION} | asdict(self), indent=2) + "\n"
+        return json.dumps({"format_version": FORMAT_VERSION} | self.to_dict(), indent=2) + "\n"
 
     @staticmethod
     def from_json(text: str | bytes) -> DeviceProfile:
@@ -83,9 +94,10 @@ class DeviceProfile:
             raise InputError(f"not a device profile, since it is not JSON: {error}") from None
         if not isinstance(stored, dict) or "format_version" not in stored:
             raise InputError("not a device profile: `gpuacc devices --save FILE` writes one")
-        if (version := stored.pop("format_version")) != FORMAT_VERSION:
+        if (version := stored.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"this gpuacc reads profiles of version {FORMAT_VERSION}, not version {version!r}"
+                f"this gpuacc reads profiles up to version {FORMAT_VERSION}, "
+                f"not version {version!r}"
             )
         known = {field.name: field for field in fields(DeviceProfile)}
         faults = [f"{name!r} is not a field" for name in stored if name not in known]
@@ -100,6 +112,8 @@ class DeviceProfile:
             raise InputError(f"not a valid device profile: {'; '.join(faults)}")
         values: dict[str, Any] = {n: tuple(v) if type(v) is list else v for n, v in stored.items()}
         values["type"] = DeviceType(values["type"])
+        if values.get("calibration"):
+            values["calibration"] = Calibration.from_dict(values["calibration"])
         return DeviceProfile(**values)
 
     def within(self, device: DeviceProfile) -> DeviceProfile:
@@ -135,6 +149,10 @@ _FIELD_TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "int": ("a whole number", _is_count),
     "bool": ("true or false", lambda value: isinstance(value, bool)),
     "DeviceType": (" or ".join(DeviceType), lambda value: value in list(DeviceType)),
+    "Calibration | None": (
+        "null, or the positive rates and factors that `gpuacc calibrate` finds",
+        lambda value: value is None or Calibration.is_valid(value),
+    ),
     "tuple[int, ...]": (
         "a list of three whole numbers",
         lambda value: isinstance(value, list) and len(value) >= 3 and all(map(_is_count, value)),

@@ -88,9 +88,9 @@ class Architecture:
     """The most registers that one work-item can have. Past that, values spill to memory."""
     local_memory: int | None = None
     """The bytes of dedicated local memory, or `None` to believe the driver. rusticl denies any."""
-    load_cost: int = 8
+    load_cost: float = 8
     """A rough estimate of the multiply-adds that a work-item's load of 16 bytes is worth."""
-    local_load_cost: int = 3
+    local_load_cost: float = 3
     dots: Literal["mixed", "signed", "none"] = "mixed"
     """The signs that the 8-bit dot instruction takes. Drivers emulate the others, slowly."""
     steps_pointers: bool = True
@@ -184,9 +184,14 @@ _ARCHITECTURES = {
 @lru_cache(32)
 def architecture_of(profile: DeviceProfile) -> Architecture:
     if profile.type == DeviceType.CPU:  # Its name may be that of the GPU beside it.
-        return Architecture()
-    identity = "\n".join([_identity(profile), profile.vendor, *profile.extensions])
-    return _matching(_ARCHITECTURES, identity, Architecture())
+        gpu = Architecture()
+    else:
+        identity = "\n".join([_identity(profile), profile.vendor, *profile.extensions])
+        gpu = _matching(_ARCHITECTURES, identity, Architecture())
+    load, local_load = profile.factor("load"), profile.factor("local load")
+    return replace(
+        gpu, load_cost=gpu.load_cost * load, local_load_cost=gpu.local_load_cost * local_load
+    )
 
 
 @lru_cache(32)

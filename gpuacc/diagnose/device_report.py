@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from gpuacc.backends.base import Progress
+from gpuacc.backends.opencl.calibration import ceilings
 from gpuacc.backends.opencl.selftest import SelfTest
 from gpuacc.devices.verdicts import PLAIN
-from gpuacc.diagnose import ceilings
 from gpuacc.diagnose.schedules import Ranked, kernel_times
 from gpuacc.errors import GpuAccError
 from gpuacc.frontends import open_model

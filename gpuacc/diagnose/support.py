@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpuacc.backends.base import Backend
 from gpuacc.backends.opencl import OpenClBackend
 from gpuacc.backends.opencl.compiler.plan import Plan
-from gpuacc.devices.ceilings import Ceilings, assumed_ceilings
+from gpuacc.devices.ceilings import Ceilings, ceilings_of
 from gpuacc.diagnose.work import Estimate, Work, kernel_work
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import current
@@ -62,7 +62,7 @@ def support_report(
 ) -> SupportReport:
     """Places a network on the backends, covering both branches of an If and a loop's body once.
 
-    `measured` has ceilings by the backend's name. Those of other backends are assumed.
+    `measured` has ceilings by the backend's name. Other backends have their profile's.
     """
     untraced: list[str] = []
     placed, parts = _placed(network, backends, untraced)
@@ -76,7 +76,8 @@ def support_report(
             profile, own = backend.target.profile, (measured or {}).get(backend.name)
             device, (kernels, memory) = profile.name, _needs(parts, backend)
             if kernels:
-                estimate = Estimate.of(kernels, own or assumed_ceilings(profile), bool(own))
+                is_measured = bool(own or profile.calibration)
+                estimate = Estimate.of(kernels, own or ceilings_of(profile), is_measured)
         moved = sum(kernel.activation_bytes for kernel in kernels)
         needs = (len(kernels), moved, memory, estimate) if supported else ()
         work = sum(map(_work, nodes)) / total

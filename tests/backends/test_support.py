@@ -90,11 +90,10 @@ def test_float16_is_no_refusal_without_the_extension():
 
 def wide_in_the_middle():
     t = Cases()
-    small = t.add(RELU, t.input((1, 400)), name="first")
-    wide = t.add(
-        FullyConnected(), small, t.add(RELU, t.constant((300, 400)), name="weights"), name="wide"
-    )
-    total = t.add(Reduce("sum", (1,), keep_dims=True), wide, name="sum")
+    small = t.add(RELU, t.input((1, 1, 1, 400)), name="first")
+    weights = t.add(RELU, t.constant((300, 1, 1, 400)), name="weights")
+    wide = t.add(Convolution2d(), small, weights, name="wide")
+    total = t.add(Reduce("sum", (3,), keep_dims=True), wide, name="sum")
     t.case(ElementwiseBinary("add"), small, total)
     return t
 

@@ -7,9 +7,10 @@ import platform
 import pytest
 
 from gpuacc import DeviceProfile
+from gpuacc.backends.opencl.calibration import ceilings
 from gpuacc.backends.opencl.selftest import checks
 from gpuacc.devices.verdicts import PLAIN, failed_paths, verdicts_of
-from gpuacc.diagnose import ceilings, device_report
+from gpuacc.diagnose import device_report
 from tests.support.commands import command
 from tests.support.faults import idle, plant_where
 from tests.support.machine import exhaustive

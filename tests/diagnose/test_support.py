@@ -6,9 +6,9 @@ import pytest
 
 import gpuacc
 from gpuacc import DeviceProfile, InputError
+from gpuacc.backends.opencl.calibration import ceilings
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.devices.ceilings import Ceilings
-from gpuacc.diagnose import ceilings
 from tests.support.cases import assert_close
 from tests.support.commands import command
 from tests.support.machine import device_for, gpu_profile, load, python, without_drivers

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuacc.backends.base import Backend, Executable, Progress, Stager, StaleCommand
+from gpuacc.backends.opencl import calibration
 from gpuacc.backends.opencl.compiler.target import Target, any_path
 from gpuacc.backends.opencl.fallbacks import Fallbacks
 from gpuacc.backends.opencl.runtime.context import Context
@@ -24,6 +25,7 @@ from gpuacc.devices import Device, DeviceProfile, devices
 from gpuacc.devices.verdicts import failed_paths, is_trusted, verdicts_of
 from gpuacc.errors import DeviceError
 from gpuacc.graph import Array, Layer, Network, TensorInfo
+from gpuacc.graph.sizes import typical
 from gpuacc.layers.opaque import Opaque
 from gpuacc.module.constants import Keep
 from gpuacc.module.kernels import Kernels
@@ -31,6 +33,8 @@ from gpuacc.module.kernels import Kernels
 if TYPE_CHECKING:
     from gpuacc.backends.opencl.compiler.plan import Plan
     from gpuacc.backends.opencl.tuning.tuner import Effort, Tuning
+
+_FEWEST_CALIBRATED_ELEMENTS = 2**21
 
 
 class OpenClBackend(Backend):
@@ -48,14 +52,19 @@ class OpenClBackend(Backend):
         self._tuned = TunedSchedules(profile, name, precision)
         selftest = SelfTest(device, name, profile) if device else None
         self.fallbacks = Fallbacks(selftest.finds_fault if selftest else None)
+        target = Target.of(name, profile, precision)
+        self._calibrates = bool(device and profile == device.profile and not target.for_cpu)
+        """Whether the plans are for the device itself, and not for one that it stands in for."""
         self.target = replace(
-            Target.of(name, profile, precision),
+            target,
+            profile=calibration.with_stored(device) if device and self._calibrates else profile,
             chooser=self._tuned,
             keep_float32=frozenset(keep_float32),
             allows=selftest.passes if selftest else any_path,
         )
         self._context = Context(device) if device else None
-        self.launchers = default_launchers(name, device.profile) if device else frozenset()
+        own = device and (self.target.profile if self._calibrates else device.profile)
+        self.launchers = default_launchers(name, own) if own else frozenset()
         """The fast paths of the launchers that it uses, if they pass their self-tests."""
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -132,6 +141,7 @@ class OpenClBackend(Backend):
         from gpuacc.backends.opencl.tuning.tuner import Tuner
 
         context = self._running()
+        self._calibrate_for(network, effort.progress)
         bind = partial(plan_and_load, network, self.name, context)
         verdicts = verdicts_of(context.device.profile)
         return Tuner(bind, self.target, self._tuned, network, inputs, effort, verdicts).search()
@@ -146,6 +156,7 @@ class OpenClBackend(Backend):
         """Returns what `prepare` does, and its plan. A plain launcher lets kernels be watched."""
         from gpuacc.backends.opencl.loading import plan_and_load
 
+        self._calibrate_for(network, progress)
         attempt = partial(plan_and_load, network, self.name, self._running(), progress=progress)
         may_launch = None if is_plain else self._may_launch
         attempt = partial(attempt, may_launch=may_launch, keep=keep)
@@ -153,6 +164,15 @@ class OpenClBackend(Backend):
 
     def _may_launch(self, path: str) -> bool:
         return path in self.launchers and self.target.allows(path)
+
+    def _calibrate_for(self, network: Network, progress: Progress | None) -> None:
+        """Calibrates the device, unless the network is too small to repay the wait."""
+        if self.device and self._calibrates and not self.target.profile.calibration:
+            tensors = {x for node in network.nodes for x in (*node.inputs, *node.outputs)}
+            if sum(typical(x.info.size) for x in tensors) >= _FEWEST_CALIBRATED_ELEMENTS:
+                profile = calibration.calibrated(self.device, progress)
+                self.target = replace(self.target, profile=profile)
+                self.launchers |= default_launchers(self.name, profile)
 
     def _running(self) -> Context:
         if self._context is None:

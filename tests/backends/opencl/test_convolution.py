@@ -3,7 +3,9 @@ import pytest
 
 import gpuacc
 from gpuacc.backends.opencl.compiler.families.gemm import winograd
+from gpuacc.backends.opencl.compiler.plan import LoweredGraph
 from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.devices.calibration import Calibration
 from gpuacc.graph import Quantization, Tensor
 from gpuacc.graph.symbols import Symbols
 from gpuacc.layers import (
@@ -128,15 +130,21 @@ def test_a_batch_equals_single_runs(backend):
 
 @pytest.fixture
 def _any_length(monkeypatch):
-    monkeypatch.setattr(winograd, "_FEWEST_CYCLES_ON_GPU", 0)
+    monkeypatch.setattr(winograd, "_wins_on_gpu", lambda *_: True)
 
 
-@pytest.mark.parametrize(("compute_units", "is_used"), [(8, True), (128, False)])
-def test_winograd_is_left_to_layers_that_outlast_its_launches(compute_units, is_used):
-    x = gpuacc.Network().input("x", gpuacc.TensorInfo((1, 56, 56, 64)))
-    weights = Tensor.of(np.zeros((64, 3, 3, 64), np.float32))
-    target = Target(gpu_profile(compute_units=compute_units), for_cpu=False)
-    assert winograd.pays(x, weights, Window((3, 3)), 1, target) == is_used
+@pytest.mark.parametrize(
+    ("gigabytes_per_second", "launch_microseconds", "is_used"),
+    [(100, 10, True), (100, 500, False), (1, 10, False)],
+)
+def test_winograd_must_repay_its_launches_and_its_traffic(
+    gigabytes_per_second, launch_microseconds, is_used
+):
+    t = Cases()
+    t.weighted(Convolution2d, t.input((1, 56, 56, 64)), (64, 3, 3, 64))
+    calibration = Calibration(500, gigabytes_per_second, launch_microseconds)
+    target = Target(gpu_profile(compute_units=8, calibration=calibration), for_cpu=False)
+    assert len(LoweredGraph(t.net, target).groups) == (5 if is_used else 1)
 
 
 @pytest.mark.large
@@ -225,4 +233,4 @@ def test_winograd_needs_room_for_its_filters_when_the_tiles_vary():
     weights, needed = Tensor.of(np.zeros((64, 3, 3, 64), np.float32)), 36 * 64 * 64 * 4
     for room, is_used in ((2 * needed, True), (needed // 2, False)):
         target = Target(gpu_profile(max_allocation=room), for_cpu=False)
-        assert winograd.pays(x, weights, Window((3, 3)), 1, target) == is_used
+        assert winograd.suits(x, weights, Window((3, 3)), 1, target) == is_used

@@ -190,7 +190,7 @@ def check_every_template():
         t.case(TopK(k), t.input((2, 37)))
     t.check("GpuAcc")
     winograd._FEWEST_CHANNELS_ON_CPU = winograd._FEWEST_CHANNELS_ON_GPU = winograd._FEWEST_TILES = 1
-    winograd._FEWEST_CYCLES_ON_GPU = 0
+    winograd._wins_on_gpu = lambda *_: True
     for backend in OPENCL_BACKENDS:
         t = Cases()
         t.weighted(Convolution2d, t.input((1, 7, 7, 19)), (3, 3, 3, 19), padding=SAME)

@@ -87,8 +87,8 @@ def test_an_unknown_layer_cannot_be_kept():
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_weights_that_a_file_holds_in_float16_stay_so_on_a_gpu(precision, monkeypatch):
-    for limit in ("_FEWEST_CHANNELS_ON_GPU", "_FEWEST_CYCLES_ON_GPU"):
-        monkeypatch.setattr(winograd, limit, 1)
+    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS_ON_GPU", 1)
+    monkeypatch.setattr(winograd, "_wins_on_gpu", lambda *_: True)
     t, padding = Cases(), ((1, 1), (1, 1))
     for layer, shape in [
         (Convolution2d(), (8, 1, 1, 8)),

@@ -47,7 +47,9 @@ def test_every_released_result_is_used_before_and_after_saving(
 def test_every_field_of_the_released_profile_is_read():
     path = samples("released") / "profile-v1.json"
     stored, profile = json.loads(path.read_text()), gpuacc.device_profile(path)
+    assert stored.pop("format_version") == 1
     assert json.loads(profile.to_json()).items() >= stored.items()
+    assert profile.calibration is None
 
 
 def test_the_problems_of_a_cpu_migrate():

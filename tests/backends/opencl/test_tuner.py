@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 import gpuacc
-from gpuacc.backends.opencl.compiler.choices import Times
 from gpuacc.backends.opencl.compiler.codegen.writer import KernelWriter
+from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
+from gpuacc.backends.opencl.compiler.target import Times
 from gpuacc.backends.opencl.runtime.executor import Executor
 from gpuacc.layers import Activation, Convolution2d, DepthwiseConvolution2d
 from tests.support.cases import Cases, assert_close
@@ -120,7 +121,7 @@ def test_kernels_are_merged_where_that_saves_time(case, monkeypatch, merged, gap
 
 
 def test_a_fusion_that_is_not_the_default_may_win(case, monkeypatch):
-    monkeypatch.setattr(Times, "gain", -1)
+    monkeypatch.setattr(Kernels, "times", lambda *_: Times(apart=10, fused=11))
     clock_with(monkeypatch, 150, 0)
     model = load(separable().net, "GpuAcc")
     assert model.launches == 2

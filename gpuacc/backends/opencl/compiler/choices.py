@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.target import Chooser, Problem, S, Schedule, Target, paths
+from gpuacc.backends.opencl.compiler.target import (
+    Chooser,
+    Contest,
+    Estimator,
+    Problem,
+    S,
+    Schedule,
+    Target,
+    Times,
+    paths,
+)
 from gpuacc.graph import Shape
 
 _HOPELESS = 1.5
@@ -36,18 +46,6 @@ class Fused:
         return paths(**{self.path: True}, local_memory=self.local_bytes)
 
 
-@dataclass(frozen=True)
-class Times:
-    """The estimated cycles of some layers, with their launches and their memory traffic."""
-
-    apart: float
-    fused: float
-
-    @property
-    def gain(self) -> float:
-        return self.apart - self.fused
-
-
 def keeping_apart(chooser: Chooser) -> Chooser:
     """Returns a chooser that merges no kernels, and otherwise asks `chooser`."""
 
@@ -58,16 +56,28 @@ def keeping_apart(chooser: Chooser) -> Chooser:
     return choose
 
 
+def contest_name(problem: Problem) -> str:
+    """Returns the name of the factor that corrects the fused time of this kind of problem."""
+    return f"choosing {problem['kind']}"
+
+
 def choose_fusion(
-    target: Target, problem: Problem, schedules: Sequence[S], times: Times, layers: Iterable[str]
+    target: Target,
+    problem: Problem,
+    schedules: Sequence[S],
+    times: Times,
+    layers: Iterable[str],
+    estimator: Estimator | None = None,
 ) -> S | None:
     """Returns the fused kernel's schedule, or `None` to leave the kernels of `layers` apart.
 
     The schedules come with the best guess first, and `times` is for that one.
     """
-    if times.fused > _HOPELESS * times.apart and not target.offers_every_fusion:
+    fused = times.fused * target.profile.factor(contest_name(problem))
+    if fused > _HOPELESS * times.apart and not target.offers_every_fusion:
         return None
     candidates: list[Schedule] = [*schedules]
-    candidates.insert(int(times.gain > 0), Apart())
-    chosen = target.choose(problem, candidates, layers=frozenset(layers))
+    candidates.insert(int(fused < times.apart), Apart())
+    contest = Contest(frozenset(layers), times)
+    chosen = target.choose(problem, candidates, estimator=estimator, contest=contest)
     return None if isinstance(chosen, Apart) else chosen  # type: ignore[return-value]

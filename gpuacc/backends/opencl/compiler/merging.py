@@ -38,7 +38,8 @@ def merge_kernels(
         if merged.keys() & offer.groups or not has_room(nodes, target.profile.max_parameter_size):
             continue
         layers = (origin for node in nodes for origin in node.origins)
-        if schedule := choose_fusion(target, offer.problem, offer.schedules, offer.times, layers):
+        choice = offer.problem, offer.schedules, offer.times, layers, offer.estimator
+        if schedule := choose_fusion(target, *choice):
             merged.update(dict.fromkeys(offer.groups))
             with when_launched(offer.groups[-1].nodes):
                 merged[offer.groups[-1]] = offer.merge(schedule)

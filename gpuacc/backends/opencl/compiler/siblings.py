@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from gpuacc.backends.opencl.compiler import costs
-from gpuacc.backends.opencl.compiler.choices import Fused, Times, choose_fusion
+from gpuacc.backends.opencl.compiler.choices import Fused, choose_fusion
 from gpuacc.backends.opencl.compiler.families import weighted
 from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import best_cycles
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.compiler.target import Target, Times
 from gpuacc.graph import Network
 from gpuacc.graph.sizes import at_most, typical
 from gpuacc.passes.sibling_convolutions import Sibling

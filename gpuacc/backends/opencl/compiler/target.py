@@ -51,6 +51,39 @@ Chooser: TypeAlias = Callable[[Problem, Sequence[Schedule]], Schedule]
 """Picks a schedule for a problem. The candidates all fit the device; the best guess is first."""
 
 
+@dataclass(frozen=True)
+class Cost:
+    """A kernel's estimated cycles, before the corrections for its traits."""
+
+    cycles: float
+    traits: Mapping[str, float]
+    """How much it has of each trait. A trait's factor is raised to that power."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """The estimated cycles of some layers, with their launches and their memory traffic."""
+
+    apart: float
+    fused: float
+
+    @property
+    def gain(self) -> float:
+        return self.apart - self.fused
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A choice between two ways to compute some layers, which differ in their kernels."""
+
+    layers: frozenset[str]
+    times: Times
+
+
+Estimator: TypeAlias = Callable[[DeviceProfile, Any], Cost]
+"""Returns the cost of one of a problem's schedules."""
+
+
 class Candidates(list[Schedule]):
     """The schedules that are worth trying. `others` gives the rest of those that are valid."""
 
@@ -58,12 +91,11 @@ class Candidates(list[Schedule]):
         self,
         best: Iterable[Schedule],
         others: Callable[[], Iterable[Schedule]],
-        layers: frozenset[str] = frozenset(),
+        estimator: Estimator | None = None,
+        contest: Contest | None = None,
     ) -> None:
         super().__init__(best)
-        self.others = others
-        self.layers = layers
-        """The model's layers, where the choice is whether their kernels become one."""
+        self.others, self.estimator, self.contest = others, estimator, contest
 
 
 def best_guess(problem: Problem, candidates: Sequence[Schedule]) -> Schedule:
@@ -143,9 +175,13 @@ class Target:
         problem: Problem,
         candidates: Sequence[S],
         others: Callable[[], Iterable[S]] = tuple,
-        layers: frozenset[str] = frozenset(),
+        estimator: Estimator | None = None,
+        contest: Contest | None = None,
     ) -> S:
-        """Picks a schedule that works here. A stored result may also name one of the `others`."""
+        """Picks a schedule that works here. A stored result may also name one of the `others`.
+
+        Calibration fits the `estimator`, and the times of the `contest`, to the device.
+        """
         profile, failures = self.profile, set[str]()
 
         def usable(schedules: Iterable[S]) -> Iterator[S]:
@@ -154,7 +190,7 @@ class Target:
 
         distinct = {as_key(schedule): schedule for schedule in candidates}.values()
         sizes = {name: map_sizes(value, typical) for name, value in problem.items()}
-        while offered := Candidates(usable(distinct), lambda: usable(others()), layers):
+        while offered := Candidates(usable(distinct), lambda: usable(others()), estimator, contest):
             chosen = self.chooser(sizes, offered)
             failed = next((p for p in sorted(chosen.fast_paths) if not self.allows(p)), None)
             if failed is None:

@@ -15,7 +15,7 @@ from gpuacc.backends.opencl.runtime.errors import KernelRefused, driver_errors
 from gpuacc.backends.opencl.runtime.launchers import Launcher, offered_launchers
 from gpuacc.backends.opencl.runtime.state import StateTransfer
 from gpuacc.backends.opencl.runtime.transfers import CopiedOutput, FaultReport, Transfer
-from gpuacc.devices.clock import span_of
+from gpuacc.devices.clock import Stopwatch
 from gpuacc.devices.discovery import opencl
 from gpuacc.graph import Array
 from gpuacc.module.expressions import evaluator
@@ -136,13 +136,19 @@ class Executor(Executable):
                 self._faults.raise_first()
         return outputs
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Any], list[tuple[int, int]]]:
-        """Returns the outputs, and each launch's start and end in the device's nanoseconds."""
-        cl, context, events = opencl(), self.context, list[Any]()
+    def run_timed(
+        self, inputs: Sequence[Array], repeats: int = 1
+    ) -> tuple[list[Any], list[tuple[int, int]]]:
+        """Returns the outputs, and each launch's start and end in nanoseconds.
+
+        The launches are repeated with no pause, so more `repeats` find the device at full speed.
+        """
+        cl, context = opencl(), self.context
+        stopwatch = Stopwatch(context.device)
 
         def launches(queue: Any) -> Iterator[Any]:
-            events.extend(self.launcher.launches(queue))
-            return iter(events)
+            events = (event for _ in range(repeats) for event in self.launcher.launches(queue))
+            return stopwatch.timing(events, queue)
 
         with context.lock, driver_errors(context.device, "to time the model"):
             context.wait()
@@ -150,7 +156,7 @@ class Executor(Executable):
             queue = cl.CommandQueue(context.device.context, properties=profiling)
             outputs = self.run_with(launches, inputs, queue=queue)
             queue.finish()
-            return outputs, [span_of(event, context.device.profile) for event in events]
+            return outputs, stopwatch.spans()
 
     def run_with(
         self,

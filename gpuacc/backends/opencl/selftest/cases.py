@@ -126,7 +126,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
     cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
-    cases += (_whole_rows(),)
+    cases += _whole_rows(), _many_tiles()
     return *cases, halves.case("fp16"), depthwise.case("fp16"), _block_halves()
 
 
@@ -212,6 +212,13 @@ def _siblings() -> Case:
     x = b.input((1, 3, 5, 4))
     for count in (4, 12):
         b.output(f"a sibling of {count} filters", Convolution2d(), x, b.constant((count, 1, 1, 4)))
+    return b.case()
+
+
+def _many_tiles() -> Case:
+    b = _Builder()
+    x, weights = b.input((1, 30, 31, 64)), b.constant((64, 3, 3, 64))
+    b.output("a convolution by Winograd", Convolution2d(padding=_SAME), x, weights)
     return b.case()
 
 

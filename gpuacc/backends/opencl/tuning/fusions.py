@@ -82,10 +82,11 @@ class Fusions:
         if key in self._is_apart:
             return [s for s in usable if isinstance(s, Apart) == self._is_apart[key]] or usable
         fused = [s for s in usable if not isinstance(s, Apart)]
-        if is_default and 0 < len(fused) < len(usable) and isinstance(candidates, Candidates):
+        contest = candidates.contest if isinstance(candidates, Candidates) else None
+        if is_default and contest and 0 < len(fused) < len(usable):
             rival = name_of(fused[0]) if isinstance(usable[0], Apart) else _APART
             self._found[key] = _Fusion(name_of(usable[0]), rival)
-            self._layers[key] |= candidates.layers
+            self._layers[key] |= contest.layers
         return usable
 
     def layers(self, key: str) -> frozenset[str]:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
+from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.texels import view_path
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.backends.opencl.compiler.target import Cost, Target, ceil_div
+from gpuacc.devices import DeviceProfile
+from gpuacc.devices.vendors import architecture_of
 from gpuacc.graph import Shape
 from gpuacc.graph.sizes import known_factor, maximum, may_be_nonzero, typical, varies
 
+_GROUP_SIZES = (64, 128, 256, 32, 8, 1)
 _CPU_BLOCK_VECTORS = 256
 """With fewer vectors for each work-item, a CPU driver's overhead shows."""
 
@@ -81,18 +86,33 @@ def choose_grid(
     """
     target.require_steps(effort)
     width = min(vector_width(columns, target), widest)
-    if not target.for_cpu:
-        candidates = [
-            ViewingGrid(width, size, path=path, view=view) if view else Grid(width, size, path=path)
-            for path, size, view in product(ways, (64, 128, 256, 32, 8, 1), views)
-        ]
-    else:
-        vectors = maximum(ceil_div(columns, width), 1)
+    problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
+    vectors = maximum(ceil_div(columns, width), 1)
+    if target.for_cpu:
         block = max(_CPU_BLOCK_VECTORS // typical(effort), 1)
         sizes = (4 * block, block, 16 * block)
-        candidates = [Grid(width, 0, (maximum(size // vectors, 1), size)) for size in sizes]
-    problem = {"kind": "grid", "rows": rows, "columns": columns, "effort": effort, "width": width}
-    return target.choose(problem, candidates)
+        return target.choose(
+            problem, [Grid(width, 0, (maximum(n // vectors, 1), n)) for n in sizes]
+        )
+    profile, estimator = target.profile, partial(_cost, typical(rows * vectors), typical(effort))
+    grids = [
+        ViewingGrid(width, size, view=view) if view else Grid(width, size)
+        for size, view in product(_GROUP_SIZES, views)
+    ]
+    if profile.calibration:
+        grids.sort(key=lambda s: costs.corrected(profile, estimator(profile, s)))
+    candidates = [replace(s, path=path) for path in ways for s in grids]
+    return target.choose(problem, candidates, estimator=estimator)
+
+
+def _cost(items: int, effort: int, profile: DeviceProfile, s: Grid) -> Cost:
+    slots = effort * (4 + architecture_of(profile).load_cost) + costs.STORE_SLOTS + costs.ITEM_SLOTS
+    groups, waiting = ceil_div(items, s.group), effort * costs.LOAD_CYCLES
+    kernels = " of maps" if effort == 1 else " of windows"
+    traits = costs.size_traits(s.group, kernels)
+    if isinstance(s, ViewingGrid):
+        traits[f"path {view_path(s.view)}{kernels}"] = 1
+    return Cost(costs.kernel_cycles(profile, groups, s.group, slots, waiting), traits)
 
 
 def grid_spec(

@@ -7,6 +7,7 @@ from gpuacc.devices import DeviceProfile
 
 FAST_LAUNCHERS: list[type[Launcher]] = [ChainLauncher, RecordedLauncher]
 """In order of preference. The plain `Launcher` serves where none of these does."""
+_CLEAR_WIN = 0.85
 
 
 def offered_launchers(backend: str, profile: DeviceProfile) -> dict[str, type[Launcher]]:
@@ -15,9 +16,17 @@ def offered_launchers(backend: str, profile: DeviceProfile) -> dict[str, type[La
 
 
 def default_launchers(backend: str, profile: DeviceProfile) -> frozenset[str]:
-    """Returns the fast paths of the offered launchers that need no measurement to be chosen."""
-    offered = offered_launchers(backend, profile)
-    return frozenset(path for path, kind in offered.items() if kind.is_default)
+    """Returns the fast paths of the offered launchers that are known or measured to win."""
+    return frozenset(
+        path
+        for path, kind in offered_launchers(backend, profile).items()
+        if kind.is_default or profile.factor(launcher_name(path)) < _CLEAR_WIN
+    )
 
 
-__all__ = ["Launcher", "default_launchers", "offered_launchers"]
+def launcher_name(path: str) -> str:
+    """Returns the name under which a calibration holds a launcher's share of the plain time."""
+    return f"launcher {path}"
+
+
+__all__ = ["Launcher", "default_launchers", "launcher_name", "offered_launchers"]

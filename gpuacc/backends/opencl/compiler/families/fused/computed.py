@@ -18,12 +18,12 @@ from gpuacc.backends.opencl.compiler.codegen.index import ravel, variable
 from gpuacc.backends.opencl.compiler.families.depthwise import DepthwiseSums, run_slots
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels, Offer, in_series
 from gpuacc.backends.opencl.compiler.families.fused.tiles import FusableGemm, FusedTiles, ranked
-from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cycles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cost
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE
 from gpuacc.backends.opencl.compiler.families.maps import count_loads
 from gpuacc.backends.opencl.compiler.fusion import Group
-from gpuacc.backends.opencl.compiler.target import ceil_div
+from gpuacc.backends.opencl.compiler.target import Cost, ceil_div
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of
 from gpuacc.graph.sizes import divides, map_sizes, same, typical, varies
@@ -110,7 +110,8 @@ def _offer(kernels: Kernels, gemm: FusableGemm, first: Group, second: Group) -> 
     if window := source.depthwise:
         problem |= {"window": window.span, "stride": window.stride, "breadth": source.breadth}
     times = kernels.times([first, second], apart + gemm.cycles(profile), timed[0][1])
-    return Offer((first, second), problem, [s for s, _ in timed], times, merge)
+    estimator = partial(_cost, p, source)
+    return Offer((first, second), problem, [s for s, _ in timed], times, merge, estimator)
 
 
 def _input_of(group: Group, gemm: FusableGemm) -> _Input | None:
@@ -147,7 +148,7 @@ def _ranked(
         return costs.fits_registers(profile, registers, s.group_size)
 
     schedules = filter(is_roomy, _schedules(p, source, way))
-    return ranked(schedules, partial(_cycles, p, source, profile), profile)
+    return ranked(schedules, partial(_cost, p, source), profile)
 
 
 def _schedules(p: Gemm, source: _Input, way: ComputingTiles) -> Iterator[ComputingTiles]:
@@ -159,7 +160,7 @@ def _schedules(p: Gemm, source: _Input, way: ComputingTiles) -> Iterator[Computi
             yield replace(tiled, local_bytes=shares * (splits > 1))
 
 
-def _cycles(p: Gemm, source: _Input, profile: DeviceProfile, s: ComputingTiles) -> float:
+def _cost(p: Gemm, source: _Input, profile: DeviceProfile, s: ComputingTiles) -> Cost:
     slots = source.extra_slots(s, architecture_of(profile))
     rounds_of_loads = source.depthwise.size[0] if source.depthwise else source.more_loads > 1
-    return gemm_cycles(p, profile, s, slots, rounds_of_loads * costs.LOAD_CYCLES)
+    return gemm_cost(p, profile, s, slots, rounds_of_loads * costs.LOAD_CYCLES)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuacc.backends.opencl.compiler import costs
-from gpuacc.backends.opencl.compiler.choices import Fused, Times
+from gpuacc.backends.opencl.compiler.choices import Fused
 from gpuacc.backends.opencl.compiler.codegen.arguments import Part
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels, Offer
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
 from gpuacc.backends.opencl.compiler.families.summaries import PieceSummaries
 from gpuacc.backends.opencl.compiler.fusion import Group
-from gpuacc.backends.opencl.compiler.target import ceil_div, round_up
+from gpuacc.backends.opencl.compiler.target import Times, ceil_div, round_up
 from gpuacc.graph import Node
 from gpuacc.graph.sizes import divides, same, typical
 from gpuacc.layers import Transpose

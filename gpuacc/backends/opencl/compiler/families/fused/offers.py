@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuacc.backends.opencl.compiler import costs
-from gpuacc.backends.opencl.compiler.choices import Times
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec
 from gpuacc.backends.opencl.compiler.codegen.arguments import Storage
 from gpuacc.backends.opencl.compiler.fusion import Group
-from gpuacc.backends.opencl.compiler.target import Problem, Schedule, Target
+from gpuacc.backends.opencl.compiler.target import Estimator, Problem, Schedule, Target, Times
 from gpuacc.graph import Tensor
 from gpuacc.graph.sizes import typical
 from gpuacc.layers import Transpose
@@ -27,6 +26,7 @@ class Offer:
     times: Times
     merge: Callable[[Any], Group]
     """Makes the one group, given one of the schedules."""
+    estimator: Estimator | None = None
 
 
 @dataclass(frozen=True)

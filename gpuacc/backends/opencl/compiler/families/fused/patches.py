@@ -18,11 +18,11 @@ from gpuacc.backends.opencl.compiler.codegen import KernelSpec, c
 from gpuacc.backends.opencl.compiler.families.depthwise import DepthwiseSums, run_slots
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels, Offer, in_series
 from gpuacc.backends.opencl.compiler.families.fused.tiles import FusableGemm, FusedTiles, ranked
-from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import step_waiting
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import step_waiting, tile_traits
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE
 from gpuacc.backends.opencl.compiler.fusion import Group
-from gpuacc.backends.opencl.compiler.target import ceil_div, round_up
+from gpuacc.backends.opencl.compiler.target import Cost, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
 from gpuacc.graph import Shape
@@ -112,12 +112,13 @@ def _offer(kernels: Kernels, gemm: FusableGemm, first: Group, second: Group) -> 
     problem = p.problem("gemm_patches") | {"output": output, "stride": window.stride}
     problem |= {"window": window.span, "between": pair.between_slots}
     times = kernels.times([first, second], apart, timed[0][1])
-    return Offer((first, second), problem, [s for s, _ in timed], times, merge)
+    estimator = partial(_cost, pair)
+    return Offer((first, second), problem, [s for s, _ in timed], times, merge, estimator)
 
 
 @lru_cache(256)
 def _ranked(pair: _Pair, way: Patches, profile: DeviceProfile) -> list[tuple[Patches, float]]:
-    return ranked(_schedules(pair, way, profile), partial(_cycles, pair, profile), profile)
+    return ranked(_schedules(pair, way, profile), partial(_cost, pair), profile)
 
 
 def _schedules(pair: _Pair, way: Patches, profile: DeviceProfile) -> Iterator[Patches]:
@@ -144,7 +145,7 @@ def _sides(length: int) -> list[int]:
     )
 
 
-def _cycles(pair: _Pair, profile: DeviceProfile, s: Patches) -> float:
+def _cost(pair: _Pair, profile: DeviceProfile, s: Patches) -> Cost:
     """Work-items that have no share of a phase cost nothing, once all of their wave are idle."""
     gpu, size, (batch, *image, channels) = architecture_of(profile), s.group_size, pair.output
     steps = ceil_div(s.words(pair.gemm), 4)
@@ -159,4 +160,7 @@ def _cycles(pair: _Pair, profile: DeviceProfile, s: Patches) -> float:
     waiting += ceil_div(runs, size) * pair.window.size[0] * costs.LOAD_CYCLES
     groups = batch * math.prod(map(ceil_div, image, s.tile)) * ceil_div(channels, s.panel)
     groups, slots = costs.whole_rounds(profile, groups), slots / size + costs.ITEM_SLOTS
-    return costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
+    cycles = costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
+    traits = tile_traits(pair.gemm, profile, s) | costs.size_traits(size, " of patches")
+    traits |= {"area of patches": math.log2(math.prod(s.tile) / 64)}
+    return Cost(cycles, traits)

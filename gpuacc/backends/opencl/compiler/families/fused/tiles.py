@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.families.fused.offers import Kernels
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, MatrixTiles, WaveTiles
-from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cycles
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import gemm_cycles, is_roomy
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import TiledGemm
 from gpuacc.backends.opencl.compiler.families.gemm.words import Words
 from gpuacc.backends.opencl.compiler.fusion import Group
-from gpuacc.backends.opencl.compiler.target import Target, paths
+from gpuacc.backends.opencl.compiler.target import Estimator, Target, paths
 from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Layer, Node, Tensor
 from gpuacc.graph.evaluate import folded
@@ -130,12 +130,13 @@ def _folded(constant: Tensor, *layers: Layer) -> Tensor:
 
 
 def ranked(
-    schedules: Iterable[T], cycles: Callable[[T], float], profile: DeviceProfile
+    schedules: Iterable[T], estimator: Estimator, profile: DeviceProfile
 ) -> list[tuple[T, float]]:
     """Returns the schedules that are worth trying, with their cycles. None of them spills."""
     fitting = (s for s in schedules if profile.fits(s.work_group, s.local_bytes))
-    roomy = (s for s in fitting if costs.fits_registers(profile, s.registers, s.group_size))
-    timed = sorted(((s, cycles(s)) for s in roomy), key=lambda pair: pair[1])
+    roomy = (s for s in fitting if is_roomy(profile, s))
+    timed = [(s, costs.corrected(profile, estimator(profile, s))) for s in roomy]
+    timed.sort(key=lambda pair: pair[1])
     # The model is rough, so the tuner gets the best of each tile and work-group.
     unlike: dict[object, tuple[T, float]] = {}
     for s, time in timed:

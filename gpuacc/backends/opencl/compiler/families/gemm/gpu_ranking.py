@@ -1,6 +1,6 @@
 """Ranks the schedules that a GEMM may have on a GPU, by a rough model of their time.
 
-Only NVIDIA's GPUs have checked it. It knows a GPU only by its profile and its `Architecture`.
+Only NVIDIA's GPUs have checked its prior. It knows a GPU only by its profile and `Architecture`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.gpu_space import (
     shapes,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, round_up
+from gpuacc.backends.opencl.compiler.target import Cost, Estimator, Target, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
 from gpuacc.graph.sizes import map_sizes, typical, varies
@@ -58,10 +58,10 @@ def _ranked(
 ) -> list[GpuTiles]:
     time = partial(gemm_cycles, p, profile)
     ways = arithmetics(p, is_fixed, profile)
+    ways, plainest = sorted(ways, key=partial(_way_factor, profile)), ways[-1]
     valid = (s for s in shapes(p, is_fixed, ways[0], profile) if panel in (None, s.panel))
     ranked = sorted((s for s in valid if profile.fits(s.work_group, s.local_bytes)), key=time)
-    # A default neither spills nor leaves three quarters of a compute unit empty. The tuner's may.
-    roomy = [s for s in ranked if costs.fits_registers(profile, s.registers, s.group_size)]
+    roomy = [s for s in ranked if is_roomy(profile, s)]
     simple = [s for s in roomy if type(s) is GpuTiles]
     other_ways = [multiplying_as(way, simple[0]) for way in ways[1:]]
     # The model is rough, so the tuner gets a second way, each kind and each tile before the rest.
@@ -70,14 +70,51 @@ def _ranked(
     best = list(dict.fromkeys([roomy[0], simple[0], *other_ways[:1], *kinds, *tiles, *ranked]))
     # For when fast paths fail, down to the least that any driver can build.
     unshared = next(s for s in simple if not s.local_bytes)
-    fallbacks = [*other_ways, unshared, multiplying_as(ways[-1], unshared), ways[-1]]
+    fallbacks = [*other_ways, unshared, multiplying_as(plainest, unshared), plainest]
     return list(dict.fromkeys([*best[:_MOST_RANKED], *fallbacks]))
 
 
-def gemm_cycles(
+def is_roomy(profile: DeviceProfile, s: GpuTiles) -> bool:
+    """Whether a schedule may be a default. One that may spill must first have been timed."""
+    if profile.calibration and _spilling(s) in profile.calibration.by_name:
+        return costs.can_launch(profile, s.registers, s.group_size)
+    return costs.fits_registers(profile, s.registers, s.group_size)
+
+
+def _spilling(s: GpuTiles) -> str:
+    arithmetic = "bytes" if s.dot else "float16" if s.halves else "float32"
+    return f"spilling {s.kind} {s.rows}x{s.vectors} in {arithmetic}"
+
+
+def _way_factor(profile: DeviceProfile, way: GpuTiles) -> float:
+    return math.prod(profile.factor(f"path {path}") for path in sorted(way.fast_paths))
+
+
+def tile_traits(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> dict[str, float]:
+    """Returns the traits that a GEMM's tiles have in any kernel."""
+    names = [f"tile {s.rows}x{s.vectors}"]
+    if type(s) is not GpuTiles:
+        names.append(f"kind {s.kind}")
+    if p.operands in ("halves", "bytes"):
+        names.append(f"operands {p.operands}")
+    names += [f"path {path}" for path in sorted(s.fast_paths - {"local_memory"})]
+    if not costs.fits_registers(profile, s.registers, s.group_size):
+        names.append(_spilling(s))
+    return dict.fromkeys(names, 1.0)
+
+
+def gemm_cycles(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> float:
+    return costs.corrected(profile, gemm_cost(p, profile, s))
+
+
+def estimator_of(p: Gemm) -> Estimator:
+    return partial(gemm_cost, _as_planned(p)[0])
+
+
+def gemm_cost(
     p: Gemm, profile: DeviceProfile, s: GpuTiles, more_slots: float = 0, more_waiting: float = 0
-) -> float:
-    """Returns a GEMM's estimated time. A kernel that computes its input has more in each step."""
+) -> Cost:
+    """Estimates a GEMM's time. A kernel that computes its input has more in each step."""
     gpu, size, splits = architecture_of(profile), s.group_size, s.work_group[2]
     steps = ceil_div(p.taps * ceil_div(s.words(p), 4), splits)
     if isinstance(s, StagedTiles):
@@ -88,7 +125,13 @@ def gemm_cycles(
     slots = steps * (s.step_cost(gpu) + more_slots) + merging
     slots += costs.STORE_SLOTS * s.rows * s.vectors + costs.ITEM_SLOTS
     waiting = steps * (step_waiting(s) + more_waiting)
-    return costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
+    cycles = costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
+    if not profile.calibration:
+        return Cost(cycles, {})
+    traits = tile_traits(p, profile, s) | costs.group_traits(profile, groups, size)
+    traits |= {f"{s.work_group[0]} items across": 1, "unrolling": math.log2(s.unroll)}
+    traits |= {"sharing inputs": 2 / s.work_group[0], "sharing weights": 2 / s.work_group[1]}
+    return Cost(cycles, traits | {"split sums": splits > 1, "merging": 10 * merging / slots})
 
 
 def step_waiting(s: GpuTiles) -> float:

@@ -22,9 +22,10 @@ def _(
 ) -> Replacement:
     x, weights = inputs[:2]
     window = layer.window(weights.shape)
-    for way in (winograd, exact_winograd):
-        if way.pays(x, weights, window, layer.groups, target):
-            return finish(layer, graph, inputs, way.sums(graph, x, weights, window, target))
+    if winograd.pays(graph, x, weights, window, layer.groups, target):
+        return finish(layer, graph, inputs, winograd.sums(graph, x, weights, window, target))
+    if exact_winograd.pays(x, weights, window, layer.groups, target):
+        return finish(layer, graph, inputs, exact_winograd.sums(graph, x, weights, window, target))
     sums = partial(tiled, graph, window=window, groups=layer.groups, target=target)
     return finish(layer, graph, inputs, exact_sums(graph, x, weights, (1, 2, 3), sums))
 

@@ -20,6 +20,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.cpu import (
 )
 from gpuacc.backends.opencl.compiler.families.gemm.gpu import GpuTiles, WaveTiles
 from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import (
+    estimator_of,
     every_gpu_schedule,
     gpu_schedules,
 )
@@ -147,7 +148,7 @@ def tiled(
         schedule = target.choose(p.problem(), schedules)
     else:
         others = partial(every_gpu_schedule, p, target)
-        schedule = target.choose(p.problem(), gpu_schedules(p, target), others)
+        schedule = target.choose(p.problem(), gpu_schedules(p, target), others, estimator_of(p))
     if p.operands != "bytes" or schedule.together == 1:
         plain = plain_weights(graph, weights, target)
         is_rounded = halves_weights(weights, graph.origins, target)

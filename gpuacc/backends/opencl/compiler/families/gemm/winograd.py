@@ -16,8 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.backends.opencl.compiler import costs
+from gpuacc.backends.opencl.compiler.choices import Fused, choose_fusion
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, emit, unravel
 from gpuacc.backends.opencl.compiler.families.gemm.cpu import cpu_paths, tile_rows
+from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import best_cycles
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
 from gpuacc.backends.opencl.compiler.families.gemm.tiled import POINTWISE, tiled
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
@@ -26,6 +29,7 @@ from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive
 from gpuacc.backends.opencl.compiler.target import (
     MOST_STACK_BYTES,
     Target,
+    Times,
     ceil_div,
     paths,
     round_up,
@@ -40,8 +44,9 @@ PATCH, TILE = 6, 4
 _FEWEST_CHANNELS_ON_CPU, _FEWEST_CHANNELS_ON_GPU = 32, 64
 _FEWEST_TILES = 4
 """With fewer tiles, transforming the filters costs a CPU more than is saved."""
-_FEWEST_CYCLES_ON_GPU = 20_000
-"""On a direct convolution of fewer cycles, four more launches cost what Winograd saves."""
+_PATCH_SLOTS, _RESULT_SLOTS = 700, 900
+"""What transforming one channel of a patch takes on a GPU, and one filter's products."""
+_MORE_LAUNCHES = 4
 _FEW_TILES, _MOST_TILES_IN_BLOCK = 12, 64
 _LEAST_SHARE = 2**-9
 """A pixel's terms must reach this share of its tile's products. Halving the share doubles the
@@ -80,12 +85,35 @@ def tiles_of(x: Shape, window: Window) -> Shape:
     return (x[0], *(ceil_div(n, TILE) for n in window.output_size(x[1:3])))
 
 
-def pays(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
+def pays(
+    graph: Rewriter, x: Tensor, weights: Tensor, window: Window, groups: int, target: Target
+) -> bool:
     # A CPU computes on a file's float16 values in float32.
     is_float = x.info.dtype == np.float32 or (x.info.dtype == np.float16 and target.for_cpu)
     if not is_float or target.half_storage or not suits(x, weights, window, groups, target):
         return False
-    return bool(np.isfinite(np.asarray(weights.data)).all())
+    if not np.isfinite(np.asarray(weights.data)).all():
+        return False
+    return target.for_cpu or _wins_on_gpu(graph, x, weights, window, target)
+
+
+def _wins_on_gpu(
+    graph: Rewriter, x: Tensor, weights: Tensor, window: Window, target: Target
+) -> bool:
+    """Weighs the multiplications that are saved against more launches and more memory traffic."""
+    profile, (filters, _, _, channels) = target.profile, weights.shape
+    tiles = typical(math.prod(tiles_of(x.shape, window)))
+    pixels = typical(x.shape[0] * math.prod(window.output_size(x.shape[1:3])))
+    direct = Gemm(pixels, filters, channels, 9, 1, 4, "floats")
+    cycles = best_cycles(Gemm(tiles, filters, channels, 1, PATCH**2, 4), target)
+    cycles += costs.grid_cycles(profile, tiles * channels, _PATCH_SLOTS, PATCH)
+    cycles += costs.grid_cycles(profile, tiles * filters, _RESULT_SLOTS, PATCH)
+    for count in (tiles * channels, tiles * filters, filters * channels):
+        cycles += 2 * costs.traffic_cycles(profile, 4 * PATCH**2 * count)
+    launch = costs.launch_cycles(profile)
+    times = Times(best_cycles(direct, target) + launch, cycles + (1 + _MORE_LAUNCHES) * launch)
+    problem = direct.problem("winograd")
+    return bool(choose_fusion(target, problem, [Fused("winograd")], times, graph.origins))
 
 
 def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Target) -> bool:
@@ -97,9 +125,6 @@ def suits(x: Tensor, weights: Tensor, window: Window, groups: int, target: Targe
     pixels = x.shape[0] * math.prod(window.output_size(x.shape[1:3]))
     # A GPU writes the transformed filters to memory, so they should not outweigh the patches.
     is_enough = typical(tiles) >= (_FEWEST_TILES if target.for_cpu else filters)
-    lanes = target.profile.compute_units * target.architecture.lanes
-    cycles = 9 * typical(pixels) * filters * channels / lanes
-    is_enough &= target.for_cpu or cycles >= _FEWEST_CYCLES_ON_GPU
     is_dense = varies(tiles) or 2 * pixels > tiles * TILE**2
     largest = PATCH**2 * 4 * tiles * max(filters, channels)
     if not target.for_cpu:  # A varying count of tiles may be far below its typical one.

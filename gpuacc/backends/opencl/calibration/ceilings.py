@@ -19,22 +19,23 @@ _LONG_ENOUGH = 0.003
 """The least seconds of a timed launch: far above launch overhead, and far below a watchdog."""
 _TRAFFIC_BYTES = 2**27
 _LAUNCHES = 200
-_REPEATS = 12
+_REPEATS, _QUICK_REPEATS = 12, 3
 
 
-def measure(device: Device) -> Ceilings:
+def measure(device: Device, is_quick: bool = False) -> Ceilings:
     """Measures a device's arithmetic rate, bandwidth and launch time, each as its best try."""
     cl, profile = opencl(), device.profile
     target = Target(profile, for_cpu=profile.type == DeviceType.CPU)
     width = target.vector_width
     source = files("gpuacc.kernels_cl").joinpath("ceilings.cl").read_text("utf-8")
-    size = min(_TRAFFIC_BYTES, profile.max_allocation, profile.global_memory // 8) // 2**14 * 2**14
+    most = _TRAFFIC_BYTES // 4 if is_quick else _TRAFFIC_BYTES
+    size = min(most, profile.max_allocation, profile.global_memory // 8) // 2**14 * 2**14
     vectors = size // (4 * width)
 
     def seconds(kernel: Any, items: int, *arguments: Any, launches: int = 1) -> float:
         kernel.set_args(*arguments)
         times = []
-        for _ in range(1 + _REPEATS):
+        for _ in range(1 + (_QUICK_REPEATS if is_quick else _REPEATS)):
             started = time.perf_counter()
             for _ in range(launches):
                 cl.enqueue_nd_range_kernel(queue, kernel, (items,), None)

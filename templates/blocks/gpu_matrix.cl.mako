@@ -69,7 +69,7 @@ ${k.signature}
     const int first_vector = group_vector + warp_vector + 2 * t;
     ${unpacking.clear("float", "sum", s.rows)}
     <%staging:each_chunk kind="${kind}">
-    for (int slice = first; slice < end; ++slice) {
+    for (int slice = first; slice < first + ${s.chunk}; ++slice) {
         __local const ${kind} *row = ${staging.rows_from("tile_row", "slice - first")};
         ${fragments.clear(vector, has_totals)}
         {

@@ -15,9 +15,11 @@ ${k.signature}
     const int tile_row = ${k.local_id(1)} * ${s.rows};
     ${sums.locate("first_vector")}
     ${unpacking.clear("float", "sum", s.rows)}
+    ${sums.begin([])}
     <%staging:each_chunk kind="${sums.element()}">
-    <% start = capture(staging.rows_from, "tile_row", "slice - first") %>
-    ${sums.multiply(sums.local_rows(start, s.rows * down // p.band * p.line), "first", 1, "end")}
+    % for n in range(s.chunk):
+    ${sums.add_slice(sums.local_rows(capture(staging.rows_from, "tile_row", n)))}
+    % endfor
     </%staging:each_chunk>
     const int first_row = ${k.global_id(1)} * ${s.rows};
     ${tile.store(1)}

@@ -8,36 +8,40 @@
 staged[${slice}][quotient(${row}, ${p.band})] + modulo(${row}, ${p.band})\
 </%def>
 
-## Runs the caller's body for each chunk, which has the slices from `first` to `end` as elements of
+## Runs the caller's body for each chunk, which has the slices from `first` on, as elements of
 ## type `kind`. The kernel declares its `seat` in the work-group.
 <%def name="each_chunk(kind)">
 <%
     across, down = s.work_group
     (lines, rest), vectors = divmod(s.rows * down, p.band), p.line // 4
     count, items = s.chunk * lines * vectors, across * down
-    assert not rest
+    starts = range(0, count, items)
+    assert rest == p.slices % s.chunk == 0
     k.buffer(k.inputs[0], "input")
 %>
 __local ${kind} staged[${s.chunk}][${lines}][${p.line}] __attribute__((aligned(16)));
+// Where the work-item's vectors of the first chunk are. Past the end, the last line is repeated.
+% for n, start in enumerate(starts):
+uint at${n};
+{
+    const int line = quotient(${start} + seat, ${vectors});
+    const int own = ${k.group_id(1)} * ${lines} + modulo(line, ${lines});
+    const int band = min(own, quotient(M - 1, ${p.band}));
+    at${n} = (band * SLICES + quotient(line, ${lines})) * ${p.line};
+    at${n} += modulo(${start} + seat, ${vectors}) * 4;
+}
+% endfor
+#pragma unroll 1
 for (int first = 0; first < SLICES; first += ${s.chunk}) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    // Past the end, the last line and the last slice are repeated.
-    % for start in range(0, count, items):
+    % for n, start in enumerate(starts):
     % if start + items > count:
     if (seat < ${count - start})
     % endif
-    {
-        const int place = ${start} + seat;
-        const int line = quotient(place, ${vectors});
-        const int own = ${k.group_id(1)} * ${lines} + modulo(line, ${lines});
-        const int band = min(own, quotient(M - 1, ${p.band}));
-        const int slice = min(first + quotient(line, ${lines}), SLICES - 1);
-        const uint at = (band * SLICES + slice) * ${p.line} + modulo(place, ${vectors}) * 4;
-        ((__local ${kind}4 *)staged)[place] = ${sums.four("input", "at", kind=kind)};
-    }
+    ((__local ${kind}4 *)staged)[${start} + seat] = ${sums.four("input", "at%d" % n, kind=kind)};
+    at${n} += ${s.chunk * p.line};
     % endfor
     barrier(CLK_LOCAL_MEM_FENCE);
-    const int end = min(first + ${s.chunk}, SLICES);
     ${caller.body()}
 }
 </%def>

@@ -45,7 +45,7 @@ const int column = modulo(${vector}, ${s.panel // 4}) * 4;
 
 ## The same for rows in local memory, the first of which has its slice at `start`, and its next
 ## slice a `step` later.
-<%def name="local_rows(start, step)"><%
+<%def name="local_rows(start, step=0)"><%
     kind, names = "__local const %s *" % element(), c.names("row", s.rows)
     return [
         Pointer(kind, name, "%s + %d" % (start, i * p.line), step * bool(p.roundings))
@@ -53,36 +53,51 @@ const int column = modulo(${vector}, ${s.panel // 4}) * 4;
     ]
 %></%def>
 
-## Adds to `sum{i}_0` every `stride`th slice from `first` to `end`, of the `rows` that one of the
-## two definitions above returns.
-<%def name="multiply(rows, first=0, stride=1, end='SLICES')">
+## Returns the pointers that each slice needs for these `rows`: those that step on from the last
+## slice's, those that are worked out anew, and those that are worked out for each step in it.
+<%def name="sorted_pointers(rows)"><%
+    # Mesa's compilers take a dozen instructions to work an address out from an index. But a pointer
+    # holds two registers, which a tile on Mali has only for its codes and its quantized rows.
+    is_tight = has_few_registers and s.rows > 2
+    stepping, anew, late = [], [], []
+    for pointer in unpacking.pointers() + rows:
+        is_table = pointer.name.startswith("entries")
+        if pointer.step and steps_pointers and not (is_tight and is_table):
+            stepping.append(pointer)
+        else:
+            (late if is_tight and pointer in rows and not p.roundings else anew).append(pointer)
+    return stepping, anew, late
+%></%def>
+
+## Declares the `first` slice. `rows` is what one of the two definitions for rows returns.
+<%def name="begin(rows, first=0)">
+int slice = ${first};
+${unpacking.point(sorted_pointers(rows)[0])}
+</%def>
+
+## Adds one slice to `sum{i}_0`, and moves on by `stride` slices.
+<%def name="add_slice(rows, stride=1)">
 <%
     assert (s.vectors, s.width) == (1, 4) and bool(s.dot) == bool(p.roundings)
-    pointers, space = unpacking.pointers() + rows, "__local" if s.stages or s.chunk else "__global"
-    # Mesa's compilers take a dozen instructions to work an address out from an index.
-    # But a pointer holds two registers, which a tile on Mali has only for its codes and its rows.
-    is_tight = has_few_registers and s.rows > 2
-    stepping = [
-        pointer
-        for pointer in pointers
-        if pointer.step and steps_pointers and not (is_tight and pointer.name.startswith("entries"))
-    ]
-    late = rows if is_tight and not p.roundings else []
+    stepping, anew, late = sorted_pointers(rows)
+    space = "__local" if s.stages or s.chunk else "__global"
 %>
-int slice = ${first};
-${unpacking.point(stepping)}
-#pragma unroll 1
-for (; slice < ${end}; slice += ${stride}) {
-    ${unpacking.point([pointer for pointer in pointers if pointer not in stepping + late])}
-    % if p.roundings:
-    ${add_quantized(space)}
-    % else:
-    ${add_floats(space, late)}
-    % endif
+{
+    ${unpacking.point(anew)}
+    ${add_quantized(space) if p.roundings else add_floats(space, late)}
     % for pointer in stepping:
     ${pointer.name} += ${pointer.step * stride};
     % endfor
+    slice += ${stride};
 }
+</%def>
+
+## Adds every `stride`th slice from `first` on.
+<%def name="multiply(rows, first=0, stride=1)">
+${begin(rows, first)}
+#pragma unroll 1
+while (slice < SLICES)
+${add_slice(rows, stride)}
 </%def>
 
 ## Declares `name{i}` as that `word` of each quantized row of the tile.

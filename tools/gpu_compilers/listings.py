@@ -25,19 +25,19 @@ class Counts:
     occupancy: float
     """The share of a compute unit's maximum work-items for which it has enough registers."""
     loop: Sequence[Instruction] = ()
-    """The innermost loop that has the most multiplies."""
+    """The innermost loop that has the most dot instructions, or else the most multiplies."""
     has_dot: bool | None = False
     """Whether the kernel has an 8-bit dot product instruction, or `None` if that is unknown."""
 
     @property
     def slots_per_multiply(self) -> float | None:
-        multiplies = sum(i.multiplies for i in self.loop)
+        multiplies = _multiplies(self.loop)
         return sum(i.slots for i in self.loop) / multiplies if multiplies else None
 
     @property
     def slots_per_dot_term(self) -> float | None:
         """The loop's slots for each multiply-add of its dot instructions, which make four each."""
-        dots = sum(i.multiplies for i in self.loop if re.search("IDP|dp4a|v_dot4", i.text))
+        dots = _dots(self.loop)
         return sum(i.slots for i in self.loop) / (4 * dots) if dots else None
 
 
@@ -49,7 +49,15 @@ def inner_loop(code: Sequence[Instruction]) -> Sequence[Instruction]:
         for start, end in ends.items()
         if not any(start < other <= ends[other] <= end for other in ends)
     )
-    return max(innermost, key=lambda loop: sum(i.multiplies for i in loop), default=())
+    return max(innermost, key=lambda loop: (_dots(loop), _multiplies(loop)), default=())
+
+
+def _multiplies(code: Iterable[Instruction]) -> int:
+    return sum(i.multiplies for i in code)
+
+
+def _dots(code: Iterable[Instruction]) -> int:
+    return _multiplies(i for i in code if re.search("IDP|dp4a|v_dot4", i.text))
 
 
 def _last(pattern: str, listing: str) -> str:

@@ -20,7 +20,6 @@ from gpuacc.devices.vendors import architecture_of
 from gpuacc.graph.sizes import map_sizes, same, typical
 
 _MOST_RANKED = 10
-_CHUNK = 4
 _VECTOR_BYTES = 16
 
 
@@ -102,9 +101,10 @@ def _staged(p: BlockProduct, plain: BlockTiles, has_matrix: bool) -> Iterator[Bl
             replace(plain, rows=rows, vectors=2, work_group=group, matrix=True)
             for rows, group in product((2, 4, 8), ((8, 8), (16, 8), (8, 16)))
         ]
+    chunk = next(n for n in (4, 3, 2, 1) if p.slices % n == 0)
     for s in tiles:
         lines, rest = divmod(s.rows * s.work_group[1], p.band)
         is_halved = (p.halves or s.matrix) and not p.roundings
-        needed = _CHUNK * lines * p.line * (2 if is_halved else 4)
+        needed = chunk * lines * p.line * (2 if is_halved else 4)
         if not rest:
-            yield replace(s, chunk=_CHUNK, local_bytes=needed)
+            yield replace(s, chunk=chunk, local_bytes=needed)

@@ -28,7 +28,7 @@ def cycles(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> float:
     if splits > 1:
         # Where local memory is ordinary memory, sums that pass through it cost twice as much.
         slots += (_BARRIER_SLOTS + 10 * s.rows) * (2 if gpu.local_memory == 0 else 1)
-    waiting = slices * (costs.LOAD_CYCLES + _slice_slots(p, s, gpu)) + 8 * splits
+    waiting = slices * costs.LOAD_CYCLES + 8 * splits
     launches = 0
     if s.stages:
         passes = ceil_div(p.k, 4 * size)
@@ -41,7 +41,8 @@ def cycles(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> float:
     time = costs.kernel_cycles(
         profile, groups, size, slots, waiting, _registers(p, s), s.local_bytes
     )
-    return time + launches * costs.launch_cycles(profile)
+    # However empty the GPU is, a work-item issues one instruction at a time.
+    return max(time, slots + waiting) + launches * costs.launch_cycles(profile)
 
 
 def is_roomy(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> bool:

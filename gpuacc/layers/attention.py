@@ -43,6 +43,8 @@ class Attention(Layer):
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         q, k, v, *bias = inputs
         named = dict(zip(("queries", "keys", "values", "bias"), inputs, strict=False))
+        if q.dtype == np.float32 and k.dtype == v.dtype == np.float16:
+            del named["keys"], named["values"]  # They may come from a cache of float16.
         reasons = rules.type_any_of(rules.FLOATS, queries=q) + rules.types_equal(**named)
         if ranks := rules.rank_is(4, queries=q, keys=k, values=v):
             return reasons + ranks

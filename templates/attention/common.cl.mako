@@ -63,13 +63,17 @@ ${score} = as_uint${width}(age) < ${oldest} ? ${score} : (float${width})(-INFINI
 % endif
 </%def>
 
-## The same for a row's scores of the keys `key0` to `key3`, which lie at `places`.
+## Declares `name` as the bias of the located row and that `key`.
+<%def name="read_bias(name, key)">
+<% place = [ix.variable("batch", p.batch), head(), ix.variable("query", p.queries)] %>
+${k.read(name, k.inputs[3], broadcast([*place, ix.variable(key, p.keys)], k.inputs[3].shape), 1)}
+</%def>
+
+## As `finish`, for a row's scores of the keys `key0` to `key3`, which lie at `places`.
 <%def name="finish_four(score)">
 % if has_bias:
-<% bias = k.inputs[3] %>
 % for name, key in zip(c.names("bias", 4), c.names("key", 4)):
-<% place = [ix.variable("batch", p.batch), head(), ix.variable("query", p.queries)] %>
-${k.read(name, bias, broadcast([*place, ix.variable(key, p.keys)], bias.shape), 1)}
+${read_bias(name, key)}
 % endfor
 const float4 bias = (float4)(bias0, bias1, bias2, bias3);
 % endif
@@ -112,6 +116,12 @@ ${k.store(total, at + s.splits, 1)}
 </%def>
 
 ## The rest return indices, and write nothing.
+
+## Returns a loop's bound. Mesa unrolls a short loop whatever a pragma says, and a GPU that
+## `has_few_registers` then spills. It sees no argument.
+<%def name="hidden(name, number)"><%
+    return k.argument(name, number) if has_few_registers else number
+%></%def>
 
 ## Returns each cache that the kernel appends to, with its name. Call it before any read of them.
 <%def name="updated_caches()"><%

@@ -12,10 +12,6 @@
     dots, sums = c.names("dot", s.rows, 4), c.names("sum", s.rows, len(parts))
     scores, peaks, totals = (c.names(name, s.rows) for name in ("score", "peak", "total"))
     in_key, in_value = common.channels("d", p.depth), common.channels("d", p.width)
-
-    def hidden(name, number):
-        """Mesa unrolls a short loop whatever a pragma says, and spills. It sees no argument."""
-        return k.argument(name, number) if has_few_registers else number
 %>
 <%def name="barrier()">
 % if is_shared:
@@ -49,7 +45,7 @@ float ${dot} = 0;
 % endfor
 % endfor
 #pragma unroll ${s.unroll}
-for (int d = 0; d < ${hidden("key_vectors", key_vectors)}; ++d) {
+for (int d = 0; d < ${common.hidden("key_vectors", key_vectors)}; ++d) {
     % for n, (name, key) in enumerate(zip(c.names("k", 4), c.names("key", 4))):
     % if s.stages:
     const ${vector} ${name} = staged[${n}][lane][d];
@@ -125,7 +121,7 @@ ${k.signature}
     ${vector} ${sum} = 0;
     % endfor
     % endfor
-    for (int start = low; start < high; start += ${hidden("chunk", CHUNK)}) {
+    for (int start = low; start < high; start += ${common.hidden("chunk", CHUNK)}) {
         const int count = min(high - start, ${CHUNK});
         % for i in rows:
         float4 highest${i} = peak${i};

@@ -19,8 +19,8 @@ from gpuacc.layers import (
 )
 from tests.support.cases import Cases, assert_close
 from tests.support.kernel_cases import attention_case
-from tests.support.machine import gpu_profile, load, require_work_groups
-from tests.support.schedules import preferring, run_every_candidate, run_with
+from tests.support.machine import exhaustive, gpu_profile, load, require_work_groups
+from tests.support.schedules import preferring, run_every_candidate, run_with, taking
 
 
 def awkward_attention():
@@ -32,7 +32,7 @@ def awkward_attention():
 
 @pytest.mark.large
 def test_windows_groups_and_splits(backend):
-    kernels = run_with(awkward_attention(), backend)
+    kernels = run_with(awkward_attention(), backend, preferring(lambda s: "heads" not in s.kind))
     schedules = [k.schedule for k in kernels if k.name.startswith("attention")]
     is_staged = any(getattr(s, "stages", False) for s in schedules)
     assert sorted(s.splits for s in schedules) == [1, 16 if is_staged else 8]
@@ -49,7 +49,30 @@ def test_keys_that_pass_through_local_memory():
 @pytest.mark.parametrize(("name", "stages"), [("NVIDIA H100", True), ("Mali-G610", False)])
 def test_keys_are_staged_by_default_only_where_that_is_known_to_gain(name, stages):
     plan = Plan.of(awkward_attention().net, Target(gpu_profile(name=name), for_cpu=False))
-    assert {k.schedule.stages for k in plan.kernels if k.name.startswith("attention")} == {stages}
+    prompt, token = (k for k in plan.kernels if k.name.startswith("attention"))
+    assert prompt.schedule.stages == stages
+    assert "shared_keys" in token.fast_paths
+
+
+def one_token(t, groups, sharing, past, depth, dtype="float32", **options):
+    """Attention of one query, which extends its caches."""
+    new = (t.input((2, groups, 1, depth), dtype) for _ in "kv")
+    caches = [t.case(Concat(2), t.input((2, groups, past, depth), dtype), x) for x in new]
+    layer = Attention(scale=depth**-0.5, first_position=past, **options)
+    t.case(layer, t.input((2, groups * sharing, 1, depth)), *caches)
+
+
+@pytest.mark.parametrize("is_thorough", [False, exhaustive(True)])
+def test_a_tokens_heads_share_each_key(is_thorough):
+    require_work_groups(128)
+    t = Cases()
+    one_token(t, 2, 3, 530, 24, "float16", window=500)
+    attention_case(t, Attention(scale=0.1, softcap=2), (1, 2, 5, 1, 70, 12, 20), bias=(10, 1, 70))
+    if is_thorough:
+        for sharing, past, depth in ((2, 0, 4), (7, 64, 64), (4, 200, 128), (2, 1100, 256)):
+            one_token(t, 1, sharing, past, depth)
+    kernels = run_with(t, "GpuAcc", taking("shared_keys"))
+    assert all("shared_keys" in k.fast_paths for k in kernels if k.name.startswith("attention"))
 
 
 @pytest.mark.large
@@ -69,6 +92,9 @@ def test_masked_rows_and_nan(backend, zeroes):
         bias[0], bias[1], bias[2, :-1], bias[3, 66] = -np.inf, np.finfo("f4").min, -np.inf, np.nan
         operands = (t.input((1, 1, count, 8)) for count in (queries, keys, keys))
         t.case(Attention(zeroes=zeroes), *operands, t.fed(bias))
+    # The same rows, as the heads of one query.
+    operands = t.input((1, 4, 1, 8)), *(t.input((1, 1, 130, 8)) for _ in "kv")
+    t.case(Attention(zeroes=zeroes), *operands, t.fed(bias.reshape(4, 1, 130)))
     t.check(backend)
 
 

@@ -147,6 +147,7 @@ def fast_paths():
     for path in ("staged_blocks", "block_matrix_dots"):
         yield t, "GpuAcc", lambda s, path=path: path in s.fast_paths, EVERY_FEATURE
     yield attentions(Cases()), "GpuAcc", lambda s: getattr(s, "stages", False), {}
+    yield attentions(Cases()), "GpuAcc", lambda s: "shared_keys" in s.fast_paths, {}
     yield reductions(), "GpuAcc", bool, EVERY_FEATURE
     for backend in OPENCL_BACKENDS:
         yield summaries(), backend, bool, {}

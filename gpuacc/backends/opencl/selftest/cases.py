@@ -124,7 +124,8 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     layer = DepthwiseConvolution2d(padding=_SAME)
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
-    cases += _block_product(rows=5), _block_product(rows=1), _wide_levels(), _attention()
+    cases += _block_product(rows=5), _block_product(rows=1), _wide_levels()
+    cases += _attention(queries=5), _attention(queries=1)
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
     cases += _whole_rows(), _many_tiles()
     return *cases, halves.case("fp16"), depthwise.case("fp16"), _block_halves()
@@ -176,10 +177,10 @@ def _wide_levels() -> Case:
     return b.case()
 
 
-def _attention() -> Case:
+def _attention(queries: int) -> Case:
     b = _Builder()
-    operands = (b.input((1, heads, count, 12)) for heads, count in ((2, 5), (1, 70), (1, 70)))
-    b.output("attention", Attention(scale=0.3, first_position=65), *operands)
+    shapes = (1, 2, queries, 12), (1, 1, 70, 12), (1, 1, 70, 12)
+    b.output("attention", Attention(scale=0.3, first_position=70 - queries), *map(b.input, shapes))
     return b.case()
 
 

@@ -10,7 +10,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
+from typing import TypeAlias
 
+from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import KernelSpec, Site, c, emit, lanes
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, Primitive, lower
 from gpuacc.backends.opencl.compiler.target import (
@@ -31,6 +34,11 @@ MOST_APPENDING_HEADS = 8
 _CHUNK = 64
 _SPLITS = 8
 _FEWEST_ROWS_IN_LANES = 12
+_USUAL_KEYS = 1024
+"""The length of a growing cache for which schedules are ranked."""
+_INDEX_SLOTS, _SOFTMAX_SLOTS = 8, 150
+_OTHER_REGISTERS = 44
+"""What a work-item of `HeadTiles` holds beside its sums."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +105,27 @@ class RowTiles:
 
 
 @dataclass(frozen=True)
+class HeadTiles:
+    """A GPU's schedule for one query. A work-item uses each key and value for `rows` heads."""
+
+    rows: int
+    width: int
+    work_group: tuple[int, int, int]
+    """Work-items along a chunk of keys, and then those that take a group's other heads."""
+    team: int
+    """The work-items that share the channels of a value."""
+    splits: int
+    local_bytes: int
+    unroll: int
+    """A work-item loads so many steps of a key at once, and twice as many values."""
+    kind = "attention_heads"
+    fast_paths = frozenset({"shared_keys", "local_memory"})
+
+    def items(self, p: Sizes) -> Shape:
+        return p.groups * self.work_group[0], self.work_group[1], p.batch * self.splits
+
+
+@dataclass(frozen=True)
 class LaneTiles:
     """A CPU's schedule. Vectors lie across the rows, so that the softmax needs no shuffle."""
 
@@ -119,7 +148,10 @@ class LaneTiles:
         return 4 * (self.vectors * self.width * per_row + self.unrolled * p.depth)
 
 
-def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneTiles]:
+Tiles: TypeAlias = RowTiles | HeadTiles | LaneTiles
+
+
+def _schedules(p: Sizes, appends: bool, target: Target) -> list[Tiles]:
     rows, native = typical(p.rows), target.vector_width
     if target.for_cpu and rows >= _FEWEST_ROWS_IN_LANES:
         shapes = [(2, 8), (3, 8), (1, 8)] if native == 16 else [(2, 4), (3, 4), (1, 8)]
@@ -147,11 +179,60 @@ def _schedules(p: Sizes, appends: bool, target: Target) -> list[RowTiles | LaneT
     for height in heights:
         downs = [rows] if appends else dict.fromkeys(min(n, ceil_div(rows, height)) for n in (4, 8))
         shared += [s for down in downs for s in tiles(height, across, down)]
-    if target.architecture.item_registers <= 64:
-        return [*shared, *alone]
-    staged = [_staged(s, p) for s in shared]
-    staged.sort(key=lambda s: (-s.rows, -s.work_group[1]))
-    return [*(staged + shared if target.architecture.loads_ahead else shared + staged), *alone]
+    if target.architecture.item_registers > 64:
+        staged = [_staged(s, p) for s in shared]
+        staged.sort(key=lambda s: (-s.rows, -s.work_group[1]))
+        shared = staged + shared if target.architecture.loads_ahead else shared + staged
+    time = partial(_cycles, p, target)
+    by_heads = sorted(_by_heads(p, shared[0].splits, target), key=time)
+    if by_heads and time(by_heads[0]) < time(shared[0]):
+        return [*by_heads, *shared, *alone]
+    return [*shared, *by_heads, *alone]
+
+
+def _by_heads(p: Sizes, splits: int, target: Target) -> list[HeadTiles]:
+    if not same(p.queries, 1) or p.sharing == 1 or math.gcd(p.depth, p.width) % 4:
+        return []
+    gpu, vectors, schedules = target.architecture, p.width // 4, []
+    # A work-item takes one vector of each value, or an equal share of them.
+    teams = [n for n in (4, 8, 16, 32, 64) if n >= vectors or vectors % n == 0]
+    for tallest, team in product((4, 2), teams):
+        down, parts = ceil_div(p.sharing, tallest), ceil_div(vectors, team)
+        rows, unroll = (
+            ceil_div(p.sharing, down),
+            8 if gpu.loads_ahead else 1 + (gpu.item_registers > 64),
+        )
+        size = 4 * down * (rows * (p.depth + _CHUNK // team * p.width) + 8 * _CHUNK)
+        is_busy = team < 2 * max(vectors, 4) and parts <= 2
+        if is_busy and 4 * rows * parts + _OTHER_REGISTERS <= gpu.item_registers:
+            schedules += [HeadTiles(rows, 4, (_CHUNK, down, 1), team, splits, size, unroll)]
+    return [s for s in schedules if target.profile.fits(s.work_group, s.local_bytes)]
+
+
+def _cycles(p: Sizes, target: Target, s: RowTiles | HeadTiles) -> float:
+    """Estimates the time for one query, from what a work-item does with each chunk of keys."""
+    gpu, size = target.architecture, math.prod(s.work_group)
+    loads = _CHUNK // s.work_group[0] * (p.depth + p.width) / s.width
+    slots = s.rows * loads * (s.width + gpu.local_load_cost) + _SOFTMAX_SLOTS
+    if isinstance(s, HeadTiles):
+        slots += loads * gpu.load_cost + s.team * (gpu.local_load_cost + _INDEX_SLOTS)
+        rounds = (p.depth / 8 + s.team / 2) / s.unroll
+    elif s.stages:  # Each key is loaded by one row of the work-group.
+        slots += loads / 2 * (gpu.load_cost + _INDEX_SLOTS) * (1 + 1 / s.work_group[1])
+        rounds = 1 + _CHUNK / (4 * s.unroll)
+    else:
+        slots += loads * (gpu.load_cost + _INDEX_SLOTS)
+        rounds = p.depth / s.width + _CHUNK / 2
+    keys = _USUAL_KEYS if varies(p.keys) else p.keys
+    splits = min(s.splits, ceil_div(keys, _CHUNK))
+    chunks = ceil_div(keys, _CHUNK * splits)
+    groups = math.prod(map(ceil_div, map(typical, s.items(p)), s.work_group)) * splits // s.splits
+    waiting = chunks * rounds * costs.LOAD_CYCLES
+    slots = chunks * slots + costs.ITEM_SLOTS + _SOFTMAX_SLOTS * isinstance(s, HeadTiles)
+    time = costs.kernel_cycles(
+        target.profile, groups, size, slots, waiting, local_bytes=s.local_bytes
+    )
+    return max(time, slots + waiting)
 
 
 def _staged(s: RowTiles, p: Sizes) -> RowTiles:
@@ -173,7 +254,7 @@ class FlashAttention(AnchorOp):
 
     layer: Attention
     sizes: Sizes
-    schedule: RowTiles | LaneTiles
+    schedule: Tiles
     has_bias: bool
 
     @property
@@ -200,7 +281,7 @@ class FlashAttention(AnchorOp):
             "averaged": partial(averaged, self.layer.zeroes),
             "CHUNK": _CHUNK,
         }
-        way = "lanes" if isinstance(s, LaneTiles) else "rows"
+        way = s.kind.removeprefix("attention_")
         template = f"attention/{'cpu' if target.for_cpu else 'gpu'}_{way}"
         return KernelSpec(template, s.kind, s, s.items(self.sizes), names)
 

@@ -51,7 +51,9 @@ def bench(
     from gpuacc.diagnose.dissection import Traced
     from gpuacc.diagnose.timing import Timeline
 
-    job = Job.read(model, inputs, shape, needs_sizes=True, step=(1, 128), bits=bits)
+    job = Job.read(
+        model, inputs, shape, needs_sizes=True, step=(1, 128), bits=bits, precision=precision
+    )
     require_safe_output(trace, job.files)
     with job.load(backends, device, precision, keep_float32) as loaded:
         load_seconds = time.perf_counter() - job.started

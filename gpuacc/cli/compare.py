@@ -66,7 +66,7 @@ def compare(
     pictures = PictureOptions.parse(scaling, mean, std, bgr, may_guess=True)
     # A language model has kernels for a token, and others for a prompt.
     for step in ((1, 150), (20, 30)):
-        job = Job.read(model, inputs, shape, pictures, step=step, bits=bits)
+        job = Job.read(model, inputs, shape, pictures, step=step, bits=bits, precision=precision)
         for path in (html, *(repro_paths(repro) if repro else ())):
             require_safe_output(path, job.files)
         with progress_bar("Compiling kernels") as progress:

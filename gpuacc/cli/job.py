@@ -43,6 +43,7 @@ class Job:
         step: tuple[int, int] | None = None,
         usual_size: int = 1,
         bits: int | None = None,
+        precision: str = "fp32",
     ) -> Job:
         """Opens a model, and gathers its inputs from `files` and the `--shape` options.
 
@@ -53,7 +54,7 @@ class Job:
         started, given = time.perf_counter(), options.parse_shapes(shapes)
         path = local_path(path, takes_weights=step is not None)
         if _is_language_model(path):
-            source, given = _decoder(path, given, step, bits)
+            source, given = _decoder(path, given, step, bits, precision)
         elif bits:
             raise InputError("--bits is for language models in safetensors or GGUF files")
         else:
@@ -120,7 +121,11 @@ def _is_language_model(path: Path) -> bool:
 
 
 def _decoder(
-    path: Path, given: dict[str, Shape], step: tuple[int, int] | None, bits: int | None
+    path: Path,
+    given: dict[str, Shape],
+    step: tuple[int, int] | None,
+    bits: int | None,
+    precision: str,
 ) -> tuple[Source, dict[str, Shape]]:
     from gpuacc.language.folder import Folder
 
@@ -129,7 +134,7 @@ def _decoder(
     folder, (tokens, context) = Folder.read(path, bits), step
     room = max((folder.context or tokens + context) - tokens, 0)
     usual = {"tokens": (min(tokens, folder.context or tokens),), "context": (min(context, room),)}
-    return folder.decoder(), usual | given
+    return folder.decoder(precision=precision), usual | given
 
 
 def input_lines(inputs: dict[str, dict[str, str]]) -> list[str]:

@@ -51,7 +51,9 @@ def support(
     absent = None if profile is None else device_profile(profile)
     names, kept = options.parse_backends(backends), keep_float32 or ()
     try:
-        job = Job.read(model, inputs, shape, needs_sizes=True, step=(256, 1792), bits=bits)
+        job = Job.read(
+            model, inputs, shape, needs_sizes=True, step=(256, 1792), bits=bits, precision=precision
+        )
         traced = Traced.of(job.source, job.feeds.arrays)
     except UnsupportedError as error:
         if json:

@@ -31,7 +31,9 @@ def tune(
     \b
     Example: gpuacc tune resnet50.onnx --level rapid --seconds 60
     """
-    job = Job.read(model, None, shape, needs_sizes=True, step=(1, 512), bits=bits)
+    job = Job.read(
+        model, None, shape, needs_sizes=True, step=(1, 512), bits=bits, precision=precision
+    )
     with job.load(backends, device, precision, keep_float32) as loaded:
         with progress_bar("Trying schedules") as progress:
             found = loaded.tune(level, seconds=seconds, progress=progress)

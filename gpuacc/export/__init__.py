@@ -64,7 +64,8 @@ def export_language_model(
     settings = default_settings(model.defaults)
     context = min(filter(None, (context, model.context)), default=None)
     with Weights.bound_for(folder) as weights:
-        compiled = CompiledDecoder(model.decoder(cache=False), context, backend, weights, progress)
+        decoder = model.decoder(False, "fp16" if backend.target.half_storage else "fp32")
+        compiled = CompiledDecoder(decoder, context, backend, weights, progress)
         write_library(compiled, folder, name, language_names(compiled, settings))
     return compiled
 

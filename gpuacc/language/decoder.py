@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpuacc.builder import Builder
 from gpuacc.errors import UnsupportedError
@@ -95,6 +97,31 @@ class Decoder(Source):
         with whole_caches():
             results = dict(self.adapted.trace(network, given))
         return results | {LOGITS: _last_position(op, results[self._names[LOGITS]])}
+
+
+class Float16Decoder(Decoder):
+    """A decoder whose growing caches are float16 where its file has float32."""
+
+    def __init__(self, file: Source, path: Path, description: Description) -> None:
+        super().__init__(file, path, description)
+        ends = zip([*self.inputs.items()][1:], [*self.outputs][1:], strict=True)
+        self._narrowed: set[str] = set()
+        for (past, info), present in ends:
+            if info.is_dynamic and info.dtype == np.float32:
+                self.inputs[past] = self.outputs[present] = TensorInfo(info.shape, np.float16)
+                self._narrowed |= {past, present}
+        self.protocol = replace(self.protocol, caches=(*self.inputs.values(),)[1:])
+
+    def trace(self, network: Network, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        def cast(tensors: Mapping[str, Tensor], dtype: type[np.generic]) -> dict[str, Tensor]:
+            return {
+                name: Builder(network, f"{name}/cast").cast(x, dtype)
+                if name in self._narrowed
+                else x
+                for name, x in tensors.items()
+            }
+
+        return cast(super().trace(network, cast(inputs, np.float32)), np.float16)
 
 
 def _derived(op: Builder, role: str, declared: TensorInfo, past: int, count: int) -> Tensor:

@@ -15,7 +15,7 @@ from gpuacc.errors import InputError, ModelError, UnsupportedError
 from gpuacc.frontends.decoders.source import DecoderSource
 from gpuacc.frontends.file_kinds import refuse_other_kinds
 from gpuacc.frontends.hub import WEIGHT_FILES, is_model_file, local_path
-from gpuacc.language.decoder import Decoder, Description
+from gpuacc.language.decoder import Decoder, Description, Float16Decoder
 from gpuacc.language.files import read_json, table, whole
 from gpuacc.language.generation_config import from_genai, from_transformers
 from gpuacc.language.gguf_text import defaults_of
@@ -86,9 +86,10 @@ class Folder:
             weights,
         )
 
-    def decoder(self, cache: bool = True) -> Decoder:
+    def decoder(self, cache: bool = True, precision: str = "fp32") -> Decoder:
         source = open_cached(self.weights or self.model, cache=cache)
-        return Decoder(source, self.model, self.description)
+        kind = Float16Decoder if precision == "fp16" else Decoder
+        return kind(source, self.model, self.description)
 
 
 def is_language_model(path: Path) -> bool:

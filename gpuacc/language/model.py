@@ -57,7 +57,7 @@ def load_language_model(
     read = Folder.read(folder, bits)
     if context:
         read = replace(read, context=min(context, read.context or context))
-    decoder = read.decoder(cache)
+    decoder = read.decoder(cache, load_options.get("precision", "fp32"))
     model = load(decoder, cache=cache, **load_options)
     language = LanguageModel.of(read, decoder, model, conversations)
     language.prepare()

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuacc.graph import Network, Node, Tensor
+import numpy as np
+
+from gpuacc.graph import Layer, Network, Node, Tensor
 from gpuacc.graph.sizes import same
-from gpuacc.layers import Attention, Concat
+from gpuacc.layers import Attention, Cast, Concat
+from gpuacc.passes.provenance import Rewritten
+from gpuacc.passes.rewrite import Replacement, Rewriter, rewrite
 
 TIME_AXIS = 2
 """The axis along which a cache of [batch, group, time, channel] grows."""
@@ -23,6 +28,37 @@ class Cache:
     reader: Node
     is_one_token: bool
     """Whether the reader has one query, which sees the one new row of both of its caches."""
+
+
+def keep_caches_narrow(network: Rewritten) -> Rewritten:
+    """Extends a float16 cache as it is, where a model widens it to add float32 rows.
+
+    Attention then sees the new rows in float16 too, as later runs will.
+    """
+
+    def narrow(x: Tensor) -> Tensor | None:
+        is_widened = (
+            x.producer and isinstance(x.producer.layer, Cast) and x.info.dtype == np.float32
+        )
+        source = x.producer.inputs[0] if x.producer and is_widened else None
+        return source if source and source.info.dtype == np.float16 else None
+
+    def is_extension(layer: Layer, inputs: Sequence[Tensor]) -> bool:
+        past = narrow(inputs[0]) if isinstance(layer, Concat) and len(inputs) == 2 else None
+        return past is not None and past.producer is None and not past.is_static
+
+    def rule(graph: Rewriter, layer: Layer, inputs: Sequence[Tensor]) -> Replacement:
+        if is_extension(layer, inputs) and (past := narrow(inputs[0])):
+            return graph.cast(graph.add(layer, past, graph.cast(inputs[1], np.float16)), np.float32)
+        if isinstance(layer, Cast) and layer.infer([inputs[0].info]).dtype == np.float16:
+            return narrow(inputs[0])
+        if isinstance(layer, Attention):
+            keys, values = map(narrow, inputs[1:3])
+            return keys and values and graph.add(layer, inputs[0], keys, values, *inputs[3:])
+        return None
+
+    has_any = any(n.inputs and is_extension(n.layer, n.inputs) for n in network.live_nodes())
+    return rewrite(network, rule) if has_any else network
 
 
 def growing_caches(network: Network) -> list[Cache]:

@@ -52,8 +52,8 @@ class Library:
 
 
 @contextmanager
-def running(source, folder, backend="CpuAcc", context=None, bits=None):
-    (opened,) = open_backends([backend], device_for(backend), "fp32", ())
+def running(source, folder, backend="CpuAcc", context=None, bits=None, precision="fp32"):
+    (opened,) = open_backends([backend], device_for(backend), precision, ())
     compiled = export_language_model(Folder.read(source, bits), opened, folder, "net", context)
     command = ["cc", "-std=c99", *SANITIZED.split(), "-I.", _APP, "-ldl", "-lm", "-o", "app"]
     subprocess.run(command, cwd=folder, check=True)

@@ -8,11 +8,12 @@ from gpuacc.backends.policy import planning_backends
 from gpuacc.devices import device_profile
 from gpuacc.export import export_language_model
 from gpuacc.language.folder import Folder
+from gpuacc.module.kernels import Role
 from tests.export.language_harness import INVALID_DATA, Failure, running
 from tests.language.test_decoder import by_mask, by_positions, with_long_rope
 from tests.support import checkpoints
 from tests.support.bigrams import bigram, on_cpuref, write
-from tests.support.cases import assert_close
+from tests.support.cases import assert_close, relative_l2
 from tests.support.decoders import Decoder
 from tests.support.gguf_files import converted, write_file
 from tests.support.machine import exhaustive
@@ -112,6 +113,20 @@ def test_each_family_past_its_window_and_its_original_context(kind, tmp_path):
     backend = "CpuAcc" if kind == "phi3" else "GpuAcc"
     compiled = assert_follows_python(source, tmp_path, lengths, backend)
     assert len(compiled.main.variants) == (4 if kind == "phi3" else 2)
+
+
+@pytest.mark.exhaustive
+def test_at_fp16_the_caches_are_float16(tmp_path):
+    source = checkpoints.write("llama", tmp_path)
+    with running(source, tmp_path / "out", "GpuAcc", precision="fp16") as library:
+        library.feed(TEXT[:20])
+        library.call("rewind", 12)
+        library.feed(TEXT[12:13])
+        assert relative_l2(library.logits(), on_cpuref(source).logits(TEXT[:13])) < 5e-3
+        steps = [step for variant in library.compiled.main.variants for step in variant.steps]
+    ports = [(step.command, port) for step in steps for port in step.command.outputs]
+    states = [port for command, port in ports if command.buffers[port.buffer].role is Role.STATE]
+    assert {port.dtype.name for port in states} == {"float16"}
 
 
 @pytest.mark.exhaustive

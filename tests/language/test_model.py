@@ -51,7 +51,7 @@ def test_greedy_tokens_are_onnx_runtimes(backend, is_fused, tmp_path):
         assert_close(model.logits(text), expected[len(text) - 1], tolerance=1e-4)
     if backend != "CpuRef":
         names = kernels_of(model)
-        assert names.count("attention_rows") == LAYERS
+        assert sum(name.startswith("attention") for name in names) == LAYERS
         assert not [name for name in names if name.startswith(("softmax", "append", "reduce"))]
         if is_fused or model.model.backends[0].target.for_cpu:
             assert sum(name.startswith("norm_") for name in names) == 2 * LAYERS + 1
@@ -67,6 +67,26 @@ def test_rounded_inputs_keep_logits_as_near_as_onnx_runtimes(tmp_path):
     # Without VNNI both round alike, and only the last bits of float32 would decide.
     is_same = relative_l2(ours, theirs) < 1e-5
     assert is_same or relative_l2(ours, exact) <= relative_l2(theirs, exact)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("backend", "is_fused"),
+    [("GpuAcc", True), exhaustive("GpuAcc", False), exhaustive("CpuAcc", True)],
+)
+def test_at_fp16_the_caches_are_float16_and_grow_in_place(backend, is_fused, tmp_path):
+    decoder = Decoder(is_fused)
+    model, expected = (
+        loaded(decoder, tmp_path, backend, precision="fp16"),
+        decoder.expected(TEXT[:40]),
+    )
+    model.logits(TEXT[:30])
+    before = model._reader.last.caches
+    for end in (38, 39, 40):
+        assert relative_l2(model.logits(TEXT[:end]), expected[end - 1]) < 5e-3
+    for old, new in zip(before, model._reader.last.caches, strict=True):
+        assert (new.dtype, new.rows) == (np.float16, old.rows)
+    assert model.model.launches <= (8 if is_fused else 16) * LAYERS + 10
 
 
 @pytest.mark.large

@@ -12,6 +12,7 @@ import hashlib
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from gpuacc.backends.opencl.compiler.codegen.writer import Kernel
@@ -117,9 +118,9 @@ def network_of(path: Path, batch: int) -> Network:
     return model.build(shapes)
 
 
-def steps_of(folder: Path) -> dict[str, Network]:
+def steps_of(folder: Path, precision: str) -> dict[str, Network]:
     """Traces a language model for one token and for a prompt, with symbolic sizes."""
-    decoder, networks = Folder.read(folder).decoder(), {}
+    decoder, networks = Folder.read(folder).decoder(precision=precision), {}
     for work, count in (("token", 1), ("prompt", _TOKENS)):
         shapes = {
             name: [n or (count if name == TOKENS else 2 * _TOKENS) for n in info.shape]
@@ -148,20 +149,22 @@ def main() -> None:
         "minilm": zoo.minilm_file(),
         "yolov8n": yolo.onnx_file(options.batch),
     }
-    networks: dict[str, Network] = {}
+    networks: dict[tuple[str, str], Network] = {}
+    precisions = options.precision or ("fp32", "fp16")
     for name, path in paths.items():
-        is_language = path.is_dir() or path.suffix == ".gguf"
-        networks |= steps_of(path) if is_language else {name: network_of(path, options.batch)}
+        if path.is_dir() or path.suffix == ".gguf":
+            networks |= {(n, p): step for p in precisions for n, step in steps_of(path, p).items()}
+        else:
+            networks |= dict.fromkeys(product([name], precisions), network_of(path, options.batch))
     print(_ROW.format("GPU", "Model", *_HEADINGS))
     has_failed = False
     for gpu in options.gpu or COMPILERS:
-        for name, network in networks.items():
-            for precision in options.precision or ("fp32", "fp16"):
-                launches = launches_of(gpu, network, precision)
-                print(_ROW.format(gpu, f"{name}, {precision}", *summary(launches)), flush=True)
-                faulty = [n for n in launches if n.counts.spills or n.counts.scratch_bytes]
-                print_kernels(launches if options.kernels else faulty)
-                has_failed |= bool(faulty)
+        for (name, precision), network in networks.items():
+            launches = launches_of(gpu, network, precision)
+            print(_ROW.format(gpu, f"{name}, {precision}", *summary(launches)), flush=True)
+            faulty = [n for n in launches if n.counts.spills or n.counts.scratch_bytes]
+            print_kernels(launches if options.kernels else faulty)
+            has_failed |= bool(faulty)
     sys.exit(has_failed)
 
 

@@ -33,7 +33,7 @@ from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import typical
 from gpuacc.passes import optimize
-from gpuacc.passes.caches import growing_caches
+from gpuacc.passes.caches import growing_caches, keep_caches_narrow
 from gpuacc.passes.large_weights import split_large_weights
 from gpuacc.passes.precision import Halves
 from gpuacc.passes.sibling_convolutions import join_convolutions
@@ -47,6 +47,8 @@ class LoweredGraph:
     def __init__(self, network: Network, target: Target) -> None:
         optimized = optimize(network, keeps=partial(loops_in_kernel, target=target))
         optimized = split_large_weights(optimized, target.profile.max_allocation)
+        if target.half_storage:
+            optimized = keep_caches_narrow(optimized)
         if caches := growing_caches(optimized):
             optimized = grow_in_place(optimized, caches)
         if target.half_storage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -60,6 +61,9 @@ class DeviceArray:  # Not an ABC, which would slow each run's many `isinstance` 
         """Returns the first `length` entries along an axis."""
         return HostArray(self.read().take(range(length), axis))
 
+    def withdraw(self, count: int) -> None:
+        """Gives up this array for good, so that its last `count` rows may be written anew."""
+
     def stacked_with(self, others: Sequence[Value]) -> Value:
         """Stacks this array and `others` along a new first axis."""
         return np.stack([self, *others])
@@ -86,6 +90,10 @@ class HostArray(DeviceArray):
 
 Value: TypeAlias = Array | DeviceArray
 Collector: TypeAlias = Callable[[Sequence[Value]], list[Array]]
+Check: TypeAlias = Callable[[], None]
+"""Waits for a run's kernels, and raises if they met invalid data."""
+deferred_checks: ContextVar[list[Check] | None] = ContextVar("deferred_checks", default=None)
+"""While this holds a list, a run whose results are all kept leaves its check there, and returns."""
 
 
 class Executable(ABC):

@@ -73,6 +73,8 @@ class Decoder(Source):
         self.inputs = {TOKENS: tokens.with_shape((1, None))} | {n: caches[n] for n in pasts}
         self.outputs = {LOGITS: TensorInfo((1, 1, None), logits.dtype)}
         self.outputs |= {pairs[name]: caches[name] for name in pasts}
+        self.vocabulary = logits.shape[-1] if logits.rank == 3 else None
+        """The number of logits, if the file gives it."""
         self.dimension_names = {TOKENS: [None, "tokens"]} | {
             name: ["context" if size is None else None for size in info.shape]
             for name, info in caches.items()

@@ -6,21 +6,20 @@ import operator
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from gpuacc.errors import InputError
 from gpuacc.graph import Array
+from gpuacc.language.answers import Answer
 from gpuacc.language.decoder import Decoder
 from gpuacc.language.folder import Folder
-from gpuacc.language.penalties import Penalties
 from gpuacc.language.reader import Cancelled, Protocol, Reader
-from gpuacc.language.sampling import Sampler
 from gpuacc.language.settings import Defaults, Settings
+from gpuacc.language.steps import Stepper
 from gpuacc.language.streams import before_stop
 from gpuacc.runtime import Model, load
 
@@ -75,6 +74,7 @@ class LanguageModel:
         defaults: Defaults,
         read_text: Callable[[], Text],
         conversations: int = 1,
+        stepper: Stepper | None = None,
     ) -> None:
         self.model = model
         """The decoder. It takes `input_ids` and the caches, and gives the last `logits`."""
@@ -82,6 +82,7 @@ class LanguageModel:
         """The most tokens that a text may have, if the model says."""
         self.defaults = defaults
         self._reader, self._read_text = Reader(model, protocol, conversations), read_text
+        self._stepper = stepper
 
     @staticmethod
     def of(folder: Folder, decoder: Decoder, model: Model, conversations: int = 1) -> LanguageModel:
@@ -92,8 +93,15 @@ class LanguageModel:
 
             return Text(folder.path, folder.metadata)
 
+        stager = model.backends[0].stager()
         return LanguageModel(
-            model, decoder.protocol, folder.context, folder.defaults, read_text, conversations
+            model,
+            decoder.protocol,
+            folder.context,
+            folder.defaults,
+            read_text,
+            conversations,
+            Stepper(model, decoder, stager) if stager else None,
         )
 
     @cached_property
@@ -145,6 +153,8 @@ class LanguageModel:
         """Compiles for prompts and for tokens. `load_language_model` has done so."""
         with self.model.preparing():
             self._reader.prepare()
+            if self._stepper:
+                self._stepper.prepare()
 
     def reset(self) -> None:
         """Forgets the kept texts, and frees their caches."""
@@ -152,6 +162,7 @@ class LanguageModel:
 
     def close(self) -> None:
         self.reset()
+        self._stepper = None
         self.model.close()
 
     def __enter__(self) -> Self:
@@ -195,25 +206,19 @@ class LanguageModel:
     def _sampled(
         self, prompt: list[int], settings: Settings, schema: SchemaFilter | None
     ) -> Iterator[int]:
-        count, started = settings.most_tokens(len(prompt)), time.monotonic()
-        penalized, sample = Penalties(settings, len(prompt), count), Sampler(settings)
-        read = partial(self._reader.start, prompt, True)
-        for written in range(count):
-            self._require_room(len(prompt) + written)
-            try:
-                text, logits = read(settings.cancel)
-            except Cancelled:
-                return
-            scores = penalized(logits, text.tokens)
-            if schema:
-                schema.restrict(scores)
-            if scores.max() == -np.inf < logits.max():
-                raise InputError("the settings forbid every token that could come next")
-            if (token := sample(scores)) in settings.stop_tokens:
-                return
-            yield token
-            if schema and not schema.continues_after(token):
-                return
-            if settings.max_time is not None and time.monotonic() - started > settings.max_time:
-                return
-            read = partial(self._reader.read, text, [token])
+        answer = Answer(prompt, settings, schema, self._reader, self._stepper)
+        started = time.monotonic()
+        with closing(answer):
+            for written in range(answer.count):
+                self._require_room(len(prompt) + written)
+                try:
+                    token = answer.next_token()
+                except Cancelled:
+                    return
+                if token in settings.stop_tokens:
+                    return
+                yield token
+                if schema and not schema.continues_after(token):
+                    return
+                if settings.max_time is not None and time.monotonic() - started > settings.max_time:
+                    return

@@ -20,6 +20,29 @@ class Penalties:
         ends = [[token] for token in settings.stop_tokens]
         self._bad_phrases = [phrase for phrase in phrases if phrase not in ends]
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a token's score never falls when its own logit rises."""
+        return not self._settings.exponential_decay_length_penalty
+
+    def is_idle(self, length: int) -> bool:
+        """Whether the scores after a text of this length are sure to be its logits."""
+        settings, written = self._settings, length - self._prompt_length
+        return not (
+            self._biases
+            or self._bad_phrases
+            or settings.repetition_penalty != 1
+            or settings.frequency_penalty
+            or settings.presence_penalty
+            or settings.no_repeat_ngram_size
+            or self._is_too_short(length)
+            or self._forced(length)
+            or settings.remove_invalid_values
+            or settings.exponential_decay_length_penalty
+            or settings.suppress_tokens
+            or (written <= 1 and settings.begin_suppress_tokens)
+        )
+
     def __call__(self, logits: Array, text: list[int]) -> Array:
         """Returns the scores of the token after `text`, which is the prompt and the answer."""
         settings, scores = self._settings, logits.astype(np.float32)
@@ -41,7 +64,7 @@ class Penalties:
             scores[said] -= uses * settings.frequency_penalty + settings.presence_penalty
         banned = [phrase[-1] for phrase in self._bad_phrases if _continues(text, phrase)]
         banned += _repeating(text, settings.no_repeat_ngram_size)
-        if len(text) < settings.min_length or written < settings.min_new_tokens:
+        if self._is_too_short(len(text)):
             banned += list(settings.stop_tokens)
         scores[known(banned)] = -np.inf
         if forced := known(self._forced(len(text))):
@@ -60,6 +83,10 @@ class Penalties:
         if written == (1 if starts_forced else 0):
             scores[known(settings.begin_suppress_tokens)] = -np.inf
         return scores
+
+    def _is_too_short(self, length: int) -> bool:
+        settings = self._settings
+        return length < max(settings.min_length, self._prompt_length + settings.min_new_tokens)
 
     def _forced(self, length: int) -> list[int]:
         """Returns the only tokens that may follow a text of this length, or none if any may."""

@@ -61,6 +61,9 @@ class Cached:
     is_long: bool = False
     """Whether the keys were rotated by the tables for long texts."""
 
+    def extended(self, token: int, caches: Sequence[Any]) -> Cached:
+        return Cached([*self.tokens, token], caches, self.is_long)
+
 
 @dataclass(frozen=True)
 class _Prompt:
@@ -137,7 +140,7 @@ class Reader:
     ) -> tuple[Cached, Array]:
         """Feeds `unread` after `text`, and returns the longer text and the next token's logits."""
         tokens = text.tokens + unread
-        is_long = self._is_long(tokens)
+        is_long = self._is_long(len(tokens))
         if not self._can_continue(text, len(text.tokens), tokens):
             text = self._empty
         for end in self._piece_ends(len(text.tokens), len(tokens)):
@@ -158,17 +161,21 @@ class Reader:
             self.last = text = Cached(tokens[:end], caches, is_long)
         return text, logits.reshape(-1)
 
+    def can_extend(self, text: Cached) -> bool:
+        """Whether one run of one more token continues `text`, whatever the token is."""
+        return text.is_long == self._is_long(len(text.tokens) + 1)
+
     def _texts(self) -> list[tuple[Cached, _Prompt]]:
         return [(self.last, self._last_prompt), *self._earlier]
 
-    def _is_long(self, tokens: list[int]) -> bool:
+    def _is_long(self, length: int) -> bool:
         limit = self._protocol.short_rope_length
-        return limit is not None and len(tokens) > limit
+        return limit is not None and length > limit
 
     def _can_continue(self, text: Cached, count: int, tokens: list[int]) -> bool:
         """Whether the decoder can go on to `tokens` from the first `count` tokens of `text`."""
         takes_the_rest = self._takes_pieces or len(tokens) <= count + 1
-        return takes_the_rest and text.is_long == self._is_long(tokens)
+        return takes_the_rest and text.is_long == self._is_long(len(tokens))
 
     def _reusable(self, text: Cached, prompt: _Prompt, tokens: list[int], repeats: bool) -> int:
         """Returns how many tokens of a cached text can serve as the start of `tokens`."""

@@ -14,7 +14,17 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from gpuacc.backends.base import Backend, Collector, Executable, HostArray, Progress, Stager, Value
+from gpuacc.backends.base import (
+    Backend,
+    Check,
+    Collector,
+    Executable,
+    HostArray,
+    Progress,
+    Stager,
+    Value,
+    deferred_checks,
+)
 from gpuacc.backends.policy import open_backends
 from gpuacc.devices import DeviceChoice, DeviceProfile, ProfileChoice
 from gpuacc.errors import GpuAccWarning, InputError
@@ -153,6 +163,17 @@ class Model:
             name: HostArray(value) if is_kept and isinstance(value, np.ndarray) else value
             for name, value, is_kept in zip(self.outputs, results, kept, strict=False)
         }
+
+    def start(self, inputs: Inputs, checks: list[Check]) -> list[Value]:
+        """Starts a run, and returns its results while the device may still be at work on them.
+
+        The caller adds no more work than it soon waits for, and then calls what is in `checks`.
+        """
+        given, before = list(conform(inputs, self._accepted).values()), deferred_checks.set(checks)
+        try:
+            return self._run(given, (True,) * len(self.outputs), waits=False)
+        finally:
+            deferred_checks.reset(before)
 
     def submit(self, inputs: Inputs) -> Future[dict[str, Array]]:
         """Runs in the background. The inputs are copied, so their arrays may be filled again.

@@ -86,7 +86,7 @@ def test_a_full_context_drops_the_oldest_turns(gpuacc, folder, monkeypatch):
         return read(self, text, unread, cancel)
 
     monkeypatch.setattr(Reader, "read", spy)
-    monkeypatch.setattr("gpuacc.language.model.Sampler", lambda _: lambda scores: ord("x"))
+    monkeypatch.setattr("gpuacc.language.answers.Sampler", lambda _: lambda scores: ord("x"))
     monkeypatch.setattr("sys.stdin", io.StringIO("one\ntwo\nsix\n" + "y" * 50))
     write(folder, {"genai_config.json": {"model": {"context_length": 76}}})
     done = gpuacc("chat", folder, "--system", "s", "--max-tokens", 9, "--backends", "CpuRef")

@@ -1,16 +1,15 @@
 """Generation agrees with ONNX Runtime, and takes the paths that make it fast."""
 
 import numpy as np
-import pyopencl
 import pytest
 
 import gpuacc
 from gpuacc import InputError
 from gpuacc.backends.opencl.runtime.state import StateArray
-from gpuacc.language import model as language
+from gpuacc.language import answers
 from tests.support.cases import assert_close, relative_l2
 from tests.support.decoders import CONTEXT, END, HIDDEN, LAYERS, VOCABULARY, Decoder
-from tests.support.machine import device_for, exhaustive
+from tests.support.machine import device_for, exhaustive, spy_on_copies
 
 TEXT = np.random.default_rng(0).integers(0, 256, CONTEXT).tolist()
 
@@ -90,21 +89,15 @@ def test_at_fp16_the_caches_are_float16_and_grow_in_place(backend, is_fused, tmp
 
 
 @pytest.mark.large
-def test_a_step_moves_one_token_and_its_logits(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("temperature", "moved"), [(0, [8]), (1, [8, 4 * VOCABULARY])])
+def test_a_step_moves_one_token_and_at_most_its_logits(tmp_path, monkeypatch, temperature, moved):
     model = loaded(Decoder(True), tmp_path, "GpuAcc")
-    tokens = model.generate_tokens(TEXT[:30], stop_tokens=())
+    tokens = model.generate_tokens(TEXT[:30], stop_tokens=(), temperature=temperature)
     for _ in range(3):
         next(tokens)
-    copied, copy = [], pyopencl.enqueue_copy
-
-    def spy(queue, target, source, **options):
-        copied.append(next((x.nbytes for x in (target, source) if hasattr(x, "nbytes")), None))
-        return copy(queue, target, source, **options)
-
-    monkeypatch.setattr(pyopencl, "enqueue_copy", spy)
-    before = model._reader.last.caches
+    copied, before = spy_on_copies(monkeypatch), model._reader.last.caches
     next(tokens)
-    assert sorted(size for size in copied if size != 4) == [8, 4 * VOCABULARY]
+    assert sorted(size for size in copied if size != 4) == moved
     pairs = zip(before, model._reader.last.caches, strict=True)
     assert all(type(new) is StateArray and new.rows is old.rows for old, new in pairs)
     assert model.model.launches <= 8 * LAYERS + 10
@@ -180,7 +173,7 @@ def test_it_ends_at_a_stop_token_and_at_a_full_context(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=f"context is full: 701 tokens, of the model's {CONTEXT}"):
         list(model.generate_tokens(TEXT[:-1], stop_tokens=()))
     chosen = iter([5, 6, END, 7])
-    monkeypatch.setattr(language, "Sampler", lambda settings: lambda logits: next(chosen))
+    monkeypatch.setattr(answers, "Sampler", lambda settings: lambda logits: next(chosen))
     assert list(model.generate_tokens([1, 2])) == [5, 6]
 
 

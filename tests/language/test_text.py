@@ -89,7 +89,7 @@ def test_no_part_of_a_stop_string_is_yielded(pieces, stops, expected):
 
 def test_stop_strings_end_text_and_tokens(folder, monkeypatch):
     chosen = [*"aé.b".encode(), END, *b"c"]
-    monkeypatch.setattr("gpuacc.language.model.Sampler", lambda _: partial(next, iter(chosen)))
+    monkeypatch.setattr("gpuacc.language.answers.Sampler", lambda _: partial(next, iter(chosen)))
     model = on_cpuref(write(folder, {"generation_config.json": {"stop_strings": ["é."]}}))
     assert "".join(model.generate("x")) == "a"
     assert list(model.generate_tokens([1])) == chosen[:4]

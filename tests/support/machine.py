@@ -109,6 +109,18 @@ def python(*arguments, cwd=ROOT, **environment):
     )
 
 
+def spy_on_copies(monkeypatch):
+    """Gives a list that gets the host's bytes in each copy, or `None` for one within the device."""
+    copied, copy = [], opencl().enqueue_copy
+
+    def spy(queue, target, source, **options):
+        copied.append(next((x.nbytes for x in (target, source) if hasattr(x, "nbytes")), None))
+        return copy(queue, target, source, **options)
+
+    monkeypatch.setattr(opencl(), "enqueue_copy", spy)
+    return copied
+
+
 def fill_the_disk(monkeypatch):
     """From now on, a file that is written gets ten bytes and then an error."""
     real = Path.open

@@ -10,7 +10,6 @@ from itertools import chain, repeat
 
 import openai
 
-from gpuacc.language import model as language
 from gpuacc.language.sampling import Sampler
 from gpuacc.serve.access import Access
 from gpuacc.serve.server import Server
@@ -78,7 +77,7 @@ def dictate(monkeypatch, *answers):
         tokens = chain(waiting.pop(0), repeat(END))
         return lambda scores: next(tokens)
 
-    monkeypatch.setattr(language, "Sampler", sampler)
+    monkeypatch.setattr("gpuacc.language.answers.Sampler", sampler)
 
 
 def wait_until(condition):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuacc.backends.base import Executable, Progress, Value
+from gpuacc.backends.base import Executable, Progress, Value, deferred_checks
 from gpuacc.backends.opencl.runtime.context import Context
 from gpuacc.backends.opencl.runtime.errors import KernelRefused, driver_errors
 from gpuacc.backends.opencl.runtime.launchers import Launcher, offered_launchers
@@ -186,10 +186,15 @@ class Executor(Executable):
                     pass
                 for each, output in zip(exits, outputs, strict=True):
                     last = each.fetch(queue, output) or last
-                last = faults.fetch(queue) if faults else last
-                is_wanted = faults or np.ndarray in map(type, outputs)
+                is_wanted = np.ndarray in map(type, outputs)
+                if is_wanted or (checks := deferred_checks.get()) is None:
+                    last = faults.fetch(queue) if faults else last
+                    is_wanted |= bool(faults) or context.pending > _MOST_PENDING
+                elif faults:
+                    checks.append(faults.deferred(queue))
+                    last = None
                 is_lent = any(entry.must_wait for entry in self._entries)
-                if is_wanted or is_lent or context.pending > _MOST_PENDING:
+                if is_wanted or is_lent:
                     context.wait(last)
                 for each, output in zip(exits, outputs, strict=True):
                     each.collect(output)

@@ -53,6 +53,12 @@ class StateArray(DeviceArray):
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return StateArray(shape, self.dtype, self.rows)
 
+    def withdraw(self, count: int) -> None:
+        rows = self.rows
+        with rows.context.lock:
+            if rows.used == self.shape[rows.axis]:
+                rows.used -= count
+
 
 class StateTransfer:
     """Does a `Transfer`'s work for both the input and the output of a state buffer."""

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuacc.backends.base import Value
+from gpuacc.backends.base import Check, Value
 from gpuacc.backends.opencl.runtime.arrays import BufferArray, as_bytes
 from gpuacc.backends.opencl.runtime.context import Context
+from gpuacc.backends.opencl.runtime.errors import driver_errors
 from gpuacc.devices.discovery import opencl
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.errors import InputError
@@ -229,7 +230,7 @@ class FaultReport:
     """The int in which kernels leave the lowest number of a data check that failed."""
 
     def __init__(self, messages: Sequence[str], context: Context) -> None:
-        self._messages = messages
+        self._messages, self._device = messages, context.device
         self._none = np.array([len(messages)], np.int32)
         self._last = np.array([-1], np.int32)
         """What the int held after the last run, or -1 if that is unknown."""
@@ -244,5 +245,24 @@ class FaultReport:
         return opencl().enqueue_copy(queue, self._last, self.memory, is_blocking=False)
 
     def raise_first(self) -> None:
-        if 0 <= self._last[0] < len(self._messages):
-            raise InputError(self._messages[self._last[0]])
+        self._raise(self._last[0])
+
+    def deferred(self, queue: Any) -> Check:
+        """Takes the place of `fetch` and `raise_first`. The next run need not wait for it."""
+        found = np.empty(1, np.int32)
+        copies = [
+            opencl().enqueue_copy(queue, *ends, is_blocking=False)
+            for ends in ((found, self.memory), (self.memory, self._none))
+        ]
+        self._last[0] = len(self._messages)
+
+        def check() -> None:
+            with driver_errors(self._device, "to run the model"):
+                copies[0].wait()
+            self._raise(found[0])
+
+        return check
+
+    def _raise(self, number: int) -> None:
+        if 0 <= number < len(self._messages):
+            raise InputError(self._messages[number])

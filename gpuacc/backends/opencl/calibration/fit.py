@@ -16,14 +16,14 @@ from gpuacc.backends.opencl.compiler.target import Cost
 from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Array
 
-ERROR = 0.06
+ERROR = 0.045
 """How far a timing usually lies from a fitted model. Like the deviations, it is a logarithm."""
 _DEVIATIONS = {
     "sharing": 0.25,
-    "kind": 0.6,
-    "path": 0.6,
+    "kind": 0.5,
+    "path": 0.5,
     "operands": 1.5,
-    "spilling": 0.4,
+    "spilling": 0.25,
     "probe": 0.3,
 }
 """The prior's standard deviations, by the first word of a trait's name."""

@@ -17,6 +17,7 @@ from gpuacc.layers import (
     FullyConnected,
     Reduce,
     Reverse,
+    Softmax,
 )
 
 _SAME, _RELU = ((1, 1), (1, 1)), (0.0, np.inf)
@@ -79,10 +80,11 @@ class _Builder:
 def of_schedules(profile: DeviceProfile, lanes: int) -> Iterator[tuple[Probe, float]]:
     """Yields the probes whose kernel has rival schedules, each with the weight of its like."""
     batch = max(lanes // _LANES_FOR_EACH_IMAGE, 1)
+    yield _gemm(_Builder((1, 22, 22, 160)), 192), 1.5
     yield _gemm(_Builder(_WIDE), _NARROW[3]), 1
     yield _gemm(_Builder((1, 9, 9, 448)), 160), 1
+    yield _gemm(_Builder((1, 1, 1, 704)), 832), 0.7
     yield _gemm(_Builder((batch, *_DEEP[1:])), _DEEP[3], side=3), 1
-    yield _gemm(_Builder(_NARROW), _WIDE[3]), 1
     if profile.float16:
         yield _gemm(_Builder(_WIDE, "fp16"), _NARROW[3]), 1
     if profile.int64:
@@ -92,6 +94,8 @@ def of_schedules(profile: DeviceProfile, lanes: int) -> Iterator[tuple[Probe, fl
     yield b.probe("grid", b.depthwise(b.x)), 0.3
     b = _Builder(_WIDE)
     yield b.probe("grid", b.scaled(b.x)), 0.3
+    b = _Builder((256, 320))
+    yield b.probe("reduction", b.add(Softmax(), b.x)), 0.1
 
 
 def of_contests() -> Iterator[Probe]:

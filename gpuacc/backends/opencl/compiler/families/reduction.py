@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.codegen import Index, KernelSpec, c, strided
 from gpuacc.backends.opencl.compiler.codegen.index import strides_of
 from gpuacc.backends.opencl.compiler.families.elementwise import formula
@@ -14,7 +15,8 @@ from gpuacc.backends.opencl.compiler.families.grid import vector_width
 from gpuacc.backends.opencl.compiler.families.quantized import Requantize
 from gpuacc.backends.opencl.compiler.families.weighted import centring
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div, paths
+from gpuacc.backends.opencl.compiler.target import Cost, Target, ceil_div, paths
+from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Shape, Tensor, TensorInfo
 from gpuacc.graph.sizes import known_factor, maximum, same, typical, varies
 from gpuacc.layers import Cast, LayerNormalization, Reduce, Reshape, Softmax, Transpose
@@ -24,6 +26,8 @@ from gpuacc.passes.rewrite import Replacement, Rewriter
 from gpuacc.passes.statistics import scaled_and_shifted
 
 _CPU_ITEM_LOADS = 256
+_NEXT_GUESS = 1.12
+"""How much longer each of a GPU's schedules is taken to run than the one listed before it."""
 _LONGEST_KEPT_ROW = 4096
 """A CPU keeps a row's exponentials on its stack, instead of computing them twice."""
 _SCRATCH_BYTES_PER_ITEM = 32
@@ -63,6 +67,7 @@ def choose_row_groups(
     rows: int, steps: int, width: int, target: Target, passes: int = 3
 ) -> RowGroups:
     """Schedules `rows` of `steps` vectors each, over which the kernel goes `passes` times."""
+    profile, estimator = target.profile, None
     if target.for_cpu:
         candidates = [RowGroups(width, 1, 0, maximum(_CPU_ITEM_LOADS // maximum(steps, 1), 1))]
     else:
@@ -71,17 +76,29 @@ def choose_row_groups(
         candidates = [
             RowGroups(width, n, size // n) for size in (64, 16, 1) for n in sizes if n <= size
         ]
-        if target.profile.sub_groups and target.profile.fits((64, 1)):
-            # Some Adreno compilers crash on Khronos's, so only the tuner picks those.
-            leads = sizes[0] == 64 and "cl_intel_subgroups" in target.profile.extensions
+        if profile.sub_groups and profile.fits((64, 1)):
+            # Some Adreno compilers crash on Khronos's, so only a measurement picks those.
+            leads = sizes[0] == 64 and "cl_intel_subgroups" in profile.extensions
             candidates.insert(0 if leads else 1, RowGroups(width, 64, 1, sub_groups=True))
         # Whatever the tuner finds, a long row is shared.
         shared = [s for s in candidates if passes * steps <= target.most_steps * s.items_per_row]
-        candidates = shared or candidates
+        listed = shared or candidates
+        estimator = partial(_cost, typical(rows), max(typical(steps), 1), listed)
+        candidates = sorted(listed, key=lambda s: costs.corrected(profile, estimator(profile, s)))
     problem = {"kind": "reduction", "rows": rows, "steps": steps, "width": width}
-    schedule = target.choose(problem, candidates)
+    schedule = target.choose(problem, candidates, estimator=estimator)
     target.require_steps(passes * steps // schedule.items_per_row)
     return schedule
+
+
+def _cost(
+    rows: int, steps: int, listed: list[RowGroups], profile: DeviceProfile, s: RowGroups
+) -> Cost:
+    """The list's order is the prior. Calibration finds what it costs to add up a shared row."""
+    cycles = costs.grid_cycles(profile, max(rows, 1) * steps, 0, 1) * _NEXT_GUESS ** listed.index(s)
+    adding = 4 * s.items_per_row * math.log2(s.items_per_row) / steps
+    traits = {"operands rows": 1, "sharing a row": 2 * math.log1p(adding)}
+    return Cost(cycles, traits | {"path sub_group_sums": s.sub_groups})
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.gpu_space import (
     multiplying_as,
     shapes,
 )
-from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.gemm.problem import FEW_ROWS, Gemm
 from gpuacc.backends.opencl.compiler.target import Cost, Estimator, Target, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
@@ -131,7 +131,11 @@ def gemm_cost(
     traits = tile_traits(p, profile, s) | costs.group_traits(profile, groups, size)
     traits |= {f"{s.work_group[0]} items across": 1, "unrolling": math.log2(s.unroll)}
     traits |= {"sharing inputs": 2 / s.work_group[0], "sharing weights": 2 / s.work_group[1]}
-    return Cost(cycles, traits | {"split sums": splits > 1, "merging": 10 * merging / slots})
+    traits |= {"split sums": splits > 1, "merging": 10 * merging / slots}
+    if p.m <= FEW_ROWS:  # Such a GEMM waits for its weights, so other things matter.
+        traits |= {f"kind {s.kind} for few rows": 1, "sharing of few rows": math.log2(splits) / 2}
+        traits |= {f"{s.work_group[0]} items across few rows": 4}
+    return Cost(cycles, traits)
 
 
 def step_waiting(s: GpuTiles) -> float:

@@ -9,7 +9,7 @@ from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.graph.sizes import typical
 
 _FEWEST_SHARED_WEIGHTS = 2**16
-_FEW_ROWS, _USUAL_ROWS = 8, 256
+FEW_ROWS, _USUAL_ROWS = 8, 256
 
 Operands: TypeAlias = Literal["plain", "floats", "halves", "bytes"]
 """What schedules may assume. Unless "plain", the weights are constant, or are a CPU's bytes.
@@ -46,11 +46,11 @@ class Gemm:
 
     def waits_for_weights(self, target: Target) -> bool:
         """Whether reading the weights takes longer than using them, in any variant."""
-        return self.is_large and (target.shares_weights or typical(self.m) <= _FEW_ROWS)
+        return self.is_large and (target.shares_weights or typical(self.m) <= FEW_ROWS)
 
     def reuses_weights(self, target: Target) -> bool:
         """Whether using the weights takes longer than reading them, in every variant."""
-        return typical(self.m) > _FEW_ROWS and not self.waits_for_weights(target)
+        return typical(self.m) > FEW_ROWS and not self.waits_for_weights(target)
 
     @property
     def is_large(self) -> bool:

@@ -77,6 +77,11 @@ def kernel_cycles(
     return issuing + profile.factor("waiting") * max(items / held, 1) * waiting
 
 
+def item_cycles(profile: DeviceProfile, slots: float, waiting: float) -> float:
+    """Returns the time of one work-item, which bounds that of a kernel however empty the GPU is."""
+    return profile.factor("slot") * slots + profile.factor("waiting") * waiting
+
+
 def grid_cycles(profile: DeviceProfile, items: int, slots: float, rounds_of_loads: int) -> float:
     """Returns the time of independent work-items, which need no particular work-group."""
     waiting = rounds_of_loads * LOAD_CYCLES

@@ -1,6 +1,8 @@
 """A GPU's ways of multiplying packed weights: dots, float16, staged tiles and matrix units."""
 
+import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from gguf import GGMLQuantizationType as Type
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.selftest import checks
+from gpuacc.backends.opencl.tuning.results import named
 from gpuacc.devices.builtin import BUILT_IN
 from gpuacc.frontends.decoders.gguf_types import TYPES
 from gpuacc.layers import BlockFullyConnected, LayerNormalization, Reverse
@@ -102,6 +105,13 @@ def test_infinity_passes_through_a_float_input(rows):
     t.case(BlockFullyConnected(), t.fed(x), t.constant((20, 2, 16), "uint8"), t.constant((20, 2)))
     with np.errstate(invalid="ignore"):
         run_with(t, "GpuAcc")
+
+
+def test_a_schedule_that_was_stored_for_a_gemv_of_floats_is_still_found():
+    stored = {"work_group": [32, 1], "splits": 8, "stages": True, "local_bytes": 3072}
+    chooser = partial(named, json.dumps({"kind": "blocks", **stored}))
+    kernel = planned("apple-m1", 1, True, lambda problem, candidates: chooser(candidates))
+    assert (kernel.schedule.work_group, kernel.schedule.splits) == ((32, 1), 8)
 
 
 def planned(gpu, rows, may_round, chooser=None):

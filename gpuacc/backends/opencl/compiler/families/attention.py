@@ -232,7 +232,7 @@ def _cycles(p: Sizes, target: Target, s: RowTiles | HeadTiles) -> float:
     time = costs.kernel_cycles(
         target.profile, groups, size, slots, waiting, local_bytes=s.local_bytes
     )
-    return max(time, slots + waiting)
+    return max(time, costs.item_cycles(target.profile, slots, waiting))
 
 
 def _staged(s: RowTiles, p: Sizes) -> RowTiles:

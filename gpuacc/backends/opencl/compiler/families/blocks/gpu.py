@@ -17,7 +17,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.int8 import offered_dots
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
-from gpuacc.graph.sizes import map_sizes, same, typical
+from gpuacc.graph.sizes import same, typical
 
 _MOST_RANKED = 10
 _VECTOR_BYTES = 16
@@ -30,16 +30,27 @@ def dots(target: Target) -> list[str]:
 
 def schedules(p: BlockProduct, dot: str, has_matrix: bool, target: Target) -> list[BlockTiles]:
     """Returns the schedules that are worth trying, the best guess first."""
-    return _ranked(map_sizes(p, typical), same(p.m, 1), dot, has_matrix, target.profile)
+    return _ranked(_as_planned(p), dot, has_matrix, target.profile)
 
 
 def every_schedule(
-    p: BlockProduct, is_gemv: bool, dot: str, has_matrix: bool, profile: DeviceProfile
+    p: BlockProduct, dot: str, has_matrix: bool, target: Target
+) -> Iterator[BlockTiles]:
+    return _listed(_as_planned(p), dot, has_matrix, target.profile)
+
+
+def _as_planned(p: BlockProduct) -> BlockProduct:
+    """Returns the problem at its typical size. It has one row only if it never has more."""
+    return replace(p, m=1 if same(p.m, 1) else max(typical(p.m), 2))
+
+
+def _listed(
+    p: BlockProduct, dot: str, has_matrix: bool, profile: DeviceProfile
 ) -> Iterator[BlockTiles]:
     plain = BlockTiles(1, 1, 4, (1, 1), dot, halves=p.halves)
     # Without an instruction, a quantized input is only a fallback.
     is_fallback = dot == "parts"
-    if is_gemv:
+    if p.m == 1:
         yield from () if is_fallback else _gemvs(p, plain)
         yield from (replace(plain, work_group=(size, 1)) for size in (32, 1))
         return
@@ -52,9 +63,9 @@ def every_schedule(
 
 @lru_cache(1024)
 def _ranked(
-    p: BlockProduct, is_gemv: bool, dot: str, has_matrix: bool, profile: DeviceProfile
+    p: BlockProduct, dot: str, has_matrix: bool, profile: DeviceProfile
 ) -> list[BlockTiles]:
-    listed = every_schedule(p, is_gemv, dot, has_matrix, profile)
+    listed = _listed(p, dot, has_matrix, profile)
     valid = (s for s in listed if profile.fits(s.work_group, s.local_bytes))
     ranked = sorted(valid, key=partial(cycles, p, profile))
     ranked.sort(key=lambda s: not is_roomy(p, profile, s))
@@ -72,14 +83,14 @@ def _gemvs(p: BlockProduct, plain: BlockTiles) -> Iterator[BlockTiles]:
     staged_bytes = 4 * p.k + 4 * p.slices * p.line * p.roundings
     for stages, block, splits in product((True, False), (1, 2, 4, 8, 16), (2, 4, 8, 16, 32, 64)):
         if 32 <= (size := block * GPU_PANEL // 4 * splits) <= 256:
-            needed = _VECTOR_BYTES * size + stages * (staged_bytes + 10 * size)
+            needed = _VECTOR_BYTES * size + stages * (staged_bytes + 8 * size)
             shape = replace(plain, work_group=(size, 1), block=block, splits=splits)
             yield replace(shape, stages=stages, local_bytes=needed)
 
 
 def _heights(p: BlockProduct) -> list[int]:
     """Returns the rows of tiles. They divide a band, and none is twice as tall as needed."""
-    return [rows for rows in (8, 4, 2, 1) if rows < 2 * max(p.m, 1)]
+    return [rows for rows in (8, 4, 2, 1) if rows < 2 * p.m]
 
 
 def _in_registers(p: BlockProduct, plain: BlockTiles) -> Iterator[BlockTiles]:

@@ -41,8 +41,9 @@ def cycles(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> float:
     time = costs.kernel_cycles(
         profile, groups, size, slots, waiting, _registers(p, s), s.local_bytes
     )
-    # However empty the GPU is, a work-item issues one instruction at a time.
-    return max(time, slots + waiting) + launches * costs.launch_cycles(profile)
+    return max(time, costs.item_cycles(profile, slots, waiting)) + launches * costs.launch_cycles(
+        profile
+    )
 
 
 def is_roomy(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> bool:

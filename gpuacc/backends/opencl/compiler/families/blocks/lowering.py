@@ -16,7 +16,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.panels import in_panels
 from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.families.weighted import is_between_halves, narrowed
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
-from gpuacc.backends.opencl.compiler.target import Target, ceil_div
+from gpuacc.backends.opencl.compiler.target import Problem, Target, ceil_div
 from gpuacc.devices.vendors import quirks_of
 from gpuacc.graph import Tensor, TensorInfo
 from gpuacc.layers import BlockFullyConnected, DequantizeBlocks
@@ -94,18 +94,18 @@ def _settled(p: BlockProduct, may_round: bool, is_halved: bool, target: Target) 
     return replace(p, halves=may_halve and target.allows("half_arithmetic"))
 
 
-def _schedules(p: BlockProduct, is_halved: bool, target: Target) -> list[BlockTiles]:
+def _choose(p: BlockProduct, problem: Problem, is_halved: bool, target: Target) -> BlockTiles:
     dots = [*_dots(p, target), "parts"] if p.roundings else [""]
     if target.for_cpu:
-        return [s for dot in dots for s in cpu.schedules(p, dot, target)]
-    # The instruction for float16 takes whole words of codes from each of four lanes.
+        return target.choose(problem, [s for dot in dots for s in cpu.schedules(p, dot, target)])
+    # The matrix instruction for float16 takes whole words of codes from each of four lanes.
     fills_lanes = is_halved and p.slice == 32 and p.format.bits >= 4
     takes_halves = fills_lanes and quirks_of(target.profile).inline_ptx
-    return [
-        s
-        for dot in dots
-        for s in gpu.schedules(p, dot, dot == "nvidia" if dot else takes_halves, target)
-    ]
+    ways = [(dot, dot == "nvidia" if dot else takes_halves) for dot in dots]
+    best = [s for way in ways for s in gpu.schedules(p, *way, target)]
+    return target.choose(
+        problem, best, lambda: (s for way in ways for s in gpu.every_schedule(p, *way, target))
+    )
 
 
 @lower.register
@@ -123,7 +123,7 @@ def _(
     p = _settled(p, layer.may_round_input, is_halved, target)
     problem = {"kind": "block_gemm", "m": m, "n": n, "k": p.k, "block": block, "bits": layer.bits}
     problem["may_round_input"] = layer.may_round_input
-    s = target.choose(problem, _schedules(p, is_halved, target))
+    s = _choose(p, problem, is_halved, target)
     if p.roundings and not s.stages:
         rows = graph.add(QuantizeSlices(replace(p, n=0)), rows)
     panels = [in_panels(graph, graph.reshaped(codes, (1, n, -1)), s.panel, 4)]

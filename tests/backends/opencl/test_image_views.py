@@ -94,5 +94,7 @@ def test_the_self_test_runs_both_kinds_of_kernel(monkeypatch, tmp_path, dimensio
     path, claims = f"image_views_{dimensions}d", image_claims(dimensions)
     device = untried_device(monkeypatch, tmp_path)
     profile = replace(device.profile, **claims)
-    assert checks.offered("GpuAcc", profile)[path].keys() == {"gpu_viewing", "viewing_grid"}
+    offers = checks.offered("GpuAcc", profile)[path]
+    assert offers.keys() == {"gpu_viewing", "viewing_grid"}
+    assert len(offers["viewing_grid"].case.network.outputs) == 3
     assert SelfTest(device, "GpuAcc", profile).run(path) is None

@@ -5,7 +5,7 @@ No size is a multiple of a tile, so edges and unaligned vector loads are tested 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -124,6 +124,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     layer = DepthwiseConvolution2d(padding=_SAME)
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
+    cases += _texel_types(5, has_int64), _texel_types(8, has_int64)
     cases += _block_product(rows=5), _block_product(rows=1), _wide_levels()
     cases += _attention(queries=5), _attention(queries=1)
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
@@ -235,9 +236,20 @@ def _whole_rows() -> Case:
     b = _Builder()
     x, weights = b.input((1, 6, 8, 16)), b.constant((10, 3, 3, 16))
     b.output("a convolution of an image", Convolution2d(padding=_SAME), x, weights)
-    layer = DepthwiseConvolution2d(padding=_SAME)
-    b.output("a depthwise convolution of an image", layer, x, b.constant((1, 3, 3, 16)))
     return b.case()
+
+
+def _texel_types(width: int, has_int64: bool) -> Case:
+    """Reads each type through an image, which can be 2D if the `width` is 8."""
+    b, shape, taps = _Builder(), (1, 6, width, 16), (1, 2, 5, 16)
+    layer = DepthwiseConvolution2d(padding=_SAME)
+    b.output("a float32 image", layer, b.input(shape), b.constant(taps))
+    _in_halves(b, "a float16 image", layer, shape, taps)
+    if has_int64:
+        x = b.input(shape, "uint8", Quantization(0.043, 119))
+        weights = b.constant(taps, "uint8", Quantization(0.017, 131))
+        b.output("an 8-bit image", replace(layer, output=Quantization(0.3, 122)), x, weights)
+    return b.case("fp16")
 
 
 def _in_halves(b: _Builder, name: str, layer: Layer, shape: Shape, weights: Shape) -> None:

@@ -283,7 +283,9 @@ class Tables:
 
     def _program(self, batch: Sequence[KernelCode]) -> str:
         options = build_options(self._profile, (path for code in batch for path in code.fast_paths))
-        pieces = [*string_pieces(program_source(batch))]
+        # Every program starts alike, and an Adreno has one for each kernel, so pieces are shared.
+        texts = string_pieces(program_source(batch))
+        pieces = [self._defined("source", "static const char ", f"[] = {text};") for text in texts]
         flags = string(" ".join(("-w", *options)))
         return braced(len(pieces), self._array("char *const", pieces), flags)
 

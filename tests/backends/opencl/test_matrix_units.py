@@ -57,7 +57,7 @@ def test_tiles_in_waves(unit, dtype, tile):
     assert [k.schedule.unit for k in kernels if type(k.schedule) is WaveTiles] == [unit] * 2
 
 
-@pytest.mark.parametrize("dtype", ["halved", "uint8"])
+@pytest.mark.parametrize("dtype", [exhaustive("halved"), "uint8"])
 def test_a_merged_kernel_repacks_the_blocks(dtype):
     t = HalvedCases() if dtype == "halved" else Cases()
     dtype, depth = (dtype, 48) if dtype in TYPES else ("float32", 24)

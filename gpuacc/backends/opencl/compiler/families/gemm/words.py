@@ -17,8 +17,8 @@ from gpuacc.devices.vendors import Architecture
 from gpuacc.graph import Tensor
 
 _EACH_BYTE = 0x01010101
-_SPARE_REGISTERS = 8
-"""A compiler may need this many more than a schedule estimates."""
+_SMALL_TILE = 2
+"""A tile of up to this many vectors fits half of a work-item's registers, in any kernel."""
 
 
 class Words:
@@ -64,9 +64,8 @@ class Words:
     @property
     def required_lanes(self) -> int:
         """The size of sub-group that leaves the tile its registers, or 0 if any does."""
-        gpu = self._gpu
-        is_large = 2 * (self._schedule.registers + _SPARE_REGISTERS) > gpu.item_registers
-        return gpu.simd_width if gpu.doubles_simd and is_large else 0
+        gpu, s = self._gpu, self._schedule
+        return gpu.simd_width if gpu.doubles_simd and s.rows * s.vectors > _SMALL_TILE else 0
 
     @property
     def padding(self) -> str:

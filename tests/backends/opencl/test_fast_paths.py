@@ -101,7 +101,7 @@ def test_weights_in_images(dtype):
 def test_half_arithmetic():
     require("float16")
     chooser = preferring(lambda s: type(s) is GpuTiles and s.halves)
-    schedules = gemm_schedules(run_with(gemms("halved"), "GpuAcc", chooser, **EVERY_FEATURE))
+    schedules = gemm_schedules(run_with(gemms("halved"), "GpuAcc", keeping_apart(chooser)))
     assert [(type(s), s.halves) for s in schedules] == [(GpuTiles, True)] * 2
 
 

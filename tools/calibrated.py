@@ -36,16 +36,16 @@ def least_seconds(models: Sequence[gpuacc.Model]) -> list[float]:
     return [*map(min, times)]
 
 
+def load(path: Path, device: str | None, precision: str, calibrates: bool) -> gpuacc.Model:
+    os.environ["GPUACC_CALIBRATE"] = str(int(calibrates))
+    return gpuacc.load(path, backends=["GpuAcc"], device=device, precision=precision)
+
+
 def measure(path: Path, device: str | None, precision: str) -> list[float]:
     """Returns the seconds of a run from the table, calibrated, and tuned."""
     with tempfile.TemporaryDirectory() as folder:
         own = Path(os.environ["GPUACC_CACHE_DIR"], "tuning")
-        models = []
-        for calibrates in "011":
-            os.environ["GPUACC_CALIBRATE"] = calibrates
-            models.append(
-                gpuacc.load(path, backends=["GpuAcc"], device=device, precision=precision)
-            )
+        models = [load(path, device, precision, calibrates) for calibrates in (False, True, True)]
         models[-1].tune("exhaustive")
         own.rename(Path(folder, "tuning"))  # The next network may have some of these problems.
     return least_seconds(models)

@@ -1,86 +1,138 @@
-"""Writes a GGUF file with the shape of Llama 3.2 1B and seeded weights, for `tools.language`."""
+"""Writes a GGUF file with a language model's shape and seeded weights.
+
+Packed blocks are drawn directly and written at once, so only one matrix is ever in memory.
+"""
 
 from __future__ import annotations
 
 import argparse
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
 
 from gpuacc.frontends.decoders.gguf_types import TYPES
-from gpuacc.graph import Array
+from gpuacc.graph import Array, Shape
 
-_LAYERS, _WIDTH, _INNER, _HEADS, _GROUPS, _VOCABULARY = 16, 2048, 8192, 32, 8, 128_256
-_KEYS = _WIDTH // _HEADS * _GROUPS
-_MATRICES = {
-    "attn_q": (_WIDTH, _WIDTH),
-    "attn_k": (_KEYS, _WIDTH),
-    "attn_v": (_KEYS, _WIDTH),
-    "attn_output": (_WIDTH, _WIDTH),
-    "ffn_gate": (_INNER, _WIDTH),
-    "ffn_up": (_INNER, _WIDTH),
-    "ffn_down": (_WIDTH, _INNER),
+
+@dataclass(frozen=True)
+class Sizes:
+    layers: int
+    width: int
+    inner: int
+    heads: int
+    groups: int
+    vocabulary: int
+    is_tied: bool
+    """Whether the embedding is also the output layer."""
+
+    @property
+    def matrices(self) -> dict[str, Shape]:
+        keys = self.width // self.heads * self.groups
+        return {
+            "attn_q": (self.width, self.width),
+            "attn_k": (keys, self.width),
+            "attn_v": (keys, self.width),
+            "attn_output": (self.width, self.width),
+            "ffn_gate": (self.inner, self.width),
+            "ffn_up": (self.inner, self.width),
+            "ffn_down": (self.width, self.inner),
+        }
+
+
+SIZES = {
+    "tiny": Sizes(2, 256, 512, 4, 2, 512, is_tied=False),
+    "1b": Sizes(16, 2048, 8192, 32, 8, 128_256, is_tied=True),
+    "7b": Sizes(32, 4096, 14_336, 32, 8, 32_000, is_tied=False),
 }
+"""The larger two are the shapes of Llama 3.2 1B and Mistral 7B."""
 _MIXES = {
     "Q4_0": ("Q4_0", "Q4_0", "Q6_K"),
     "Q4_K_M": ("Q4_K", "Q6_K", "Q6_K"),
     "Q8_0": ("Q8_0", "Q8_0", "Q8_0"),
 }
-"""The types of most matrices, of half of `attn_v` and `ffn_down`, and of the tied embedding."""
+"""The types of most matrices, of half of `attn_v` and `ffn_down`, and of the output layer."""
 _SCALES = {"Q4_0": 4e-3, "Q4_K": 7e-5, "Q6_K": 1.5e-5, "Q8_0": 2.5e-4}
 """With these, random codes give weights whose deviation is about 0.02."""
 _MEAN_CODE = 7.5
 
 
-def _add_matrix(
-    writer: gguf.GGUFWriter, name: str, shape: tuple[int, int], type_name: str, seed: int
-) -> None:
-    code, (rows, columns) = gguf.GGMLQuantizationType[type_name], shape
-    kind, random = TYPES[code], np.random.default_rng(seed)
-    count = rows * columns // kind.block
-    data: Array = np.frombuffer(random.bytes(count * kind.layout.itemsize), np.uint8).copy()
-    blocks = data.view(kind.layout)
-    blocks["d"] = _SCALES[type_name] * random.choice((-1, 1), count)
-    if type_name == "Q4_K":
-        blocks["m"] = blocks["d"] * _MEAN_CODE
-    writer.add_tensor(f"{name}.weight", data.reshape(rows, -1), raw_dtype=code)
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    shape: Shape
+    type_name: str = "F32"
+    seed: int = 0
+
+    @property
+    def code(self) -> gguf.GGMLQuantizationType:
+        return gguf.GGMLQuantizationType[self.type_name]
+
+    @property
+    def size(self) -> int:
+        return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.code))
+
+    def drawn(self) -> Array:
+        if self.type_name == "F32":
+            return np.ones(self.shape, np.float32)
+        random = np.random.default_rng(self.seed)
+        data: Array = np.frombuffer(random.bytes(self.size), np.uint8).copy()
+        blocks = data.view(TYPES[self.code].layout)
+        blocks["d"] = _SCALES[self.type_name] * random.choice((-1, 1), len(blocks))
+        if self.type_name == "Q4_K":
+            blocks["m"] = blocks["d"] * _MEAN_CODE
+        return data
 
 
-def _add_description(writer: gguf.GGUFWriter) -> None:
-    writer.add_block_count(_LAYERS)
+def _tensors(sizes: Sizes, mix: str) -> Iterator[_Tensor]:
+    usual, finer, output = _MIXES[mix]
+    table, matrices = (sizes.vocabulary, sizes.width), sizes.matrices
+    yield _Tensor("token_embd", table, output if sizes.is_tied else usual)
+    yield _Tensor("output_norm", (sizes.width,))
+    for layer in range(sizes.layers):
+        for name in ("attn_norm", "ffn_norm"):
+            yield _Tensor(f"blk.{layer}.{name}", (sizes.width,))
+        for seed, (name, shape) in enumerate(matrices.items(), 1 + layer * len(matrices)):
+            is_finer = layer % 2 and name in ("attn_v", "ffn_down")
+            yield _Tensor(f"blk.{layer}.{name}", shape, finer if is_finer else usual, seed)
+    if not sizes.is_tied:
+        yield _Tensor("output", table, output, 1 + sizes.layers * len(matrices))
+
+
+def _add_description(writer: gguf.GGUFWriter, sizes: Sizes) -> None:
+    writer.add_block_count(sizes.layers)
     writer.add_context_length(4096)
-    writer.add_embedding_length(_WIDTH)
-    writer.add_feed_forward_length(_INNER)
-    writer.add_head_count(_HEADS)
-    writer.add_head_count_kv(_GROUPS)
+    writer.add_embedding_length(sizes.width)
+    writer.add_feed_forward_length(sizes.inner)
+    writer.add_head_count(sizes.heads)
+    writer.add_head_count_kv(sizes.groups)
     writer.add_layer_norm_rms_eps(1e-5)
 
     tokens = [*gguf.vocab.bytes_to_unicode().values(), "th"]
-    tokens += [f"<{n}>" for n in range(len(tokens), _VOCABULARY)]
+    tokens += [f"<{n}>" for n in range(len(tokens), sizes.vocabulary)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens))
     writer.add_token_merges(["t h"])
-    writer.add_eos_token_id(_VOCABULARY - 1)
+    writer.add_eos_token_id(sizes.vocabulary - 1)
 
 
-def write(path: Path, mix: str) -> None:
-    usual, finer, embedding = _MIXES[mix]
-    writer, ones = gguf.GGUFWriter(path, "llama"), np.ones(_WIDTH, np.float32)
-    _add_description(writer)
-    _add_matrix(writer, "token_embd", (_VOCABULARY, _WIDTH), embedding, seed=0)
-    writer.add_tensor("output_norm.weight", ones)
-    for layer in range(_LAYERS):
-        for name in ("attn_norm", "ffn_norm"):
-            writer.add_tensor(f"blk.{layer}.{name}.weight", ones)
-        for seed, (name, shape) in enumerate(_MATRICES.items(), 1 + layer * len(_MATRICES)):
-            is_finer = layer % 2 and name in ("attn_v", "ffn_down")
-            _add_matrix(writer, f"blk.{layer}.{name}", shape, finer if is_finer else usual, seed)
+def write(path: Path, mix: str, sizes: Sizes) -> None:
+    writer, tensors = gguf.GGUFWriter(path, "llama"), list(_tensors(sizes, mix))
+    _add_description(writer, sizes)
+    for tensor in tensors:
+        # With any type but uint8, the writer takes the shape to count weights and not bytes.
+        name, floats = f"{tensor.name}.weight", np.dtype(np.float32)
+        writer.add_tensor_info(name, tensor.shape, floats, tensor.size, tensor.code)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    writer.write_ti_data_to_file()
+    for tensor in tensors:
+        writer.write_tensor_data(tensor.drawn())
     writer.close()
 
 
@@ -88,8 +140,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mix", choices=_MIXES)
     parser.add_argument("file", type=Path)
+    parser.add_argument("--size", choices=SIZES, default="1b")
     options = parser.parse_args()
-    write(options.file, options.mix)
+    write(options.file, options.mix, SIZES[options.size])
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def measure(path: Path, device: gpuacc.Device, options: argparse.Namespace) -> d
             "fp32",
             options.precision,
         )
-        if peer.takes(path) and is_wanted:
+        if peer.takes(path, device) and is_wanted:
             started = time.perf_counter()
             try:
                 runner = peer.start(path, device)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gpuacc import Device
+from gpuacc.devices import DeviceType
 from gpuacc.graph import Array
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -26,9 +27,12 @@ class Peer:
     start: Callable[[Path, Device], Runner]
     precision: str = "fp32"
     """A peer in "fp16" takes part only when gpuacc is timed in float16 too."""
+    needs_cpu: bool = False
+    """Whether the peer takes part only when gpuacc's device is a CPU."""
 
-    def takes(self, path: Path) -> bool:
-        return path.suffix == self.suffix and find_spec(self.module) is not None
+    def takes(self, path: Path, device: Device) -> bool:
+        fits = path.suffix == self.suffix and (device.type == DeviceType.CPU or not self.needs_cpu)
+        return fits and find_spec(self.module) is not None
 
 
 class Unavailable(Exception):
@@ -122,19 +126,29 @@ def tinygrad_opencl(path: Path, device: Device) -> Runner:
     ]
 
 
-def pytorch_cuda(path: Path, device: Device, dtype: str = "float32") -> Runner:
+def pytorch_cuda(
+    path: Path, device: Device, dtype: str = "float32", replays: bool = False
+) -> Runner:
+    """Returns a runner with cuDNN's search and without TF32. It `replays` a CUDA graph if asked."""
     import torch
 
-    from tools.eager import eager_runner
+    from tools.cuda_graph import Replayer
+    from tools.eager import eager_runner, forward_of
 
     if not torch.cuda.is_available():
         raise Unavailable("there is no CUDA device")
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    try:
-        return eager_runner(path, "cuda", getattr(torch, dtype))
-    except NotImplementedError as error:
-        raise Unavailable(str(error)) from None
+    forward = forward_of(path, "cuda", getattr(torch, dtype))
+    return Replayer(forward) if replays else eager_runner(forward, "cuda")
+
+
+def pytorch_cpu(path: Path, device: Device) -> Runner:
+    import torch
+
+    from tools.eager import eager_runner, forward_of
+
+    return eager_runner(forward_of(path, "cpu", torch.float32), "cpu")
 
 
 PEERS = (
@@ -145,4 +159,6 @@ PEERS = (
     Peer(
         "PyTorch (CUDA, float16)", "torch", ".onnx", partial(pytorch_cuda, dtype="float16"), "fp16"
     ),
+    Peer("PyTorch (CUDA graphs)", "torch", ".onnx", partial(pytorch_cuda, replays=True)),
+    Peer("PyTorch (CPU)", "torch", ".onnx", pytorch_cpu, needs_cpu=True),
 )

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 import zipfile
@@ -10,10 +11,10 @@ import pytest
 
 from tests.support.machine import ROOT, device_for, python
 from tools.gpu_run import driver
-from tools.gpu_run.pack import travelling_bytes
+from tools.gpu_run.pack import lacking, travelling_bytes
 from tools.gpu_run.report import Report
-from tools.gpu_run.runner import Runner, Step, documents
-from tools.gpu_run.steps import Steps
+from tools.gpu_run.runner import Runner, documents
+from tools.gpu_run.steps import Step, Steps
 
 
 def script(name, code, seconds=math.inf):
@@ -107,9 +108,17 @@ def test_the_size_counts_the_bundle_but_no_other_ignored_file(tmp_path):
     assert travelling_bytes(tmp_path, tmp_path / "build" / "bundle") == 115
 
 
+def test_the_bundle_brings_what_the_machine_lacks_and_what_that_needs():
+    wanted = ["numpy>=2", "pyopencl", "New_Package", "old; python_version < '3.12'"]
+    names = lacking(wanted, "3.12")
+    assert names >= {"pyopencl", "pytools", "siphash24", "new-package"}
+    assert not names & {"numpy", "old"}
+
+
 def test_the_steps_have_distinct_names_and_their_test_files_exist():
     steps = Steps(Path("models"), Path("seeded"), "gpu")
-    every = [*steps.preparations(), *steps.checks(), *steps.measurements()]
+    checks, measurements = steps.chosen("bars", re.compile(""))
+    every = [*steps.preparations(), *checks, *measurements]
     assert len({step.name for step in every}) == len(every)
     files = [ROOT / step.command[-1] for step in every if step.name.startswith("test ")]
     assert files

@@ -19,20 +19,23 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tools.gpu_run import bundle, driver
+from tools.gpu_run import bars, bundle, driver
 from tools.gpu_run.report import Report
-from tools.gpu_run.runner import Runner, Step
-from tools.gpu_run.steps import Steps, module_step
+from tools.gpu_run.runner import Runner
+from tools.gpu_run.steps import CALIBRATION, PARTS, Step, Steps, module_step
 
-_SECONDS = 465
-_CHECKS_SHARE = 0.38
-"""The checks' share of the time, so that slow compiling leaves time for the measurements."""
-_VERSIONED = ("numpy", "onnx", "torch", *bundle.PACKAGES)
+_SECONDS = 560
+_MEASUREMENTS_SHARE = 0.45
+"""At most this share of the time is kept from the checks, whose compiling might take it all."""
+_VERSIONED = ("numpy", "onnx", "torch")
+_SWITCHES = ("GPUACC_CALIBRATE", "GPUACC_TRUST_DEVICE")
+"""The steps are to get a new user's kernels, whatever the shell has turned off."""
 
 
 def environment(scratch: Path) -> dict[str, str]:
     """Returns the steps' environment, with empty caches so that no earlier tuning is used."""
-    return os.environ | {
+    inherited = {name: value for name, value in os.environ.items() if name not in _SWITCHES}
+    return inherited | {
         "PYTHONPATH": str(scratch / "site"),
         "PYTHONFAULTHANDLER": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -46,10 +49,9 @@ def environment(scratch: Path) -> dict[str, str]:
 
 def versions(site: Path) -> dict[str, str]:
     path = [str(site), *sys.path]
-    found = {
-        name: next(iter(metadata.distributions(name=name, path=path)), None) for name in _VERSIONED
-    }
-    return {name: package.version for name, package in found.items() if package}
+    own = (next(iter(metadata.distributions(name=name, path=path)), None) for name in _VERSIONED)
+    brought = metadata.distributions(path=[str(site)])
+    return {package.name: package.version for package in (*own, *brought) if package}
 
 
 def find_device(runner: Runner, choice: str, scratch: Path, deadline: float) -> Any:
@@ -75,8 +77,7 @@ def find_device(runner: Runner, choice: str, scratch: Path, deadline: float) -> 
 
 
 def run(options: argparse.Namespace, report: Report, scratch: Path) -> int:
-    started, site = time.monotonic(), scratch / "site"
-    deadline = started + options.seconds
+    deadline, site = time.monotonic() + options.seconds, scratch / "site"
     runner = Runner(report, site, environment(scratch))
     bundle.copy_sources(site)
     runner.run([Step("install", bundle.install_command(options.bundle, site), 60)], deadline)
@@ -88,21 +89,21 @@ def run(options: argparse.Namespace, report: Report, scratch: Path) -> int:
     print(f"{device['name']} ({device['type']}), driver {device['driver_version']}", flush=True)
     runner.environment["GPUACC_DEVICE"] = str(device["index"])
 
-    def chosen(steps: Iterable[Step]) -> list[Step]:
-        stretch = max(options.seconds / _SECONDS, 1)
-        return [
-            replace(s, seconds=s.seconds * stretch) for s in steps if options.only.search(s.name)
-        ]
+    def stretched(steps: Iterable[Step]) -> list[Step]:
+        return [replace(s, seconds=s.seconds * max(options.seconds / _SECONDS, 1)) for s in steps]
 
-    steps = Steps(options.bundle / "models", scratch, str(device["index"]))
-    checks, measurements = chosen(steps.checks()), chosen(steps.measurements())
+    steps = Steps(options.bundle / "models", scratch, str(device["index"]), options.small)
+    checks, measurements = map(stretched, steps.chosen(options.part, options.only))
     for step in (*checks, *measurements):
         report.record(step.name, "not run")
-    runner.run(steps.preparations(), deadline)
+    runner.run(stretched(steps.preparations()), deadline)
+    if report.steps[CALIBRATION]["status"] != "passed":
+        # Otherwise each step might try again, on a busy device.
+        runner.environment["GPUACC_CALIBRATE"] = "0"
     # With a step on each core, NumPy's threads would only get in each other's way.
     crowded = replace(runner, environment=runner.environment | {"OPENBLAS_NUM_THREADS": "1"})
-    share = _CHECKS_SHARE if measurements else 1
-    crowded.run(checks, started + share * options.seconds, options.jobs)
+    kept = min(_MEASUREMENTS_SHARE * options.seconds, sum(s.seconds for s in measurements) / 2)
+    crowded.run(checks, deadline - kept, options.jobs)
     runner.run(measurements, deadline)
     return int(set(report.counts) != {"passed"})
 
@@ -122,18 +123,21 @@ def parse() -> argparse.Namespace:
         help="the deadline; more stretches each step's too",
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="checks at a time")
-    parser.add_argument("--only", default="", metavar="REGEX", help="the steps to run, by name")
+    parser.add_argument("--small", action="store_true", help="tiny models, for a rehearsal")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--part", choices=PARTS, default=PARTS[0], help="each fills one run")
+    choice.add_argument("--only", metavar="REGEX", help="the steps of any part to run, by name")
     options = parser.parse_args()
-    if not any(options.bundle.glob("wheels/*.whl")):
+    if not bundle.wheels(options.bundle):
         parser.error(f"{options.bundle} has no wheels: run `python -m tools.gpu_run.pack` first")
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     try:
-        options.only = re.compile(options.only)
+        options.only = None if options.only is None else re.compile(options.only)
     except re.error as error:
         parser.error(f"--only is not a regular expression: {error}")
-    steps = Steps(options.bundle, options.bundle, options.device)
-    if not any(options.only.search(s.name) for s in (*steps.checks(), *steps.measurements())):
+    steps = Steps(options.bundle, options.bundle, options.device, options.small)
+    if not any(steps.chosen(options.part, options.only)):
         parser.error("--only matches no step")
     return options
 
@@ -143,12 +147,15 @@ def main() -> None:
     options.output.parent.mkdir(parents=True, exist_ok=True)
     report = Report(options.output)
     report.note(python=platform.python_version(), system=platform.platform(), cores=os.cpu_count())
+    report.note(is_small=options.small)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="gpuacc-", ignore_cleanup_errors=True) as scratch:
         try:
             status = run(options, report, Path(scratch))
         except KeyboardInterrupt:
             status = 130
+    for bar in report.bars:
+        print(bars.line(bar))
     print(f"{options.output}:", ", ".join(f"{n} {kind}" for kind, n in report.counts.items()))
     sys.exit(status)
 

@@ -9,8 +9,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 DEFAULT_FOLDER = ROOT / "build" / "gpu_run"
 
-PACKAGES = ("pyopencl", "pytools", "siphash24", "platformdirs", "mako", "tflite", "tinygrad")
-"""The packages that a machine set up for PyTorch and ONNX usually lacks."""
 PHOTO = "grace_hopper.bmp"
 UINT8_MOBILENET = "mobilenet_v2_224_uint8.tflite"
 IMAGE_MODELS = (
@@ -24,10 +22,14 @@ IMAGE_MODELS = (
 SAMPLES = (PHOTO, *IMAGE_MODELS)
 
 
+def wheels(folder: Path) -> list[Path]:
+    return sorted((folder / "wheels").glob("*.whl"))
+
+
 def install_command(folder: Path, site: Path) -> tuple[str, ...]:
     options = ("--quiet", "--no-index", "--no-deps", "--no-compile", "--no-cache-dir")
-    wheels = map(str, sorted((folder / "wheels").glob("*.whl")))
-    return (sys.executable, "-m", "pip", "install", *options, "--target", str(site), *wheels)
+    files = map(str, wheels(folder))
+    return (sys.executable, "-m", "pip", "install", *options, "--target", str(site), *files)
 
 
 def copy_sources(site: Path) -> None:

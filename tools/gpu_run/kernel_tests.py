@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import sys
@@ -25,12 +26,24 @@ class Outcomes:
             print(json.dumps(row), file=self._stream, flush=True)
 
 
+class FirstOnly:
+    """A pytest plugin for rehearsals. It imports every test, and runs only the first."""
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        del session.items[1:]
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+")
+    parser.add_argument("--small", action="store_true", help="run only the first test")
+    given = parser.parse_args()
     with os.fdopen(os.dup(1), "w") as results:
         os.dup2(2, 1)  # pytest's own text belongs in the log.
         # "cpu" leaves out the cases for CpuAcc and CpuRef.
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-k", "not cpu"]
-        sys.exit(pytest.main([*options, *sys.argv[1:]], plugins=[Outcomes(results)]))
+        plugins = [Outcomes(results), *[FirstOnly()] * given.small]
+        sys.exit(pytest.main([*options, *given.files], plugins=plugins))
 
 
 if __name__ == "__main__":

@@ -7,15 +7,41 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from tools.gpu_run.bundle import DEFAULT_FOLDER, PACKAGES, ROOT, SAMPLES
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tools.gpu_run.bundle import DEFAULT_FOLDER, ROOT, SAMPLES
 
 _LIMIT_MIB = 64
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29)))
 """The wheels' platform tags. All are listed, since pip matches each tag exactly."""
+_FOR_STEPS = ("gguf", "tinygrad")
+_PRESENT = {
+    *("flatbuffers", "markupsafe", "ml-dtypes", "numpy", "onnx", "pillow", "pyyaml"),
+    *("requests", "rich", "tqdm", "typer", "typing-extensions"),
+}
+"""A machine that is set up for PyTorch and ONNX has these, and all that they require."""
+
+
+def lacking(requirements: Iterable[str], python: str) -> set[str]:
+    """Returns the packages to bring for these requirements, with those that they need in turn."""
+    found, waiting = set[str](), list(requirements)
+    there = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+    there |= {"sys_platform": "linux", "platform_system": "Linux"}
+    while waiting:
+        wanted = Requirement(waiting.pop())
+        name = canonicalize_name(wanted.name)
+        if name not in found | _PRESENT and (not wanted.marker or wanted.marker.evaluate(there)):
+            found.add(name)
+            with suppress(metadata.PackageNotFoundError):
+                waiting += metadata.requires(name) or ()
+    return found
 
 
 def pinned(name: str) -> str:
@@ -62,7 +88,9 @@ def main() -> None:
     (folder / "models").mkdir(parents=True, exist_ok=True)
     for name in SAMPLES:
         shutil.copyfile(samples / name, folder / "models" / name)
-    download((*PACKAGES, *options.add), options.python, options.machine, folder / "wheels")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    names = lacking([*project["dependencies"], *_FOR_STEPS], options.python) | {*options.add}
+    download(sorted(names), options.python, options.machine, folder / "wheels")
 
     size = travelling_bytes(ROOT, folder) / 2**20
     print(f"{folder} and the working tree hold {size:.1f} MiB")

@@ -7,6 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from tools.gpu_run.bars import bars
+
 
 class Report:
     def __init__(self, path: Path) -> None:
@@ -17,6 +19,11 @@ class Report:
     @property
     def counts(self) -> Counter[str]:
         return Counter(step["status"] for step in self.steps.values())
+
+    @property
+    def bars(self) -> list[dict[str, Any]]:
+        is_real = self._facts.get("is_gpu", False) and not self._facts.get("is_small")
+        return bars(self.steps, is_real)
 
     def note(self, **facts: Any) -> None:
         self._facts |= facts
@@ -29,6 +36,6 @@ class Report:
     def _write(self) -> None:
         # Not `gpuacc.files`: this must work where gpuacc cannot be imported.
         partial = self._path.with_name(f"{self._path.name}.partial")
-        document = self._facts | {"counts": self.counts, "steps": self.steps}
+        document = self._facts | {"bars": self.bars, "counts": self.counts, "steps": self.steps}
         partial.write_text(json.dumps(document, indent=1))
         partial.replace(self._path)

@@ -17,23 +17,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from tools.gpu_run.report import Report
+from tools.gpu_run.steps import Step
 
 _POLL_SECONDS = 0.05
 _LOG_CHARACTERS = 6000
-
-
-@dataclass(frozen=True)
-class Step:
-    """A command that prints its results as JSON, in one document or several."""
-
-    name: str
-    command: tuple[str, ...]
-    seconds: float
-    """The time after which the step is killed."""
-    keeps_results: bool = True
-    """Whether to keep the step's results. A warm-up's are timed on a busy device, and dropped."""
-    must_mention: str = ""
-    """Text that the results must contain, such as a peer's name. Otherwise they are incomplete."""
 
 
 def documents(text: str) -> list[Any]:

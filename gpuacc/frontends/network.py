@@ -47,8 +47,6 @@ def _with_checked_indices(layer: Layer, op: Operation) -> list[Tensor]:
     """Returns the layer's operands. Indices that are out of range stop a run, as in a file."""
     if isinstance(layer, Gather | GatherElements):
         require_indices(op, 1, op[0].shape[layer.axis], from_end=True)
-    elif isinstance(layer, GatherNd):
+    elif isinstance(layer, GatherNd | ScatterNd):
         require_coordinates(op, 1, op[0].shape[layer.batch_dims :], from_end=True)
-    elif isinstance(layer, ScatterNd):
-        require_coordinates(op, 1, op[0].shape, from_end=True)
     return op.present()

@@ -147,6 +147,7 @@ class ScatterNd(Layer):
 
     operation: str = "replace"
     """One of `SCATTERINGS`."""
+    batch_dims: int = 0
 
     def check(self, inputs: Sequence[TensorInfo]) -> list[str]:
         data, indices, updates = inputs
@@ -157,9 +158,10 @@ class ScatterNd(Layer):
         )
         if self.operation != "replace":
             reasons += rules.type_any_of((*rules.FLOATS, *rules.INTEGERS), data=data)
+        gather = GatherNd(self.batch_dims)
         return reasons + (
-            GatherNd().check([data, indices])
-            or rules.shape_is(GatherNd().infer([data, indices]).shape, updates=updates)
+            gather.check([data, indices])
+            or rules.shape_is(gather.infer([data, indices]).shape, updates=updates)
         )
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
@@ -167,6 +169,8 @@ class ScatterNd(Layer):
 
     def compute(self, arrays: Sequence[Array], inputs: Sequence[TensorInfo]) -> Array:
         data, indices, updates = arrays
+        batches = np.indices(indices.shape[:-1])[: self.batch_dims]
+        indices = np.concatenate([np.moveaxis(batches, 0, -1), indices], -1)
         depth = indices.shape[-1]
         lengths, indices = np.array(data.shape[:depth]), indices.reshape(-1, depth)
         lands = ((indices >= -lengths) & (indices < lengths)).all(1)

@@ -88,9 +88,11 @@ def _gather_nd(d: Draw) -> Example:
 
 def _scatter_nd(d: Draw) -> Example:
     shape, picks = d.shape(1), d.wholes(d.whole(0, 2), 1, 4)
-    depth = d.whole(1, len(shape))
-    inputs = [d.x(shape), d.indices((*picks, depth), min(shape)), d.x(picks + shape[depth:])]
-    return L.ScatterNd(d.pick(SCATTERINGS)), inputs
+    shared = d.whole(0, len(shape) - 1)
+    picks, depth = shape[:shared] + picks, d.whole(1, len(shape) - shared)
+    indices = d.indices((*picks, depth), min(shape[shared:]))
+    inputs = [d.x(shape), indices, d.x(picks + shape[shared + depth :])]
+    return L.ScatterNd(d.pick(SCATTERINGS), shared), inputs
 
 
 def _passing(layer: Layer) -> Generator:

@@ -9,6 +9,7 @@ from gpuacc.builder.blocks import packed_rows
 from gpuacc.errors import ModelError
 from gpuacc.frontends.onnx.operation import Converter, OnnxOperation
 from gpuacc.graph import Tensor
+from gpuacc.graph.sizes import same_shape
 
 
 def gather(op: OnnxOperation) -> Tensor:
@@ -16,17 +17,17 @@ def gather(op: OnnxOperation) -> Tensor:
     return rows or op.gather(op[0], op[1], op.axis(0))
 
 
-def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
+def scatter(op: OnnxOperation, indices: Tensor, batch_dims: int = 0) -> Tensor:
     data, updates = op[0], op[2]
     reduction = op.choice("reduction", "none", "add", "mul", "max", "min", "mean")
-    if reduction == "none":
-        return op.add(layers.ScatterNd(), data, indices, updates)
+    operation = {"none": "replace", "mean": "add"}.get(reduction, reduction)
+    layer = layers.ScatterNd(operation, batch_dims)
     if reduction != "mean":
-        return op.add(layers.ScatterNd(reduction), data, indices, updates)
+        return op.add(layer, data, indices, updates)
     wide = np.promote_types(data.info.dtype, np.float32) if data.info.is_float else np.int64
     one = Tensor.of(np.ones((), wide))
     total, count = (
-        op.add(layers.ScatterNd("add"), op.cast(old, wide), indices, op.cast(new, wide))
+        op.add(layer, op.cast(old, wide), indices, op.cast(new, wide))
         for old, new in [(data, updates), [op.broadcast(one, x.shape) for x in (data, updates)]]
     )
     return op.cast(
@@ -35,13 +36,15 @@ def scatter(op: OnnxOperation, indices: Tensor) -> Tensor:
 
 
 def scatter_elements(op: OnnxOperation) -> Tensor:
-    indices = op[1]
+    """Leading axes that the indices cover whole become a batch, whose parts run side by side."""
+    indices, along = op[1], op.axis(0)
+    shared = along if same_shape(indices.shape[:along], op[0].shape[:along]) else 0
     coordinates = [
         op.broadcast(op.along(op.arange(size, indices.info.dtype), axis, indices), indices.shape)
         for axis, size in enumerate(indices.shape)
     ]
-    coordinates[op.axis(0)] = indices
-    return scatter(op, op.stacked(coordinates, -1))
+    coordinates[along] = indices
+    return scatter(op, op.stacked(coordinates[shared:], -1), shared)
 
 
 def scatter_into_cache(op: OnnxOperation) -> Tensor:

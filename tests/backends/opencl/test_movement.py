@@ -57,6 +57,8 @@ def test_scatters(backend):
         )
     doubled = t.add(layers.ScatterNd("add"), t.input((3, 90)), indices, t.input((5,)))
     t.case(layers.Activation("square"), doubled)
+    places = t.fed(t.random.integers(-40, 40, (3, 7, 1)))
+    t.case(layers.ScatterNd("add", batch_dims=1), t.input((3, 40, 5)), places, t.input((3, 7, 5)))
     t.check(backend)
 
 

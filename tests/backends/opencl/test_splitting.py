@@ -120,6 +120,8 @@ def test_products_and_scatters_in_pieces(t):
     t.weighted(FullyConnected, t.input((2, 17_000)), (3, 17_000), clamp=(0, np.inf))
     places = t.fed(t.random.integers(-8, 8, (9001, 2)))
     t.case(ScatterNd(), t.input((8, 9)), places, t.input((9001,)))
+    places = t.fed(t.random.integers(-8, 8, (2, 9001, 1)))
+    t.case(ScatterNd(batch_dims=1), t.input((2, 9)), places, t.input((2, 9001)))
     t.check("GpuAcc")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuacc.backends.opencl.compiler.codegen import Index, KernelSpec, Site, c, emit, ravel, unravel
 from gpuacc.backends.opencl.compiler.families.elementwise import combine, wrapped
@@ -12,7 +12,7 @@ from gpuacc.backends.opencl.compiler.families.grid import grid_spec
 from gpuacc.backends.opencl.compiler.lowering import AnchorOp, lower
 from gpuacc.backends.opencl.compiler.target import Target, ceil_div
 from gpuacc.graph import Tensor, TensorInfo
-from gpuacc.graph.sizes import maximum, minimum
+from gpuacc.graph.sizes import maximum, minimum, typical
 from gpuacc.layers import Gather, GatherElements, GatherNd, ScatterNd
 from gpuacc.passes.rewrite import Replacement, Rewriter
 
@@ -70,24 +70,29 @@ class BandedScatter(AnchorOp):
     owns_output = True
 
     operation: str
+    batch_dims: int
     piece: tuple[int, int] | None = None
-    """The first update to apply and their count, if not all."""
+    """The first update to apply in each part of the batch, and their count, if not all."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> TensorInfo:
         return inputs[0]
 
     def kernel_spec(self, inputs: Sequence[TensorInfo], target: Target) -> KernelSpec:
         data, indices, _ = inputs
-        depth = indices.shape[-1]
-        slots, columns = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
-        # Every band reads all the indices, so there are many only if the indices are few.
-        fewest = min(target.busy_items, _MOST_BANDS)
-        affordable = maximum(8 * slots // maximum(indices.size, 1), fewest)
+        shared, depth = self.batch_dims, indices.shape[-1]
+        lengths, batch = data.shape[shared : shared + depth], math.prod(data.shape[:shared])
+        slots, columns = math.prod(lengths), math.prod(data.shape[shared + depth :])
+        updates = math.prod(indices.shape[shared:-1])
+        # Every band reads all its part's indices, so there are many only if the indices are few.
+        wanted = target.profile.compute_units if target.for_cpu else target.busy_items
+        fewest = ceil_div(min(wanted, _MOST_BANDS), max(typical(batch), 1))
+        spare = 1 if target.for_cpu else 8
+        affordable = maximum(spare * slots // maximum(updates * depth, 1), fewest)
         band = maximum(ceil_div(slots, affordable), 1)
         if not target.for_cpu:
             band = minimum(band, target.most_steps // 4)
         bands = ceil_div(slots, band)
-        count = self.piece[1] if self.piece else indices.size // depth
+        count = self.piece[1] if self.piece else updates
 
         def updated(width: int) -> str:
             if self.operation == "replace":
@@ -95,9 +100,17 @@ class BandedScatter(AnchorOp):
             combined = combine(self.operation, data.dtype, width, "old", "update")
             return wrapped(combined, data.dtype, width)
 
-        names = {"band": band, "piece": self.piece, "slots": slots, "updated": updated}
+        names: dict[str, object] = {
+            "band": band,
+            "bands": bands,
+            "batch": batch,
+            "lengths": lengths,
+            "slots": slots,
+        }
+        names |= {"count": updates, "piece": self.piece, "updated": updated}
         label, effort = f"scatter_{c.stored(data.dtype)}", band + count * depth
-        return grid_spec("ordering/scatter", label, (bands, columns), target, names, effort=effort)
+        size = batch * bands, columns
+        return grid_spec("ordering/scatter", label, size, target, names, effort=effort)
 
 
 @lower.register
@@ -105,11 +118,15 @@ def _(layer: ScatterNd, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     data, indices, updates = inputs
     if updates.info.is_empty:
         return data
-    if target.for_cpu or indices.info.size <= target.most_steps // 2:
-        return graph.add(BandedScatter(layer.operation), *inputs)
+    scatter, own = (
+        BandedScatter(layer.operation, layer.batch_dims),
+        indices.shape[layer.batch_dims :],
+    )
+    if target.for_cpu or math.prod(own) <= target.most_steps // 2:
+        return graph.add(scatter, *inputs)
     # Each work-item goes through every update, so on a GPU they are applied a piece at a time.
-    count, most = int(math.prod(indices.shape[:-1])), target.most_steps // 2 // indices.shape[-1]
+    count, most = int(math.prod(own[:-1])), target.most_steps // 2 // own[-1]
     for first in range(0, count, most):
         piece = first, min(most, count - first)
-        data = graph.add(BandedScatter(layer.operation, piece), data, indices, updates)
+        data = graph.add(replace(scatter, piece=piece), data, indices, updates)
     return data

@@ -59,7 +59,7 @@ def compiled(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("backend", "first"), zip(OPENCL_BACKENDS, [(1, 1, 0, 1, -1), (3, 9, 9, 9, 1)], strict=True)
+    ("backend", "first"), [*zip(OPENCL_BACKENDS, [(1, 1, 0, 1, -1), (3, 9, 9, 9, 1)], strict=True)]
 )
 def test_one_variant_serves_every_size(backend, first, compiled):
     model = load(content := parsed(CACHING), backend)

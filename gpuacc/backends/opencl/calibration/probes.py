@@ -11,6 +11,7 @@ import numpy as np
 from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Array, Layer, Network, Quantization, Shape, Tensor, TensorInfo
 from gpuacc.layers import (
+    BlockFullyConnected,
     Convolution2d,
     DepthwiseConvolution2d,
     ElementwiseBinary,
@@ -90,6 +91,8 @@ def of_schedules(profile: DeviceProfile, lanes: int) -> Iterator[tuple[Probe, fl
     if profile.int64:
         yield _gemm(_Builder(_WIDE, dtype="uint8"), _NARROW[3]), 0.5
     yield _patches(), 0.7
+    yield _packed(rows=1, filters=2048), 0.7
+    yield _packed(rows=64, filters=256), 0.5
     b = _Builder(_WIDE)
     yield b.probe("grid", b.depthwise(b.x)), 0.3
     b = _Builder(_WIDE)
@@ -123,6 +126,14 @@ def of_launches() -> Probe:
 
 def _gemm(b: _Builder, filters: int, side: int = 1) -> Probe:
     return b.probe("gemm", b.convolution(b.x, filters, side))
+
+
+def _packed(rows: int, filters: int) -> Probe:
+    """Returns a language model's GEMM over 4-bit weights."""
+    b = _Builder((rows, 1024))
+    codes = Tensor.of(np.random.default_rng(0).integers(0, 256, (filters, 32, 16), np.uint8))
+    layer = BlockFullyConnected(may_round_input=True)
+    return b.probe("block_gemm", b.add(layer, b.x, codes, b.weights(filters, 32)))
 
 
 def _patches() -> Probe:

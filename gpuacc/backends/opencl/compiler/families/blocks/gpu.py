@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
 
-from gpuacc.backends.opencl.compiler.families.blocks.gpu_costs import cycles, is_roomy
+from gpuacc.backends.opencl.compiler.families.blocks.gpu_costs import cost, cycles, is_roomy
 from gpuacc.backends.opencl.compiler.families.blocks.problem import (
     GPU_PANEL,
     BlockProduct,
     BlockTiles,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.int8 import offered_dots
-from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.backends.opencl.compiler.target import Estimator, Target
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import architecture_of
 from gpuacc.graph.sizes import same, typical
@@ -37,6 +37,10 @@ def every_schedule(
     p: BlockProduct, dot: str, has_matrix: bool, target: Target
 ) -> Iterator[BlockTiles]:
     return _listed(_as_planned(p), dot, has_matrix, target.profile)
+
+
+def estimator_of(p: BlockProduct) -> Estimator:
+    return partial(cost, _as_planned(p))
 
 
 def _as_planned(p: BlockProduct) -> BlockProduct:

@@ -6,7 +6,7 @@ import math
 
 from gpuacc.backends.opencl.compiler import costs
 from gpuacc.backends.opencl.compiler.families.blocks.problem import BlockProduct, BlockTiles
-from gpuacc.backends.opencl.compiler.target import ceil_div, round_up
+from gpuacc.backends.opencl.compiler.target import Cost, ceil_div, round_up
 from gpuacc.devices import DeviceProfile
 from gpuacc.devices.vendors import Architecture, architecture_of
 
@@ -18,6 +18,12 @@ _BARRIER_SLOTS = 30
 
 
 def cycles(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> float:
+    # Other kernels normalize and quantize the input of a GEMV that does not stage it.
+    launches = 1 + p.roundings if p.m == 1 and not s.stages else 0
+    return costs.corrected(profile, cost(p, profile, s)) + launches * costs.launch_cycles(profile)
+
+
+def cost(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> Cost:
     """Leaves out the traffic of the weights, which every schedule reads once."""
     gpu, size = architecture_of(profile), math.prod(s.work_group)
     groups = math.prod(map(ceil_div, s.items(p), s.work_group))
@@ -29,21 +35,24 @@ def cycles(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> float:
         # Where local memory is ordinary memory, sums that pass through it cost twice as much.
         slots += (_BARRIER_SLOTS + 10 * s.rows) * (2 if gpu.local_memory == 0 else 1)
     waiting = slices * costs.LOAD_CYCLES + 8 * splits
-    launches = 0
     if s.stages:
         passes = ceil_div(p.k, 4 * size)
         quantizing = p.roundings * p.slice * _QUANTIZING_SLOTS
         slots += passes * _STAGING_SLOTS + 3 * _BARRIER_SLOTS
         slots += quantizing * round_up(p.slices, gpu.simd_width) / size
         waiting += passes * costs.LOAD_CYCLES + quantizing * ceil_div(p.slices, size)
-    elif p.m == 1:
-        launches = 1 + p.roundings  # Other kernels then normalize the input, and quantize it.
     time = costs.kernel_cycles(
         profile, groups, size, slots, waiting, _registers(p, s), s.local_bytes
     )
-    return max(time, costs.item_cycles(profile, slots, waiting)) + launches * costs.launch_cycles(
-        profile
-    )
+    return Cost(max(time, costs.item_cycles(profile, slots, waiting)), _traits(p, s, splits))
+
+
+def _traits(p: BlockProduct, s: BlockTiles, splits: int) -> dict[str, float]:
+    name = "packed GEMV" if p.m == 1 else "packed GEMM"
+    traits = costs.size_traits(math.prod(s.work_group), f" of a {name}")
+    traits |= {f"operands of a {name}": 1, f"sharing the sums of a {name}": math.log2(splits) / 2}
+    traits |= {f"kind {name}, staged": bool(s.stages or s.chunk), f"{name} of {s.rows} rows": 1}
+    return traits | {f"kind {name}, in matrix units": s.matrix}
 
 
 def is_roomy(p: BlockProduct, profile: DeviceProfile, s: BlockTiles) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,9 +103,11 @@ def _choose(p: BlockProduct, problem: Problem, is_halved: bool, target: Target) 
     takes_halves = fills_lanes and quirks_of(target.profile).inline_ptx
     ways = [(dot, dot == "nvidia" if dot else takes_halves) for dot in dots]
     best = [s for way in ways for s in gpu.schedules(p, *way, target)]
-    return target.choose(
-        problem, best, lambda: (s for way in ways for s in gpu.every_schedule(p, *way, target))
-    )
+
+    def others() -> Iterator[BlockTiles]:
+        return (s for way in ways for s in gpu.every_schedule(p, *way, target))
+
+    return target.choose(problem, best, others, gpu.estimator_of(p))
 
 
 @lower.register

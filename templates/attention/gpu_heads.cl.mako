@@ -25,6 +25,31 @@
 <% at = (ix.variable(key, p.keys) * p.batch * p.groups + common.own_group()) * count %>
 __global const ${c.stored(k.storage(cache[0]))} *${name} = ${cache[1]} + ${k.first(at)};
 </%def>
+## Adds the value at place `t` of the chunk to the sums, and moves on to the next.
+<%def name="add_value()">
+{
+    const float4 weight = weights[part][t];
+    % for j in range(len(sums[0])):
+    {
+        % if appends:
+        const ${vector} channels =
+            ${c.load(k.storage(caches[1][0]), "value_row", j * s.team * w, w, True)};
+        % else:
+        const int key = start + t;
+        const int d = min(modulo(lane, ${s.team}) + ${j * s.team}, ${value_vectors - 1});
+        ${k.read("channels", values, common.in_keys("key", p.width) + in_value, w)}
+        % endif
+        % for i in rows:
+        ${sums[i][j]} += weight.s${i} * channels;
+        % endfor
+    }
+    % endfor
+    % if appends:
+    value_row += ${k.size(pitch)};
+    % endif
+    ++t;
+}
+</%def>
 // A work-group takes ${tile} heads of one query through their keys, ${CHUNK} at a time. A work-item
 // loads one key and scores ${s.rows} head(s) against it. Then each *team* of ${s.team} work-items
 // loads the values of its own keys, a share of the channels each, and adds them to every head's
@@ -132,28 +157,13 @@ ${k.signature}
         ${point("value_row", caches[1], "first_key", p.width)}
         value_row += min(modulo(lane, ${s.team}), ${value_vectors - 1}) * ${w};
         % endif
-        #pragma unroll ${2 * s.unroll}
-        for (int t = team * ${s.team}; t < team_end; ++t) {
-            const float4 weight = weights[part][t];
-            % for j in range(len(sums[0])):
-            {
-                % if appends:
-                const ${vector} channels =
-                    ${c.load(k.storage(caches[1][0]), "value_row", j * s.team * w, w, True)};
-                % else:
-                const int key = start + t;
-                const int d = min(modulo(lane, ${s.team}) + ${j * s.team}, ${value_vectors - 1});
-                ${k.read("channels", values, common.in_keys("key", p.width) + in_value, w)}
-                % endif
-                % for i in rows:
-                ${sums[i][j]} += weight.s${i} * channels;
-                % endfor
-            }
-            % endfor
-            % if appends:
-            value_row += ${k.size(pitch)};
-            % endif
+        int t = team * ${s.team};
+        #pragma unroll ${s.unroll}
+        while (t + 1 < team_end) {
+            ${add_value()}
+            ${add_value()}
         }
+        if (t < team_end) ${add_value()}
     }
     // The teams' sums are scaled to the highest of their peaks.
     scores[part][lane] = peak;

@@ -23,9 +23,12 @@ _MOST_RANKED = 10
 _VECTOR_BYTES = 16
 
 
-def dots(target: Target) -> list[str]:
+def dots(p: BlockProduct, target: Target) -> list[str]:
     """Returns the instructions for which it pays to quantize the input, the best first."""
-    return [] if target.architecture.dots == "none" else offered_dots(target.profile)
+    gpu = target.architecture
+    # Looking up four levels at once takes the registers that a tile of several rows needs.
+    is_cramped = p.format.lookup and gpu.item_registers <= 64 and not same(p.m, 1)
+    return [] if gpu.dots == "none" or is_cramped else offered_dots(target.profile)
 
 
 def schedules(p: BlockProduct, dot: str, has_matrix: bool, target: Target) -> list[BlockTiles]:

@@ -67,8 +67,8 @@ def _registers(p: BlockProduct, s: BlockTiles) -> int:
 def _unpacking_registers(p: BlockProduct) -> int:
     """Returns what a format needs beyond plain 4-bit codes, going by where Mali's tiles spill."""
     form = p.format
-    if form.lookup and p.roundings:
-        return 24
+    if form.lookup:
+        return 24 * p.roundings
     is_plain = form.level_bits == form.bits and form.bits in ((4,) if p.roundings else (4, 8))
     return 0 if is_plain and not (p.halves and form.subtracts_minimum) else 8
 

@@ -79,7 +79,7 @@ class BlockGemm(AnchorOp):
 def _dots(p: BlockProduct, target: Target) -> list[str]:
     if not (p.format.has_quads or p.format.lookup):
         return []
-    return cpu.dots(p, target) if target.for_cpu else gpu.dots(target)
+    return cpu.dots(p, target) if target.for_cpu else gpu.dots(p, target)
 
 
 def _settled(p: BlockProduct, may_round: bool, is_halved: bool, target: Target) -> BlockProduct:

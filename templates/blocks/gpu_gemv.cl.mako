@@ -2,6 +2,7 @@
 ## `BlockTiles` schedule that splits its sums.
 <%namespace name="unpacking" file="/blocks/unpacking.cl.mako"/>
 <%namespace name="sums" file="/blocks/gpu_sums.cl.mako"/>
+<%namespace name="reading" file="/blocks/gpu_input.cl.mako"/>
 <%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <%namespace name="staging" file="/common/staging.cl.mako"/>
 <%
@@ -9,10 +10,10 @@
     assert s.splits > 1 and s.work_group == (across * s.splits, 1)
     if s.stages:
         staged = "quantized" if p.roundings else "staged"
-        rows = sums.local_rows("%s + slice * %d" % (staged, p.line), p.line)
+        rows = reading.local_rows("%s + slice * %d" % (staged, p.line), p.line)
     else:
         k.buffer(k.inputs[0], "input")
-        rows = sums.global_rows("first_row")
+        rows = reading.global_rows("first_row")
 %>
 // A work-group multiplies one row by ${4 * across} columns of ${p.format.bits}-bit weights.
 // A work-item takes four columns, and ${s.splits} work-items share each sum.

@@ -1,6 +1,8 @@
 ## Given: the names of gpu_sums.cl.mako, and a `BlockTiles` schedule for the `matrix` units.
 <%namespace name="unpacking" file="/blocks/unpacking.cl.mako"/>
 <%namespace name="sums" file="/blocks/gpu_sums.cl.mako"/>
+<%namespace name="reading" file="/blocks/gpu_input.cl.mako"/>
+<%namespace name="floats" file="/blocks/gpu_floats.cl.mako"/>
 <%namespace name="staging" file="/blocks/gpu_staging.cl.mako"/>
 <%namespace name="fragments" file="/convolution/gpu_fragments.cl.mako"/>
 <%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
@@ -19,7 +21,7 @@ const int word${n} = quotient(quad${n}, ${fields});
 const int field${n} = modulo(quad${n}, ${fields});
 const uint4 packed${n} = ${unpacking.codes("word%d" % n, 0)};
 const uint4 levels${n} = ${sums.levels("packed%d" % n, "word%d" % n, "field%d" % n)};
-${sums.word_of_rows("x%d_" % n, "quad%d" % n, "__local")}
+${reading.word_of_rows("x%d_" % n, "quad%d" % n, "__local")}
 % endfor
 % for i in pairs:
 <%
@@ -38,7 +40,7 @@ const int term = 8 * t;
 % if n % count == 0:
 const uint4 packed${n // count} = ${unpacking.codes("quotient(term + %d, %d)" % (n, count), 0)};
 % endif
-const float4 w${n} = ${sums.centred("packed%d" % (n // count), n % count, "term + %d" % n)};
+const float4 w${n} = ${floats.centred("packed%d" % (n // count), n % count, "term + %d" % n)};
 % if n % 2:
 const uint4 levels${n // 2} = pairs_of_halves(w${n - 1}, w${n});
 % endif

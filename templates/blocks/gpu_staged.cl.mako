@@ -1,6 +1,7 @@
 ## Given: the names of gpu_sums.cl.mako, and a GPU's `BlockTiles` schedule with a `chunk`.
 <%namespace name="unpacking" file="/blocks/unpacking.cl.mako"/>
 <%namespace name="sums" file="/blocks/gpu_sums.cl.mako"/>
+<%namespace name="reading" file="/blocks/gpu_input.cl.mako"/>
 <%namespace name="staging" file="/blocks/gpu_staging.cl.mako"/>
 <%namespace name="tile" file="/convolution/gpu_tile.cl.mako"/>
 <% across, down = s.work_group %>
@@ -16,9 +17,9 @@ ${k.signature}
     ${sums.locate("first_vector")}
     ${unpacking.clear("float", "sum", s.rows)}
     ${sums.begin([])}
-    <%staging:each_chunk kind="${sums.element()}">
+    <%staging:each_chunk kind="${reading.element()}">
     % for n in range(s.chunk):
-    ${sums.add_slice(sums.local_rows(capture(staging.rows_from, "tile_row", n)))}
+    ${sums.add_slice(reading.local_rows(capture(staging.rows_from, "tile_row", n)))}
     % endfor
     </%staging:each_chunk>
     const int first_row = ${k.global_id(1)} * ${s.rows};

@@ -1,7 +1,7 @@
 ## The loader that brings a GEMM's input through local memory, a chunk of slices at a time. The
 ## weights are too small to gain from that. A *line* is a slice of a row, or of a band of quantized
 ## rows. Given: the names of gpu_sums.cl.mako.
-<%namespace name="sums" file="/blocks/gpu_sums.cl.mako"/>
+<%namespace name="reading" file="/blocks/gpu_input.cl.mako"/>
 
 ## An expression for the staged rows from `row` on, in that `slice` of the chunk.
 <%def name="rows_from(row, slice)">\
@@ -38,7 +38,7 @@ for (int first = 0; first < SLICES; first += ${s.chunk}) {
     % if start + items > count:
     if (seat < ${count - start})
     % endif
-    ((__local ${kind}4 *)staged)[${start} + seat] = ${sums.four("input", "at%d" % n, kind=kind)};
+    ((__local ${kind}4 *)staged)[${start} + seat] = ${reading.four("input", "at%d" % n, kind=kind)};
     at${n} += ${s.chunk * p.line};
     % endfor
     barrier(CLK_LOCAL_MEM_FENCE);

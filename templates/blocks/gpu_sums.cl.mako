@@ -16,12 +16,13 @@ const int column = modulo(${vector}, ${s.panel // 4}) * 4;
 ## slice's, those that are worked out anew, and those that are worked out for each step in it.
 <%def name="sorted_pointers(rows)"><%
     # Mesa's compilers take a dozen instructions to work an address out from an index. But a pointer
-    # holds two registers, which a tile on Mali has only for its codes and its quantized rows.
+    # holds two registers, which Mali has only for the codes and the quantized rows. With more
+    # pointers, its compiler has also put one in the last register, and crashed.
     is_tight = has_few_registers and s.rows > 2
     stepping, anew, late = [], [], []
     for pointer in unpacking.pointers() + rows:
         is_table = pointer.name.startswith("entries")
-        if pointer.step and steps_pointers and not (is_tight and is_table):
+        if pointer.step and steps_pointers and not (has_few_registers and is_table):
             stepping.append(pointer)
         else:
             (late if is_tight and pointer in rows and not p.roundings else anew).append(pointer)

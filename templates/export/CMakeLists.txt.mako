@@ -1,4 +1,5 @@
-# An app adds this folder with add_subdirectory, and links to ${name}. The Android NDK needs no more.
+# An app adds this folder with add_subdirectory, and links to ${name}.
+# The Android NDK needs no more.
 cmake_minimum_required(VERSION 3.10)
 project(${name} C)
 <% dollar = "$" %>
@@ -15,7 +16,9 @@ endif()
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
     add_executable(run run.c)
     target_link_libraries(run ${name})
-    # The expression keeps Visual Studio from putting the program in a sub-folder, away from its weights.
-    set_target_properties(run PROPERTIES C_STANDARD 99 RUNTIME_OUTPUT_DIRECTORY $<1:${dollar}{CMAKE_BINARY_DIR}>)
+    # The expression keeps Visual Studio from putting the program in a sub-folder, away from
+    # its weights.
+    set_target_properties(run PROPERTIES
+        C_STANDARD 99 RUNTIME_OUTPUT_DIRECTORY $<1:${dollar}{CMAKE_BINARY_DIR}>)
     configure_file(${name}.weights ${name}.weights COPYONLY)
 endif()

@@ -1,5 +1,6 @@
 <%include file="/export/tables.c.mako"/>
-gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error) {
+gpuacc_status ${name}_create(
+    const gpuacc_options *options, ${name}_model **model, gpuacc_error *error) {
     runtime *made;
     if (!model) return report(GPUACC_BAD_ARGUMENT, "there is no place for the model", error);
     const gpuacc_status status = create(&whole, options, &made, error);
@@ -7,7 +8,9 @@ gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **mode
     return status;
 }
 
-gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error) {
+gpuacc_status ${name}_run(
+    ${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs,
+    gpuacc_error *error) {
     return run((runtime *)model, inputs, outputs, error);
 }
 

@@ -19,11 +19,14 @@ extern const gpuacc_description ${name}_description;
 
 /* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and
    compiles all the kernels. If it fails, *model is null. */
-gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
+gpuacc_status ${name}_create(
+    const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
 
 /* Takes a tensor for each input, and points *outputs at one for each output. Those belong to the
    model, and last until its next run. A run that fails leaves the state as it was. */
-gpuacc_status ${name}_run(${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs, gpuacc_error *error);
+gpuacc_status ${name}_run(
+    ${name}_model *model, const gpuacc_tensor *inputs, const gpuacc_tensor **outputs,
+    gpuacc_error *error);
 
 /* Keeps an output on the device from now on: a run gives its shape, and null for its data. A later
    run feeds that output to `input` if the input's data and shape are null. A key-value cache then

@@ -8,8 +8,10 @@ static ${name}_model *model;
 
 static const char usage[] =
     "usage: run [OPTION VALUE]... INPUT... OUTPUT...\n"
-    "The model has ${len(inputs)} input(s) and ${len(outputs)} output(s), which ${name}.h lists. Files hold bare elements.\n"
-    "  --shape 0=1,128  the shape of an input; needed if more than a batch and one size may change\n"
+    "The model has ${len(inputs)} input(s) and ${len(outputs)} output(s), which ${name}.h lists.\n"
+    "Files hold bare elements.\n"
+    "  --shape 0=1,128  the shape of an input; needed if more than a batch\n"
+    "                   and one size may change\n"
     "  --weights FILE   default: ${name}.weights beside this program\n"
     "  --cache FOLDER   keeps the compiled programs there\n"
     "  --device NAME    a part of the name of a device or a platform\n"
@@ -18,7 +20,9 @@ static const char usage[] =
 static void read_shape(const char *option) {
     char *rest;
     const long number = strtol(option, &rest, 10);
-    if (rest == option || *rest != '=' || number < 0 || number >= INPUTS) quit("not an input's shape: ", option);
+    if (rest == option || *rest != '=' || number < 0 || number >= INPUTS) {
+        quit("not an input's shape: ", option);
+    }
     inputs[number].shape = shapes[number];
     inputs[number].rank = 0;
     do {
@@ -35,7 +39,9 @@ static void infer_shape(int number, const char *path) {
     size_t unit = gpuacc_type_bytes(info->type);
     int open = -1;
     for (int axis = 0; axis < info->rank; ++axis) {
-        if (info->shape[axis] < 0 && open > 0) quit("give --shape, since several sizes may change for ", path);
+        if (info->shape[axis] < 0 && open > 0) {
+            quit("give --shape, since several sizes may change for ", path);
+        }
         open = info->shape[axis] < 0 ? axis : open;
         unit *= (size_t)(shapes[number][axis] = info->shape[axis] < 0 ? 1 : info->shape[axis]);
     }
@@ -59,9 +65,13 @@ static void read_input(int number, const char *path) {
 
 static void write_output(int number, const gpuacc_tensor *output, const char *path) {
     FILE *file = fopen(path, "wb");
-    if (!file || fwrite(output->data, 1, output->bytes, file) != output->bytes || fclose(file)) quit("cannot write ", path);
+    if (!file || fwrite(output->data, 1, output->bytes, file) != output->bytes || fclose(file)) {
+        quit("cannot write ", path);
+    }
     printf("output %d: [", number);
-    for (int axis = 0; axis < output->rank; ++axis) printf("%s%lld", axis ? ", " : "", (long long)output->shape[axis]);
+    for (int axis = 0; axis < output->rank; ++axis) {
+        printf("%s%lld", axis ? ", " : "", (long long)output->shape[axis]);
+    }
     printf("]\n");
 }
 
@@ -84,7 +94,9 @@ int main(int count, char **words) {
         else if (!strcmp(words[0], "--runs")) runs = strtol(words[1], NULL, 10);
         else quit("unknown option ", words[0]);
     }
-    if (count != INPUTS + OUTPUTS || runs < 1 || runs > MOST_RUNS || !strncmp(words[0], "--", 2)) quit("", usage);
+    if (count != INPUTS + OUTPUTS || runs < 1 || runs > MOST_RUNS || !strncmp(words[0], "--", 2)) {
+        quit("", usage);
+    }
     for (int i = 0; i < INPUTS; ++i) read_input(i, words[i]);
     if (${name}_create(&options, &model, &error)) quit("", error.message);
     for (long i = 0; i < runs; ++i) {

@@ -26,11 +26,13 @@ struct ${name}_model {
     sampler sampler;
 };
 
-static gpuacc_status reported(const ${name}_model *model, gpuacc_status status, gpuacc_error *error) {
+static gpuacc_status reported(
+    const ${name}_model *model, gpuacc_status status, gpuacc_error *error) {
     return report(status, model->text.runtime->error.message, error);
 }
 
-gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error) {
+gpuacc_status ${name}_create(
+    const gpuacc_options *options, ${name}_model **model, gpuacc_error *error) {
     runtime *r;
     if (!model) return report(GPUACC_BAD_ARGUMENT, "there is no place for the model", error);
     *model = NULL;
@@ -49,20 +51,26 @@ gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **mode
     return status;
 }
 
-gpuacc_status ${name}_feed(${name}_model *model, const int32_t *tokens, size_t count, gpuacc_error *error) {
+gpuacc_status ${name}_feed(
+    ${name}_model *model, const int32_t *tokens, size_t count, gpuacc_error *error) {
     if (!model) return report(GPUACC_BAD_ARGUMENT, "the model is null", error);
     return reported(model, feed(&model->text, tokens, count), error);
 }
 
 gpuacc_status ${name}_logits(${name}_model *model, const float **logits, gpuacc_error *error) {
-    if (!model || !logits) return report(GPUACC_BAD_ARGUMENT, "the model or the place for the logits is null", error);
+    if (!model || !logits) {
+        return report(GPUACC_BAD_ARGUMENT, "the model or the place for the logits is null", error);
+    }
     const gpuacc_status status = logits_on_demand(&model->text);
     *logits = status ? NULL : model->text.logits;
     return reported(model, status, error);
 }
 
-gpuacc_status ${name}_sample(${name}_model *model, const gpuacc_sampling *sampling, int32_t *token, gpuacc_error *error) {
-    if (!model || !token) return report(GPUACC_BAD_ARGUMENT, "the model or the place for the token is null", error);
+gpuacc_status ${name}_sample(
+    ${name}_model *model, const gpuacc_sampling *sampling, int32_t *token, gpuacc_error *error) {
+    if (!model || !token) {
+        return report(GPUACC_BAD_ARGUMENT, "the model or the place for the token is null", error);
+    }
     const gpuacc_sampling *how = sampling ? sampling : &${name}_language.sampling;
     return reported(model, sample(&model->sampler, &model->text, how, token), error);
 }

@@ -1,6 +1,7 @@
 /* A language model that gpuacc ${version} exported. It needs only an OpenCL driver.
 
-   A model holds one text of up to ${most_tokens} tokens, whose ids are 0 to ${vocabulary - 1}. Tokenizing is the app's.
+   A model holds one text of up to ${most_tokens} tokens, whose ids are 0 to ${vocabulary - 1}.
+   Tokenizing is the app's.
    A call that fails leaves the text as it was.
 
    One thread at a time may use a model. Several models may run at once. */
@@ -15,7 +16,7 @@ extern "C" {
 
 typedef struct ${name}_model ${name}_model;
 
-/* Gives the vocabulary's size, the context, the end tokens and the model's own sampling settings. */
+/* Gives the vocabulary's size, the context, the end tokens and the model's sampling settings. */
 extern const gpuacc_language ${name}_language;
 
 /* Gives the device that the model was exported for, the size of its weights, and the decoder's
@@ -27,17 +28,21 @@ extern const gpuacc_description ${name}_description;
 
 /* Checks the weights, finds a device that meets the kernels' needs and passes the self-test, and
    compiles all the kernels. The text starts empty. If it fails, *model is null. */
-gpuacc_status ${name}_create(const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
+gpuacc_status ${name}_create(
+    const gpuacc_options *options, ${name}_model **model, gpuacc_error *error);
 
 /* Appends tokens to the text, and runs the model on them. A long prompt is read in pieces. */
-gpuacc_status ${name}_feed(${name}_model *model, const int32_t *tokens, size_t count, gpuacc_error *error);
+gpuacc_status ${name}_feed(
+    ${name}_model *model, const int32_t *tokens, size_t count, gpuacc_error *error);
 
-/* Points *logits at those of the token after the text, one for each id. They belong to the model, and
-   last until the text changes. */
+/* Points *logits at those of the token after the text, one for each id.
+   They belong to the model, and last until the text changes. */
 gpuacc_status ${name}_logits(${name}_model *model, const float **logits, gpuacc_error *error);
 
-/* Chooses a token to follow the text, but does not append it. A null `sampling` means the model's own. */
-gpuacc_status ${name}_sample(${name}_model *model, const gpuacc_sampling *sampling, int32_t *token, gpuacc_error *error);
+/* Chooses a token to follow the text, but does not append it.
+   A null `sampling` means the model's own. */
+gpuacc_status ${name}_sample(
+    ${name}_model *model, const gpuacc_sampling *sampling, int32_t *token, gpuacc_error *error);
 
 /* Makes the samples that follow repeatable. Without a seed, each model draws differently. */
 void ${name}_seed(${name}_model *model, uint64_t seed);

@@ -4,9 +4,11 @@
 
 static const char usage[] =
     "usage: run [OPTION VALUE]... TOKEN...\n"
-    "Continues the token ids, and prints the answer's. With - for the tokens, it reads them from standard input.\n"
+    "Continues the token ids, and prints the answer's.\n"
+    "With - for the tokens, it reads them from standard input.\n"
     "  --max-tokens COUNT  default: ${answer_tokens}\n"
-    "  --temperature T     0 picks the likeliest token; this and the next four default to the model's own\n"
+    "  --temperature T     0 picks the likeliest token; this and the next four\n"
+    "                      default to the model's own\n"
     "  --top-k K, --top-p P, --min-p P, --repetition-penalty R\n"
     "  --seed NUMBER       makes sampling repeatable\n"
     "  --weights FILE      default: ${name}.weights beside this program\n"
@@ -85,10 +87,12 @@ int main(int count, char **words) {
     for (++words, --count; count >= 2 && !strncmp(words[0], "--", 2); words += 2, count -= 2) {
         if (!strcmp(words[0], "--max-tokens")) most = (size_t)whole_number(words[1], INT32_MAX);
         else if (!strcmp(words[0], "--temperature")) sampling.temperature = real_number(words[1]);
-        else if (!strcmp(words[0], "--top-k")) sampling.top_k = (int32_t)whole_number(words[1], INT32_MAX);
+        else if (!strcmp(words[0], "--top-k"))
+            sampling.top_k = (int32_t)whole_number(words[1], INT32_MAX);
         else if (!strcmp(words[0], "--top-p")) sampling.top_p = real_number(words[1]);
         else if (!strcmp(words[0], "--min-p")) sampling.min_p = real_number(words[1]);
-        else if (!strcmp(words[0], "--repetition-penalty")) sampling.repetition_penalty = real_number(words[1]);
+        else if (!strcmp(words[0], "--repetition-penalty"))
+            sampling.repetition_penalty = real_number(words[1]);
         else if (!strcmp(words[0], "--seed")) seed = words[1];
         else if (!strcmp(words[0], "--weights")) options.weights_path = words[1];
         else if (!strcmp(words[0], "--cache")) options.cache_folder = words[1];
@@ -108,7 +112,10 @@ int main(int count, char **words) {
     const double prompted = milliseconds();
     const size_t fed = answer(&sampling, most);
     fprintf(stderr, "a prompt of %zu tokens: %.3f ms\n", prompt_count, prompted - started);
-    if (fed) fprintf(stderr, "each of %zu more: %.3f ms\n", fed, (milliseconds() - prompted) / (double)fed);
+    if (fed) {
+        const double each = (milliseconds() - prompted) / (double)fed;
+        fprintf(stderr, "each of %zu more: %.3f ms\n", fed, each);
+    }
     if (${name}_length(model) == ${name}_language.context) fprintf(stderr, "the context is full\n");
     ${name}_destroy(model);
     free(prompt);

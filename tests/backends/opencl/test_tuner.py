@@ -63,6 +63,20 @@ def test_the_fastest_schedule_is_used_now_and_by_later_loads(case):
         assert_close(*tuned.run(case.feeds).values(), *case.expected().values())
 
 
+def test_a_candidate_that_was_fast_only_once_is_not_kept(case, monkeypatch):
+    lucky = []
+
+    def run_timed(executor, _):
+        if group_of(executor) == 256 and not lucky:
+            lucky.append(executor)
+        return [], [(0, 100 if executor in lucky else 900 if group_of(executor) == 64 else 999)]
+
+    monkeypatch.setattr(Executor, "run_timed", run_timed)
+    assert load(case.net, "GpuAcc").tune("rapid").improved == 0
+    assert lucky
+    assert group_of(*load(case.net, "GpuAcc").executables) == 64
+
+
 @pytest.mark.parametrize("fault", ["if (item != 777) {", "does not build {"])
 def test_a_wrong_or_broken_candidate_is_passed_over(case, monkeypatch, fault):
     spoil(monkeypatch, "if (row < ROWS) {", fault.replace("777", "777 && row < ROWS"))

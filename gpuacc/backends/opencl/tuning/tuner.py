@@ -125,9 +125,23 @@ class Tuner:
                 if nanoseconds < best[key]:
                     best[key], winners[key] = nanoseconds, choices[key]
             self._store.save(names | winners)  # Each round, so that an interruption loses little.
+        if winners and time.monotonic() <= self._effort.deadline:
+            winners = self._confirmed(winners, trial)
+            self._store.save(names | winners)
         tuned = sum(best[key] if key in winners else default[key] for key in default)
         milliseconds = sum(default.values()) / 1e6, tuned / 1e6
         return fusing + Tuning(tried, self._rejected, len(winners), *milliseconds)
+
+    def _confirmed(self, winners: Mapping[str, str], default: _Trial) -> dict[str, str]:
+        """Times the winners and the defaults again, since the best of many timings may be luck."""
+        again = self._try_round(winners, _times_of)
+        rival = self._try_default().times
+        least = {key: min(first, rival.get(key, first)) for key, first in default.times.items()}
+        return {
+            key: name
+            for key, name in winners.items()
+            if key not in default.right or again.get(key, math.inf) < least[key]
+        }
 
     def _settle_fusions(self, default: _Trial) -> tuple[_Trial, Tuning]:
         """Tries each fusion the other way. Returns the better plan, and what it saves."""

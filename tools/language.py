@@ -27,7 +27,8 @@ import sys, gpuacc.language, pyopencl
 from tools.peak import peak_bytes
 before = peak_bytes()
 model = gpuacc.load_language_model(sys.argv[1], backends=[sys.argv[2]], device=int(sys.argv[3]))
-list(model.generate_tokens(range(1000, 1128), max_tokens=32, stop_tokens=()))
+prompt = (model.tokenize("Why is the sky blue?") * 128)[:128]
+list(model.generate_tokens(prompt, max_tokens=32, stop_tokens=()))
 print(peak_bytes() - before)
 """
 _LEAST_COSINE = 0.98

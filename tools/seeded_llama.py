@@ -9,7 +9,9 @@ import argparse
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, count, islice, product
 from pathlib import Path
+from string import ascii_letters
 
 import gguf
 import numpy as np
@@ -102,6 +104,13 @@ def _tensors(sizes: Sizes, mix: str) -> Iterator[_Tensor]:
         yield _Tensor("output", table, output, 1 + sizes.layers * len(matrices))
 
 
+def _vocabulary(size: int) -> tuple[list[str], list[str]]:
+    """Returns tokens and their merges. As in Llama 3, a token has about two ways to be merged."""
+    words = (word for length in count(2) for word in product(ascii_letters, repeat=length))
+    tokens = [*islice(chain(gguf.vocab.bytes_to_unicode().values(), map("".join, words)), size)]
+    return tokens, [f"{token[:n]} {token[n:]}" for token in tokens for n in range(1, len(token))]
+
+
 def _add_description(writer: gguf.GGUFWriter, sizes: Sizes) -> None:
     writer.add_block_count(sizes.layers)
     writer.add_context_length(4096)
@@ -111,13 +120,12 @@ def _add_description(writer: gguf.GGUFWriter, sizes: Sizes) -> None:
     writer.add_head_count_kv(sizes.groups)
     writer.add_layer_norm_rms_eps(1e-5)
 
-    tokens = [*gguf.vocab.bytes_to_unicode().values(), "th"]
-    tokens += [f"<{n}>" for n in range(len(tokens), sizes.vocabulary)]
+    tokens, merges = _vocabulary(sizes.vocabulary)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens))
-    writer.add_token_merges(["t h"])
+    writer.add_token_merges(merges)
     writer.add_eos_token_id(sizes.vocabulary - 1)
 
 

@@ -49,7 +49,7 @@ def total_memory() -> int | None:
 
 
 def return_freed_memory() -> None:
-    """Has glibc give back what compilers have freed. It would keep hundreds of megabytes."""
+    """Has glibc give back what libraries have freed. It would keep hundreds of megabytes."""
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.source import reading
 from gpuacc.language.settings import Defaults
-from gpuacc.language.vocabulary import Vocabulary, surrounded
+from gpuacc.language.vocabulary import Vocabulary, definition_of, surrounded
 
 _Json = dict[str, Any]
 
@@ -70,8 +72,8 @@ def vocabulary_of(metadata: Mapping[str, Any], origin: str) -> Vocabulary:
     if str(keys.get("model")) not in ("gpt2", "llama"):
         raise UnsupportedError(f"{origin} has the unsupported tokenizer {keys.get('model')!r}")
     with reading(f"the tokenizer of {origin}"):
-        tokens = keys["tokens"]
-        ids = {token: number for number, token in reversed([*enumerate(tokens)])}
+        tokens = _listed(keys, "tokens")
+        ids = {tokens[number]: number for number in reversed(range(len(tokens)))}
         is_bytes = keys["model"] == "gpt2"
         document, adds_bos = _byte_level(keys, ids) if is_bytes else _sentence_piece(keys, ids)
         numbers = {role: keys.get(f"{key}_token_id") for role, key in _ROLES.items()}
@@ -83,7 +85,7 @@ def vocabulary_of(metadata: Mapping[str, Any], origin: str) -> Vocabulary:
         document["post_processor"] = surrounded(before, after, ids.__getitem__)
         strips = metadata.get("general.architecture") == "phi3" and not is_bytes
         document["added_tokens"] = _added_tokens(keys, ids, strips)
-        return Vocabulary(origin, document, roles)
+        return Vocabulary(origin, definition_of(document), document["added_tokens"], roles)
 
 
 def templates_of(metadata: Mapping[str, Any]) -> dict[str, str]:
@@ -110,6 +112,12 @@ def _tokenizer_keys(metadata: Mapping[str, Any]) -> _Json:
     return {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
 
 
+def _listed(keys: _Json, name: str) -> list[Any]:
+    if not isinstance(keys[name], np.ndarray):
+        raise TypeError(f"{name} is not a list")
+    return list(keys[name].tolist())
+
+
 def _byte_level(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
     """Returns the tokenizer, and whether it starts a text with `bos` by default."""
     if not (name := keys.get("pre")):
@@ -122,9 +130,7 @@ def _byte_level(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     to_bytes["use_regex"] = False
     steps = [*({**split, "pattern": {"Regex": p}} for p in splitter.patterns), to_bytes]
-    if not all(isinstance(merge, str) for merge in keys["merges"]):
-        raise ModelError("its merges are not strings")
-    model = {"type": "BPE", "vocab": ids, "merges": [m.split(" ") for m in keys["merges"]]}
+    model = {"type": "BPE", "vocab": ids, "merges": _listed(keys, "merges")}
     document = {
         "model": model | {"ignore_merges": splitter.takes_whole_words},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
@@ -154,12 +160,12 @@ def _sentence_piece(keys: _Json, ids: Mapping[str, int]) -> tuple[_Json, bool]:
 
 def _added_tokens(keys: _Json, ids: Mapping[str, int], strips: bool) -> list[_Json]:
     """With `strips`, as in Phi-3, a turn's token takes in the spaces after it."""
-    added = []
-    for token, number in sorted(ids.items(), key=lambda pair: pair[1]):
-        kind = keys["token_type"][number]
+    added, kinds = [], _listed(keys, "token_type")
+    for token, number in ids.items():
+        kind = kinds[number]
         if token and (kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) or token in _END_NAMES):
             flags = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
             flags["special"] = bool(kind != _USER_DEFINED or token in _END_NAMES)
             flags["rstrip"] = strips and token not in ("<unk>", "<s>", "<|endoftext|>")
             added.append({"id": number, "content": token, **flags})
-    return added
+    return sorted(added, key=lambda token: token["id"])

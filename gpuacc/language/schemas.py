@@ -25,7 +25,7 @@ class Schemas:
     """Compiles JSON schemas for one tokenizer."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        document = _for_llguidance(vocabulary.document)
+        document = _for_llguidance(vocabulary.document())
         try:
             end = document["added_tokens"][-1]["id"]
             self._tokenizer = LLTokenizer(json.dumps(document), eos_token=end)
@@ -110,5 +110,4 @@ def _for_llguidance(document: Mapping[str, Any]) -> dict[str, Any]:
     if {step.get("type") for step in decoder.get("decoders", [decoder])} <= _SENTENCE_PIECE_STEPS:
         # llguidance knows SentencePiece only by these two steps.
         decoder = {"type": "Sequence", "decoders": [_SPACE_MARK, {"type": "ByteFallback"}]}
-    changes = {"added_tokens": [*added, end], "decoder": decoder}
-    return {**document, **changes, "truncation": None, "padding": None}
+    return {**document, "added_tokens": [*added, end], "decoder": decoder}

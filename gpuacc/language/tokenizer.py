@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,16 +10,17 @@ from typing import Any
 
 import tokenizers
 
+from gpuacc.devices.resources import return_freed_memory
 from gpuacc.errors import InputError, ModelError
 from gpuacc.language.streams import tightened
-from gpuacc.language.vocabulary import Vocabulary
+from gpuacc.language.vocabulary import Vocabulary, definition_of
 
 
 class Tokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._plain = self._compiled(vocabulary.document)
-        added = vocabulary.document.get("added_tokens") or ()
+        self._plain = self._compiled(vocabulary.definition)
+        added = vocabulary.added_tokens
         roles = [name for name in vocabulary.roles.values() if isinstance(name, str)]
         self.special_ids: dict[str, int] = {
             token["content"]: self._plain.token_to_id(token["content"])
@@ -92,27 +92,34 @@ class Tokenizer:
         It reads the true names as ordinary text. Cutting the text at them would not do, since many
         tokenizers add a space to each piece.
         """
-        document = self._vocabulary.document
+        return self._compiled(self._aliased_definition())
+
+    def _aliased_definition(self) -> str:
+        document = self._vocabulary.document()
         added = [
             token | {"content": self._alias(name), "normalized": False, "single_word": False}
             if (name := token["content"]) in self._guarded
             else token
-            for token in document.get("added_tokens") or ()
+            for token in document["added_tokens"]
         ]
         model = _renamed(document["model"], {name: self._alias(name) for name in self._guarded})
-        return self._compiled({**document, "added_tokens": added, "model": model})
+        return definition_of({**document, "added_tokens": added, "model": model})
 
     def _alias(self, name: str) -> str:
         return f"<{self._alias_mark}:{self.special_ids[name]}>" if name in self._guarded else name
 
-    def _compiled(self, document: Mapping[str, Any]) -> Any:
+    def _compiled(self, definition: str) -> Any:
         try:
-            text = json.dumps({**document, "truncation": None, "padding": None})
-            read: Any = tokenizers.Tokenizer.from_str(text)
+            tokenizer: Any = tokenizers.Tokenizer.from_str(definition)
             # tokenizers 1.x added `compile`, but transformers still requires 0.x.
-            return read.compile() if hasattr(read, "compile") else read
-        except Exception as error:  # The package raises nothing more specific.
+            if hasattr(tokenizer, "compile"):
+                tokenizer = tokenizer.compile()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # The package's panics are not even an `Exception`.
             raise ModelError(f"{self._vocabulary.origin} is not a tokenizer: {error}") from None
+        return_freed_memory()
+        return tokenizer
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.language.files import read_json, table
-from gpuacc.language.vocabulary import Vocabulary, surrounded
+from gpuacc.language.vocabulary import Vocabulary, definition_of, surrounded
 
 _Json = dict[str, Any]
 _SPACE = "\u2581"
@@ -108,7 +108,8 @@ def _configured(document: _Json, folder: Path) -> Vocabulary:
     is_bpe = "merges" in document["model"] and not config.get(_CLEANS_UP_BPE)
     return Vocabulary(
         str(folder / "tokenizer.json"),
-        document,
+        definition_of(document),
+        document["added_tokens"],
         named,
         splits_special_tokens=bool(config.get("split_special_tokens")),
         cleans_up_spaces=bool(config.get("clean_up_tokenization_spaces")) and not is_bpe,

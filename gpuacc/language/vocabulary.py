@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +14,22 @@ class Vocabulary:
 
     origin: str
     """The file that errors name."""
-    document: Mapping[str, Any]
-    """The tokenizer's definition, in the format of tokenizer.json."""
+    definition: str
+    """The text of a tokenizer.json. Parsed, it would take ten times the memory."""
+    added_tokens: Sequence[Mapping[str, Any]]
     roles: Mapping[str, Any]
     """Maps each role, such as `bos_token`, to its token's text."""
     splits_special_tokens: bool = False
     """Whether special tokens' names are always plain text."""
     cleans_up_spaces: bool = False
+
+    def document(self) -> dict[str, Any]:
+        return dict(json.loads(self.definition))
+
+
+def definition_of(document: Mapping[str, Any]) -> str:
+    """Returns the text of a tokenizer that neither cuts nor pads what it encodes."""
+    return json.dumps({**document, "truncation": None, "padding": None}, separators=(",", ":"))
 
 
 def surrounded(

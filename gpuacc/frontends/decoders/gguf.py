@@ -104,7 +104,7 @@ def _windows(name: str, family: Family, keys: Mapping[str, Any]) -> tuple[int, .
     window = int(keys.get("attention.sliding_window", 4096 if name == "gemma2" else 0))
     pattern = keys.get("attention.sliding_window_pattern", family.global_every)
     if isinstance(pattern, np.ndarray):
-        return tuple(window * bool(pattern[layer]) for layer in range(keys["block_count"]))
+        return tuple(window * bool(pattern[layer] > 0) for layer in range(keys["block_count"]))
     return windows_of(keys["block_count"], window, pattern)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ MAGIC = b"GGUF"
 SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_DAMAGED = "its header is cut short or damaged"
 _MOST_AXES = 4
 _USUAL_ALIGNMENT = 32
 
@@ -86,7 +89,7 @@ class _Header:
     def bytes(self, size: int) -> memoryview:
         start, self.position = self.position, self.position + size
         if self.position > len(self._content):
-            raise ModelError("its header is cut short or damaged")
+            raise ModelError(_DAMAGED)
         return self._content[start : self.position]
 
     def number(self, code: str) -> Any:
@@ -95,16 +98,18 @@ class _Header:
     def count(self) -> int:
         """Reads a count of items, which cannot exceed the bytes that are left."""
         if (count := self.number("Q")) > len(self._content) - self.position:
-            raise ModelError("its header is cut short or damaged")
+            raise ModelError(_DAMAGED)
         return int(count)
 
     def string(self) -> str:
-        return str(self.bytes(int.from_bytes(self.bytes(8), "little")), "utf-8", "replace")
+        return next(self._strings(1))
 
     def value(self, kind: int) -> Any:
         if kind != _ARRAY:
             return self.string() if kind == _STRING else self.number(_NUMBERS[kind])
         kind, count = self.number("I"), self.count()
+        if kind == _STRING:  # A vocabulary would take five times the memory as Python's strings.
+            return np.fromiter(self._strings(count), np.dtypes.StringDType())
         if kind not in _NUMBERS:
             return [self.value(kind) for _ in range(count)]
         dtype = np.dtype(f"<{_NUMBERS[kind]}")
@@ -117,3 +122,13 @@ class _Header:
             raise ModelError(f"{name} has {rank} axes")
         shape = tuple(self.number("Q") for _ in range(rank))
         return name, shape[::-1], self.number("I"), self.number("Q")
+
+    def _strings(self, count: int) -> Iterator[str]:
+        """Calls no other method, since a vocabulary has up to a million strings."""
+        content, end = self._content, len(self._content)
+        for _ in range(count):
+            start = self.position + _LENGTH.size
+            self.position = start + _LENGTH.unpack_from(content, self.position)[0]
+            if self.position > end:
+                raise ModelError(_DAMAGED)
+            yield str(content[start : self.position], "utf-8", "replace")

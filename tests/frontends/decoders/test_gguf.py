@@ -1,6 +1,8 @@
 """GGUF files: their tensor types, their decoders and their tokenizers."""
 
 import json
+import sys
+from unittest.mock import Mock
 
 import gguf
 import numpy as np
@@ -9,7 +11,9 @@ from gguf import GGMLQuantizationType as Type
 
 import gpuacc
 from gpuacc import GpuAccError, ModelError, UnsupportedError
+from gpuacc.frontends.decoders.gguf_file import Gguf
 from gpuacc.frontends.decoders.gguf_types import TYPES
+from gpuacc.language.text import Text
 from gpuacc.layers import BlockFullyConnected, DequantizeBlocks, Gather
 from tests.frontends.decoders.test_safetensors import assert_right
 from tests.support.bigrams import on_cpuref
@@ -150,11 +154,32 @@ def test_what_is_unknown_is_refused_by_name(tmp_path):
         gpuacc.load(tmp_path / "model.gguf")
 
 
-@pytest.mark.parametrize("change", [{"scores": 1}, {"scores": ["a"]}, {"eos_token_id": ["a"]}])
+@pytest.mark.parametrize(
+    "change",
+    [{"scores": 1}, {"scores": ["a"]}, {"eos_token_id": ["a"]}, {"tokens": "a"}, {"token_type": 1}],
+)
 def test_a_tokenizers_key_of_another_type_is_refused(tmp_path, change):
     keys = {"model": "llama", "tokens": ["a"], "scores": [0.0], "token_type": [1]}
     with pytest.raises(ModelError, match="is damaged"):
         on_cpuref(with_text(tmp_path, **keys | change)).tokenize("a")
+
+
+def test_a_large_vocabulary_is_not_kept_as_python_objects(tmp_path):
+    pairs = [(first, second) for first in BYTE_TOKENS for second in BYTE_TOKENS[:128]]
+    tokens = [*BYTE_TOKENS, *map("".join, pairs)]
+    keys = {"tokens": tokens, "merges": [*map(" ".join, pairs)], "token_type": [1] * len(tokens)}
+    path = with_text(tmp_path, model="gpt2", pre="gpt-2", **keys)
+    before = sys.getallocatedblocks()
+    text = Text(path, metadata := Gguf.read(path).metadata)
+    assert sys.getallocatedblocks() - before < len(metadata["tokenizer.ggml.tokens"]) / 10
+    assert [tokens[n] for n in text.encode("ab")] == ["ab"]
+
+
+def test_a_panic_of_the_tokenizers_package_is_a_model_error(tmp_path, monkeypatch):
+    panic = type("PanicException", (BaseException,), {})("the table is full")
+    monkeypatch.setattr("tokenizers.Tokenizer", Mock(**{"from_str.side_effect": panic}))
+    with pytest.raises(ModelError, match="not a tokenizer: the table is full"):
+        on_cpuref(byte_level(tmp_path, "qwen2")).tokenize("a")
 
 
 def test_a_kind_of_tokenizer_that_is_a_list_is_refused(tmp_path):

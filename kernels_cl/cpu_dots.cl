@@ -56,6 +56,15 @@ static intN widened_pairsN(ushortN pairs) {
 #endif
 }
 
+// Returns the sums, and keeps the compiler from adding a tile's terms in another order. It would
+// finish one row before the next, and spill the levels that the rows share.
+static intN in_orderN(intN sums) {
+#if (LANES == 4 && defined(__x86_64__)) || (LANES == 8 && defined(__AVX__))
+    __asm__ volatile("" : "+x"(sums));
+#endif
+    return sums;
+}
+
 // Each 16-bit half of a lane adds the products of two unsigned bytes with two signed ones.
 static intN add_short_pairsN(intN sums, intN levels, intN inputs) {
     typedef char Bytes __attribute__((vector_size(4 * LANES)));
@@ -66,9 +75,9 @@ static intN add_short_pairsN(intN sums, intN levels, intN inputs) {
 #if LANES == 16 && defined(__AVX512BW__)
     return __builtin_astype(before + __builtin_ia32_pmaddubsw512(x, y), intN);
 #elif LANES == 8 && defined(__AVX2__)
-    return __builtin_astype(before + __builtin_ia32_pmaddubsw256(x, y), intN);
+    return in_orderN(__builtin_astype(before + __builtin_ia32_pmaddubsw256(x, y), intN));
 #elif LANES == 4 && defined(__SSSE3__)
-    return __builtin_astype(before + __builtin_ia32_pmaddubsw128(x, y), intN);
+    return in_orderN(__builtin_astype(before + __builtin_ia32_pmaddubsw128(x, y), intN));
 #else
     const intN low = add_quads_by_partsN(sums & 0xffff, levels & 0xffff, inputs);
     const intN high = add_quads_by_partsN(sums >> 16, levels & ~0xffff, inputs);

@@ -70,8 +70,9 @@ ${unpacking.add_dots(i, level_shift())}
 % for quad in quads:
 ${unpack(quad)}
 % for i, line in enumerate(c.names(name, rows, s.vectors)):
+const int word${quad}_${i} = x${i}[${quad}];
 % for j, sums in enumerate(line):
-${sums} = ${dot.added(s.width, sums, "levels%d_%d" % (quad, j), "x%d[%d]" % (i, quad))};
+${sums} = ${dot.added(s.width, sums, "levels%d_%d" % (quad, j), "word%d_%d" % (quad, i))};
 % endfor
 % endfor
 % endfor

@@ -39,6 +39,9 @@ def schedules(p: BlockProduct, dot: str, target: Target) -> list[BlockTiles]:
         panels, cores = ceil_div(p.n, s.panel), target.profile.compute_units
         blocks = (ceil_div(panels, cores * share) for share in (2, 1, 4))
         return [replace(s, block=n, splits=1, stages=True) for n in blocks]
-    tallest = (BLOCK_DOTS[dot].tallest if dot else _TALLEST) * vector_registers(target) // 32
+    tallest = BLOCK_DOTS[dot].tallest if dot else _TALLEST
+    # With 16-bit sums, sharing the levels among more rows repays keeping the real sums in memory.
+    if not (dot and BLOCK_DOTS[dot].widen):
+        tallest = tallest * vector_registers(target) // 32
     heights = (min(n, typical(p.m)) for n in (tallest, tallest * 3 // 4))
     return [replace(s, rows=n, block=_BLOCK_ROWS // n) for n in heights]

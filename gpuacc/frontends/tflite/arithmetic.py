@@ -79,15 +79,14 @@ def squared_difference(op: TfliteOperation) -> Tensor:
 def comparison(operation: str, op: TfliteOperation) -> Tensor:
     """Converts a comparison as LiteRT computes it.
 
-    Quantized tensors are compared as real values rounded to 1/256. The exception is an ordering of
-    int16 tensors, which compares the stored values whatever their scales.
+    8-bit tensors are compared as real values rounded to 1/256. int16 tensors are first brought to
+    twice the larger of their scales.
     """
-    if op[0].info.dtype == np.int16 and operation not in ("equal", "not_equal"):
-        return plain(operation, op)
-    a, b = (
-        rescaled(op, x, 8, x.info.qparams.scale, 1) if x.info.quantization else x
-        for x in (op[0], op[1])
-    )
+    a, b = op[0], op[1]
+    if a.info.quantization and b.info.quantization:
+        twice_larger = 2 * max(a.info.qparams.scale, b.info.qparams.scale)
+        headroom, unit = (14, twice_larger) if a.info.dtype == np.int16 else (8, 1.0)
+        a, b = (rescaled(op, x, headroom, x.info.qparams.scale, unit) for x in (a, b))
     return op.math(operation, a, b)
 
 

@@ -23,10 +23,16 @@ def real_weights(op: TfliteOperation, weights: Tensor) -> Tensor:
     return op.add(layers.Dequantize(), symmetric)
 
 
+def centred(op: TfliteOperation, x: Tensor) -> Tensor:
+    """Returns x - zero point, as plain int32. A scale for each channel comes with no zero point."""
+    wide = op.cast(x, np.int32)
+    zero = x.info.qparams.zero_point if x.info.quantization and not x.info.is_per_axis else 0
+    return op.math("sub", wide, zero) if zero else wide
+
+
 def rescaled(op: TfliteOperation, x: Tensor, headroom: int, scale: float, to: float) -> Tensor:
     """Returns ((x - zero point) << headroom) * scale / to, as plain int32."""
-    centred = op.math("sub", op.cast(x, np.int32), x.info.qparams.zero_point)
-    raised = op.relabelled(op.math("mul", centred, 1 << headroom), Quantization(scale))
+    raised = op.relabelled(op.math("mul", centred(op, x), 1 << headroom), Quantization(scale))
     return op.relabelled(op.add(layers.Quantize(np.int32, Quantization(to)), raised), None)
 
 

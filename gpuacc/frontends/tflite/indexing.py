@@ -107,9 +107,11 @@ def lsh_projection(op: TfliteOperation) -> Tensor:
 
 def scatter(op: TfliteOperation) -> Tensor:
     """Converts SCATTER_ND. Updates of the same element are added, or for bool joined by "or"."""
-    dtype = op.output.dtype
-    updates = op.cast(op[1], np.int32 if dtype == np.bool_ else dtype)
-    zeros = _filled(op, op.integers(2), op.like(updates, 0))
+    dtype, zero = op.output.dtype, op.output.qparams.zero_point if op.output.quantization else 0
+    updates = op.cast(op[1], np.int32 if dtype == np.bool_ or zero else dtype)
+    if zero:
+        updates = op.math("sub", updates, zero)
+    zeros = _filled(op, op.integers(2), op.like(updates, zero))
     return op.cast(_scattered(op, "add", zeros, _indices(op, op[0]), updates), dtype)
 
 

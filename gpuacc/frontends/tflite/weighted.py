@@ -13,7 +13,7 @@ import tflite
 from gpuacc import layers
 from gpuacc.builder.blocks import packed_product, real_matrix
 from gpuacc.errors import ModelError
-from gpuacc.frontends.tflite.conversions import real_weights
+from gpuacc.frontends.tflite.conversions import centred, real_weights
 from gpuacc.frontends.tflite.images import padding, same_margins
 from gpuacc.frontends.tflite.operation import Converter, TfliteOperation
 from gpuacc.frontends.tflite.shapes import dilated
@@ -100,8 +100,8 @@ def batch_matmul(op: TfliteOperation) -> Tensor:
     a, b = _operands(op, op[0], op[1], None)
     transpose_a, transpose_b = (bool(op.options.get(name)) for name in ("AdjX", "AdjY"))
     output = op.output.quantization
-    if op.output.dtype == np.int32:  # The sums of the quantized values themselves.
-        a, b = op.cast(a, np.int32), op.cast(b, np.int32)
+    if op.output.dtype == np.int32:  # The sums are not rescaled.
+        a, b = centred(op, a), centred(op, b)
     # Weights with one scale stay a `BatchMatMul`, because that rounds differently.
     are_weights = b.info.is_per_axis or (b.is_static and b.info.dtype.kind == "f")
     if are_weights and b.info.rank == 2 and not transpose_a:

@@ -111,8 +111,18 @@ def test_batched_products(reference, dtype):
         small = [m.fed(m.random.integers(-5, 5, (9, 9), dtype), (s, 0)) for s in (first, second)]
         m.op("BATCH_MATMUL", small, dtype, (first * second * 2, 0), "BatchMatMulOptions")
     if dtype == "int8":
-        m.op("BATCH_MATMUL", [a, b], "int32", None, "BatchMatMulOptions", adjY=True)
+        symmetric = [m.input(shape, dtype, (0.1, 0)) for shape in ((2, 1, 30, 9), (3, 40, 9))]
+        m.op("BATCH_MATMUL", symmetric, "int32", None, "BatchMatMulOptions", adjY=True)
     m.check(reference)
+
+
+def test_batched_sums_of_values_with_zero_points():
+    """LiteRT refuses this, so NumPy is the measure."""
+    m = TfliteModel()
+    operands = [m.input((2, 30, 9), "int8", (0.1, 3)), m.input((9, 40), "int8", (0.013, -5))]
+    m.op("BATCH_MATMUL", operands, "int32", None, "BatchMatMulOptions")
+    (actual,) = load(m.content(), "CpuRef").run(m.feeds).values()
+    assert_close(actual, (np.int32(m.feeds[0]) - 3) @ (np.int32(m.feeds[1]) + 5))
 
 
 def test_batched_product_with_a_scale_for_each_column():
@@ -176,6 +186,23 @@ def test_ties_of_two_operands(reference):
     for kind in ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"):
         m.op(kind, [fine, finer], "bool")
     m.check(reference)
+
+
+def test_16_bit_comparisons_of_nearly_equal_values(reference_and_kernels):
+    m, second = TfliteModel(), every_value("int16")
+    first = np.round(second * 0.6).astype(np.int16)
+    operands = [m.fed(first, (0.0005, 0)), m.fed(second, (0.0003, 0))]
+    for kind in ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"):
+        m.op(kind, operands, "bool")
+    m.check(reference_and_kernels)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_scatter_adds_to_the_zero_point(reference_and_kernels, dtype):
+    m, same = TfliteModel(), qparams(dtype, 0.05, 7)
+    places, updates = m.fed(np.int32([[1], [3], [1], [1]])), m.input((4, 50), dtype, same)
+    m.op("SCATTER_ND", [places, updates, m.ints([5, 50])], dtype, same)
+    m.check(reference_and_kernels)
 
 
 def test_sums_of_powers_of_two(reference):

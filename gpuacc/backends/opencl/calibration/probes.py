@@ -97,6 +97,8 @@ def of_schedules(profile: DeviceProfile, lanes: int) -> Iterator[tuple[Probe, fl
     yield b.probe("grid", b.depthwise(b.x)), 0.3
     b = _Builder(_WIDE)
     yield b.probe("grid", b.scaled(b.x)), 0.3
+    b = _Builder((1, 20, 20, 128))
+    yield b.probe("reduction", b.add(Reduce("mean", (1, 2)), b.x)), 0.5
     b = _Builder((256, 320))
     yield b.probe("reduction", b.add(Softmax(), b.x)), 0.1
 

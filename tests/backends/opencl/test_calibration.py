@@ -124,6 +124,14 @@ def test_it_finds_where_the_table_is_wrong(monkeypatch, device, name, factors):
     assert found.by_name["choosing depthwise_gemm"] > 2
 
 
+def test_what_favours_small_split_tiles_elsewhere_does_not_give_them_to_large_gemms():
+    favours = {"merging": 0.1, "tile 1x1 in bytes": 0.1, "tile 1x1 for few rows": 0.1}
+    profile = with_factors(gpu_profile(calibration=FOUND), favours)
+    for p in UNSEEN:
+        s = gpu_schedules(p, Target(profile, for_cpu=False))[0]
+        assert s.rows * s.vectors > 1
+
+
 def test_a_tile_that_spills_stays_out_where_it_is_slow(monkeypatch, device):
     slow = spilling(("gpu", "gpu_viewing"), 5)
     simulated = Simulation(monkeypatch, device, "mali-g610", slow)

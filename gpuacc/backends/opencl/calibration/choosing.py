@@ -37,6 +37,14 @@ def worth_timing(
     for rivals in every:
         if chosen.isdisjoint(rivals.kernels):
             covariance = _after_timing(covariance, slopes[rivals.kernels[0]])
+    # The model's favourite is where its errors cost most, so it is checked before all else.
+    for rivals in sorted(every, key=lambda each: -each.weight):
+        favourite = min(rivals.kernels, key=predicted.__getitem__)
+        if favourite not in chosen and not chosen.isdisjoint(rivals.kernels):
+            chosen.add(favourite)
+            yield favourite
+            covariance = _after_timing(covariance, slopes[favourite])
+            break
     while True:
         between = slopes @ covariance @ slopes.T
         shifts = between / np.sqrt(np.diag(between) + ERROR**2)

@@ -19,7 +19,7 @@ from gpuacc.graph import Node
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Resize, Select
 from gpuacc.layers.elementwise import Elementwise
 
-CONSTANTS = ("slot", "waiting", "load", "local load")
+CONSTANTS = ("slot", "waiting", "load", "local load", "merging")
 """The names under which calibration corrects the constants that all kernels share."""
 LOAD_CYCLES = 200
 """How long a work-item waits for its operands."""

@@ -92,7 +92,7 @@ def _way_factor(profile: DeviceProfile, way: GpuTiles) -> float:
 
 def tile_traits(p: Gemm, profile: DeviceProfile, s: GpuTiles) -> dict[str, float]:
     """Returns the traits that a GEMM's tiles have in any kernel."""
-    names = [f"tile {s.rows}x{s.vectors}"]
+    names = [f"tile {s.rows}x{s.vectors}" + " in bytes" * (p.operands == "bytes")]
     if type(s) is not GpuTiles:
         names.append(f"kind {s.kind}")
     if p.operands in ("halves", "bytes"):
@@ -122,19 +122,21 @@ def gemm_cost(
     groups = math.prod(map(ceil_div, s.items(p), s.work_group))
     # Where local memory is ordinary memory, sums that pass through it cost twice as much.
     merging = (80 if gpu.local_memory == 0 else 40) * max(s.rows * s.vectors, splits) * (splits > 1)
-    slots = steps * (s.step_cost(gpu) + more_slots) + merging
+    slots = steps * (s.step_cost(gpu) + more_slots) + merging * profile.factor("merging")
     slots += costs.STORE_SLOTS * s.rows * s.vectors + costs.ITEM_SLOTS
     waiting = steps * (step_waiting(s) + more_waiting)
     cycles = costs.kernel_cycles(profile, groups, size, slots, waiting, s.registers, s.local_bytes)
     if not profile.calibration:
         return Cost(cycles, {})
     traits = tile_traits(p, profile, s) | costs.group_traits(profile, groups, size)
-    traits |= {f"{s.work_group[0]} items across": 1, "unrolling": math.log2(s.unroll)}
-    traits |= {"sharing inputs": 2 / s.work_group[0], "sharing weights": 2 / s.work_group[1]}
-    traits |= {"split sums": splits > 1, "merging": 10 * merging / slots}
-    if p.m <= FEW_ROWS:  # Such a GEMM waits for its weights, so other things matter.
+    traits["unrolling"] = math.log2(s.unroll)
+    if p.m <= FEW_ROWS:  # Such a GEMM waits for its weights, so it says little of the others.
+        traits = {name + " for few rows" * name.startswith("tile"): x for name, x in traits.items()}
         traits |= {f"kind {s.kind} for few rows": 1, "sharing of few rows": math.log2(splits) / 2}
         traits |= {f"{s.work_group[0]} items across few rows": 4}
+    else:
+        traits |= {"sharing inputs": 2 / s.work_group[0], "sharing weights": 2 / s.work_group[1]}
+        traits |= {f"{s.work_group[0]} items across": 1, "split sums": splits > 1}
     return Cost(cycles, traits)
 
 

@@ -6,7 +6,6 @@ The peer is ONNX Runtime for a folder with an ONNX file, and llama.cpp for a GGU
 from __future__ import annotations
 
 import argparse
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,22 +14,43 @@ import numpy as np
 
 import gpuacc
 from gpuacc.backends.policy import backend_for, best_device
-from gpuacc.cli.terminal import in_units, print_table, say
+from gpuacc.cli.terminal import print_table, say
 from gpuacc.language.folder import Folder
 from tools import decoders
 from tools.benchmark import SETTLING_SECONDS
+from tools.peers import cores
+from tools.starts import warm_figures
 
 _TOKENS = 32
 _PROSE = Path(__file__).parents[1] / "docs" / "architecture.md"
-_PEAK = """
-import sys, gpuacc.language, pyopencl
+_START = """
+import sys, time
+started = time.perf_counter()
+import {imports}
 from tools.peak import peak_bytes
 before = peak_bytes()
-model = gpuacc.load_language_model(sys.argv[1], backends=[sys.argv[2]], device=int(sys.argv[3]))
-prompt = (model.tokenize("Why is the sky blue?") * 128)[:128]
-list(model.generate_tokens(prompt, max_tokens=32, stop_tokens=()))
-print(peak_bytes() - before)
+{load}
+prompt = tokenize("Why is the sky blue?") * 128
+next(generate(prompt[:32]))
+seconds = time.perf_counter() - started
+list(zip(range(32), generate(prompt[:128])))
+print(seconds, (peak_bytes() - before) / 2**20)
 """
+_STARTS = {
+    "gpuacc": _START.format(
+        imports="gpuacc.language, pyopencl",
+        load="""
+model = gpuacc.load_language_model(sys.argv[1], backends=[sys.argv[2]], device=int(sys.argv[3]))
+tokenize, generate = model.tokenize, lambda ids: model.generate_tokens(ids, stop_tokens=())""",
+    ),
+    "llama.cpp": _START.format(
+        imports="llama_cpp",
+        load=f"""
+threads = dict(n_threads={cores()}, n_threads_batch={cores()})
+model = llama_cpp.Llama(sys.argv[1], n_ctx=256, flash_attn=True, verbose=False, **threads)
+tokenize, generate = lambda text: model.tokenize(text.encode()), model.generate""",
+    ),
+}
 _LEAST_COSINE = 0.98
 """The least correlation with the peer's logits. Engines quantize a GEMM's input differently."""
 
@@ -45,6 +65,18 @@ def turn(reader: decoders.Reader, text: list[int]) -> tuple[float, float, np.typ
     for token in text[-_TOKENS:]:
         logits = reader.read([token])
     return prompted - started, (time.perf_counter() - prompted) / _TOKENS, logits
+
+
+def print_starts(file: Path, arguments: list[str], rounds: int) -> None:
+    """Prints a new process's time to its first token, and its peak memory after its imports."""
+    engines = list(_STARTS) if file.suffix == ".gguf" else ["gpuacc"]
+    figures = warm_figures([["-c", _STARTS[name], *arguments] for name in engines], rounds, True)
+    files = sum(path.stat().st_size for path in file.parent.glob(f"{file.name}*")) / 2**20
+    rows = [
+        (name, f"{seconds:.2f}", f"{peak:.0f}", f"{peak / files:.2f}")
+        for name, (seconds, peak) in zip(engines, figures, strict=True)
+    ]
+    print_table([("Engine", "Warm start, s", "Peak memory, MiB", "Peak memory / files"), *rows])
 
 
 def main() -> None:
@@ -87,11 +119,7 @@ def main() -> None:
             rows.append([f"{work} {length:,}", *cells])
     print_table(rows)
     say(f"A token is {model.model.launches} launches.")
-    command = [sys.executable, "-c", _PEAK, str(options.model), backends[0], str(device.index)]
-    peak = min(int(subprocess.check_output(command)) for _ in range(2))
-    files = sum(path.stat().st_size for path in file.parent.glob(f"{file.name}*"))
-    share = f"{peak / files:.2f} of the model's files"
-    say(f"A second process peaks {in_units(peak)} over its imports: {share}.")
+    print_starts(file, [str(options.model), backends[0], str(device.index)], options.turns)
 
 
 if __name__ == "__main__":

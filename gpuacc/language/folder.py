@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuacc.errors import InputError, ModelError, UnsupportedError
+from gpuacc.frontends.decoders import gguf, safetensors, transformers
+from gpuacc.frontends.decoders.gguf_file import Gguf
 from gpuacc.frontends.decoders.source import DecoderSource
 from gpuacc.frontends.file_kinds import refuse_other_kinds
 from gpuacc.frontends.hub import WEIGHT_FILES, is_model_file, local_path
@@ -47,8 +49,8 @@ class Folder:
     def read(source: str | os.PathLike[str], bits: int | None = None) -> Folder:
         """Takes a folder, one model file in it, a GGUF file or a Hub name."""
         path = local_path(source, takes_weights=True)
-        if gguf := gguf_in(path):
-            return _of_gguf(gguf, bits)
+        if file := gguf_in(path):
+            return _of_gguf(file, bits)
         names_weights = _is_weights(path)
         path = path.parent if names_weights else path
         places = _places(path)
@@ -118,9 +120,6 @@ def gguf_in(path: Path) -> Path | None:
 
 
 def _of_gguf(path: Path, bits: int | None) -> Folder:
-    from gpuacc.frontends.decoders import gguf  # It imports `ml_dtypes`, which is slow.
-    from gpuacc.frontends.decoders.gguf_file import Gguf
-
     file = Gguf.read(path)
     weights, metadata = gguf.read_decoder(file, bits), file.metadata
     context = _size(gguf.own_keys(metadata), "context_length")
@@ -135,8 +134,6 @@ def _has_only_weights(folder: Path) -> bool:
 
 
 def _built_decoder(folder: Path, config: Mapping[str, Any], bits: int | None) -> DecoderSource:
-    from gpuacc.frontends.decoders import safetensors, transformers
-
     return transformers.read_decoder(folder, config, read_json(folder / safetensors.INDEX), bits)
 
 

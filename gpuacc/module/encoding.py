@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuacc.dtypes import dtype_named
 from gpuacc.module.constants import Constant
 
 _SCALARS = (type(None), bool, int, float, str)
@@ -67,7 +68,7 @@ def decode(
         **_CONTAINERS,
         "dict": lambda parts: dict(zip(parts[::2], parts[1::2], strict=True)),
         "bytes": lambda parts: base64.b64decode(*parts),
-        "dtype": lambda parts: _dtype(*parts),
+        "dtype": lambda parts: dtype_named(*parts),
         "array": lambda parts: np.frombuffer(*parts[:2]).reshape(parts[2]).copy(),
         "number": lambda parts: np.frombuffer(*parts)[0],
         "constant": lambda parts: constant and constant(*parts),
@@ -129,9 +130,3 @@ def _builder(tag: str, packages: Collection[str]) -> Callable[[list[Any]], objec
         return instance
 
     return build
-
-
-def _dtype(name: str) -> np.dtype[Any]:
-    if name not in np.sctypeDict:
-        import_module("ml_dtypes")  # It teaches NumPy the names of bfloat16 and the narrow types.
-    return np.dtype(name)

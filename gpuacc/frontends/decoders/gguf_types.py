@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from gpuacc.errors import UnsupportedError
-from gpuacc.frontends.decoders.weights import PackedWeights
+from gpuacc.frontends.decoders.weights import PackedWeights, as_floats
 from gpuacc.graph import Array, Shape
 from gpuacc.quant.formats.ggml import Ggml
 
@@ -45,18 +44,20 @@ _OTHER_NAMES = {
 class TensorType:
     name: str
     layout: np.dtype[np.generic]
-    """The struct of one block in the file, or the type of one float."""
+    """The struct of one block in the file, or the bits of one float."""
     block: int = 1
     format: Ggml | None = None
     parts: Callable[[Array], Sequence[Array]] = list
     """Returns some blocks' codes and tables, with a row for each block, and high bits unpacked."""
     sharing: int = 32
     """The number of weights that share a scale."""
+    floats: str = "float32"
+    """The name of the floats' type, if there is no format."""
 
     def read(self, data: Array, shape: Shape) -> Array | PackedWeights:
         blocks = data.view(self.layout)
         if not self.format:
-            return np.require(blocks, requirements="A").reshape(shape)
+            return as_floats(blocks, self.floats).reshape(shape)
         starts = range(0, len(blocks), _BLOCKS_AT_ONCE)
         pieces = (self._parts_of(blocks[start : start + _BLOCKS_AT_ONCE]) for start in starts)
         whole = (np.concatenate(part) for part in zip(*pieces, strict=True))
@@ -137,9 +138,9 @@ def _layout(fields: str) -> np.dtype[np.generic]:
 
 # fmt: off
 TYPES = {
-    0: TensorType("F32", np.dtype("<f4")),
-    1: TensorType("F16", np.dtype("<f2")),
-    30: TensorType("BF16", np.dtype(ml_dtypes.bfloat16)),
+    0: TensorType("F32", np.dtype("<u4")),
+    1: TensorType("F16", np.dtype("<u2"), floats="float16"),
+    30: TensorType("BF16", np.dtype("<u2"), floats="bfloat16"),
     2: TensorType(
         "Q4_0", _layout("d codes:16"), 32, Ggml(4, zero=8),
         lambda b: [_nibbles(b), b["d"]]),

@@ -5,21 +5,21 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gpuacc.errors import ModelError, UnsupportedError
-from gpuacc.frontends.decoders.weights import MappedFile, Stored
+from gpuacc.frontends.decoders.weights import MappedFile, Stored, as_floats
 from gpuacc.frontends.file_kinds import refuse_other_kinds
 from gpuacc.frontends.hub import WEIGHT_FILES
 from gpuacc.frontends.source import reading
-from gpuacc.graph import Array
 
 SINGLE, INDEX = WEIGHT_FILES
-_TYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_TYPES = {"F32": ("float32", "<u4"), "F16": ("float16", "<u2"), "BF16": ("bfloat16", "<u2")}
+"""The name of each type, and the integer that holds its bits until they are read."""
 _LONGEST_HEADER = 2**27
 
 
@@ -47,12 +47,8 @@ def tensors_of(file: MappedFile) -> Iterator[tuple[str, Stored]]:
             if entry["dtype"] not in _TYPES:
                 raise UnsupportedError(f"{name} is of the unsupported type {entry['dtype']}")
             (start, end), shape = entry["data_offsets"], tuple(entry["shape"])
-            dtype = np.dtype(_TYPES[entry["dtype"]])
-            if start < 0 or end - start != math.prod(shape) * dtype.itemsize:
+            floats, bits = _TYPES[entry["dtype"]]
+            if start < 0 or end - start != math.prod(shape) * np.dtype(bits).itemsize:
                 raise ModelError(f"the bytes of {name} do not fit its shape")
-            values = file.span(8 + length + start, end - start, name).view(dtype).reshape(shape)
-            yield name, _stored(values)
-
-
-def _stored(values: Array) -> Stored:
-    return Stored(values.shape, lambda: np.require(values, requirements="A"))
+            values = file.span(8 + length + start, end - start, name).view(bits).reshape(shape)
+            yield name, Stored(values.shape, partial(as_floats, values, floats))

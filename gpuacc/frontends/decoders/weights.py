@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuacc.dtypes import dtype_named
 from gpuacc.errors import ModelError
 from gpuacc.graph import Array, Shape
 from gpuacc.quant.formats import Affine, WeightFormat
@@ -73,6 +74,11 @@ class MappedFile:
     def _current_state(self) -> tuple[int, int]:
         status = os.fstat(self.opened.fileno())
         return status.st_size, status.st_mtime_ns
+
+
+def as_floats(bits: Array, name: str) -> Array:
+    """Returns a file's integers as the floats of this type that have the same bits."""
+    return np.require(bits, requirements="A").view(dtype_named(name))
 
 
 def can_quantize(matrix: Array) -> bool:

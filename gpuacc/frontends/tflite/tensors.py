@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
+from gpuacc.dtypes import dtype_named
 from gpuacc.errors import ModelError, UnsupportedError
 from gpuacc.frontends.tflite.options import enum_names, items, unknown_slots
 from gpuacc.graph import Array, Quantization, Shape, TensorInfo
@@ -53,9 +54,7 @@ class StoredTensor:
 def dtype_of(code: int) -> np.dtype[Any]:
     name = _TYPE_NAMES.get(code, str(code))
     if name == "BFLOAT16":
-        import ml_dtypes  # Slow to import, and few models need it.
-
-        return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
+        return dtype_named("bfloat16")
     if name == "RESOURCE":  # A handle is the number of a variable.
         return np.dtype(np.int32)
     if name not in _NUMERIC:

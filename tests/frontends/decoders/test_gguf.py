@@ -15,7 +15,10 @@ from gpuacc.frontends.decoders.gguf_file import Gguf
 from gpuacc.frontends.decoders.gguf_types import TYPES
 from gpuacc.language.text import Text
 from gpuacc.layers import BlockFullyConnected, DequantizeBlocks, Gather
-from tests.frontends.decoders.test_safetensors import assert_right
+from tests.frontends.decoders.test_safetensors import (
+    assert_a_second_process_imports_little,
+    assert_right,
+)
 from tests.support.bigrams import on_cpuref
 from tests.support.cases import Cases
 from tests.support.checkpoints import CONFIGS, TEXT
@@ -67,6 +70,10 @@ def test_types_stay_packed_in_kernels(name, kinds):
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_each_family(tmp_path, kind):
     assert_right(on_cpuref(write_file(tmp_path / "model.gguf", *converted(kind))), kind)
+
+
+def test_a_second_process_imports_no_compiler_and_no_bfloat16(tmp_path):
+    assert_a_second_process_imports_little(write_file(tmp_path / "model.gguf", *converted("llama")))
 
 
 def test_shards_are_read_from_any_of_them_and_from_their_folder(tmp_path):

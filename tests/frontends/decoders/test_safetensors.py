@@ -16,7 +16,7 @@ from tests.support import checkpoints
 from tests.support.bigrams import on_cpuref
 from tests.support.cases import relative_l2
 from tests.support.checkpoints import CONFIGS, TEXT, expected_logits, weights_of
-from tests.support.machine import device_for, exhaustive
+from tests.support.machine import device_for, exhaustive, python
 
 
 def assert_right(model, kind):
@@ -48,7 +48,19 @@ def test_bfloat16_weights_stay_so_in_kernels(tmp_path, kind, name):
     assert_right(model, kind)
     for executable in model.model.executables:
         large = [c.dtype for c in executable.command.constants if c.nbytes > 1000]
-        assert set(large) == {np.dtype(ml_dtypes.bfloat16)}
+        assert set(large) == {np.dtype(np.uint16)}
+
+
+def assert_a_second_process_imports_little(path):
+    code = f"""import sys, gpuacc
+gpuacc.load_language_model({str(path)!r}, backends=["CpuAcc"], device="cpu").logits([1, 2])
+print([name for name in ("ml_dtypes", "onnx", "mako") if name in sys.modules])"""
+    python("-c", code)
+    assert python("-c", code).stdout.strip() == "[]"
+
+
+def test_a_second_process_imports_no_compiler_and_no_bfloat16(tmp_path):
+    assert_a_second_process_imports_little(checkpoints.write("llama", tmp_path, ml_dtypes.bfloat16))
 
 
 def test_shards_and_the_config_of_transformers_5(tmp_path):

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 
-from gpuacc.graph import Tensor
+from gpuacc.graph import Array, Tensor
 from gpuacc.graph.evaluate import LEAST_LAZY_BYTES, static_value
 from gpuacc.module.constants import Constant, Keep
 
@@ -29,11 +29,11 @@ class Packer:
     def constant(self, tensor: Tensor) -> Constant:
         """Returns a static tensor's values. Until `finish`, they may be a view of the model's."""
         if tensor.info.nbytes < LEAST_LAZY_BYTES:
-            return Constant.packed(static_value(tensor))
+            return Constant.packed(_as_kernels_read(tensor))
         known = _PACKED[tensor]() if tensor in _PACKED else None
         if known and known.values is not None:
             return known
-        constant = Constant(np.ascontiguousarray(static_value(tensor)))
+        constant = Constant(np.ascontiguousarray(_as_kernels_read(tensor)))
         self._batch.append((tensor, constant))
         self._batch_bytes += constant.nbytes
         if self._batch_bytes >= max(_LEAST_BATCH_BYTES, self._kept_bytes // _BATCH_GROWTH):
@@ -50,3 +50,9 @@ class Packer:
             if not is_kept and constant.values is not None:
                 constant.values = Constant.packed(constant.values).values
             _PACKED[tensor] = weakref.ref(constant)
+
+
+def _as_kernels_read(tensor: Tensor) -> Array:
+    """Gives bfloat16 values as their bits, which spares a later start the import of that type."""
+    values = static_value(tensor)
+    return values.view(np.uint16) if tensor.info.is_bfloat16 else values

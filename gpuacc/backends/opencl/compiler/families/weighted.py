@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from gpuacc.backends.opencl.compiler.codegen import c
 from gpuacc.backends.opencl.compiler.families.quantized import HighByte, Requantize
 from gpuacc.backends.opencl.compiler.target import Target
+from gpuacc.dtypes import dtype_named
 from gpuacc.graph import Quantization, Shape, Tensor, TensorInfo
 from gpuacc.graph.evaluate import static_value
 from gpuacc.layers import Activation, Cast, ElementwiseBinary, Reshape
@@ -75,9 +76,8 @@ def narrowed(graph: Rewriter, constant: Tensor) -> Tensor:
     """Returns a constant in 16 bits if no value changes, as for weights that were published so."""
     if not constant.is_constant or constant.info.dtype != np.float32:
         return constant
-    import ml_dtypes  # Slow to import, and few models need it.
-
-    exact = (dtype for dtype in (ml_dtypes.bfloat16, np.float16) if is_exact_in(constant, dtype))
+    narrow = map(dtype_named, ("bfloat16", "float16"))
+    exact = (dtype for dtype in narrow if is_exact_in(constant, dtype))
     return graph.cast(constant, next(exact, np.float32))
 
 

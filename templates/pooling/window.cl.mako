@@ -6,6 +6,8 @@
     batch, height, breadth, channels = x.shape
     (top, _), (left, _) = window.padding
     k.buffer(x, "input")
+    # A load under no condition can start before the earlier ones have ended.
+    is_padded = any(k.may_be_nonzero(side) for pair in window.padding for side in pair)
 %>
 // Reduces one window for a vector of channels, skipping cells outside the image. Images are NHWC.
 ${k.signature}
@@ -25,7 +27,7 @@ ${k.signature}
         for (int j = 0; j < ${k.size(window.size[1])}; ++j) {
             const int y = top + i * ${window.dilation[0]};
             const int x = left + j * ${window.dilation[1]};
-            if (within(y, HEIGHT) && within(x, WIDTH)) {
+            if (${"within(y, HEIGHT) && within(x, WIDTH)" if is_padded else "true"}) {
                 const ${vector} cell = ${k.centred(k.load(x, cell, width), zero)};
                 result = ${reduce(width, "result", "cell")};
             }

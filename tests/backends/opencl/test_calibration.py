@@ -24,6 +24,7 @@ from gpuacc.backends.opencl.compiler.families.gemm.gpu_ranking import (
     gpu_schedules,
 )
 from gpuacc.backends.opencl.compiler.families.gemm.problem import Gemm
+from gpuacc.backends.opencl.compiler.families.reduction import choose_row_groups
 from gpuacc.backends.opencl.compiler.plan import LoweredGraph
 from gpuacc.backends.opencl.compiler.target import Target
 from gpuacc.backends.opencl.runtime.launchers import default_launchers
@@ -151,6 +152,41 @@ def test_timings_that_say_too_little_leave_the_table(monkeypatch, device, troubl
     assert reason in outcome.failure
     assert simulated.now <= 10
     assert calibration.calibrated(simulated.device) == simulated.device.profile
+
+
+def test_timings_that_are_noisy_but_far_apart_still_count(monkeypatch, device):
+    simulated = Simulation(monkeypatch, device, "adreno-730", {"path images": 3}, noise=0.6)
+    found = calibration.calibrate(simulated.device, 10).calibration
+    assert simulated.loss(BUILT_IN["adreno-730"]) > 2
+    assert simulated.loss(replace(BUILT_IN["adreno-730"], calibration=found)) < 1.2
+
+
+def test_a_build_that_overruns_the_time_loses_no_timings(monkeypatch, device):
+    simulated = Simulation(monkeypatch, device, "adreno-730", {"path images": 1.8})
+    run = trials.Bench.run
+
+    def stalling(*arguments):
+        timed = run(*arguments)
+        simulated.now += 30 * (simulated.now > 3)
+        return timed
+
+    monkeypatch.setattr(trials.Bench, "run", stalling)
+    assert calibration.calibrate(simulated.device, 10).calibration.by_name["path images"] > 1.4
+
+
+def test_the_most_important_probe_is_timed_and_no_slow_build_is_tried(monkeypatch, device):
+    simulated = Simulation(monkeypatch, device, "intel-iris-xe", {})
+    searching = search.Search(simulated.device, 10, None)
+    searching.run()
+    assert searching._trials[0].timings
+    gemms = [trial.schedule for trial in searching._trials if trial.probe.kind == "gemm"]
+    assert {s.kind for s in gemms if s.dot == "parts"} == {"gpu"}
+
+
+def test_a_work_group_takes_no_more_rows_than_there_are():
+    profile = gpu_profile(calibration=replace(FOUND, factors=(("sharing a row", 3.0),)))
+    s = choose_row_groups(1, 250, 4, Target(profile, for_cpu=False))
+    assert (s.items_per_row, s.rows_per_group) == (1, 1)
 
 
 def searches(monkeypatch, *results):

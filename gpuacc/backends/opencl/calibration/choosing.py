@@ -29,7 +29,10 @@ class Rivals:
 def worth_timing(
     regression: Regression, every: Sequence[Rivals], tried: Collection[int]
 ) -> Iterator[int]:
-    """Yields kernels, each on the assumption that those before it will be timed."""
+    """Yields kernels, each on the assumption that those before it will be timed.
+
+    The first probe is the most important, so it is timed whatever the others promise.
+    """
     count, covariance = every[-1].kernels.stop, regression.covariance
     predicted, slopes = regression.predict(range(count))
     chosen = set(tried)
@@ -37,6 +40,9 @@ def worth_timing(
     for rivals in every:
         if chosen.isdisjoint(rivals.kernels):
             covariance = _after_timing(covariance, slopes[rivals.kernels[0]])
+    if not chosen:
+        chosen.add(0)
+        yield 0
     # The model's favourite is where its errors cost most, so it is checked before all else.
     for rivals in sorted(every, key=lambda each: -each.weight):
         favourite = min(rivals.kernels, key=predicted.__getitem__)

@@ -17,7 +17,7 @@ from gpuacc.devices import DeviceProfile
 from gpuacc.graph import Array
 
 ERROR = 0.045
-"""How far a timing usually lies from a fitted model. Like the deviations, it is a logarithm."""
+"""How far a steady timing lies from a fitted model. Like the deviations, it is a logarithm."""
 _DEVIATIONS = {
     "sharing": 0.25,
     "kind": 0.5,
@@ -77,22 +77,22 @@ class Regression:
         slopes = [(uncorrected(each) - base) / _NUDGE for each in nudged]
         return base + amounts @ of_traits, np.column_stack([*slopes, amounts])
 
-    def fit(self, cycles: Mapping[int, float]) -> None:
+    def fit(self, cycles: Mapping[int, float], error: float = ERROR) -> None:
         """Takes Gauss-Newton steps. In the later ones, a timing far from the model counts less."""
         timed, measured = list(cycles), np.log(list(cycles.values()))
         self._mean = self._prior.copy()
         for step in range(_STEPS):
             predicted, slopes = self.predict(timed)
             errors = measured - predicted
-            spread = np.maximum(np.abs(errors), ERROR) if step > _STEPS // 2 else ERROR
-            weighted = slopes.T / (ERROR * spread)
+            spread = np.maximum(np.abs(errors), error) if step > _STEPS // 2 else error
+            weighted = slopes.T / (error * spread)
             self.covariance = np.linalg.inv(weighted @ slopes + np.diag(1 / self._variances))
             pull = weighted @ errors + (self._prior - self._mean) / self._variances
             change = self.covariance @ pull
             self._mean += change / max(np.abs(change[: len(CONSTANTS)]).max() / _LONGEST_STEP, 1)
 
-    def conclude(self, cycles: Mapping[int, float]) -> dict[str, float]:
-        """Returns the factors that the timings give.
+    def conclude(self, cycles: Mapping[int, float], noise: float) -> dict[str, float]:
+        """Returns the factors that the timings give. More `noise` keeps them nearer to the prior.
 
         A trait that sets rivals apart counts only if they were timed with it and without it. It
         would otherwise share the blame for a slow probe, and lose to rivals that nobody has timed.
@@ -101,7 +101,7 @@ class Regression:
         is_common = ~self._differences(everything) & self._amounts[list(cycles)].any(axis=0)
         is_known = np.append([True] * len(CONSTANTS), self._differences(cycles) | is_common)
         self._variances = np.where(is_known, self._variances, _FIXED)
-        self.fit(cycles)
+        self.fit(cycles, math.hypot(ERROR, noise / 2))
         rows = zip([*CONSTANTS, *self._traits], np.exp(self._mean).tolist(), is_known, strict=True)
         return {name: x for name, x, known in rows if known and not name.startswith("probe ")}
 

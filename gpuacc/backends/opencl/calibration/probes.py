@@ -23,8 +23,11 @@ from gpuacc.layers import (
 
 _SAME, _RELU = ((1, 1), (1, 1)), (0.0, np.inf)
 _QUANTIZED = Quantization(0.05, 128)
-_NARROW, _WIDE, _DEEP = (1, 40, 40, 32), (1, 40, 40, 128), (1, 32, 32, 64)
+_NARROW, _WIDE, _DEEP = (1, 32, 32, 32), (1, 32, 32, 128), (1, 32, 32, 64)
 """Probes share these shapes, and so kernels, since compiling takes most of the time."""
+_FILTERS = 128
+"""This fills the widest panel, as the pixels fill the tallest. What padding costs differs from one
+driver to the next, and would be taken for a merit or a fault of the padded schedule."""
 _LANES_FOR_EACH_IMAGE = 1024
 """A larger GPU gets a batch in one probe, so that calibration also sees it full."""
 
@@ -81,15 +84,14 @@ class _Builder:
 def of_schedules(profile: DeviceProfile, lanes: int) -> Iterator[tuple[Probe, float]]:
     """Yields the probes whose kernel has rival schedules, each with the weight of its like."""
     batch = max(lanes // _LANES_FOR_EACH_IMAGE, 1)
-    yield _gemm(_Builder((1, 22, 22, 160)), 192), 1.5
-    yield _gemm(_Builder(_WIDE), _NARROW[3]), 1
-    yield _gemm(_Builder((1, 9, 9, 448)), 160), 1
-    yield _gemm(_Builder((1, 1, 1, 704)), 832), 0.7
-    yield _gemm(_Builder((batch, *_DEEP[1:])), _DEEP[3], side=3), 1
+    yield _gemm(_Builder(_WIDE)), 2.5
+    yield _gemm(_Builder((1, 8, 8, 512))), 1
+    yield _gemm(_Builder((1, 1, 1, 768)), 768), 0.7
+    yield _gemm(_Builder((batch, *_NARROW[1:])), side=3), 1
     if profile.float16:
-        yield _gemm(_Builder(_WIDE, "fp16"), _NARROW[3]), 1
+        yield _gemm(_Builder(_WIDE, "fp16")), 1
     if profile.int64:
-        yield _gemm(_Builder(_WIDE, dtype="uint8"), _NARROW[3]), 0.5
+        yield _gemm(_Builder(_DEEP, dtype="uint8")), 0.5
     yield _patches(), 0.7
     yield _packed(rows=1, filters=2048), 0.7
     yield _packed(rows=64, filters=256), 0.5
@@ -126,7 +128,7 @@ def of_launches() -> Probe:
     return b.probe("", reduce(lambda x, _: b.depthwise(x), range(24), b.x))
 
 
-def _gemm(b: _Builder, filters: int, side: int = 1) -> Probe:
+def _gemm(b: _Builder, filters: int = _FILTERS, side: int = 1) -> Probe:
     return b.probe("gemm", b.convolution(b.x, filters, side))
 
 

@@ -30,7 +30,7 @@ _SHARE_OF_SCHEDULES, _SHARE_OF_CONTESTS = 0.6, 0.94
 _ROUND = 4
 """The kernels that are built together, between two fits."""
 _RIVALS, _FEWEST_TRIALS = 90, 4
-_MOST_PASSES, _LITTLE_NOISE, _MOST_NOISE = 4, 0.03, 0.15
+_MOST_PASSES, _LITTLE_NOISE, _MOST_NOISE = 4, 0.03, 0.35
 """Noise is the gap between a trial's two best timings, which three trials in four stay under."""
 PERCENT = 100
 
@@ -48,8 +48,8 @@ class Search:
 
     def run(self) -> Calibration:
         regression = self._time_schedules()
-        self._require_steady_timings()
-        factors = regression.conclude(self._cycles())
+        noise = self._steady_timings()
+        factors = regression.conclude(self._cycles(), noise)
         factors |= self._bench.launcher_factors(self._profile, probes.of_launches())
         factors |= dict(self._time_contests(with_factors(self._profile, factors)))
         rounded = {name: float(f"{factor:.3g}") for name, factor in factors.items()}
@@ -92,7 +92,8 @@ class Search:
     def _likely(self, offered: Candidates, estimator: Estimator) -> list[Schedule]:
         """Returns the default, and the schedules of each sort that are estimated to be best."""
         listed = (s for s in (*offered, *offered.others()) if not isinstance(s, Apart))
-        usable = (s for s in listed if all(map(self._bench.allows, s.fast_paths)))
+        quick = (s for s in listed if not getattr(s, "is_slow_to_build", False))
+        usable = (s for s in quick if all(map(self._bench.allows, s.fast_paths)))
         prior = replace(self._profile, calibration=None)
         cycles = {s: estimator(prior, s).cycles for s in usable}
         sorts: dict[object, list[Schedule]] = {}
@@ -108,22 +109,24 @@ class Search:
         timed = ((n, trial) for n, trial in enumerate(self._trials) if trial.timings)
         return {n: hertz * trial.seconds for n, trial in timed if trial.seconds > 0}
 
-    def _require_steady_timings(self) -> None:
-        """Times the trials again, until the two best timings of most of them agree."""
+    def _steady_timings(self) -> float:
+        """Times the trials again, until most of them repeat. Returns the noise that is left."""
         trials = [self._trials[n] for n in self._cycles()]
         if len(trials) < _FEWEST_TRIALS:
             raise DeviceError(f"the driver built and timed only {len(trials)} kernels in time")
-        for _ in range(_MOST_PASSES):
+        for repeats in range(_MOST_PASSES):
             for trial in trials:
-                if self._left(_SHARE_OF_CONTESTS) > 0:
+                # One slow build may have used up the time. The timings so far must not be lost.
+                if not repeats or self._left(_SHARE_OF_CONTESTS) > 0:
                     trial.time()
             totals = (sorted(map(math.fsum, trial.timings)) for trial in trials)
-            gaps = sorted(each[1] / each[0] - 1 for each in totals if len(each) > 1)
-            noise = gaps[3 * len(gaps) // 4] if gaps else math.inf
+            gaps = sorted(each[1] / each[0] - 1 for each in totals)
+            noise = gaps[3 * len(gaps) // 4]
             if noise < _LITTLE_NOISE:
-                return
+                break
         if noise > _MOST_NOISE:
             raise DeviceError(f"timings differed by {noise:.0%} when they were repeated")
+        return noise
 
     def _time_contests(self, profile: DeviceProfile) -> Iterator[tuple[str, float]]:
         """Yields the factors that bring each contest's estimated ratio to the measured one."""

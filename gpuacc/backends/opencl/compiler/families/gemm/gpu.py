@@ -70,6 +70,11 @@ class GpuTiles:
             local_memory=self.local_bytes,
         )
 
+    @property
+    def is_slow_to_build(self) -> bool:
+        """Bytes that are multiplied one by one make long code, which may take many seconds."""
+        return self.dot == "parts" and (self.kind != "gpu" or self.rows * self.vectors > 8)
+
     def words(self, p: Gemm) -> int:
         """Counts the words of one tap. The last is padded if the channels do not fill it."""
         return ceil_div(p.k_per_tap, self.together)

@@ -19,15 +19,19 @@ from gpuacc.graph import Array
 ERROR = 0.045
 """How far a steady timing lies from a fitted model. Like the deviations, it is a logarithm."""
 _DEVIATIONS = {
+    **dict.fromkeys(("slot", "waiting", "load", "local"), 1.0),
+    "merging": 0.4,
     "sharing": 0.25,
+    "narrow": 0.3,
+    "split": 0.25,
     "kind": 0.5,
     "path": 0.5,
     "operands": 1.5,
     "spilling": 0.25,
     "probe": 0.3,
 }
-"""The prior's standard deviations, by the first word of a trait's name."""
-_USUAL_DEVIATION, _DEVIATION_OF_CONSTANTS = 0.12, 1.0
+"""The prior's standard deviations, by the first word of a constant's or a trait's name."""
+_USUAL_DEVIATION = 0.12
 _FIXED = 1e-9
 _STEPS, _NUDGE, _LONGEST_STEP = 10, 0.01, 0.7
 
@@ -56,8 +60,8 @@ class Regression:
         traits = [{**k.estimate(profile).traits, f"probe {k.probe}": 1} for k in kernels]
         self._traits = list(dict.fromkeys(name for each in traits for name in each))
         self._amounts = np.array([[each.get(name, 0) for name in self._traits] for each in traits])
-        deviations = [_DEVIATIONS.get(name.split()[0], _USUAL_DEVIATION) for name in self._traits]
-        self._variances = np.square([_DEVIATION_OF_CONSTANTS] * len(CONSTANTS) + deviations)
+        words = (name.split()[0] for name in (*CONSTANTS, *self._traits))
+        self._variances = np.square([_DEVIATIONS.get(word, _USUAL_DEVIATION) for word in words])
         self._prior = np.zeros(len(self._variances))
         self._prior[[CONSTANTS.index("slot"), CONSTANTS.index("waiting")]] = math.log(slot)
         self._mean = self._prior.copy()

@@ -135,7 +135,9 @@ def gemm_cost(
         traits |= {f"kind {s.kind} for few rows": 1, "sharing of few rows": math.log2(splits) / 2}
         traits |= {f"{s.work_group[0]} items across few rows": 4}
     else:
-        traits |= {"sharing inputs": 2 / s.work_group[0], "sharing weights": 2 / s.work_group[1]}
+        traits |= {"inputs shared": 2 / s.work_group[0], "weights shared": 2 / s.work_group[1]}
+        # Some drivers fill their lanes only along a work-group's first axis.
+        traits["narrow work-groups"] = max(math.log2(8 / s.work_group[0]), 0)
         traits |= {f"{s.work_group[0]} items across": 1, "split sums": splits > 1}
     return Cost(cycles, traits)
 

@@ -279,6 +279,11 @@ def test_launches_are_recorded_where_that_was_faster(share, used):
     assert default_launchers("GpuAcc", profile) == used
 
 
+def test_a_launcher_must_win_most_of_its_turns():
+    assert trials.usual_share([1, 1, 1, 3, 3], [2, 2, 2, 2, 2]) == 1.5
+    assert trials.usual_share([1, 1, 4, 9, 1], [2, 2, 8, 2, 2]) == 0.5
+
+
 def test_the_host_times_launches_where_the_driver_has_no_clock():
     handle = SimpleNamespace(profiling_timer_resolution=0)
     stopwatch = Stopwatch(SimpleNamespace(handle=handle, profile=gpu_profile()))

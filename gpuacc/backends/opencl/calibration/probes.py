@@ -123,8 +123,8 @@ def of_contests() -> Iterator[Probe]:
 
 
 def of_launches() -> Probe:
-    """Returns a probe of many launches that have next to nothing to do."""
-    b = _Builder((1, 2, 2, 4))
+    """Returns a probe of many short launches. A driver may replay real work more slowly."""
+    b = _Builder(_DEEP)
     return b.probe("", reduce(lambda x, _: b.depthwise(x), range(24), b.x))
 
 

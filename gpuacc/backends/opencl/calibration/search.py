@@ -146,7 +146,7 @@ class Search:
         """Returns the time of the launches in which each trial differs from the others."""
         assert self._profile.calibration
         launch = self._profile.calibration.launch_microseconds / 1e6
-        for trial in (*trials, *trials):
+        for trial in [*trials] * _MOST_PASSES:
             trial.time()
         common = frozenset.intersection(*(frozenset(trial.names) for trial in trials))
         return [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -152,8 +151,8 @@ class Bench:
                 started = time.perf_counter()
                 executor.run(probe.inputs)
                 times[executor.launcher.fast_path].append(time.perf_counter() - started)
-        plain = statistics.median(times.pop(""))
-        return {launcher_name(p): statistics.median(each) / plain for p, each in times.items()}
+        plain = times.pop("")
+        return {launcher_name(path): usual_share(each, plain) for path, each in times.items()}
 
     def _count(self, names: Iterable[str], started: float) -> None:
         self._built.update(names)
@@ -164,6 +163,11 @@ class Bench:
         return replace(
             target, for_cpu=False, chooser=trial, allows=self.allows, offers_every_fusion=True
         )
+
+
+def usual_share(times: Sequence[float], rival: Sequence[float]) -> float:
+    """Returns the ratio that three of four pairs of runs stay under, so that luck cannot win."""
+    return float(np.quantile(np.divide(times, rival), 0.75))
 
 
 def _watched(path: str) -> str:

@@ -187,6 +187,8 @@ def test_a_work_group_takes_no_more_rows_than_there_are():
     profile = gpu_profile(calibration=replace(FOUND, factors=(("sharing a row", 3.0),)))
     s = choose_row_groups(1, 250, 4, Target(profile, for_cpu=False))
     assert (s.items_per_row, s.rows_per_group) == (1, 1)
+    short = choose_row_groups(20, 3, 4, Target(gpu_profile(), for_cpu=False))
+    assert (short.items_per_row, short.rows_per_group) == (1, 16)
 
 
 def searches(monkeypatch, *results):

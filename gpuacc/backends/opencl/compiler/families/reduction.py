@@ -83,8 +83,9 @@ def choose_row_groups(
         # Whatever the tuner finds, a long row is shared.
         shared = [s for s in candidates if passes * steps <= target.most_steps * s.items_per_row]
         listed = shared or candidates
-        if not varies(rows):  # Work-items past the last row repeat its work, which may take time.
-            listed.sort(key=lambda s: s.rows_per_group >= 2 * rows)
+        # Work-items past the last row repeat its work, so few rows get a smaller group.
+        if idle := [s for s in listed if not varies(rows) and s.rows_per_group >= 2 * rows]:
+            listed.sort(key=lambda s: (s in idle, sizes.index(s.items_per_row)))
         estimator = partial(_cost, typical(rows), max(typical(steps), 1), listed)
         candidates = sorted(listed, key=lambda s: costs.corrected(profile, estimator(profile, s)))
     problem = {"kind": "reduction", "rows": rows, "steps": steps, "width": width}

@@ -80,6 +80,8 @@ def test_a_python_program(models, tmp_path, monkeypatch, page, code):
         names["ids"] = names["mask"]
     if page == "compat.md":
         names["image"] = np.zeros((1, 1960), np.int8)
+    if page == "tuning.md":  # A stored result would rename the modules that other tests cache.
+        monkeypatch.setenv("GPUACC_CACHE_DIR", str(tmp_path))
     if page == "language-models.md":
         (tmp_path / "smollm2").mkdir()
         Decoder(True).write(tmp_path / "smollm2")

@@ -1,13 +1,12 @@
 ## Given: the `window`; the output's info `y`, whose pixels are `rows`; the reduction's `start` and
 ## `reduce(width, a, b)`; the input's `zero` point if it is to be subtracted; and a `Grid` schedule.
+## Unless it `is_padded`, loads are under no condition, so each can start before the last has ended.
 <%namespace name="grid" file="/common/grid.cl.mako"/>
 <%
     x = k.inputs[0]
     batch, height, breadth, channels = x.shape
     (top, _), (left, _) = window.padding
     k.buffer(x, "input")
-    # A load under no condition can start before the earlier ones have ended.
-    is_padded = any(k.may_be_nonzero(side) for pair in window.padding for side in pair)
 %>
 // Reduces one window for a vector of channels, skipping cells outside the image. Images are NHWC.
 ${k.signature}

@@ -42,6 +42,7 @@ class WindowReduce(AnchorOp):
         size, effort = (math.prod(y.shape[:3]), y.shape[3]), math.prod(self.window.size)
         names = {
             "window": self.window,
+            "is_padded": _is_padded(self.window),
             "y": y,
             "start": c.literal(identity(self.operation, x.dtype), y.dtype),
             "zero": centring(x) if self.operation == "add" else None,
@@ -95,6 +96,11 @@ def _(layer: Pooling2d, graph: Rewriter, inputs: Sequence[Tensor], target: Targe
     return result if result.info.dtype == y.dtype else graph.add(Cast(y.dtype), result)
 
 
+def _is_padded(window: Window) -> bool:
+    """Whether the window may reach past the image, at any size."""
+    return any(may_be_nonzero(width) for pair in window.padding for width in pair)
+
+
 def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
     """Returns the divisor of each window's mean."""
     if not varies(*image):
@@ -108,7 +114,7 @@ def _counts(layer: Pooling2d, graph: Rewriter, image: Shape) -> Tensor:
         rows, columns = ((0, maximum(whole[1] - own[1], 0)) for own, whole in pairs)
         window = replace(window, padding=(rows, columns))
     window = window.visible(image)
-    if not any(may_be_nonzero(width) for pair in window.padding for width in pair):
+    if not _is_padded(window):
         return graph.cast(graph.sizes([math.prod(window.size)], np.int32), np.float32)
     inside = graph.add(WindowReduce("add", window), graph.full((1, *image, 1), 1, np.float32))
     for axis, length in enumerate(output, 1):

@@ -65,6 +65,17 @@ static intN in_orderN(intN sums) {
     return sums;
 }
 
+// Widens the first and the third signed byte of each lane to 16 bits.
+static intN even_bytesN(intN bytes) {
+    return odd_bytesN(as_intN(as_uintN(bytes) << 8));
+}
+
+// Widens the second and the fourth.
+static intN odd_bytesN(intN bytes) {
+    typedef short Shorts __attribute__((vector_size(4 * LANES)));
+    return __builtin_astype(__builtin_astype(bytes, Shorts) >> 8, intN);
+}
+
 // Each 16-bit half of a lane adds the products of two unsigned bytes with two signed ones.
 static intN add_short_pairsN(intN sums, intN levels, intN inputs) {
     typedef char Bytes __attribute__((vector_size(4 * LANES)));
@@ -83,26 +94,6 @@ static intN add_short_pairsN(intN sums, intN levels, intN inputs) {
     const intN high = add_quads_by_partsN(sums >> 16, levels & ~0xffff, inputs);
     return (low & 0xffff) | high << 16;
 #endif
-}
-
-// Negates each byte of `values` whose byte in `signs` is negative. Where that is 0, it may give 0.
-static intN with_signsN(intN values, intN signs) {
-    typedef char Bytes __attribute__((vector_size(4 * LANES)));
-    const Bytes x = __builtin_astype(values, Bytes);
-    const Bytes y = __builtin_astype(signs, Bytes);
-#if LANES == 8 && defined(__AVX2__)
-    return __builtin_astype(__builtin_ia32_psignb256(x, y), intN);
-#elif LANES == 4 && defined(__SSSE3__)
-    return __builtin_astype(__builtin_ia32_psignb128(x, y), intN);
-#else
-    const Bytes is_negative = y >> 7;
-    return __builtin_astype((x ^ is_negative) - is_negative, intN);
-#endif
-}
-
-// The same as add_short_pairs for signed levels, whose signs move to the inputs. No input is -128.
-static intN add_signed_short_pairsN(intN sums, intN levels, intN inputs) {
-    return add_short_pairsN(sums, with_signsN(levels, levels), with_signsN(inputs, levels));
 }
 
 // Replaces each byte, which is below 16, by that byte of the table.

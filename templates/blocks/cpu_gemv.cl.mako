@@ -2,6 +2,7 @@
 ## `BlockTiles` schedule that stages its input.
 <%namespace name="unpacking" file="/blocks/unpacking.cl.mako"/>
 <%namespace name="sums" file="/blocks/cpu_sums.cl.mako"/>
+<%namespace name="packed" file="/blocks/cpu_packed.cl.mako"/>
 <%namespace name="tile" file="/convolution/cpu_tile.cl.mako"/>
 <%namespace name="staging" file="/common/staging.cl.mako"/>
 <%
@@ -36,7 +37,16 @@ ${k.signature}
     % endif
     const int end_panel = min(first_panel + ${s.block}, ${ceil_div(p.n, s.panel)});
     for (int panel = first_panel; panel < end_panel; ++panel) {
-        ${sums.multiply(rows or ["staged"], np.float32, ahead=4096)}
+        ${unpacking.clear("float", "sum", max(len(rows), 1))}
+        for (int slice = 0; slice < SLICES; ++slice) {
+            ${unpacking.locate_slice()}
+            ${packed.fetch_entries()}
+            % if rows:
+            ${sums.add_quantized(rows, packed)}
+            % else:
+            ${sums.add_floats(["staged"], np.float32, packed)}
+            % endif
+        }
         % for i in range(1, len(rows)):
         % for j in range(s.vectors):
         sum0_${j} += sum${i}_${j};

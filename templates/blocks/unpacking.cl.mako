@@ -178,7 +178,9 @@ ${kind}${s.width} ${name}${i}_${j} = 0;
         const float16 shifted = x * inverse + 12582912.0f;
         const float16 whole = shifted - 12582912.0f;
         const int4 words = as_int4(convert_char16(as_int16(shifted)).s${swizzle});
-        % if p.band == 1:
+        % if p.widens:
+        vstore8((int8)(even_bytes4(words), odd_bytes4(words)).s04152637, piece, ${to});
+        % elif p.band == 1:
         vstore4(words, piece, ${to});
         % else:
         % for n in range(4):
@@ -190,7 +192,7 @@ ${kind}${s.width} ${name}${i}_${j} = 0;
         vstore16(x - whole * scale, piece, ${residue});
         % endif
     }
-    ${to}[${p.slice // 4 * p.band}] = as_int(scale);
-    ${to}[${(p.slice // 4 + 1) * p.band}] = as_int(scale * total);
+    ${to}[${p.slice_words * p.band}] = as_int(scale);
+    ${to}[${(p.slice_words + 1) * p.band}] = as_int(scale * total);
 }
 </%def>

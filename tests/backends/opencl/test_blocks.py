@@ -43,6 +43,18 @@ def test_the_default_kernels(backend):
         assert all(dots_of(kernels)) == bool(device_for(backend).profile.cpu_features)
 
 
+def test_a_cpu_unpacks_long_sums_in_chunks_for_blocks_of_rows():
+    """Both the last chunk and the last block are short."""
+    if not has_cpu_kernels():
+        pytest.skip("this driver's CpuAcc has a GPU's kernels")
+    t = Cases()
+    block_case(t, rows=131, units=53, blocks=67)
+    t.case(BlockFullyConnected(), t.input((131, 67 * 32)), *t.net.nodes[-1].inputs[1:])
+    schedules = [k.schedule for k in run_with(t, "CpuAcc") if k.schedule.kind == "blocks"]
+    assert len(schedules) == 2
+    assert all(1 < s.chunk < 67 and s.rows * s.block < 131 for s in schedules)
+
+
 @pytest.mark.parametrize("dot", ["arm", *map(exhaustive, ("khronos", "qualcomm", "nvidia"))])
 def test_a_gpus_dot_instruction(dot):
     chooser = preferring(lambda s: getattr(s, "dot", "") == dot)

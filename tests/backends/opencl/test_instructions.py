@@ -31,10 +31,10 @@ from tools.conformance.symbolic import TracedModel
 
 _AVX2, _AVX512 = ("SSSE3", "AVX2"), ("SSSE3", "AVX2", "AVX512BW")
 PROCESSORS = {
-    "Celeron N4020": (4, ("SSSE3",), "pmaddwd", {"pmaddubsw", "psignb"}),
-    "Haswell": (8, _AVX2, "pmaddwd", {"pmaddubsw", "psignb"}),
+    "Celeron N4020": (4, ("SSSE3",), "pmaddwd", {"pmaddubsw", "pmaddwd"}),
+    "Haswell": (8, _AVX2, "pmaddwd", {"pmaddubsw", "pmaddwd"}),
     "Alder Lake": (8, (*_AVX2, "AVXVNNI"), "avx_vnni", {"avx_vnni"}),
-    "Skylake-X": (16, _AVX512, "pmaddwd", {"pmaddubsw", "psignb"}),
+    "Skylake-X": (16, _AVX512, "pmaddwd", {"pmaddubsw", "pmaddwd"}),
     "Zen 4": (16, (*_AVX512, "AVX512VNNI"), "vnni", {"vnni"}),
     "Cortex-A72": (4, ("ASIMD",), "neon", {"smlal", "neon"}),
     "Cortex-A76": (4, ("ASIMD", "ASIMDDP"), "sdot", {"sdot"}),

@@ -70,7 +70,7 @@ class BlockGemm(AnchorOp):
             "norm": None,
         }
         kind = "gemv" if s.splits else "gemm"
-        way = "matrix" if s.matrix else "staged" if s.chunk else kind
+        way = "matrix" if s.matrix else "staged" if s.chunk and s.local_bytes else kind
         template = f"blocks/{'cpu' if target.for_cpu else 'gpu'}_{way}"
         label = f"{kind}_int{p.format.bits}_{s.rows}x{s.tile}"
         return KernelSpec(template, label, s, s.items(p), names, bool(p.roundings))
@@ -126,6 +126,8 @@ def _(
     problem = {"kind": "block_gemm", "m": m, "n": n, "k": p.k, "block": block, "bits": layer.bits}
     problem["may_round_input"] = layer.may_round_input
     s = _choose(p, problem, is_halved, target)
+    if target.for_cpu:
+        p = replace(p, widens=cpu.widens(s.dot))
     if p.roundings and not s.stages:
         rows = graph.add(QuantizeSlices(replace(p, n=0)), rows)
     panels = [in_panels(graph, graph.reshaped(codes, (1, n, -1)), s.panel, 4)]

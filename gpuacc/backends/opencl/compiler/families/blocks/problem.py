@@ -37,6 +37,8 @@ class BlockProduct:
     """0 keeps the input as floats, 1 quantizes it, and 2 also quantizes what that lost."""
     halves: bool = False
     """Whether products, and sums of up to eight, are made in float16."""
+    widens: bool = False
+    """Whether the quantized input's bytes, and the levels, are each held in 16 bits."""
     groups = 1
 
     @property
@@ -48,6 +50,11 @@ class BlockProduct:
         return self.k // self.slice
 
     @property
+    def slice_words(self) -> int:
+        """The 32-bit words that hold the values of a slice of the quantized input."""
+        return self.slice // (2 if self.widens else 4)
+
+    @property
     def band(self) -> int:
         return GPU_BAND if self.roundings and not (self.for_cpu or same(self.m, 1)) else 1
 
@@ -56,7 +63,7 @@ class BlockProduct:
         """The elements in a slice of a band of the input. A GPU loads four at a time."""
         if not self.roundings:
             return self.slice
-        return round_up((self.slice // 4 + 2) * self.band, 1 if self.for_cpu else 4)
+        return round_up((self.slice_words + 2) * self.band, 1 if self.for_cpu else 4)
 
     @property
     def is_cpu_gemv(self) -> bool:
@@ -99,7 +106,7 @@ class BlockTiles:
     halves: bool = False
     """Whether it needs float16 arithmetic."""
     chunk: int = 0
-    """The slices of the input that a GEMM's work-group brings into local memory at a time."""
+    """The slices that a GEMM stages at a time: of the input on a GPU, else of the weights."""
     matrix: bool = False
     """Whether each warp multiplies in NVIDIA's matrix units."""
     kind = "blocks"
@@ -115,7 +122,7 @@ class BlockTiles:
             byte_shuffles=self.shuffles,
             half_arithmetic=self.halves,
             quantizing_gemv=self.dot and self.stages and self.local_bytes,
-            staged_blocks=self.chunk and not self.matrix,
+            staged_blocks=self.chunk and self.local_bytes and not self.matrix,
             block_matrix_dots=self.matrix and self.dot,
             block_matrix_units=self.matrix and not self.dot,
         )

@@ -34,6 +34,8 @@ class Instruction:
     """The terms that one column multiplies and adds at once."""
     rows: int = 1
     """The rows that it takes at once. Two rows' sums lie in one vector of twice the lanes."""
+    widens: bool = False
+    """Whether both operands are first widened to 16 bits."""
 
     def added(self, lanes: int, sums: str, vector: str, word: str) -> str:
         return self.add.format(n=lanes, sums=sums, vector=vector, word=word)
@@ -45,8 +47,6 @@ class ByteDot(Instruction):
 
     total: str = "add_signed_bytes({sums}, {vector})"
     """The `{sums}` plus the input's values in each lane of `{vector}`."""
-    widens: bool = False
-    """Whether both operands are first widened to 16 bits."""
     spare_registers: int = 0
     """The registers that it needs beside the sums, a row of weights and one word."""
 
@@ -69,14 +69,13 @@ class BlockDot(Instruction):
     short_products: int = 2
     """The products that `add` adds to each of them."""
     tallest: int = 4
-    """The rows of a tile whose sums fit 32 registers, as integers and as floats."""
+    """The rows of a tile whose integer sums fit the registers."""
     refines_gemv: bool = False
     """Whether a GEMV has time to add what the first rounding lost, while it waits for memory."""
 
     def short_run(self, level_bits: int) -> int:
         """Returns how often the instruction may add to 16-bit sums before they could overflow."""
-        largest_level = 128 if level_bits == 8 else 2**level_bits - 1
-        return 32767 // (self.short_products * largest_level * _LARGEST_INPUT)
+        return 32767 // (self.short_products * ((1 << level_bits) - 1) * _LARGEST_INPUT)
 
 
 # fmt: off
@@ -106,9 +105,9 @@ BLOCK_DOTS = {
     "pmaddubsw": BlockDot(
         _SSSE3_AND_WIDER, "add_short_pairs{n}({sums}, {vector}, {word})", level_bits=range(1, 8),
         widen="add_pairs{n}({sums}, {vector}, 0x10001)"),
-    "psignb": BlockDot(
-        _SSSE3_AND_WIDER, "add_signed_short_pairs{n}({sums}, {vector}, {word})", is_signed=True,
-        level_bits=range(8, 9), widen="add_pairs{n}({sums}, {vector}, 0x10001)"),
+    "pmaddwd": BlockDot(
+        _SSSE3_AND_WIDER, "in_order{n}(add_pairs{n}({sums}, {vector}, {word}))", is_signed=True,
+        together=2, widens=True, level_bits=range(8, 9)),
     "smmla": BlockDot(
         _I8MM, "add_squares({sums}, {vector}, {word})", is_signed=True, together=8, rows=2),
     "sdot": BlockDot(_DOT_PRODUCT, "add_signed_quads({sums}, {vector}, {word})", is_signed=True),

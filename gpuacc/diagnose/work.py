@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuacc.backends.opencl.compiler.plan import Plan
+from gpuacc.backends.opencl.compiler.families.gemm.panels import GatherFromPanels
+from gpuacc.backends.opencl.compiler.plan import LoweredGraph, Plan
 from gpuacc.devices.ceilings import Ceilings
-from gpuacc.graph import Network, Node
+from gpuacc.graph import Network, Node, Tensor
 from gpuacc.graph.sizes import current
+from gpuacc.layers.indexing import Gathering
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,21 @@ def kernel_work(plan: Plan, network: Network) -> list[Work]:
     works = []
     for position, (group, kernel) in enumerate(zip(lowered.groups, plan.kernels, strict=True)):
         operands = {lowered.owner(x) for x in kernel.tensors[len(group.destinations) :]}
-        read = sum(current(lowered.nbytes(x)) for x in operands if not x.is_static)
-        constants = sum(current(lowered.nbytes(x)) for x in operands if x.is_static)
+        sizes = {x: _bytes_read(x, group.nodes, lowered) for x in operands}
+        read = sum(size for x, size in sizes.items() if not x.is_static)
+        constants = sum(size for x, size in sizes.items() if x.is_static)
         written = sum(current(lowered.nbytes(part.held)) for part in group.destinations)
         works.append(Work(flops[position], read + written, constants))
     return works
+
+
+def _bytes_read(x: Tensor, nodes: Iterable[Node], lowered: LoweredGraph) -> int:
+    """Returns the bytes of `x` that a kernel reads. A gather reads only what it picks."""
+    whole, picked = current(lowered.nbytes(x)), 0
+    for node in nodes:
+        places = [n for n, each in enumerate(node.inputs) if lowered.owner(each) is x]
+        if places == [0] and isinstance(node.layer, Gathering | GatherFromPanels):
+            picked += current(lowered.nbytes(node.output))
+        elif places:
+            return whole
+    return min(picked, whole) or whole

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import gpuacc
@@ -57,6 +58,15 @@ def test_bytes_and_the_estimate_follow_from_the_kernels(wide, monkeypatch, capsy
     # It is bound by memory, and the weights are padded to 320 columns.
     assert estimate["milliseconds"] == pytest.approx(0.02 + 4 * (400 * 320 + 700) / 27e6)
     assert "Estimate, not a measurement" in command(monkeypatch, capsys, *options).out
+
+
+def test_a_gather_reads_only_the_rows_that_it_picks(tmp_path, monkeypatch, capsys):
+    m = OnnxModel()
+    m.case("Gather", m.input(1000, 8), m.constant(np.int32([5, 700, 2])))
+    (path := tmp_path / "m.onnx").write_bytes(m.content())
+    options = ("support", str(path), "--profile", "mali-g610", "--json")
+    share = json.loads(command(monkeypatch, capsys, *options).out)["backends"][0]
+    assert share["activation_bytes"] == 2 * 3 * 8 * 4
 
 
 def test_the_estimate_may_use_measured_ceilings(wide, monkeypatch, capsys):

@@ -144,6 +144,21 @@ def test_a_fusion_that_is_not_the_default_may_win(case, monkeypatch):
     assert separable().check("GpuAcc").launches == 1
 
 
+def test_kernels_that_were_faster_apart_only_once_stay_merged(case, monkeypatch):
+    apart = {}
+
+    def run_timed(executor, _):
+        if executor.launches == 1:
+            return [], [(0, 150)]
+        each = apart.setdefault(executor, 100 if apart else 10)
+        return [], [(0, each), (each, 2 * each)]
+
+    monkeypatch.setattr(Executor, "run_timed", run_timed)
+    load(separable().net, "GpuAcc").tune("rapid")
+    assert apart
+    assert separable().check("GpuAcc").launches == 1
+
+
 def test_a_wrong_merged_kernel_loses_however_fast(case, monkeypatch):
     plant_where(monkeypatch, lambda kernel: "gemm_depthwise" in kernel.fast_paths, idle)
     clock_with(monkeypatch, 1, 0)

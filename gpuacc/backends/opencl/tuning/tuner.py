@@ -150,10 +150,12 @@ class Tuner:
             if time.monotonic() > self._effort.deadline:
                 break
             tried += len(rivals)
-            for key, nanoseconds in self._try_round(
-                rivals, partial(self._savings, default)
-            ).items():
-                winners[key], saved = rivals[key], saved + nanoseconds
+            savings = self._try_round(rivals, partial(self._savings, default))
+            if savings:  # Either timing may have been luck, so both plans are timed again.
+                leaders = {key: rivals[key] for key in savings}
+                savings = self._try_round(leaders, partial(self._savings, self._try_default()))
+            winners |= {key: rivals[key] for key in savings}
+            saved += sum(savings.values())
         if settled := self._fusions.settle(winners):
             self._store.save(settled)
         if winners:

@@ -12,10 +12,11 @@ LISTING = """
      108:      \tldr\ts2, [sp, #0x20]
      10c:      \tsdot\tv0.4s, v1.16b, v2.4b[0]
      110:      \tsmmla\tv3.4s, v1.16b, v2.16b
-     114:      \tsubs\tx1, x1, #0x1             // =1
-     118:      \tb.ne\t0x104 <gemm_item+0x4>
-     11c:      \tcbnz\tw2, 0x100 <gemm_item>
-     120:      \tb\t0x128 <gemm_item+0x28>
+     114:      \tb.eq\t0x124 <gemm_item+0x24>
+     118:      \tsubs\tx1, x1, #0x1             // =1
+     11c:      \tb.ne\t0x104 <gemm_item+0x4>
+     120:      \tcbnz\tw2, 0x100 <gemm_item>
+     124:      \tb\t0x128 <gemm_item+0x28>
 """
 
 

@@ -103,7 +103,7 @@ _USUAL_WORK = list(WORK)[:4]
 @dataclass(frozen=True)
 class Loop:
     instructions: list[tuple[str, str]]
-    """Each instruction's name and operands, without the branch back."""
+    """Each instruction's name and operands, without the branches."""
 
     def multiply_adds(self, is_float: bool) -> int:
         counts = _FLOAT_MULTIPLY_ADDS if is_float else _MULTIPLY_ADDS
@@ -121,13 +121,19 @@ class Loop:
 
 
 def inner_loops(listing: str) -> Iterator[Loop]:
-    """Yields the loops of a disassembly that hold no other branch and no call."""
+    """Yields the loops of a disassembly that hold no call, and no branch but their exits."""
     code = [(int(at, 16), name, rest.strip()) for at, name, rest in _INSTRUCTION.findall(listing)]
     for end, name, operands in code:
         if _BRANCH.fullmatch(name) and (start := int(operands.split()[-1], 16)) < end:
             body = [(name, operands) for at, name, operands in code if start <= at < end]
+            body = [each for each in body if not _is_exit(*each, range(start, end + 1))]
             if not any(_BRANCH.fullmatch(name) or name == "bl" for name, _ in body):
                 yield Loop(body)
+
+
+def _is_exit(name: str, operands: str, loop: range) -> bool:
+    is_conditional = name != "b" and _BRANCH.fullmatch(name)
+    return bool(is_conditional) and int(operands.split()[-1], 16) not in loop
 
 
 def listings(arm: Arm, profile: DeviceProfile, kernels: list[Kernel]) -> list[str]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -12,6 +13,10 @@ os.environ["GPUACC_TRUST_DEVICE"] = "1"
 os.environ["GPUACC_CALIBRATE"] = "0"
 # Tests run side by side, and PoCL's pinned threads would often compile on one core.
 os.environ["POCL_AFFINITY"] = "0"
+# Idle BLAS threads would spin on the cores of other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Many tests start Python anew. Without bytecode, each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell's background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
@@ -31,6 +36,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     sweeps.asked_sizes = config.getoption("--sizes")
+
+
+def pytest_collection_finish():
+    """Keeps the modules and the collected tests out of every later garbage collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -68,8 +68,10 @@
 #define vstorea_half2 vstore_half2
 #endif
 
-// On Arm, it does so for any number of them.
+// On Arm, it does so for any number of them. LLVM 15 has the instruction only for four at a time.
+// Assembly would not do: PoCL 5 and 6 abort on it in a kernel with several work-items in a group.
 #if POCL_DEVICE_ADDRESS_BITS && defined(__aarch64__)
+typedef _Float16 FourHalves __attribute__((ext_vector_type(4)));
 
 #if LANES >= 4
 #undef vload_halfN
@@ -77,18 +79,18 @@
 #undef vloada_halfN
 #undef vstorea_halfN
 #define vload_halfN(offset, base) ({ \
-    union { ushortN all; ushort4 fours[LANES / 4]; } as_halves; \
+    FourHalves as_halves[LANES / 4]; \
     union { floatN all; float4 fours[LANES / 4]; } as_floats; \
-    __builtin_memcpy(&as_halves, (base) + (offset) * LANES, sizeof as_halves); \
+    __builtin_memcpy(as_halves, (base) + (offset) * LANES, sizeof as_halves); \
     for (int four = 0; four < LANES / 4; ++four) \
-        __asm__("fcvtl %0.4s, %1.4h" : "=w"(as_floats.fours[four]) : "w"(as_halves.fours[four])); \
+        as_floats.fours[four] = __builtin_convertvector(as_halves[four], float4); \
     as_floats.all; })
 #define vstore_halfN(value, offset, base) ({ \
-    union { ushortN all; ushort4 fours[LANES / 4]; } to_halves; \
+    FourHalves to_halves[LANES / 4]; \
     union { floatN all; float4 fours[LANES / 4]; } of_floats = {value}; \
     for (int four = 0; four < LANES / 4; ++four) \
-        __asm__("fcvtn %0.4h, %1.4s" : "=w"(to_halves.fours[four]) : "w"(of_floats.fours[four])); \
-    __builtin_memcpy((base) + (offset) * LANES, &to_halves, sizeof to_halves); })
+        to_halves[four] = __builtin_convertvector(of_floats.fours[four], FourHalves); \
+    __builtin_memcpy((base) + (offset) * LANES, to_halves, sizeof to_halves); })
 #define vloada_halfN vload_halfN
 #define vstorea_halfN vstore_halfN
 #endif

@@ -14,6 +14,7 @@ import pytest
 
 from gpuacc import Quantization
 from gpuacc.backends.opencl import OpenClBackend
+from gpuacc.backends.opencl.compiler.codegen.library import library_of
 from gpuacc.backends.opencl.compiler.families.gemm.instructions import BLOCK_DOTS, BYTE_DOTS
 from gpuacc.backends.opencl.compiler.plan import Plan
 from gpuacc.backends.opencl.compiler.target import Target
@@ -183,6 +184,18 @@ def test_a_vectors_width_alone_offers_no_instruction():
 def test_a_profile_from_before_the_table_keeps_its_instructions():
     profile = replace(profile_of("Haswell"), cpu_features=())
     assert planned_dots(profile, byte_cases()) == {"pmaddwd"}
+
+
+def test_arm_converts_vectors_of_float16_whole_and_without_assembly():
+    """PoCL 5 and 6 abort on assembly in a kernel whose work-group has several work-items."""
+    if not shutil.which("clang-15"):
+        pytest.skip("clang-15 is not installed")
+    body = "void triple(__global half *x) { vstore_half16(3 * vload_half16(1, x), 0, x); }"
+    command = ["clang-15", "--target=aarch64-linux-gnu", "-x", "cl", "-cl-std=CL1.2", "-O2", "-S"]
+    command += ["-DPOCL_DEVICE_ADDRESS_BITS=64", "-o", "-", "-"]
+    source = "\n".join([*library_of(body), body])
+    listing = subprocess.check_output(command, input=source, text=True)
+    assert (listing.count("fcvtl"), listing.count("fcvtn"), listing.count("//APP")) == (4, 4, 0)
 
 
 @pytest.mark.parametrize("name", ARM)

@@ -88,10 +88,13 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--backend", help="default: the one for the device's type")
     parser.add_argument("--device")
+    parser.add_argument("--profile", help="holds the device to this profile, and times no starts")
     options = parser.parse_args()
     device, room = best_device(options.device), max(options.prompts) + _TOKENS
     backends = [options.backend or backend_for(device.type)]
-    model = gpuacc.load_language_model(options.model, backends=backends, device=device)
+    model = gpuacc.load_language_model(
+        options.model, backends=backends, device=device, profile=options.profile
+    )
     file = Folder.read(options.model).model
     readers: dict[str, decoders.Reader] = {"gpuacc": decoders.Gpuacc(model)}
     if file.suffix == ".gguf":
@@ -119,7 +122,8 @@ def main() -> None:
             rows.append([f"{work} {length:,}", *cells])
     print_table(rows)
     say(f"A token is {model.model.launches} launches.")
-    print_starts(file, [str(options.model), backends[0], str(device.index)], options.turns)
+    if not options.profile:
+        print_starts(file, [str(options.model), backends[0], str(device.index)], options.turns)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def select_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Dev
     """Returns the strongest usable device that matches, discrete before integrated."""
     if device := find_device(choice, is_usable):
         return device
-    raise DeviceError(explain_absence(f"for {str(choice)!r}", _matching(choice)))
+    wanted = choice.name if isinstance(choice, Device) else str(choice)
+    raise DeviceError(explain_absence(f"for {wanted!r}", _matching(choice)))
 
 
 def find_device(choice: DeviceChoice, is_usable: Test = has_no_problem) -> Device | None:

@@ -80,7 +80,9 @@ class SelfTest:
         verdicts = verdicts_of(self.device.profile)
         launchers = default_launchers(self.backend, self.device.profile)
         # A launcher's check runs the plain kernels, which then need not be built twice.
-        if check == PLAIN and any(not self.run(path, is_apart) for path in launchers):
+        failures = [self.run(path, is_apart) for path in launchers if check == PLAIN]
+        is_apart |= _CRASHED in failures  # The plain kernels may be what crashed.
+        if not all(failures):
             verdicts.note(check, None)
         elif check in crashing_paths(self.device.profile):
             verdicts.note(check, "this version of the driver's compiler is known to crash on it")

@@ -11,12 +11,12 @@
 
 <%def name="declare()">
 % if p.roundings:
-int${s.width} chunk_levels[${s.chunk}][${p.slice_words}][${s.vectors}];
+int${s.width} chunk_levels[${s.unpacked}][${p.slice_words}][${s.vectors}];
 % for name in varying():
-float${s.width} chunk_${name}[${s.chunk}][${s.vectors}];
+float${s.width} chunk_${name}[${s.unpacked}][${s.vectors}];
 % endfor
 % else:
-float${s.width} chunk_weights[${s.chunk}][${p.slice}][${s.vectors}];
+float${s.width} chunk_weights[${s.unpacked}][${p.slice}][${s.vectors}];
 % endif
 </%def>
 

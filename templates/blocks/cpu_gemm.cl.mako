@@ -5,7 +5,7 @@
 <%namespace name="packed" file="/blocks/cpu_packed.cl.mako"/>
 <%namespace name="tile" file="/convolution/cpu_tile.cl.mako"/>
 <%
-    assert s.chunk and s.tile == s.panel and bool(s.dot) == bool(p.roundings)
+    assert s.unpacked and s.tile == s.panel and bool(s.dot) == bool(p.roundings)
     x = k.inputs[0]
     k.buffer(x, "input")
     rows, dtype = c.names("row", s.rows), k.storage(x)
@@ -17,7 +17,7 @@ float${s.width} sum${i}_${j} = block_sums[tile][${i}][${j}];
 % endfor
 </%def>
 // A work-item computes ${s.block} tile(s), each ${s.rows} row(s) by ${s.tile} columns in registers.
-// It unpacks ${s.chunk} slice(s) of the ${p.format.bits}-bit weights at a time, for all its tiles.
+// It unpacks ${s.unpacked} slice(s) of the ${p.format.bits}-bit weights at a time, for all tiles.
 ${k.signature}
 {
     ${unpacking.declare()}
@@ -34,8 +34,8 @@ ${k.signature}
         block_sums[tile][${i}][${j}] = 0;
         % endfor
     }
-    for (int first_slice = 0; first_slice < SLICES; first_slice += ${s.chunk}) {
-        const int count = min(SLICES - first_slice, ${s.chunk});
+    for (int first_slice = 0; first_slice < SLICES; first_slice += ${s.unpacked}) {
+        const int count = min(SLICES - first_slice, ${s.unpacked});
         for (int place = 0; place < count; ++place) {
             const int slice = first_slice + place;
             ${unpacking.locate_slice()}
@@ -54,7 +54,7 @@ ${k.signature}
                 if (tile == 0) {
                     // The next chunk comes from memory while this one is multiplied.
                     ${unpacking.locate_slice()}
-                    ${packed.fetch(s.chunk)}
+                    ${packed.fetch(s.unpacked)}
                 }
                 % if p.roundings:
                 ${sums.add_quantized(rows, chunk)}

@@ -52,7 +52,7 @@ def test_a_cpu_unpacks_long_sums_in_chunks_for_blocks_of_rows():
     t.case(BlockFullyConnected(), t.input((131, 67 * 32)), *t.net.nodes[-1].inputs[1:])
     schedules = [k.schedule for k in run_with(t, "CpuAcc") if k.schedule.kind == "blocks"]
     assert len(schedules) == 2
-    assert all(1 < s.chunk < 67 and s.rows * s.block < 131 for s in schedules)
+    assert all(1 < s.unpacked < 67 and s.rows * s.block < 131 for s in schedules)
 
 
 @pytest.mark.parametrize("dot", ["arm", *map(exhaustive, ("khronos", "qualcomm", "nvidia"))])

@@ -186,29 +186,30 @@ def test_a_profile_from_before_the_table_keeps_its_instructions():
     assert planned_dots(profile, byte_cases()) == {"pmaddwd"}
 
 
-def test_arm_converts_vectors_of_float16_whole_and_without_assembly():
-    """PoCL 5 and 6 abort on assembly in a kernel whose work-group has several work-items."""
+def compiled_for_arm(source, *options):
+    """Returns what Clang 15 prints for this OpenCL C."""
     if not shutil.which("clang-15"):
         pytest.skip("clang-15 is not installed")
+    command = ["clang-15", "--target=aarch64-linux-gnu", "-x", "cl", "-cl-std=CL1.2", *options, "-"]
+    return subprocess.check_output(command, input=source, text=True)
+
+
+def test_arm_converts_vectors_of_float16_whole_and_without_assembly():
+    """PoCL 5 and 6 abort on assembly in a kernel whose work-group has several work-items."""
     body = "void triple(__global half *x) { vstore_half16(3 * vload_half16(1, x), 0, x); }"
-    command = ["clang-15", "--target=aarch64-linux-gnu", "-x", "cl", "-cl-std=CL1.2", "-O2", "-S"]
-    command += ["-DPOCL_DEVICE_ADDRESS_BITS=64", "-o", "-", "-"]
     source = "\n".join([*library_of(body), body])
-    listing = subprocess.check_output(command, input=source, text=True)
+    listing = compiled_for_arm(source, "-DPOCL_DEVICE_ADDRESS_BITS=64", "-O2", "-S", "-o", "-")
     assert (listing.count("fcvtl"), listing.count("fcvtn"), listing.count("//APP")) == (4, 4, 0)
 
 
 @pytest.mark.parametrize("name", ARM)
 def test_llvm_15_assembles_arms_instructions(name, tmp_path):
     """Debian 12's PoCL has that version, which knows fewer of the assembler's directives."""
-    if not shutil.which("clang-15"):
-        pytest.skip("clang-15 is not installed")
     t = byte_cases()
     packed_case(t, Ggml(4, levels=_LEVELS), rows=2)
     kernels = Plan.of(t.net, Target(profile_of(name), for_cpu=True)).kernels
-    command = ["clang-15", "--target=aarch64-linux-gnu", "-x", "cl", "-cl-std=CL1.2", "-c", "-"]
     # A driver would make ordinary functions of the kernels.
-    command += ["-D__kernel=", "-Dreqd_work_group_size(x,y,z)=used"]
+    macros = ["-D__kernel=", "-Dreqd_work_group_size(x,y,z)=used"]
     source = program_source(kernel.code for kernel in kernels)
-    subprocess.run([*command, "-o", tmp_path / "kernels.o"], input=source, text=True, check=True)
+    compiled_for_arm(source, *macros, "-c", "-o", tmp_path / "kernels.o")
     assert {"neon": "sadalp"}.get(dot := PROCESSORS[name][2], dot) + " %0.4s" in source

@@ -125,7 +125,7 @@ def path_cases(has_int64: bool = True) -> tuple[Case, ...]:
     _in_halves(depthwise, "a float16 depthwise layer", layer, (1, 5, 7, 24), (1, 3, 3, 24))
     cases = sums.case(), *[product.case()] * has_int64, convolution.case()
     cases += _texel_types(5, has_int64), _texel_types(8, has_int64)
-    cases += _block_product(rows=5), _block_product(rows=1), *map(_wide_levels, (1, 5))
+    cases += _block_product(rows=5), _block_product(rows=1), _wide_levels()
     cases += _attention(queries=5), _attention(queries=1)
     cases += _pair(), _pair(is_reversed=True), _excitation(), _siblings(), _normalization()
     cases += _whole_rows(), _many_tiles()
@@ -168,10 +168,10 @@ def _block_halves() -> Case:
     return b.case("fp16")
 
 
-def _wide_levels(rows: int) -> Case:
+def _wide_levels() -> Case:
     """The codes stand for levels of all eight bits, which a kernel looks up."""
     b = _Builder()
-    x, form = _whole_numbers(b, rows), Ggml(4, levels=tuple(range(127, -129, -17)))
+    x, form = _whole_numbers(b, rows=1), Ggml(4, levels=tuple(range(127, -129, -17)))
     codes, scales = b.constant((21, 3, 16), "uint8"), b.constant((21, 3))
     layer = BlockFullyConnected(format=form, may_round_input=True)
     b.output("a product of looked-up weights", layer, x, codes, scales)

@@ -48,9 +48,9 @@ def schedules(p: BlockProduct, dot: str, target: Target) -> list[BlockTiles]:
         blocks = (ceil_div(panels, cores * share) for share in (2, 1, 4))
         return [replace(s, block=n, splits=1, stages=True) for n in blocks]
     weights = _CHUNK_LEVEL_BYTES // (1 + widens(dot)) if dot else _CHUNK_FLOAT_BYTES // 4
-    chunk = min(weights // (s.panel * p.slice), p.slices)
+    slices = min(weights // (s.panel * p.slice), p.slices)
     heights = (min(n, typical(p.m)) for n in _heights(dot, vector_registers(target)))
-    return [replace(s, rows=n, block=_BLOCK_ROWS // n, chunk=chunk) for n in heights]
+    return [replace(s, rows=n, block=_BLOCK_ROWS // n, unpacked=slices) for n in heights]
 
 
 def _heights(dot: str, registers: int) -> tuple[int, int]:

@@ -70,7 +70,7 @@ class BlockGemm(AnchorOp):
             "norm": None,
         }
         kind = "gemv" if s.splits else "gemm"
-        way = "matrix" if s.matrix else "staged" if s.chunk and s.local_bytes else kind
+        way = "matrix" if s.matrix else "staged" if s.chunk else kind
         template = f"blocks/{'cpu' if target.for_cpu else 'gpu'}_{way}"
         label = f"{kind}_int{p.format.bits}_{s.rows}x{s.tile}"
         return KernelSpec(template, label, s, s.items(p), names, bool(p.roundings))

@@ -106,7 +106,9 @@ class BlockTiles:
     halves: bool = False
     """Whether it needs float16 arithmetic."""
     chunk: int = 0
-    """The slices that a GEMM stages at a time: of the input on a GPU, else of the weights."""
+    """The slices of the input that a GEMM's work-group brings into local memory at a time."""
+    unpacked: int = 0
+    """The slices of the weights that a CPU's GEMM unpacks onto its stack at a time."""
     matrix: bool = False
     """Whether each warp multiplies in NVIDIA's matrix units."""
     kind = "blocks"
@@ -122,7 +124,7 @@ class BlockTiles:
             byte_shuffles=self.shuffles,
             half_arithmetic=self.halves,
             quantizing_gemv=self.dot and self.stages and self.local_bytes,
-            staged_blocks=self.chunk and self.local_bytes and not self.matrix,
+            staged_blocks=self.chunk and not self.matrix,
             block_matrix_dots=self.matrix and self.dot,
             block_matrix_units=self.matrix and not self.dot,
         )
